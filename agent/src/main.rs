@@ -1,0 +1,3 @@
+//! The part of stackwire that runs on the board.
+
+fn main() {}

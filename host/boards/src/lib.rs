@@ -1,0 +1,1 @@
+//! Reads board files and matches them to a board.

@@ -1,0 +1,1 @@
+//! Prepares Debian guests and boots them in QEMU.

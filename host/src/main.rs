@@ -1,0 +1,3 @@
+//! A profiler for embedded ARM Linux.
+
+fn main() {}
