@@ -1,3 +1,10 @@
-//! A profiler for embedded ARM Linux.
+//! The `stackwire` command. Data flows one way: link, capture, recording, resolve, profile, views.
 
-fn main() {}
+mod commands;
+mod profile;
+mod terminal;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    commands::main()
+}

@@ -1,0 +1,40 @@
+//! The arguments of every command that makes or reads a recording.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::profile::Profile;
+
+pub const DEFAULT_FILE: &str = "stackwire.rec";
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// The recording
+    #[arg(default_value = DEFAULT_FILE)]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
+}
+
+#[derive(clap::Args)]
+pub struct SymbolArgs {
+    /// A copy of the board's root file system, to take binaries and debug files from
+    #[arg(long, value_name = "DIR")]
+    sysroot: Vec<PathBuf>,
+    /// An unstripped binary, debug file, vmlinux or .ko, or a folder to search for them
+    #[arg(long, value_name = "PATH")]
+    symbols: Vec<PathBuf>,
+}
+
+impl Input {
+    pub fn open(&self) -> Result<Profile> {
+        self.symbols.open(&self.file)
+    }
+}
+
+impl SymbolArgs {
+    pub fn open(&self, file: &Path) -> Result<Profile> {
+        anyhow::bail!("cannot read {} yet", file.display())
+    }
+}

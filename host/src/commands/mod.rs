@@ -1,0 +1,69 @@
+//! The command line: one module for each command.
+
+mod input;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::terminal;
+
+/// A profiler for embedded ARM Linux. Nothing needs to be installed on the board.
+#[derive(Parser)]
+#[command(name = "stackwire", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire record root@board -- ./app
+  stackwire report
+  stackwire export -f svg -o flame.svg";
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// The exit codes. Scripts rely on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    GateFailed = 3,
+    CommandFailed = 4,
+    NotComparable = 5,
+}
+
+/// Wrong usage that only shows after the arguments were parsed.
+fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
+    terminal::error(message);
+    Ok(Exit::Usage)
+}
+
+fn run(command: Command) -> anyhow::Result<Exit> {
+    match command {}
+}
+
+pub fn main() -> ExitCode {
+    let exit = run(Cli::parse().command).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return Exit::Done;
+        }
+        terminal::error(format_args!("{error:#}"));
+        Exit::Failed
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// `stackwire script | head` is no failure. Links report their own broken pipes in words.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let broken = std::io::ErrorKind::BrokenPipe;
+    error.chain().any(|cause| {
+        cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == broken)
+            || cause
+                .downcast_ref::<serde_json::Error>()
+                .is_some_and(|error| error.io_error_kind() == Some(broken))
+    })
+}

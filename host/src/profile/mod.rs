@@ -1,0 +1,150 @@
+//! What every view reads: a recording's samples in time order, with their stacks and names.
+//!
+//! Text in here comes from a board. It is valid UTF-8 and nothing more, so each view escapes it.
+
+mod clock;
+mod event;
+mod health;
+mod stacks;
+
+pub use clock::WallClock;
+pub use event::{Event, Fields, Unit};
+pub use health::{Gap, Health, LossCause, Warning};
+pub use stacks::{
+    End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,
+};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Default)]
+pub struct Profile {
+    pub format_version: u32,
+    pub origin: Origin,
+    pub duration_ns: u64,
+    /// In time order.
+    pub samples: Vec<Sample>,
+    pub threads: Vec<Thread>,
+    pub stacks: Stacks,
+    /// The tracepoint data of all samples, back to back.
+    pub payloads: Vec<u8>,
+    pub marks: Vec<Mark>,
+    pub clock: WallClock,
+    pub health: Health,
+}
+
+/// Where and how a recording was made. It is stored as JSON, so keys can be added.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The target as the user typed it.
+    pub target: String,
+    /// The kernel's architecture: `arm`, `aarch64` or `x86_64`.
+    pub arch: String,
+    /// The kernel's release, as `uname -r` prints it.
+    pub kernel: String,
+    pub hostname: String,
+    pub board: Option<String>,
+    pub cpus: Vec<u32>,
+    pub command: Vec<String>,
+    pub events: Vec<Event>,
+    /// Bytes of user stack asked for with each sample.
+    pub stack_size: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Monotonic time since the start of the recording.
+    pub offset_ns: u64,
+    /// How much of the event this sample stands for, in the event's unit.
+    pub period: u64,
+    /// An index into [`Profile::threads`].
+    pub thread: u32,
+    /// An index into [`Origin::events`].
+    pub event: u16,
+    pub cpu: u16,
+    pub kernel_stack: StackId,
+    pub user_stack: StackId,
+    pub end: End,
+    pub stack_source: StackSource,
+    pub context: Option<Context>,
+    pub payload_start: u32,
+    pub payload_len: u16,
+}
+
+/// A thread under one name. A renamed thread has an entry for each name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: String,
+}
+
+/// A moment worth showing on a timeline, such as a trigger.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub offset_ns: u64,
+    pub text: String,
+}
+
+/// Where a sample's user stack came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackSource {
+    Sampled,
+}
+
+impl StackSource {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampled => "sampled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    Task,
+    Softirq,
+    Irq,
+}
+
+impl Context {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::Softirq => "softirq",
+            Self::Irq => "irq",
+        }
+    }
+}
+
+impl Profile {
+    pub fn thread(&self, sample: &Sample) -> &Thread {
+        &self.threads[sample.thread as usize]
+    }
+
+    pub fn event(&self, sample: &Sample) -> &Event {
+        &self.origin.events[usize::from(sample.event)]
+    }
+
+    pub fn payload(&self, sample: &Sample) -> &[u8] {
+        &self.payloads[sample.payload_start as usize..][..usize::from(sample.payload_len)]
+    }
+
+    pub fn fields(&self, sample: &Sample) -> Fields {
+        self.event(sample).fields(self.payload(sample))
+    }
+
+    /// A sample's frames, leaf first: the kernel's, then the user's.
+    pub fn frames(&self, sample: &Sample) -> impl Iterator<Item = Frame<'_>> {
+        self.stacks.frames(sample.kernel_stack).chain(self.stacks.frames(sample.user_stack))
+    }
+
+    /// Samples taken in a live user process, of events that carry stacks.
+    pub fn user_stacks(&self) -> u64 {
+        self.samples.iter().filter(|sample| sample.end.has_user_stack()).count() as u64
+    }
+
+    pub fn complete_stacks(&self) -> u64 {
+        self.samples.iter().filter(|sample| sample.end == End::Complete).count() as u64
+    }
+}
