@@ -1,1 +1,30 @@
 //! Turns code bytes, registers and a stack into frames, with no I/O.
+//!
+//! A [`Module`] is one binary, shared between threads. An [`Unwinder`] walks one [`Stack`] at a
+//! time, and asks an [`AddressSpace`] which module lies at each address.
+
+mod address;
+mod arch;
+mod bytes;
+mod cache;
+mod call_site;
+mod elf;
+mod frame;
+mod module;
+mod origin;
+mod registers;
+mod rule;
+mod signal;
+mod stack;
+mod tables;
+mod unwinder;
+mod x86;
+
+pub use address::{AddressSpace, ElfAddress, FileOffset, Location, RuntimeAddress};
+pub use arch::Arch;
+pub use bytes::Bytes;
+pub use frame::{End, Frame, FrameKind, Via};
+pub use module::{Damage, Function, Hidden, Module};
+pub use registers::Registers;
+pub use stack::Stack;
+pub use unwinder::Unwinder;

@@ -1,0 +1,33 @@
+//! The three kinds of address, and the map from a process's addresses to modules.
+
+use crate::Module;
+
+/// An address in a running process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuntimeAddress(pub u64);
+
+/// A position in a binary's file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileOffset(pub u64);
+
+/// A virtual address as the ELF file states it, before the loader moves it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ElfAddress(pub u64);
+
+/// What lies at a runtime address.
+#[derive(Clone, Copy)]
+pub enum Location<'a> {
+    /// No executable mapping.
+    Unmapped,
+    /// An executable mapping whose bytes are not at hand.
+    Missing,
+    Code {
+        module: &'a Module,
+        address: ElfAddress,
+    },
+}
+
+/// The executable mappings of one process at the time of a sample.
+pub trait AddressSpace {
+    fn locate(&mut self, address: RuntimeAddress) -> Location<'_>;
+}

@@ -1,0 +1,243 @@
+//! One binary, with everything that can say how to leave its functions.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::elf::{self, Elf, Imports, Section, Symbols};
+use crate::rule::Answer;
+use crate::tables::{Cfi, Exidx, Flavor};
+use crate::{Arch, Bytes, ElfAddress, FileOffset, FrameKind, Via, origin, x86};
+
+/// Entry code is no longer than this.
+const ENTRY_CODE_SIZE: u64 = 128;
+
+/// A part of a binary that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    part: &'static str,
+    fault: String,
+}
+
+impl Damage {
+    pub(crate) fn new(part: &'static str, fault: impl fmt::Display) -> Self {
+        Self {
+            part,
+            fault: fault.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "cannot read its {}: {}", self.part, self.fault)
+    }
+}
+
+impl std::error::Error for Damage {}
+
+/// A function, found with or without symbols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function<'a> {
+    /// Without the Thumb bit.
+    pub start: ElfAddress,
+    /// For a PLT stub, the symbol that it jumps to, still mangled.
+    pub plt_symbol: Option<&'a str>,
+}
+
+/// What a module pretends not to have, so that analysis can be measured against it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hidden {
+    /// `.eh_frame`, `.debug_frame` and `.ARM.exidx`.
+    pub tables: bool,
+    /// The symbols of the functions that it defines, exported ones too.
+    pub symbols: bool,
+}
+
+/// A binary. Making one reads its headers only; the rest waits until it is needed.
+pub struct Module {
+    /// Unique in this process, as a key for caches.
+    pub(crate) id: u64,
+    pub(crate) elf: Elf,
+    debug: Option<Bytes>,
+    hidden: Hidden,
+    eh_frame: OnceLock<Option<Cfi>>,
+    debug_frame: OnceLock<Option<Cfi>>,
+    symbols: OnceLock<Symbols>,
+    imports: OnceLock<Imports>,
+    stepper: OnceLock<x86::Stepper>,
+    damage: OnceLock<Damage>,
+}
+
+impl Module {
+    /// `debug` is the binary's separate debug file, if it has one.
+    pub fn from_elf(image: Bytes, debug: Option<Bytes>) -> Result<Self, Damage> {
+        Ok(Self::new(Elf::parse(image)?, debug, Hidden::default()))
+    }
+
+    /// Bare instructions, such as `[vectors]` and `[sigpage]`. An address is an offset in them.
+    pub fn from_code(arch: Arch, code: Bytes) -> Self {
+        Self::new(Elf::from_code(arch, code), None, Hidden::default())
+    }
+
+    #[must_use]
+    pub fn hiding(self, hidden: Hidden) -> Self {
+        Self::new(self.elf, self.debug, hidden)
+    }
+
+    fn new(elf: Elf, debug: Option<Bytes>, hidden: Hidden) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            elf,
+            debug,
+            hidden,
+            eh_frame: OnceLock::new(),
+            debug_frame: OnceLock::new(),
+            symbols: OnceLock::new(),
+            imports: OnceLock::new(),
+            stepper: OnceLock::new(),
+            damage: OnceLock::new(),
+        }
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.elf.arch
+    }
+
+    /// The address at which a byte of the file is loaded.
+    pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
+        self.elf.address_of(offset.0).map(ElfAddress)
+    }
+
+    /// The first damage met so far. Parts are read lazily, so ask after unwinding.
+    pub fn damage(&self) -> Option<&Damage> {
+        self.damage.get()
+    }
+
+    /// The function that holds `address`. For a frame, pass its lookup address.
+    pub fn function_at(&self, address: ElfAddress) -> Option<Function<'_>> {
+        let ElfAddress(address) = address;
+        let stub = self.plt_stub(address);
+        let start = (stub.map(|(start, _)| start))
+            .or_else(|| Some(self.symbols().around(self.arch(), address)?.start))
+            .or_else(|| Some(self.described_function(address)?.start))?;
+        Some(Function {
+            start: ElfAddress(start),
+            plt_symbol: stub.map(|(_, name)| name),
+        })
+    }
+
+    fn plt_stub(&self, address: u64) -> Option<(u64, &str)> {
+        let (start, slot) = x86::plt_stub(self.elf.view(address), address)?;
+        Some((start, self.imports().name(&self.elf, slot)?))
+    }
+
+    fn described_function(&self, address: u64) -> Option<Range<u64>> {
+        (self
+            .cfi(Flavor::EhFrame)
+            .and_then(|cfi| cfi.function_at(address)))
+        .or_else(|| self.cfi(Flavor::DebugFrame)?.function_at(address))
+    }
+
+    /// The sources to ask about a frame, most trusted first.
+    pub(crate) fn sources(&self, kind: FrameKind) -> &'static [Via] {
+        use Via::{Analysis, DebugFrame, EhFrame, Exidx, FramePointer};
+        match (self.arch(), kind) {
+            (Arch::Arm, FrameKind::Interrupted) => &[Analysis, EhFrame, DebugFrame, Exidx],
+            (Arch::Arm, FrameKind::Return) => &[EhFrame, DebugFrame, Exidx, Analysis],
+            (Arch::Aarch64, _) => &[EhFrame, DebugFrame, Analysis],
+            (Arch::X86_64, _) => &[EhFrame, DebugFrame, FramePointer],
+        }
+    }
+
+    /// What `source` says about the instruction that holds `address`.
+    pub(crate) fn answer(&self, source: Via, address: u64) -> Option<Answer> {
+        match source {
+            Via::EhFrame => self.cfi_answer(Flavor::EhFrame, address),
+            Via::DebugFrame => self.cfi_answer(Flavor::DebugFrame, address),
+            Via::Exidx if self.hidden.tables => None,
+            Via::Exidx => Exidx::of(&self.elf)?.rule(address).map(Answer::Caller),
+            Via::Analysis => None,
+            Via::FramePointer if self.described_function(address).is_some() => None,
+            Via::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),
+            Via::FramePointer => Some(Answer::Framehop),
+            Via::Registers | Via::SignalFrame => None,
+        }
+    }
+
+    fn cfi_answer(&self, flavor: Flavor, address: u64) -> Option<Answer> {
+        let answer = self.note(self.cfi(flavor)?.answer(address))?;
+        let is_origin = answer == Answer::NoCaller
+            && (self.is_near_entry(address)
+                || origin::follows_system_call(self.arch(), self.elf.view(address), address));
+        Some(if is_origin { Answer::Origin } else { answer })
+    }
+
+    fn is_near_entry(&self, address: u64) -> bool {
+        let entry = self
+            .elf
+            .entry
+            .map(|entry| self.arch().instruction_address(entry));
+        entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+    }
+
+    pub(crate) fn cfi(&self, flavor: Flavor) -> Option<&Cfi> {
+        let cell = match flavor {
+            Flavor::EhFrame => &self.eh_frame,
+            Flavor::DebugFrame => &self.debug_frame,
+        };
+        let load = || {
+            let cfi = Cfi::new(self.arch(), flavor, self.cfi_section(flavor)?);
+            self.note(cfi.damage.clone().map_or(Ok(Some(())), Err));
+            Some(cfi)
+        };
+        cell.get_or_init(load).as_ref()
+    }
+
+    fn cfi_section(&self, flavor: Flavor) -> Option<Section> {
+        match flavor {
+            _ if self.hidden.tables => None,
+            Flavor::EhFrame => self.note(self.elf.eh_frame()),
+            Flavor::DebugFrame => self
+                .files()
+                .find_map(|file| self.note(elf::section(file, flavor.section_name()))),
+        }
+    }
+
+    /// The debug file comes first: stripping can leave a remnant of a section in the binary.
+    fn files(&self) -> impl Iterator<Item = &Bytes> {
+        self.debug
+            .iter()
+            .chain(Some(&self.elf.image).filter(|_| !self.elf.is_bare()))
+    }
+
+    pub(crate) fn symbols(&self) -> &Symbols {
+        let files = self.files().filter(|_| !self.hidden.symbols);
+        self.symbols
+            .get_or_init(|| Symbols::read(files.map(|file| &**file)))
+    }
+
+    pub(crate) fn imports(&self) -> &Imports {
+        self.imports.get_or_init(|| self.elf.imports())
+    }
+
+    pub(crate) fn stepper(&self) -> &x86::Stepper {
+        self.stepper.get_or_init(|| {
+            x86::Stepper::new(
+                &self.elf,
+                self.cfi(Flavor::EhFrame),
+                self.cfi(Flavor::DebugFrame),
+            )
+        })
+    }
+
+    /// Keeps the first damage for a warning, and carries on without the damaged part.
+    fn note<T>(&self, outcome: Result<Option<T>, Damage>) -> Option<T> {
+        outcome.unwrap_or_else(|damage| {
+            self.damage.get_or_init(|| damage);
+            None
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! Signs that a walk has reached the place where its thread began.
+
+use crate::bytes::View;
+use crate::{Arch, Stack};
+
+/// How far the new thread's code can lie from the system call in `clone`.
+const CLONE_SIZE: u64 = 96;
+
+/// Whether a system call comes shortly before `address`. In code that has no caller, that tells
+/// `clone` from the first frame of a coroutine.
+pub(crate) fn follows_system_call(arch: Arch, code: View, address: u64) -> bool {
+    let traps: &[&[u8]] = match arch {
+        Arch::Arm => &[&[0, 0xdf], &[0, 0, 0, 0xef]],
+        Arch::Aarch64 => &[&[1, 0, 0, 0xd4]],
+        Arch::X86_64 => &[&[0x0f, 0x05]],
+    };
+    (address.saturating_sub(CLONE_SIZE)..address)
+        .any(|start| traps.iter().any(|trap| code.has(start, trap)))
+}
+
+/// Whether `sp` is the stack pointer that the kernel started the process with.
+///
+/// musl's entry code on aarch64 jumps to C with no return address, so it leaves no frame. What
+/// lies above its callee is `argc`, then `argv` and `envp`, which point at strings laid end to
+/// end. `argc` is not checked, because a lean stack drops it.
+pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bool {
+    const LONGEST_STRING: u64 = 128 << 10;
+    let mut words = (1..).map_while(|index| {
+        stack
+            .word(arch, sp.wrapping_add(index * arch.word_size()))
+            .ok()
+    });
+    let Some(mut previous) = words.next().filter(|&first| first > sp) else {
+        return false;
+    };
+    let mut lists_ended = 0;
+    for word in words {
+        if word == 0 {
+            lists_ended += 1;
+            if lists_ended == 2 {
+                return stack.word(arch, previous).is_ok() || stack.cut_by_dump_size;
+            }
+        } else if word > previous && word - previous <= LONGEST_STRING {
+            previous = word;
+        } else {
+            return false;
+        }
+    }
+    false
+}

@@ -1,0 +1,94 @@
+//! A task's user registers, some of which may be unknown.
+
+use crate::{Arch, RuntimeAddress};
+
+const SLOTS: usize = 33;
+
+/// User registers, in perf's order for the task's architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    arch: Arch,
+    known: u64,
+    values: [u64; SLOTS],
+}
+
+impl Registers {
+    /// Only the pc and the stack pointer, as `/proc` gives them for a blocked thread.
+    pub fn new(arch: Arch, pc: u64, sp: u64) -> Self {
+        let mut registers = Self {
+            arch,
+            known: 0,
+            values: [0; SLOTS],
+        };
+        registers.set(arch.pc(), Some(pc));
+        registers.set(arch.sp(), Some(sp));
+        registers
+    }
+
+    /// Reads a sample's registers: one of `values` for each bit of `mask`, lowest first, as
+    /// `sample_regs_user` lays them out. `abi32` is whether the sample's ABI is the 32-bit one.
+    pub fn from_perf(
+        kernel: Arch,
+        abi32: bool,
+        mask: u64,
+        values: impl IntoIterator<Item = u64>,
+    ) -> Self {
+        let compat = kernel == Arch::Aarch64 && abi32;
+        let arch = if compat { Arch::Arm } else { kernel };
+        let mut registers = Self {
+            arch,
+            known: 0,
+            values: [0; SLOTS],
+        };
+        let indices = (0..SLOTS as u8).filter(|index| mask >> index & 1 == 1);
+        for (index, value) in indices.zip(values) {
+            match index {
+                32 if compat => registers.set(arch.pc(), Some(value)),
+                15.. if compat => {}
+                _ => registers.set(index, Some(value)),
+            }
+        }
+        registers
+    }
+
+    /// The task's architecture, which is `Arm` for a 32-bit task on an arm64 kernel.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    pub fn pc(&self) -> Option<RuntimeAddress> {
+        self.get(self.arch.pc())
+            .map(|pc| RuntimeAddress(self.arch.instruction_address(pc)))
+    }
+
+    pub fn sp(&self) -> Option<u64> {
+        self.get(self.arch.sp())
+    }
+
+    #[inline]
+    pub fn get(&self, index: u8) -> Option<u64> {
+        let value = *self.values.get(usize::from(index))?;
+        (self.known >> index & 1 == 1).then_some(value)
+    }
+
+    /// Sets or forgets a register. An index beyond the last register is ignored.
+    #[inline]
+    pub fn set(&mut self, index: u8, value: Option<u64>) {
+        let Some(slot) = self.values.get_mut(usize::from(index)) else {
+            return;
+        };
+        let width = if self.arch == Arch::Arm {
+            u32::MAX.into()
+        } else {
+            u64::MAX
+        };
+        *slot = value.unwrap_or(0) & width;
+        self.known = self.known & !(1 << index) | u64::from(value.is_some()) << index;
+    }
+
+    /// Forgets the registers that a call may change.
+    pub(crate) fn keep_preserved(&mut self) {
+        let preserved = self.arch.preserved();
+        self.known &= (1 << preserved.end) - (1 << preserved.start);
+    }
+}

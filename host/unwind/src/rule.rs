@@ -1,0 +1,93 @@
+//! The one small rule that tables and analysis both yield.
+
+use crate::{End, FrameKind, Registers, Stack};
+
+/// The most registers that a call preserves on any architecture.
+pub(crate) const MAX_PRESERVED: usize = 11;
+
+/// Where a value of the caller's is now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Lost,
+    Register(u8),
+    /// At this offset from the caller's stack pointer.
+    Stack(i32),
+}
+
+/// How to get from a frame's registers to its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rule {
+    /// The caller's stack pointer is this register plus `offset`.
+    pub base: u8,
+    pub offset: i32,
+    pub return_address: Place,
+    /// The registers that a call preserves, lowest first.
+    pub preserved: [Place; MAX_PRESERVED],
+}
+
+/// What a table or the analysis says about an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Answer {
+    Caller(Rule),
+    /// Just after the `clone` system call, where only the parent has a caller.
+    CallerUnlessNewThread(Rule),
+    /// The entry code of a program, a loader or a thread.
+    Origin,
+    /// Any other code that says it has no caller.
+    NoCaller,
+    /// x86-64 code, which framehop steps through.
+    Framehop,
+}
+
+impl Rule {
+    /// The rule at a function's first instruction.
+    pub(crate) fn at_entry(arch: crate::Arch) -> Self {
+        let mut preserved = [Place::Lost; MAX_PRESERVED];
+        for (place, register) in preserved.iter_mut().zip(arch.preserved()) {
+            *place = Place::Register(register);
+        }
+        Self {
+            base: arch.sp(),
+            offset: 0,
+            return_address: Place::Register(arch.lr()),
+            preserved,
+        }
+    }
+
+    /// The caller's registers. Its pc still has any Thumb bit and authentication code.
+    pub(crate) fn apply(
+        &self,
+        registers: &Registers,
+        kind: FrameKind,
+        stack: &Stack,
+    ) -> Result<Registers, End> {
+        let arch = registers.arch();
+        let sp = registers.sp().ok_or(End::MissingRegister)?;
+        let base = registers.get(self.base).ok_or(End::MissingRegister)?;
+        let caller_sp = base.wrapping_add_signed(self.offset.into());
+        if caller_sp < sp {
+            return Err(End::BadReturnAddress);
+        }
+        let fetch = |place, register| match place {
+            Place::Lost => Err(End::NoRule),
+            Place::Register(holder) => registers.get(holder).ok_or(End::MissingRegister),
+            Place::Stack(offset) => match caller_sp.wrapping_add_signed(offset.into()) {
+                // Tables often go on naming a slot after the epilogue has popped it.
+                slot if slot < sp && kind == FrameKind::Interrupted => {
+                    registers.get(register).ok_or(End::MissingRegister)
+                }
+                slot => stack.word(arch, slot),
+            },
+        };
+        let mut caller = *registers;
+        caller.keep_preserved();
+        caller.set(arch.pc(), Some(fetch(self.return_address, arch.lr())?));
+        caller.set(arch.sp(), Some(caller_sp));
+        for (&place, register) in self.preserved.iter().zip(arch.preserved()) {
+            if place != Place::Register(register) {
+                caller.set(register, fetch(place, register).ok());
+            }
+        }
+        Ok(caller)
+    }
+}

@@ -1,0 +1,103 @@
+//! Signal trampolines, known by their instructions, and the kernel's frame beneath them.
+
+use crate::bytes::View;
+use crate::{Arch, End, FrameKind, Registers, Stack};
+
+/// A trampoline that loads a system-call number and traps.
+struct Trampoline {
+    load: &'static [u8],
+    trap: &'static [u8],
+    frame: SignalFrame,
+}
+
+/// Where the kernel saved the interrupted registers, as an offset from the trampoline's sp.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SignalFrame(u64);
+
+const fn trampoline(load: &'static [u8], trap: &'static [u8], offset: u64) -> Trampoline {
+    Trampoline {
+        load,
+        trap,
+        frame: SignalFrame(offset),
+    }
+}
+
+const ARM: &[Trampoline] = &[
+    trampoline(&[119, 0x70, 0xa0, 0xe3], &[0, 0, 0, 0xef], 32),
+    trampoline(&[173, 0x70, 0xa0, 0xe3], &[0, 0, 0, 0xef], 160),
+    // The kernel's own trampolines also carry the old ABI's call number.
+    trampoline(&[119, 0x70, 0xa0, 0xe3], &[119, 0, 0x90, 0xef], 32),
+    trampoline(&[173, 0x70, 0xa0, 0xe3], &[173, 0, 0x90, 0xef], 160),
+    trampoline(&[119, 0x70, 0xa0, 0xe3], &[119, 0, 0, 0xef], 32),
+    trampoline(&[173, 0x70, 0xa0, 0xe3], &[173, 0, 0, 0xef], 160),
+    trampoline(&[119, 0x27], &[0, 0xdf], 32),
+    trampoline(&[173, 0x27], &[0, 0xdf], 160),
+    trampoline(&[119, 0x27], &[119, 0xdf], 32),
+    trampoline(&[173, 0x27], &[173, 0xdf], 160),
+    trampoline(&[0x4f, 0xf0, 119, 0x07], &[0, 0xdf], 32),
+    trampoline(&[0x4f, 0xf0, 173, 0x07], &[0, 0xdf], 160),
+];
+const AARCH64: &[Trampoline] = &[trampoline(&[0x68, 0x11, 0x80, 0xd2], &[1, 0, 0, 0xd4], 312)];
+const X86_64: &[Trampoline] = &[
+    trampoline(&[0x48, 0xc7, 0xc0, 15, 0, 0, 0], &[0x0f, 0x05], 40),
+    trampoline(&[0xb8, 15, 0, 0, 0], &[0x0f, 0x05], 40),
+];
+
+/// A signal frame with its floating-point state is smaller than this.
+const LARGEST_SIGNAL_FRAME: u64 = 16 << 10;
+
+impl SignalFrame {
+    /// The frame that the code at `address` returns through, if that code is a trampoline.
+    pub fn at(arch: Arch, code: View, address: u64, kind: FrameKind) -> Option<Self> {
+        let trampolines = match arch {
+            Arch::Arm => ARM,
+            Arch::Aarch64 => AARCH64,
+            Arch::X86_64 => X86_64,
+        };
+        let find = |executed: fn(&Trampoline) -> usize| {
+            trampolines.iter().find(|trampoline| {
+                let start = address.wrapping_sub(executed(trampoline) as u64);
+                code.has(start, trampoline.load)
+                    && code.has(
+                        start.wrapping_add(trampoline.load.len() as u64),
+                        trampoline.trap,
+                    )
+            })
+        };
+        let found = match kind {
+            FrameKind::Return => find(|_| 0),
+            // Trampolines can adjoin, and a task spends longer in the kernel than before the trap.
+            FrameKind::Interrupted => find(|it| it.load.len() + it.trap.len())
+                .or_else(|| find(|it| it.load.len()))
+                .or_else(|| find(|_| 0)),
+        };
+        found.map(|trampoline| trampoline.frame)
+    }
+
+    /// The interrupted registers. Their sp is unknown if it lies on another stack.
+    pub fn restore(self, registers: &Registers, stack: &Stack) -> Result<Registers, End> {
+        let arch = registers.arch();
+        let sp = registers.sp().ok_or(End::MissingRegister)?;
+        let mut interrupted = Registers::new(arch, 0, 0);
+        let mut restore = |register, slot: u8| {
+            let address = sp.wrapping_add(self.0 + u64::from(slot) * arch.word_size());
+            stack
+                .word(arch, address)
+                .map(|value| interrupted.set(register, Some(value)))
+        };
+        if arch == Arch::X86_64 {
+            restore(arch.preserved().start, 10)?;
+            restore(arch.sp(), 15)?;
+            restore(arch.pc(), 16)?;
+        } else {
+            (0..=arch.pc()).try_for_each(|register| restore(register, register))?;
+        }
+        let on_this_stack = |&saved: &u64| {
+            let just_beyond_dump =
+                stack.cut_by_dump_size && saved.wrapping_sub(sp) < LARGEST_SIGNAL_FRAME;
+            saved > sp && (stack.contains(saved) || just_beyond_dump)
+        };
+        interrupted.set(arch.sp(), interrupted.sp().filter(on_this_stack));
+        Ok(interrupted)
+    }
+}
