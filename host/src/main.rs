@@ -4,6 +4,7 @@ mod commands;
 mod profile;
 mod terminal;
 mod units;
+mod views;
 
 fn main() -> std::process::ExitCode {
     commands::main()

@@ -1,6 +1,11 @@
 //! The command line: one module for each command.
 
+mod export;
+mod info;
 mod input;
+mod output;
+mod report;
+mod script;
 
 use std::process::ExitCode;
 
@@ -23,7 +28,12 @@ Examples:
   stackwire export -f svg -o flame.svg";
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Report(report::Args),
+    Script(script::Args),
+    Info(info::Args),
+    Export(export::Args),
+}
 
 /// The exit codes. Scripts rely on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +53,12 @@ fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
 }
 
 fn run(command: Command) -> anyhow::Result<Exit> {
-    match command {}
+    match command {
+        Command::Report(args) => report::run(args),
+        Command::Script(args) => script::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Export(args) => export::run(args),
+    }
 }
 
 pub fn main() -> ExitCode {

@@ -1,0 +1,83 @@
+//! `stackwire export`
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::input::Input;
+use super::{Exit, output, usage};
+use crate::terminal;
+use crate::views::export::{self, folded, svg};
+use crate::views::filter::Filter;
+use crate::views::selection::Selection;
+use crate::views::text::counted;
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire export -f svg -o flame.svg
+  stackwire export -f folded -o - --thread audio";
+
+/// Write a flame graph, a web page, or a file for another viewer
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// The format [default: by the output's extension]
+    #[arg(short, long, value_enum)]
+    format: Option<Format>,
+    /// The file to write; - is stdout
+    #[arg(short, long, value_name = "PATH", default_value = "-")]
+    output: PathBuf,
+    /// The heading [default: the recorded command]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// In folded stacks, sum periods instead of counting samples
+    #[arg(long)]
+    period: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// One line for each stack, for flamegraph.pl, speedscope and scripts
+    Folded,
+    /// A flame graph
+    Svg,
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "folded" => Some(Self::Folded),
+            "svg" => Some(Self::Svg),
+            _ => None,
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let Some(format) = args.format.or_else(|| Format::of(&args.output)) else {
+        return usage("which format? Add -f folded, svg, html, firefox, pprof or perfetto.");
+    };
+    let to_stdout = args.output == Path::new("-");
+    if to_stdout && format != Format::Folded && std::io::stdout().is_terminal() {
+        return usage("this format is not for a terminal. Add -o FILE.");
+    }
+    output::refuse_to_overwrite(&args.input.file, &args.output)?;
+    let profile = args.input.open()?;
+    let selection = Selection::new(&profile, &args.filter)?;
+    output::explain(&selection);
+    let title = args.title.unwrap_or_else(|| export::title(&profile));
+    output::to_path(&args.output, |out| match format {
+        Format::Folded => folded::write(out, &selection, args.period),
+        Format::Svg => svg::write(out, &selection, &title),
+    })?;
+    if !to_stdout {
+        let samples = counted(selection.sample_count(), "sample");
+        terminal::say(format_args!("Wrote {samples} to {}", args.output.display()));
+    }
+    Ok(Exit::Done)
+}

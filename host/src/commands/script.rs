@@ -1,0 +1,46 @@
+//! `stackwire script`
+
+use anyhow::Result;
+
+use super::input::Input;
+use super::{Exit, output};
+use crate::views::filter::Filter;
+use crate::views::health;
+use crate::views::script::{Clock, Script};
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire script --thread audio --from 1.5s --to 2s
+  stackwire script --at 1488124556.773784 --clock unix
+  stackwire script --json | jq -r '.frames[0].function'";
+
+/// Print every sample and event, in time order
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// How to show times
+    #[arg(long, value_enum, default_value_t)]
+    clock: Clock,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let profile = args.input.open()?;
+    health::warn_of_defects(&profile);
+    let scope = args.filter.scope(&profile)?;
+    if !profile.samples.iter().any(|sample| scope.keeps(sample)) {
+        output::explain_emptiness(&profile);
+    }
+    let mut script = match args.json {
+        true => Script::json(&profile),
+        false => Script::text(&profile, args.clock),
+    };
+    output::to_stdout(|out| script.write_all(out, &scope))?;
+    Ok(Exit::Done)
+}

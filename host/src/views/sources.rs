@@ -1,0 +1,145 @@
+//! From the paths that a compiler wrote down to files on this machine.
+//!
+//! Those paths come from a board, and their text ends up in pages that people send around. So only
+//! files below a folder that the user named, or below the current one, are ever read.
+
+use std::path::{Component, Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+/// Well above the largest amalgamated source files.
+const LARGEST_FILE: u64 = 64 << 20;
+const LONGEST_LINE: usize = 200;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Source code")]
+pub struct SourceArgs {
+    /// Your source folder; a build path is found in it by its longest matching end
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub source_dir: Vec<PathBuf>,
+    /// Replace the start of build paths, such as /usr/src/debug/app/1.0=src
+    #[arg(long, value_name = "FROM=TO", value_parser = mapping)]
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+}
+
+fn folder(text: &str) -> Result<PathBuf, String> {
+    let is_folder = Path::new(text).is_dir();
+    is_folder.then(|| text.into()).ok_or_else(|| format!("there is no folder {text}"))
+}
+
+fn mapping(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    let (from, to) = text.split_once('=').ok_or("expected FROM=TO")?;
+    Ok((from.into(), folder(to)?))
+}
+
+pub struct Sources<'a> {
+    args: &'a SourceArgs,
+    files: FxHashMap<String, Option<SourceFile>>,
+}
+
+struct SourceFile {
+    path: PathBuf,
+    lines: Vec<String>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(args: &'a SourceArgs) -> Self {
+        Self { args, files: FxHashMap::default() }
+    }
+
+    /// The file's path on this machine, if it was found.
+    pub fn path(&mut self, build_path: &str) -> Option<String> {
+        Some(self.file(build_path)?.path.display().to_string())
+    }
+
+    pub fn text(&mut self, build_path: &str, line: u32) -> Option<String> {
+        let text = self.file(build_path)?.lines.get(line.checked_sub(1)? as usize)?;
+        Some(text.trim().replace('\t', " ").chars().take(LONGEST_LINE).collect())
+    }
+
+    fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
+        let load = || {
+            let path = self.args.find(&normalized(Path::new(build_path)))?;
+            let bytes = std::fs::read(&path).ok()?;
+            let lines = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
+            Some(SourceFile { path, lines })
+        };
+        self.files.entry(build_path.into()).or_insert_with(load).as_ref()
+    }
+}
+
+impl SourceArgs {
+    fn find(&self, path: &Path) -> Option<PathBuf> {
+        let mapped = self
+            .source_map
+            .iter()
+            .find_map(|(from, to)| file_below(to, path.strip_prefix(normalized(from)).ok()?));
+        let by_ending = || {
+            let parts: Vec<_> = path.components().collect();
+            let mut endings = (0..parts.len()).map(|start| PathBuf::from_iter(&parts[start..]));
+            endings.find_map(|end| self.source_dir.iter().find_map(|dir| file_below(dir, &end)))
+        };
+        let built_here =
+            || file_below(Path::new(""), path.strip_prefix(std::env::current_dir().ok()?).ok()?);
+        mapped.or_else(by_ending).or_else(built_here)
+    }
+}
+
+fn file_below(folder: &Path, relative: &Path) -> Option<PathBuf> {
+    let is_plain = |part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
+    let path = relative.components().all(is_plain).then(|| folder.join(relative))?;
+    let metadata = path.metadata().ok()?;
+    (metadata.is_file() && metadata.len() <= LARGEST_FILE).then_some(path)
+}
+
+/// Without `.` and `..`, which out-of-tree builds are full of.
+fn normalized(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(normal.pop()),
+            part => normal.push(part),
+        }
+    }
+    normal
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checkout() -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [("app/dsp/mix.c", "a\n\tsum += x;\n"), ("app/mix.c", "b\nother\n")]
+            .into_iter()
+            .chain([("secret", "key"), ("app/.env", "key")])
+        {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        root
+    }
+
+    #[test]
+    fn build_paths_are_found_by_their_longest_ending_or_by_a_mapping() {
+        let root = checkout();
+        let app = root.path().join("app");
+        let by_ending = SourceArgs { source_dir: vec![app.clone()], ..SourceArgs::default() };
+        let source_map = vec![("/usr/src/debug/app/1.0".into(), app)];
+        for args in [by_ending, SourceArgs { source_map, ..SourceArgs::default() }] {
+            let text = Sources::new(&args).text("/usr/src/debug/app/1.0/build/../dsp/mix.c", 2);
+            assert_eq!(text.as_deref(), Some("sum += x;"));
+        }
+    }
+
+    #[test]
+    fn path_from_a_board_cannot_reach_hidden_files_or_leave_the_source_folder() {
+        let root = checkout();
+        let args = SourceArgs { source_dir: vec![root.path().join("app")], source_map: vec![] };
+        for path in ["../secret", root.path().join("secret").to_str().unwrap(), ".env"] {
+            assert_eq!(Sources::new(&args).text(path, 1), None, "{path}");
+        }
+    }
+}
