@@ -1,0 +1,42 @@
+//! Unpacks Debian's packages for another architecture, without root and without running them.
+
+use anyhow::{Context, Result, bail};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+/// The release that guests are made from.
+pub const SUITE: &str = "bookworm";
+
+/// Unpacks `packages`, and those that they depend on, into `root`, which is empty or missing.
+///
+/// `arch` is Debian's name: `armhf`, `arm64` or `amd64`.
+pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
+    let mut command = Command::new("mmdebstrap");
+    command
+        .args(["--variant=extract", "--mode=chrootless", "--format=directory"])
+        // The check guards against maintainer scripts, and extracting runs none.
+        .arg("--skip=check/chrootless")
+        .arg(format!("--arch={arch}"))
+        .arg(format!("--include={}", packages.join(",")))
+        .arg(SUITE)
+        .arg(root)
+        .args(std::env::var_os("STACKWIRE_DEBIAN_MIRROR"))
+        .stdin(Stdio::null());
+    let output = match command.output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+            "`mmdebstrap`, which fetches Debian's packages, is not installed. \
+             Install it with `sudo apt-get install mmdebstrap debian-archive-keyring`."
+        ),
+        result => result.context("cannot run mmdebstrap")?,
+    };
+    if !output.status.success() {
+        bail!(
+            "cannot fetch Debian's {} for {arch}. Check the network, or name a mirror in \
+             STACKWIRE_DEBIAN_MIRROR. mmdebstrap said:\n{}",
+            packages.join(", "),
+            crate::text::tail(&output.stderr, 15),
+        );
+    }
+    Ok(())
+}

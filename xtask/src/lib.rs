@@ -1,0 +1,26 @@
+//! The project's chores, and the QEMU lab that the tests and benchmarks share.
+
+#[path = "../../host/build/agents.rs"]
+pub mod agents;
+pub mod cross;
+pub mod packages;
+pub mod run;
+
+use stackwire_emulator::Cache;
+use std::path::{Path, PathBuf};
+
+/// The checkout.
+pub fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().expect("xtask is in the workspace")
+}
+
+/// Cargo's target folder.
+pub fn target_folder() -> PathBuf {
+    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Where kernels, guests and other slow builds are kept between runs.
+pub fn cache() -> Cache {
+    Cache::new(agents::lab_folder())
+}
