@@ -13,19 +13,13 @@ pub struct Bytes {
 impl Bytes {
     pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         let range = 0..owner.as_ref().len();
-        Self {
-            owner: Arc::new(owner),
-            range,
-        }
+        Self { owner: Arc::new(owner), range }
     }
 
     pub(crate) fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(offset.try_into().ok()?)?;
         let end = start.checked_add(size.try_into().ok()?)?;
-        (end <= self.range.end).then(|| Self {
-            owner: self.owner.clone(),
-            range: start..end,
-        })
+        (end <= self.range.end).then(|| Self { owner: self.owner.clone(), range: start..end })
     }
 }
 
@@ -69,8 +63,7 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn from(&self, address: u64) -> Option<&'a [u8]> {
-        self.bytes
-            .get(usize::try_from(address.checked_sub(self.base)?).ok()?..)
+        self.bytes.get(usize::try_from(address.checked_sub(self.base)?).ok()?..)
     }
 
     pub fn u8(&self, address: u64) -> Option<u8> {
@@ -94,15 +87,10 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn word(&self, address: u64, size: u64) -> Option<u64> {
-        if size == 4 {
-            self.u32(address).map(u64::from)
-        } else {
-            self.u64(address)
-        }
+        if size == 4 { self.u32(address).map(u64::from) } else { self.u64(address) }
     }
 
     pub fn has(&self, address: u64, pattern: &[u8]) -> bool {
-        self.from(address)
-            .is_some_and(|bytes| bytes.starts_with(pattern))
+        self.from(address).is_some_and(|bytes| bytes.starts_with(pattern))
     }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::call_site::follows_call;
 use crate::rule::Answer;
 use crate::signal::SignalFrame;
+use crate::source::Source;
 use crate::{FrameKind, Module, Via};
 
 /// About 40 MB of sites. A larger working set is forgotten and learnt again.
@@ -19,19 +20,17 @@ pub(crate) struct Site {
     pub signal_frame: Option<SignalFrame>,
     /// The answers so far, most trusted first. A source is asked only when those before it fail.
     pub answers: Vec<(Via, Answer)>,
-    sources: &'static [Via],
+    sources: &'static [Source],
 }
 
 impl Site {
     /// Adds the next source's answer, or returns false if no source is left.
     pub fn ask_next_source(&mut self, module: &Module) -> bool {
-        let address = self
-            .address
-            .wrapping_sub((self.kind == FrameKind::Return).into());
+        let address = self.address.wrapping_sub((self.kind == FrameKind::Return).into());
         while let Some(&source) = self.sources.split_off_first() {
             if let Some(answer) = module.answer(source, address) {
                 self.answers.reserve_exact(1);
-                self.answers.push((source, answer));
+                self.answers.push((source.via(), answer));
                 return true;
             }
         }
@@ -49,23 +48,20 @@ impl Cache {
     /// The index of a site. A return address keeps its Thumb bit here.
     #[inline]
     pub fn site(&mut self, module: &Module, address: u64, kind: FrameKind) -> usize {
-        *self
-            .index
-            .entry((module.id, address, kind))
-            .or_insert_with(|| {
-                let arch = module.arch();
-                let instruction = arch.instruction_address(address);
-                let code = module.elf.view(instruction.saturating_sub(1));
-                self.sites.push(Site {
-                    address: instruction,
-                    kind,
-                    follows_call: follows_call(arch, code, address),
-                    signal_frame: SignalFrame::at(arch, code, instruction, kind),
-                    answers: Vec::new(),
-                    sources: module.sources(kind),
-                });
-                self.sites.len() - 1
-            })
+        *self.index.entry((module.id, address, kind)).or_insert_with(|| {
+            let arch = module.arch();
+            let instruction = arch.instruction_address(address);
+            let code = module.elf.view(instruction.saturating_sub(1));
+            self.sites.push(Site {
+                address: instruction,
+                kind,
+                follows_call: follows_call(arch, code, address),
+                signal_frame: SignalFrame::at(arch, code, instruction, kind),
+                answers: Vec::new(),
+                sources: Source::ranked(arch, kind),
+            });
+            self.sites.len() - 1
+        })
     }
 
     /// Makes every index stale, so it is called between walks.

@@ -11,9 +11,7 @@ pub(crate) fn follows_call(arch: Arch, code: View, address: u64) -> bool {
             let is_bl = |pair: u32| pair & 0xc000_f800 == 0xc000_f000;
             let is_blx_register = |half: u16| half & 0xff87 == 0x4780;
             word_before(5).is_some_and(is_bl)
-                || code
-                    .u16(address.wrapping_sub(3))
-                    .is_some_and(is_blx_register)
+                || code.u16(address.wrapping_sub(3)).is_some_and(is_blx_register)
         }
         _ if arch != Arch::X86_64 && !address.is_multiple_of(4) => false,
         Arch::Arm => {

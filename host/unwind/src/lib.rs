@@ -4,17 +4,21 @@
 //! time, and asks an [`AddressSpace`] which module lies at each address.
 
 mod address;
+mod analysis;
 mod arch;
 mod bytes;
 mod cache;
 mod call_site;
+mod decode;
 mod elf;
 mod frame;
+pub mod measure;
 mod module;
 mod origin;
 mod registers;
 mod rule;
 mod signal;
+mod source;
 mod stack;
 mod tables;
 mod unwinder;

@@ -5,13 +5,10 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::analysis::Analysis;
 use crate::elf::{self, Elf, Imports, Section, Symbols};
-use crate::rule::Answer;
-use crate::tables::{Cfi, Exidx, Flavor};
-use crate::{Arch, Bytes, ElfAddress, FileOffset, FrameKind, Via, origin, x86};
-
-/// Entry code is no longer than this.
-const ENTRY_CODE_SIZE: u64 = 128;
+use crate::tables::{Cfi, Flavor};
+use crate::{Arch, Bytes, ElfAddress, FileOffset, x86};
 
 /// A part of a binary that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +19,7 @@ pub struct Damage {
 
 impl Damage {
     pub(crate) fn new(part: &'static str, fault: impl fmt::Display) -> Self {
-        Self {
-            part,
-            fault: fault.to_string(),
-        }
+        Self { part, fault: fault.to_string() }
     }
 }
 
@@ -61,11 +55,12 @@ pub struct Module {
     pub(crate) id: u64,
     pub(crate) elf: Elf,
     debug: Option<Bytes>,
-    hidden: Hidden,
+    pub(crate) hidden: Hidden,
     eh_frame: OnceLock<Option<Cfi>>,
     debug_frame: OnceLock<Option<Cfi>>,
     symbols: OnceLock<Symbols>,
     imports: OnceLock<Imports>,
+    analyses: OnceLock<Vec<Analysis>>,
     stepper: OnceLock<x86::Stepper>,
     damage: OnceLock<Damage>,
 }
@@ -97,6 +92,7 @@ impl Module {
             debug_frame: OnceLock::new(),
             symbols: OnceLock::new(),
             imports: OnceLock::new(),
+            analyses: OnceLock::new(),
             stepper: OnceLock::new(),
             damage: OnceLock::new(),
         }
@@ -119,68 +115,32 @@ impl Module {
     /// The function that holds `address`. For a frame, pass its lookup address.
     pub fn function_at(&self, address: ElfAddress) -> Option<Function<'_>> {
         let ElfAddress(address) = address;
-        let stub = self.plt_stub(address);
-        let start = (stub.map(|(start, _)| start))
-            .or_else(|| Some(self.symbols().around(self.arch(), address)?.start))
-            .or_else(|| Some(self.described_function(address)?.start))?;
-        Some(Function {
-            start: ElfAddress(start),
-            plt_symbol: stub.map(|(_, name)| name),
-        })
+        if let Some((start, name)) = self.x86_plt_stub(address) {
+            return Some(Function { start: ElfAddress(start), plt_symbol: Some(name) });
+        }
+        let declared =
+            |at| self.symbols().around(self.arch(), at).or_else(|| self.described_function(at));
+        if let Some(function) = declared(address) {
+            return Some(Function { start: ElfAddress(function.start), plt_symbol: None });
+        }
+        let (analysis, start) = (self.analyses().iter())
+            .find_map(|analysis| Some((analysis, analysis.function_start(address)?)))
+            // A function that is declared to end before `address` is only its neighbour.
+            .filter(|&(_, start)| declared(start).is_none())?;
+        let slot = analysis.plt_slot(self.elf.view(start), start);
+        let plt_symbol = slot.and_then(|slot| self.imports().name(&self.elf, slot));
+        Some(Function { start: ElfAddress(start), plt_symbol })
     }
 
-    fn plt_stub(&self, address: u64) -> Option<(u64, &str)> {
-        let (start, slot) = x86::plt_stub(self.elf.view(address), address)?;
+    fn x86_plt_stub(&self, address: u64) -> Option<(u64, &str)> {
+        let code = Some(self.elf.view(address)).filter(|_| self.arch() == Arch::X86_64)?;
+        let (start, slot) = x86::plt_stub(code, address)?;
         Some((start, self.imports().name(&self.elf, slot)?))
     }
 
-    fn described_function(&self, address: u64) -> Option<Range<u64>> {
-        (self
-            .cfi(Flavor::EhFrame)
-            .and_then(|cfi| cfi.function_at(address)))
-        .or_else(|| self.cfi(Flavor::DebugFrame)?.function_at(address))
-    }
-
-    /// The sources to ask about a frame, most trusted first.
-    pub(crate) fn sources(&self, kind: FrameKind) -> &'static [Via] {
-        use Via::{Analysis, DebugFrame, EhFrame, Exidx, FramePointer};
-        match (self.arch(), kind) {
-            (Arch::Arm, FrameKind::Interrupted) => &[Analysis, EhFrame, DebugFrame, Exidx],
-            (Arch::Arm, FrameKind::Return) => &[EhFrame, DebugFrame, Exidx, Analysis],
-            (Arch::Aarch64, _) => &[EhFrame, DebugFrame, Analysis],
-            (Arch::X86_64, _) => &[EhFrame, DebugFrame, FramePointer],
-        }
-    }
-
-    /// What `source` says about the instruction that holds `address`.
-    pub(crate) fn answer(&self, source: Via, address: u64) -> Option<Answer> {
-        match source {
-            Via::EhFrame => self.cfi_answer(Flavor::EhFrame, address),
-            Via::DebugFrame => self.cfi_answer(Flavor::DebugFrame, address),
-            Via::Exidx if self.hidden.tables => None,
-            Via::Exidx => Exidx::of(&self.elf)?.rule(address).map(Answer::Caller),
-            Via::Analysis => None,
-            Via::FramePointer if self.described_function(address).is_some() => None,
-            Via::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),
-            Via::FramePointer => Some(Answer::Framehop),
-            Via::Registers | Via::SignalFrame => None,
-        }
-    }
-
-    fn cfi_answer(&self, flavor: Flavor, address: u64) -> Option<Answer> {
-        let answer = self.note(self.cfi(flavor)?.answer(address))?;
-        let is_origin = answer == Answer::NoCaller
-            && (self.is_near_entry(address)
-                || origin::follows_system_call(self.arch(), self.elf.view(address), address));
-        Some(if is_origin { Answer::Origin } else { answer })
-    }
-
-    fn is_near_entry(&self, address: u64) -> bool {
-        let entry = self
-            .elf
-            .entry
-            .map(|entry| self.arch().instruction_address(entry));
-        entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+    pub(crate) fn described_function(&self, address: u64) -> Option<Range<u64>> {
+        (self.cfi(Flavor::EhFrame).and_then(|cfi| cfi.function_at(address)))
+            .or_else(|| self.cfi(Flavor::DebugFrame)?.function_at(address))
     }
 
     pub(crate) fn cfi(&self, flavor: Flavor) -> Option<&Cfi> {
@@ -200,41 +160,41 @@ impl Module {
         match flavor {
             _ if self.hidden.tables => None,
             Flavor::EhFrame => self.note(self.elf.eh_frame()),
-            Flavor::DebugFrame => self
-                .files()
-                .find_map(|file| self.note(elf::section(file, flavor.section_name()))),
+            Flavor::DebugFrame => {
+                self.files().find_map(|file| self.note(elf::section(file, flavor.section_name())))
+            }
         }
     }
 
     /// The debug file comes first: stripping can leave a remnant of a section in the binary.
     fn files(&self) -> impl Iterator<Item = &Bytes> {
-        self.debug
-            .iter()
-            .chain(Some(&self.elf.image).filter(|_| !self.elf.is_bare()))
+        self.debug.iter().chain(Some(&self.elf.image).filter(|_| !self.elf.is_bare()))
     }
 
     pub(crate) fn symbols(&self) -> &Symbols {
         let files = self.files().filter(|_| !self.hidden.symbols);
-        self.symbols
-            .get_or_init(|| Symbols::read(files.map(|file| &**file)))
+        self.symbols.get_or_init(|| Symbols::read(files.map(|file| &**file)))
     }
 
     pub(crate) fn imports(&self) -> &Imports {
         self.imports.get_or_init(|| self.elf.imports())
     }
 
+    pub(crate) fn analyses(&self) -> &[Analysis] {
+        self.analyses.get_or_init(|| match self.arch() {
+            Arch::Arm | Arch::Aarch64 => Analysis::of(self),
+            Arch::X86_64 => Vec::new(),
+        })
+    }
+
     pub(crate) fn stepper(&self) -> &x86::Stepper {
         self.stepper.get_or_init(|| {
-            x86::Stepper::new(
-                &self.elf,
-                self.cfi(Flavor::EhFrame),
-                self.cfi(Flavor::DebugFrame),
-            )
+            x86::Stepper::new(&self.elf, self.cfi(Flavor::EhFrame), self.cfi(Flavor::DebugFrame))
         })
     }
 
     /// Keeps the first damage for a warning, and carries on without the damaged part.
-    fn note<T>(&self, outcome: Result<Option<T>, Damage>) -> Option<T> {
+    pub(crate) fn note<T>(&self, outcome: Result<Option<T>, Damage>) -> Option<T> {
         outcome.unwrap_or_else(|damage| {
             self.damage.get_or_init(|| damage);
             None

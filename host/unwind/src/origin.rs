@@ -25,11 +25,8 @@ pub(crate) fn follows_system_call(arch: Arch, code: View, address: u64) -> bool 
 /// end. `argc` is not checked, because a lean stack drops it.
 pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bool {
     const LONGEST_STRING: u64 = 128 << 10;
-    let mut words = (1..).map_while(|index| {
-        stack
-            .word(arch, sp.wrapping_add(index * arch.word_size()))
-            .ok()
-    });
+    let mut words =
+        (1..).map_while(|index| stack.word(arch, sp.wrapping_add(index * arch.word_size())).ok());
     let Some(mut previous) = words.next().filter(|&first| first > sp) else {
         return false;
     };

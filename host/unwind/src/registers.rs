@@ -15,11 +15,7 @@ pub struct Registers {
 impl Registers {
     /// Only the pc and the stack pointer, as `/proc` gives them for a blocked thread.
     pub fn new(arch: Arch, pc: u64, sp: u64) -> Self {
-        let mut registers = Self {
-            arch,
-            known: 0,
-            values: [0; SLOTS],
-        };
+        let mut registers = Self { arch, known: 0, values: [0; SLOTS] };
         registers.set(arch.pc(), Some(pc));
         registers.set(arch.sp(), Some(sp));
         registers
@@ -35,11 +31,7 @@ impl Registers {
     ) -> Self {
         let compat = kernel == Arch::Aarch64 && abi32;
         let arch = if compat { Arch::Arm } else { kernel };
-        let mut registers = Self {
-            arch,
-            known: 0,
-            values: [0; SLOTS],
-        };
+        let mut registers = Self { arch, known: 0, values: [0; SLOTS] };
         let indices = (0..SLOTS as u8).filter(|index| mask >> index & 1 == 1);
         for (index, value) in indices.zip(values) {
             match index {
@@ -57,8 +49,7 @@ impl Registers {
     }
 
     pub fn pc(&self) -> Option<RuntimeAddress> {
-        self.get(self.arch.pc())
-            .map(|pc| RuntimeAddress(self.arch.instruction_address(pc)))
+        self.get(self.arch.pc()).map(|pc| RuntimeAddress(self.arch.instruction_address(pc)))
     }
 
     pub fn sp(&self) -> Option<u64> {
@@ -77,11 +68,7 @@ impl Registers {
         let Some(slot) = self.values.get_mut(usize::from(index)) else {
             return;
         };
-        let width = if self.arch == Arch::Arm {
-            u32::MAX.into()
-        } else {
-            u64::MAX
-        };
+        let width = if self.arch == Arch::Arm { u32::MAX.into() } else { u64::MAX };
         *slot = value.unwrap_or(0) & width;
         self.known = self.known & !(1 << index) | u64::from(value.is_some()) << index;
     }

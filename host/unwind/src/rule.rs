@@ -46,12 +46,7 @@ impl Rule {
         for (place, register) in preserved.iter_mut().zip(arch.preserved()) {
             *place = Place::Register(register);
         }
-        Self {
-            base: arch.sp(),
-            offset: 0,
-            return_address: Place::Register(arch.lr()),
-            preserved,
-        }
+        Self { base: arch.sp(), offset: 0, return_address: Place::Register(arch.lr()), preserved }
     }
 
     /// The caller's registers. Its pc still has any Thumb bit and authentication code.

@@ -15,11 +15,7 @@ struct Trampoline {
 pub(crate) struct SignalFrame(u64);
 
 const fn trampoline(load: &'static [u8], trap: &'static [u8], offset: u64) -> Trampoline {
-    Trampoline {
-        load,
-        trap,
-        frame: SignalFrame(offset),
-    }
+    Trampoline { load, trap, frame: SignalFrame(offset) }
 }
 
 const ARM: &[Trampoline] = &[
@@ -58,10 +54,7 @@ impl SignalFrame {
             trampolines.iter().find(|trampoline| {
                 let start = address.wrapping_sub(executed(trampoline) as u64);
                 code.has(start, trampoline.load)
-                    && code.has(
-                        start.wrapping_add(trampoline.load.len() as u64),
-                        trampoline.trap,
-                    )
+                    && code.has(start.wrapping_add(trampoline.load.len() as u64), trampoline.trap)
             })
         };
         let found = match kind {
@@ -81,9 +74,7 @@ impl SignalFrame {
         let mut interrupted = Registers::new(arch, 0, 0);
         let mut restore = |register, slot: u8| {
             let address = sp.wrapping_add(self.0 + u64::from(slot) * arch.word_size());
-            stack
-                .word(arch, address)
-                .map(|value| interrupted.set(register, Some(value)))
+            stack.word(arch, address).map(|value| interrupted.set(register, Some(value)))
         };
         if arch == Arch::X86_64 {
             restore(arch.preserved().start, 10)?;

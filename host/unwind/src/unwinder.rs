@@ -43,12 +43,7 @@ impl Unwinder {
         frames: &mut Vec<Frame>,
     ) -> End {
         self.cache.trim();
-        let mut walk = Walk {
-            cache: &mut self.cache,
-            x86: &mut self.x86,
-            stack,
-            space,
-        };
+        let mut walk = Walk { cache: &mut self.cache, x86: &mut self.x86, stack, space };
         let mut next = walk.interrupted(*registers, Via::Registers);
         for _ in 0..MAX_FRAMES {
             match &next {
@@ -140,11 +135,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let address = registers.pc().ok_or(End::MissingRegister)?;
         let kind = FrameKind::Interrupted;
         let site = self.site(registers.arch(), address.0, kind);
-        Ok(Position {
-            frame: Frame { address, kind, via },
-            registers,
-            site,
-        })
+        Ok(Position { frame: Frame { address, kind, via }, registers, site })
     }
 
     /// Accepts a caller only if its pc follows a call or starts a signal trampoline.
@@ -154,17 +145,9 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         if raw == 0 {
             let is_initial = |sp| origin::is_initial_stack_pointer(arch, self.stack, sp);
             let complete = registers.sp().is_some_and(is_initial);
-            return Err(if complete {
-                End::Complete
-            } else {
-                End::BadReturnAddress
-            });
+            return Err(if complete { End::Complete } else { End::BadReturnAddress });
         }
-        let widths: &[u32] = if arch == Arch::Aarch64 {
-            &AARCH64_ADDRESS_BITS
-        } else {
-            &[64]
-        };
+        let widths: &[u32] = if arch == Arch::Aarch64 { &AARCH64_ADDRESS_BITS } else { &[64] };
         for bits in widths {
             let pc = raw & u64::MAX >> (64 - bits);
             let site = self.site(arch, pc, FrameKind::Return);
@@ -175,11 +158,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
                 Err(_) => FrameKind::Return,
             };
             let address = RuntimeAddress(arch.instruction_address(pc));
-            return Ok(Position {
-                frame: Frame { address, kind, via },
-                registers,
-                site,
-            });
+            return Ok(Position { frame: Frame { address, kind, via }, registers, site });
         }
         Err(End::BadReturnAddress)
     }
@@ -189,9 +168,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         match self.space.locate(RuntimeAddress(instruction)) {
             Location::Unmapped => Err(End::Unmapped),
             Location::Code { module, address } if module.arch() == arch => {
-                Ok(self
-                    .cache
-                    .site(module, address.0 | (pc - instruction), kind))
+                Ok(self.cache.site(module, address.0 | (pc - instruction), kind))
             }
             Location::Code { .. } | Location::Missing => Err(End::MissingBinary),
         }

@@ -23,12 +23,7 @@ impl Stepper {
             ..Default::default()
         };
         let mut unwinder = UnwinderX86_64::new();
-        unwinder.add_module(framehop::Module::new(
-            String::new(),
-            0..u32::MAX.into(),
-            0,
-            sections,
-        ));
+        unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
         Self(unwinder)
     }
 

@@ -36,11 +36,7 @@ impl Elf {
         let (segment, word) = (self.segment(PT_DYNAMIC)?, self.arch.word_size());
         (segment.base..)
             .step_by(2 * word as usize)
-            .map_while(|entry| {
-                segment
-                    .word(entry, word)
-                    .zip(segment.word(entry + word, word))
-            })
+            .map_while(|entry| segment.word(entry, word).zip(segment.word(entry + word, word)))
             .take_while(|&(tag, _)| tag != 0)
             .find_map(|(tag, value)| (tag == wanted).then_some(value))
     }
@@ -88,9 +84,7 @@ impl Elf {
             let info = relocations.word(entry + word, word)?;
             if types.contains(&(info & ((1 << type_bits) - 1))) {
                 let symbol = symbols.checked_add((info >> type_bits) * symbol_size)?;
-                imports
-                    .0
-                    .insert(slot, strings.checked_add(symbol_table.u32(symbol)?.into())?);
+                imports.0.insert(slot, strings.checked_add(symbol_table.u32(symbol)?.into())?);
             }
         }
         Some(())

@@ -11,7 +11,7 @@ use object::{Architecture, Object, ObjectSection, SectionKind};
 use crate::bytes::View;
 use crate::{Arch, Bytes, Damage};
 pub(crate) use dynamic::Imports;
-pub(crate) use symbols::Symbols;
+pub(crate) use symbols::{Symbols, instruction_regions};
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
@@ -59,42 +59,25 @@ impl Elf {
             Architecture::Aarch64 if file.is_little_endian() => Arch::Aarch64,
             Architecture::X86_64 => Arch::X86_64,
             _ => {
-                return Err(Damage::new(
-                    "ELF header",
-                    "not little-endian ARM or x86-64 code",
-                ));
+                return Err(Damage::new("ELF header", "not little-endian ARM or x86-64 code"));
             }
         };
         let segments = segments(arch, View::new(0, &image))
             .ok_or_else(|| Damage::new("program headers", "they reach beyond the file's end"))?;
-        let executable = segments
-            .iter()
-            .filter(|it| it.kind == PT_LOAD && it.executable);
-        let executable: Vec<_> = executable
-            .map(|it| it.address..it.address + it.size)
-            .collect();
+        let executable = segments.iter().filter(|it| it.kind == PT_LOAD && it.executable);
+        let executable: Vec<_> = executable.map(|it| it.address..it.address + it.size).collect();
         let mut code: Vec<_> = file
             .sections()
             .filter(|section| section.kind() == SectionKind::Text && section.size() > 0)
             .map(|section| section.address()..section.address().saturating_add(section.size()))
-            .filter(|it| {
-                executable
-                    .iter()
-                    .any(|all| all.start <= it.start && it.end <= all.end)
-            })
+            .filter(|it| executable.iter().any(|all| all.start <= it.start && it.end <= all.end))
             .collect();
         if code.is_empty() {
             code = executable;
         }
         code.sort_by_key(|range| range.start);
         let (entry, fixed) = (file.entry(), file.kind() == object::ObjectKind::Executable);
-        let mut elf = Self {
-            arch,
-            image: image.clone(),
-            entry: None,
-            code,
-            segments,
-        };
+        let mut elf = Self { arch, image: image.clone(), entry: None, code, segments };
         elf.entry = (entry != 0 && (fixed || elf.starts_processes())).then_some(entry);
         Ok(elf)
     }
@@ -102,39 +85,21 @@ impl Elf {
     /// Bare instructions at address 0.
     pub fn from_code(arch: Arch, image: Bytes) -> Self {
         let size = image.len() as u64;
-        let segment = Segment {
-            kind: PT_LOAD,
-            executable: true,
-            offset: 0,
-            address: 0,
-            size,
-        };
+        let segment = Segment { kind: PT_LOAD, executable: true, offset: 0, address: 0, size };
         let code = std::iter::once(0..size).collect();
-        Self {
-            arch,
-            image,
-            entry: None,
-            code,
-            segments: vec![segment],
-        }
+        Self { arch, image, entry: None, code, segments: vec![segment] }
     }
 
     fn loaded(&self) -> impl Iterator<Item = &Segment> {
-        self.segments
-            .iter()
-            .filter(|segment| segment.kind == PT_LOAD)
+        self.segments.iter().filter(|segment| segment.kind == PT_LOAD)
     }
 
     fn segment_at(&self, address: u64) -> Option<&Segment> {
-        self.loaded()
-            .find(|segment| address.wrapping_sub(segment.address) < segment.size)
+        self.loaded().find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
 
     fn contents(&self, segment: &Segment) -> View<'_> {
-        View::new(
-            segment.address,
-            &self.image[segment.offset as usize..][..segment.size as usize],
-        )
+        View::new(segment.address, &self.image[segment.offset as usize..][..segment.size as usize])
     }
 
     fn segment(&self, kind: u32) -> Option<View<'_>> {
@@ -143,29 +108,20 @@ impl Elf {
 
     /// The loaded segment around `address`; empty if there is none.
     pub fn view(&self, address: u64) -> View<'_> {
-        self.segment_at(address)
-            .map(|segment| self.contents(segment))
-            .unwrap_or_default()
+        self.segment_at(address).map(|segment| self.contents(segment)).unwrap_or_default()
     }
 
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let segment = self
-            .loaded()
-            .find(|it| offset.wrapping_sub(it.offset) < it.size)?;
+        let segment = self.loaded().find(|it| offset.wrapping_sub(it.offset) < it.size)?;
         Some(segment.address + (offset - segment.offset))
     }
 
     pub fn exidx(&self) -> Option<View<'_>> {
-        self.segment(PT_ARM_EXIDX)
-            .filter(|_| self.arch == Arch::Arm)
+        self.segment(PT_ARM_EXIDX).filter(|_| self.arch == Arch::Arm)
     }
 
     pub fn eh_frame(&self) -> Result<Option<Section>, Damage> {
-        let named = if self.is_bare() {
-            None
-        } else {
-            section(&self.image, ".eh_frame")?
-        };
+        let named = if self.is_bare() { None } else { section(&self.image, ".eh_frame")? };
         Ok(named.or_else(|| self.eh_frame_from_header()))
     }
 
@@ -183,9 +139,7 @@ impl Elf {
         let address = parsed.eh_frame_ptr().direct().ok()?;
         let segment = self.segment_at(address)?;
         let skipped = address - segment.address;
-        let bytes = self
-            .image
-            .slice(segment.offset + skipped, segment.size - skipped)?;
+        let bytes = self.image.slice(segment.offset + skipped, segment.size - skipped)?;
         Some(Section { address, bytes })
     }
 }
@@ -205,21 +159,12 @@ pub(crate) fn section(image: &Bytes, name: &'static str) -> Result<Option<Sectio
     let bytes = if stored.format == object::CompressionFormat::None {
         image.slice(stored.offset, stored.compressed_size)
     } else if stored.uncompressed_size <= LARGEST_SECTION {
-        Some(
-            section
-                .uncompressed_data()
-                .map_err(damage)?
-                .into_owned()
-                .into(),
-        )
+        Some(section.uncompressed_data().map_err(damage)?.into_owned().into())
     } else {
         None
     };
     let bytes = bytes.ok_or_else(|| Damage::new(name, "its size is impossible"))?;
-    Ok((!bytes.is_empty()).then(|| Section {
-        address: section.address(),
-        bytes,
-    }))
+    Ok((!bytes.is_empty()).then(|| Section { address: section.address(), bytes }))
 }
 
 /// The segments that we use, each checked to lie within the file.
@@ -241,10 +186,7 @@ fn segments(arch: Arch, file: View) -> Option<Vec<Segment>> {
         if used && segment.size > 0 {
             file.from(segment.offset.checked_add(segment.size)?)?;
             // Room to spare lets readers step past an address without checking for overflow.
-            segment
-                .address
-                .checked_add(segment.size)?
-                .checked_add(1 << 16)?;
+            segment.address.checked_add(segment.size)?.checked_add(1 << 16)?;
             segments.push(segment);
         }
     }

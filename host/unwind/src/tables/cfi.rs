@@ -63,20 +63,12 @@ macro_rules! with_table {
 
 impl Cfi {
     pub fn new(arch: Arch, flavor: Flavor, section: Section) -> Self {
-        let mut cfi = Self {
-            section,
-            damage: None,
-            arch,
-            flavor,
-            entries: Vec::new(),
-        };
+        let mut cfi = Self { section, damage: None, arch, flavor, entries: Vec::new() };
         let mut entries = Vec::new();
         let outcome = with_table!(cfi, table => cfi.index(&table, &mut entries));
         entries.sort_unstable_by_key(|entry| entry.addresses.start);
         cfi.entries = entries;
-        cfi.damage = outcome
-            .err()
-            .map(|error| Damage::new(flavor.section_name(), error));
+        cfi.damage = outcome.err().map(|error| Damage::new(flavor.section_name(), error));
         cfi
     }
 
@@ -98,12 +90,8 @@ impl Cfi {
     }
 
     fn entry_at(&self, address: u64) -> Option<&Entry> {
-        let after = self
-            .entries
-            .partition_point(|entry| entry.addresses.start <= address);
-        self.entries[..after]
-            .last()
-            .filter(|entry| entry.addresses.contains(&address))
+        let after = self.entries.partition_point(|entry| entry.addresses.start <= address);
+        self.entries[..after].last().filter(|entry| entry.addresses.contains(&address))
     }
 
     fn bases(&self) -> BaseAddresses {
@@ -128,10 +116,7 @@ impl Cfi {
                 Ok(fde) => {
                     let start = self.arch.instruction_address(fde.initial_address());
                     let addresses = start..start.saturating_add(fde.len());
-                    entries.push(Entry {
-                        addresses,
-                        offset: fde.offset(),
-                    });
+                    entries.push(Entry { addresses, offset: fde.offset() });
                 }
                 Err(error) => outcome = outcome.and(Err(error)),
             }

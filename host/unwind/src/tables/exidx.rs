@@ -15,10 +15,7 @@ pub(crate) struct Exidx<'a> {
 
 impl<'a> Exidx<'a> {
     pub fn of(elf: &'a Elf) -> Option<Self> {
-        Some(Self {
-            elf,
-            table: elf.exidx()?,
-        })
+        Some(Self { elf, table: elf.exidx()? })
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {

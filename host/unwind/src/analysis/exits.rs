@@ -1,0 +1,169 @@
+//! The ways out of a straight line of code: calls, branches and jumps.
+
+use super::explorer::Finding;
+use super::map::Cell;
+use super::no_return;
+use super::shape::Role;
+use super::state::{State, Value};
+use super::trace::{Contradiction, Flow, Run, Trace, Trust, is_prologue};
+use crate::decode::{Condition, Instruction, Mode, Op};
+
+/// An assembler uses a 16-bit Thumb branch for a label this near.
+const NARROW_BRANCH_REACH: u32 = 2000;
+
+impl Trace<'_, '_> {
+    /// A trace stops at a call. It goes on later, once the callee is known to return.
+    pub(super) fn call(
+        &mut self,
+        run: &mut Run,
+        instruction: Instruction,
+        callee: Option<u32>,
+    ) -> Result<Flow, Contradiction> {
+        if let Some(callee) = callee {
+            if self.explorer.could_start_function(callee) {
+                self.findings.push(Finding::Function(callee));
+            } else if self.trust == Trust::Guess || self.explorer.map.get(callee) == Cell::Data {
+                return Err(Contradiction);
+            }
+        }
+        let can_return = run.state.is_saved(self.explorer.arch.lr());
+        if self.trust == Trust::Guess && !can_return && run.state.role() != Role::Origin {
+            return Err(Contradiction);
+        }
+        run.state.return_from_call();
+        run.address += instruction.size;
+        if instruction.condition != Condition::ALWAYS {
+            return Ok(Flow::Next);
+        }
+        let (resume, state) = (run.address | run.mode.thumb_bit(), Box::new(run.state.clone()));
+        self.findings.push(Finding::Call { callee, resume, state });
+        Ok(Flow::Stop)
+    }
+
+    pub(super) fn branch(
+        &mut self,
+        run: &mut Run,
+        instruction: Instruction,
+        target: u32,
+    ) -> Result<Flow, Contradiction> {
+        let arch = self.explorer.arch;
+        let decode = |address| run.mode.decode(self.explorer.code, address & !1);
+        let is_needlessly_wide = run.mode == Mode::Thumb
+            && instruction.size == 4
+            && run.address.abs_diff(target) < NARROW_BRANCH_REACH
+            && self.trust != Trust::Guess;
+        let leaves = run.state.had_frame
+            || is_needlessly_wide
+            || decode(target).is_some_and(|first| is_prologue(arch, first.op));
+        let is_new = self.explorer.map.get(target) == Cell::Unexplored;
+        if is_new && (run.state.role() == Role::Origin || (leaves && run.state.is_empty())) {
+            self.findings.push(Finding::TailCall(target));
+        } else if self.stays(run.address, target, &run.state)? {
+            run.address = target & !1;
+            return Ok(Flow::Next);
+        }
+        Ok(Flow::Stop)
+    }
+
+    pub(super) fn conditional_branch(
+        &mut self,
+        from: u32,
+        target: u32,
+        state: State,
+    ) -> Result<(), Contradiction> {
+        if self.stays(from, target, &state)? {
+            self.queue.push((target, state));
+        }
+        Ok(())
+    }
+
+    /// Whether to follow a branch as part of this function.
+    fn stays(&mut self, from: u32, target: u32, state: &State) -> Result<bool, Contradiction> {
+        let is_within = self.bounds.contains(&(target & !1));
+        if state.is_empty() {
+            if !is_within && self.explorer.could_start_function(target) {
+                self.findings.push(Finding::TailCall(target));
+                return Ok(false);
+            }
+            self.findings.push(Finding::FramelessBranch { from, to: target & !1 });
+        } else if !is_within && self.trust == Trust::Guess {
+            return Err(Contradiction);
+        }
+        Ok(true)
+    }
+
+    /// A jump to a value. `state` is the state after it.
+    pub(super) fn jump(
+        &mut self,
+        run: &mut Run,
+        instruction: Instruction,
+        target: Value,
+        state: State,
+    ) -> Result<Flow, Contradiction> {
+        let arch = self.explorer.arch;
+        let next = run.address + instruction.size;
+        let is_balanced = !matches!(state.get(arch.sp()), Value::Stack(left) if left != 0);
+        match target {
+            // Before ARMv5, an indirect call is `mov lr, pc` and then a jump.
+            _ if run.mode == Mode::Arm && state.get(arch.lr()) == Value::Address(next) => {
+                if instruction.condition == Condition::ALWAYS {
+                    return self.call(run, instruction, None);
+                }
+            }
+            Value::Entry(register) if register == arch.lr() && is_balanced => {
+                self.findings.push(Finding::Returns);
+            }
+            Value::Entry(_) | Value::Spent => return Err(Contradiction),
+            Value::Local if is_pop(instruction) && state.role() != Role::Origin => {
+                return Err(Contradiction);
+            }
+            Value::Loaded(slot)
+                if self.explorer.map.get(slot) == Cell::Outside
+                    && (state.is_empty() || is_lazy_binding(instruction)) =>
+            {
+                if !(self.explorer.import)(slot).is_some_and(no_return::is_known) {
+                    self.findings.push(Finding::Returns);
+                }
+            }
+            // The ARM half of a PLT stub that is entered in Thumb.
+            Value::Address(target) if run.mode == Mode::Thumb && target == next + 2 => {
+                self.explorer.map.mark_data(next, 2);
+                self.queue.push((target, state));
+            }
+            Value::Address(target) | Value::Number(target)
+                if state.is_empty() && self.explorer.could_start_function(target) =>
+            {
+                self.findings.push(Finding::TailCall(target));
+            }
+            _ if self.word_table(run, &state, target, instruction.op) => {}
+            _ => self.unresolved_jump(run, &state),
+        }
+        Ok(Flow::Stop)
+    }
+
+    /// A tail call through a pointer, or a computed `goto`, whose targets show up as gaps.
+    pub(super) fn unresolved_jump(&mut self, run: &Run, state: &State) {
+        let shape = state.shape(run.mode);
+        // With no frame left to speak of, this is `longjmp`.
+        if shape.sp.is_some() || shape.anchor.is_some() {
+            self.findings.push(Finding::Returns);
+            if !state.is_empty() && shape.role == Role::Ordinary {
+                let shape = self.explorer.shapes.number(shape);
+                self.findings.push(Finding::ComputedJump {
+                    address: run.address,
+                    shape,
+                    mode: run.mode,
+                });
+            }
+        }
+    }
+}
+
+fn is_pop(instruction: Instruction) -> bool {
+    matches!(instruction.op, Op::Transfer(transfer) if transfer.writeback > 0)
+}
+
+/// The last instruction of the PLT's header, `ldr pc, [lr, #8]!`.
+fn is_lazy_binding(instruction: Instruction) -> bool {
+    matches!(instruction.op, Op::Transfer(transfer) if transfer.base == 14)
+}

@@ -1,0 +1,227 @@
+//! Explores functions, callees first, so that it knows which calls return.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::map::{Cell, Map};
+use super::shape::{Role, Shapes};
+use super::state::{State, Value};
+use super::trace::{Trace, Trust};
+use crate::Arch;
+use crate::bytes::View;
+use crate::decode::Mode;
+
+/// What a trace met. Code addresses that say `callee` or `resume`, and those of functions, carry
+/// the Thumb bit.
+pub(super) enum Finding {
+    /// The function returns, or might.
+    Returns,
+    Function(u32),
+    Call {
+        callee: Option<u32>,
+        resume: u32,
+        state: Box<State>,
+    },
+    TailCall(u32),
+    /// A branch with an empty frame: a tail call, if a function turns out to start in between.
+    FramelessBranch {
+        from: u32,
+        to: u32,
+    },
+    ComputedJump {
+        address: u32,
+        shape: u32,
+        mode: Mode,
+    },
+    /// The shape here if the conditional instructions just before have run.
+    Alternative {
+        address: u32,
+        shape: u32,
+    },
+}
+
+/// A function that is being explored.
+struct Job {
+    start: u32,
+    returns: bool,
+    /// Calls that wait for their callee, by the address after them. Taking the lowest first means
+    /// that a literal pool is known from its loads before a call can fall into it.
+    calls: BTreeMap<u32, (Option<u32>, Box<State>)>,
+    tail_calls: Vec<u32>,
+}
+
+pub(super) struct Explorer<'a> {
+    pub arch: Arch,
+    pub code: View<'a>,
+    /// The name of the function that a GOT slot holds.
+    pub import: &'a dyn Fn(u32) -> Option<&'a str>,
+    pub map: Map,
+    pub shapes: Shapes,
+    /// Instructions left to decode, so that no input takes long.
+    pub budget: u64,
+    pub computed_jumps: BTreeMap<u32, (u32, Mode)>,
+    pub frameless_branches: Vec<(u32, u32)>,
+    pub alternatives: FxHashMap<u32, u32>,
+    /// Whether each explored function returns. One still being explored is assumed to.
+    returns: FxHashMap<u32, bool>,
+    unexplored: Vec<u32>,
+}
+
+impl<'a> Explorer<'a> {
+    pub fn new(
+        arch: Arch,
+        code: View<'a>,
+        map: Map,
+        import: &'a dyn Fn(u32) -> Option<&'a str>,
+    ) -> Self {
+        Self {
+            arch,
+            code,
+            import,
+            budget: 8 * map.span().len() as u64 + 10_000,
+            map,
+            shapes: Shapes::default(),
+            computed_jumps: BTreeMap::new(),
+            frameless_branches: Vec::new(),
+            alternatives: FxHashMap::default(),
+            returns: FxHashMap::default(),
+            unexplored: Vec::new(),
+        }
+    }
+
+    pub fn mode_at(&self, target: u32) -> Mode {
+        if self.arch == Arch::Arm { Mode::Arm.at(target) } else { Mode::Aarch64 }
+    }
+
+    pub fn could_start_function(&self, target: u32) -> bool {
+        match self.map.get(target) {
+            _ if !(target & !1).is_multiple_of(self.mode_at(target).alignment()) => false,
+            Cell::Unexplored | Cell::Described => true,
+            Cell::Code { shape, mode, .. } => {
+                mode == self.mode_at(target) && self.shapes[shape].is_empty(self.arch)
+            }
+            Cell::Outside | Cell::Data | Cell::Rest => false,
+        }
+    }
+
+    pub fn add_function(&mut self, start: u32) {
+        if !self.map.is_start(start) && self.could_start_function(start) {
+            self.map.add_start(start);
+            self.unexplored.push(start);
+        }
+    }
+
+    /// An entry point that returns, or saves its return address, is an ordinary function.
+    pub fn explore_entry(&mut self, entry: u32) {
+        let mut state = State::at_entry(self.arch);
+        state.set_role(Role::Origin);
+        if let Some(findings) = self.trace(entry & !1, entry, state, Trust::Likely) {
+            self.map.add_start(entry);
+            self.finish(entry, findings);
+        }
+    }
+
+    pub fn explore_known_functions(&mut self) {
+        while let Some(start) = self.unexplored.pop() {
+            if let Some(findings) = self.enter(start) {
+                self.finish(start, findings);
+            }
+        }
+    }
+
+    /// Traces from `at`, in the function that starts at `start`.
+    pub fn trace(
+        &mut self,
+        start: u32,
+        at: u32,
+        state: State,
+        trust: Trust,
+    ) -> Option<Vec<Finding>> {
+        let bounds = start & !1..self.map.between_starts(start & !1).end;
+        let trace =
+            Trace { explorer: self, trust, bounds, queue: Vec::new(), findings: Vec::new() };
+        trace.follow(at, state)
+    }
+
+    pub fn entry_state(&self, start: u32) -> State {
+        const LOAD_BELOW_LR: u32 = 0xe51e_0004;
+        let mut state = State::at_entry(self.arch);
+        // The loader's lazy binder is entered from the PLT's header, which has pushed the return
+        // address and pointed `lr` at the GOT.
+        let reads_got = |after| self.code.u32(u64::from(start) + after) == Some(LOAD_BELOW_LR);
+        if self.mode_at(start) == Mode::Arm && reads_got(4) {
+            state.set(self.arch.sp(), Value::Stack(-4));
+            state.save(self.arch.lr(), -4);
+            state.set(self.arch.lr(), Value::Unknown);
+        }
+        state
+    }
+
+    /// The first trace of a function that has not been explored.
+    fn enter(&mut self, start: u32) -> Option<Vec<Finding>> {
+        if self.map.get(start) != Cell::Unexplored {
+            return None;
+        }
+        self.trace(start, start, self.entry_state(start), Trust::Certain)
+    }
+
+    /// Explores the rest of a function, and whatever it calls. A stack of jobs stands in for
+    /// recursion, since a binary decides how deep its calls go.
+    pub fn finish(&mut self, start: u32, findings: Vec<Finding>) {
+        let mut jobs = vec![self.begin(start, findings)];
+        while let Some(job) = jobs.last_mut() {
+            let next_call = job.calls.first_key_value().map(|(_, (callee, _))| *callee);
+            let callee = next_call.unwrap_or(job.tail_calls.last().copied());
+            if let Some(callee) = callee.filter(|&callee| self.map.is_start(callee))
+                && let Some(findings) = self.enter(callee)
+                && self.map.get(callee) != Cell::Unexplored
+            {
+                jobs.push(self.begin(callee, findings));
+                continue;
+            }
+            let returns = callee.and_then(|callee| self.returns.get(&callee)) != Some(&false);
+            if let Some((resume, (_, state))) = job.calls.pop_first() {
+                if returns
+                    && let Some(findings) = self.trace(job.start, resume, *state, Trust::Likely)
+                {
+                    self.absorb(job, findings);
+                }
+            } else if job.tail_calls.pop().is_some() {
+                job.returns |= returns;
+            } else {
+                *self.returns.entry(job.start).or_default() |= job.returns;
+                jobs.pop();
+            }
+        }
+    }
+
+    fn begin(&mut self, start: u32, findings: Vec<Finding>) -> Job {
+        let mut job = Job { start, returns: false, calls: BTreeMap::new(), tail_calls: Vec::new() };
+        self.absorb(&mut job, findings);
+        job
+    }
+
+    fn absorb(&mut self, job: &mut Job, findings: Vec<Finding>) {
+        for finding in findings {
+            match finding {
+                Finding::Returns => job.returns = true,
+                Finding::Function(start) => self.add_function(start),
+                Finding::Call { callee, resume, state } => {
+                    job.calls.insert(resume, (callee, state));
+                }
+                Finding::TailCall(start) => {
+                    self.add_function(start);
+                    job.tail_calls.push(start);
+                }
+                Finding::FramelessBranch { from, to } => self.frameless_branches.push((from, to)),
+                Finding::ComputedJump { address, shape, mode } => {
+                    self.computed_jumps.insert(address, (shape, mode));
+                }
+                Finding::Alternative { address, shape } => {
+                    self.alternatives.insert(address, shape);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Registers as symbols, and what each instruction does to them.
+
+use super::shape::{Role, Shape};
+use crate::Arch;
+use crate::bytes::View;
+use crate::decode::{Mode, Op, PC, Transfer, UNTRACKED};
+use crate::rule::{MAX_PRESERVED, Place};
+
+const REGISTERS: usize = UNTRACKED as usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Value {
+    Unknown,
+    /// What this register held at the function's entry.
+    Entry(u8),
+    /// The stack pointer at the function's entry, plus this.
+    Stack(i32),
+    Number(u32),
+    /// An address computed from the pc.
+    Address(u32),
+    /// What the link register holds after a call: no way out of this function.
+    Spent,
+    /// A word of this frame that is not a saved register.
+    Local,
+    /// The word at this address.
+    Loaded(u32),
+    /// Some word of the table at this address.
+    Element(u32),
+    /// Some word of the table at this address, plus that address.
+    RelativeElement(u32),
+    /// The address of some word of the table at this address.
+    WithinTable(u32),
+}
+
+#[derive(Clone)]
+pub(super) struct State {
+    arch: Arch,
+    values: [Value; REGISTERS],
+    /// Where each register's entry value is stored, if its bit is in `saved`.
+    slots: [i32; REGISTERS],
+    saved: u32,
+    dynamic: bool,
+    role: Role,
+    /// The shape may differ from the last one that was asked for.
+    pub changed: bool,
+    /// The return address has been on the stack, so an empty frame means an epilogue has run.
+    pub had_frame: bool,
+}
+
+impl State {
+    pub fn at_entry(arch: Arch) -> Self {
+        let mut values = [Value::Unknown; REGISTERS];
+        for register in arch.preserved().chain([arch.lr()]) {
+            values[usize::from(register)] = Value::Entry(register);
+        }
+        values[usize::from(arch.sp())] = Value::Stack(0);
+        Self {
+            arch,
+            values,
+            slots: [0; REGISTERS],
+            saved: 0,
+            dynamic: false,
+            role: Role::Ordinary,
+            changed: true,
+            had_frame: false,
+        }
+    }
+
+    /// A state of which only the shape is known.
+    pub fn with_shape(arch: Arch, shape: &Shape) -> Self {
+        let mut state = Self { values: [Value::Unknown; REGISTERS], ..Self::at_entry(arch) };
+        let places = arch.preserved().zip(shape.preserved);
+        for (register, place) in places.chain([(arch.lr(), shape.return_address)]) {
+            match place {
+                Place::Register(holder) => state.set(holder, Value::Entry(register)),
+                Place::Stack(offset) => state.save(register, offset),
+                Place::Lost => {}
+            }
+        }
+        if state.is_saved(arch.lr()) {
+            state.set(arch.lr(), Value::Spent);
+        }
+        for (register, offset) in shape.sp.map(|sp| (arch.sp(), sp)).into_iter().chain(shape.anchor)
+        {
+            state.set(register, Value::Stack(offset));
+        }
+        Self { dynamic: shape.dynamic, role: shape.role, ..state }
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn set_role(&mut self, role: Role) {
+        (self.role, self.changed) = (role, true);
+        if role == Role::Origin {
+            self.set(self.arch.lr(), Value::Spent);
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, register: u8) -> Value {
+        self.values.get(usize::from(register)).copied().unwrap_or(Value::Unknown)
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: u8, value: Value) {
+        let Some(held) = self.values.get_mut(usize::from(register)) else { return };
+        let old = std::mem::replace(held, value);
+        let matters = |value| match value {
+            Value::Entry(original) => !self.is_saved(original),
+            Value::Stack(_) => register > 3,
+            _ => false,
+        };
+        self.changed |= matters(old) || matters(value);
+        if register == self.arch.sp() {
+            self.moved_sp(old, value);
+        }
+    }
+
+    fn moved_sp(&mut self, old: Value, new: Value) {
+        match (old, new) {
+            (Value::Stack(old), Value::Stack(new)) if new <= old => {}
+            (_, Value::Stack(sp)) => {
+                for (register, &slot) in self.slots.iter().enumerate() {
+                    self.saved &= !(u32::from(slot < sp) << register);
+                }
+            }
+            _ => self.dynamic = true,
+        }
+    }
+
+    /// As at a function's entry, or at a tail call.
+    pub fn is_empty(&self) -> bool {
+        let lr = self.arch.lr();
+        self.get(self.arch.sp()) == Value::Stack(0) && self.get(lr) == Value::Entry(lr)
+    }
+
+    pub fn is_saved(&self, register: u8) -> bool {
+        self.saved >> register & 1 == 1
+    }
+
+    pub fn save(&mut self, register: u8, slot: i32) {
+        self.slots[usize::from(register)] = slot;
+        self.saved |= 1 << register;
+        self.had_frame |= register == self.arch.lr();
+        self.changed = true;
+    }
+
+    /// Keeps what holds whether or not a conditional instruction ran and left `other`.
+    pub fn merge(&mut self, other: &Self) {
+        for register in 0..PC {
+            if self.get(register) != other.get(register) {
+                self.set(register, Value::Unknown);
+            }
+        }
+    }
+
+    pub fn return_from_call(&mut self) {
+        for register in 0..self.arch.preserved().start {
+            self.set(register, Value::Unknown);
+        }
+        if self.arch == Arch::Arm {
+            self.set(12, Value::Unknown);
+        }
+        self.set(self.arch.lr(), Value::Spent);
+    }
+
+    /// Runs an instruction that is not a branch or a call. Returns the target if it jumps.
+    #[inline]
+    pub fn execute(&mut self, op: Op, mode: Mode, address: u32, code: View) -> Option<Value> {
+        if mode != Mode::Aarch64 {
+            self.values[usize::from(PC)] =
+                Value::Address(address.wrapping_add(2 * mode.alignment()));
+        }
+        let (to, value) = match op {
+            Op::Jump(register) => return Some(self.get(register)),
+            Op::Transfer(transfer) => return self.transfer(transfer),
+            Op::Clobber(mut registers) => {
+                let jumps = mode != Mode::Aarch64 && registers >> PC == 1;
+                while registers != 0 {
+                    self.set(registers.trailing_zeros() as u8, Value::Unknown);
+                    registers &= registers - 1;
+                }
+                return jumps.then_some(Value::Unknown);
+            }
+            Op::Number { to, value } => (to, Value::Number(value)),
+            Op::Address { to, value } => (to, Value::Address(value)),
+            Op::HighHalf { to, value } => match self.get(to) {
+                Value::Number(low) => (to, Value::Number(value << 16 | low & 0xffff)),
+                _ => (to, Value::Unknown),
+            },
+            Op::Add { to, from, amount } => (to, add(self.get(from), amount)),
+            // With an anchor in place this is `alloca`, whose size may differ on another path.
+            Op::Combine { to, subtract: true, .. }
+                if to == self.arch.sp() && self.anchor(mode).is_some() && mode != Mode::Aarch64 =>
+            {
+                (to, Value::Unknown)
+            }
+            Op::Combine { to, left, right, shift, subtract } => {
+                (to, combine(self.get(left), self.get(right), shift, subtract))
+            }
+            Op::Literal { to: [to, second], address, size } => {
+                self.set(second, Value::Unknown);
+                let word = code.u32(address.into()).filter(|_| size == 4);
+                (to, word.map_or(Value::Unknown, Value::Number))
+            }
+            Op::LoadIndexed { to, base, index } => match (self.get(base), self.get(index)) {
+                (Value::Address(table), _) | (_, Value::Address(table)) => {
+                    (to, Value::Element(table))
+                }
+                _ => (to, Value::Unknown),
+            },
+            _ => return None,
+        };
+        if to == PC && mode != Mode::Aarch64 {
+            // Arithmetic on the pc stays in Thumb.
+            return Some(match value {
+                Value::Address(target) => Value::Address(target | mode.thumb_bit()),
+                other => other,
+            });
+        }
+        self.set(to, value);
+        None
+    }
+
+    fn transfer(&mut self, transfer: Transfer) -> Option<Value> {
+        let base = self.get(transfer.base);
+        let mut location = add(base, transfer.offset);
+        let mut target = None;
+        for register in transfer.registers {
+            if transfer.load {
+                let value = self.load(register, location);
+                if register == PC && self.arch == Arch::Arm {
+                    target = Some(value);
+                } else {
+                    self.set(register, value);
+                }
+            } else if let (Value::Entry(original), Value::Stack(slot)) =
+                (self.get(register), location)
+                && !self.is_saved(original)
+            {
+                self.save(original, slot);
+            }
+            location = add(location, self.arch.word_size() as i32);
+        }
+        if transfer.writeback != 0 {
+            self.set(transfer.base, add(base, transfer.writeback));
+        }
+        target
+    }
+
+    fn load(&mut self, register: u8, location: Value) -> Value {
+        let slot = match location {
+            Value::Stack(slot) => slot,
+            Value::Address(address) => return Value::Loaded(address),
+            Value::WithinTable(table) => return Value::Element(table),
+            _ => return Value::Unknown,
+        };
+        let mut candidates = self.arch.preserved().chain([self.arch.lr()]);
+        let holds = |&it: &u8| self.slots[usize::from(it)] == slot && self.is_saved(it);
+        let Some(original) = candidates.find(holds) else { return Value::Local };
+        // On aarch64, a path that never saved this register may join before the frame is popped.
+        if self.arch == Arch::Aarch64 && original == register && register != self.arch.lr() {
+            self.saved &= !(1 << register);
+        }
+        Value::Entry(original)
+    }
+
+    fn anchor(&self, mode: Mode) -> Option<(u8, i32)> {
+        let frame_pointer = match mode {
+            Mode::Thumb => 7,
+            Mode::Arm => 11,
+            Mode::Aarch64 => 29,
+        };
+        let pointing = |register| match self.get(register) {
+            Value::Stack(offset) => Some((register, offset)),
+            _ => None,
+        };
+        // Assembly keeps the old sp wherever it likes.
+        let others = || self.arch.preserved().rev().chain([12]).find_map(pointing);
+        let lost_sp = !matches!(self.get(self.arch.sp()), Value::Stack(_));
+        pointing(frame_pointer).or_else(|| lost_sp.then(others)?)
+    }
+
+    fn place(&self, register: u8) -> Place {
+        if self.is_saved(register) {
+            Place::Stack(self.slots[usize::from(register)])
+        } else if self.get(register) == Value::Entry(register) {
+            Place::Register(register)
+        } else {
+            let holder = self.values.iter().position(|&value| value == Value::Entry(register));
+            holder.map_or(Place::Lost, |holder| Place::Register(holder as u8))
+        }
+    }
+
+    pub fn shape(&self, mode: Mode) -> Shape {
+        let mut preserved = [Place::Lost; MAX_PRESERVED];
+        for (place, register) in preserved.iter_mut().zip(self.arch.preserved()) {
+            *place = self.place(register);
+        }
+        let sp = match self.get(self.arch.sp()) {
+            Value::Stack(offset) => Some(offset),
+            _ => None,
+        };
+        let anchor = self.anchor(mode);
+        let return_address = self.place(self.arch.lr());
+        let dynamic = self.dynamic && anchor.is_some();
+        Shape { sp, anchor, dynamic, role: self.role, return_address, preserved }
+    }
+}
+
+fn add(value: Value, amount: i32) -> Value {
+    match value {
+        _ if amount == 0 => value,
+        Value::Stack(offset) => offset.checked_add(amount).map_or(Value::Unknown, Value::Stack),
+        Value::Number(number) => Value::Number(number.wrapping_add_signed(amount)),
+        Value::Address(address) => Value::Address(address.wrapping_add_signed(amount)),
+        _ => Value::Unknown,
+    }
+}
+
+fn combine(left: Value, right: Value, shift: u8, subtract: bool) -> Value {
+    use Value::{Address, Element, Number, RelativeElement, Unknown, WithinTable};
+    match (left, right) {
+        // An index is a number on the first path only.
+        (Address(table), _) if shift == 2 && !subtract => WithinTable(table),
+        (_, Number(number)) => {
+            let amount = (number << shift) as i32;
+            add(left, if subtract { amount.wrapping_neg() } else { amount })
+        }
+        _ if subtract || shift != 0 => Unknown,
+        (Number(number), _) => add(right, number as i32),
+        (Address(base), Element(table)) | (Element(table), Address(base)) if base == table => {
+            RelativeElement(table)
+        }
+        _ => Unknown,
+    }
+}

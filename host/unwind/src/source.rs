@@ -1,0 +1,76 @@
+//! The places that a rule can come from, and the order to ask them in.
+
+use crate::rule::Answer;
+use crate::tables::{Exidx, Flavor};
+use crate::{Arch, FrameKind, Module, Via, origin};
+
+/// Entry code is no longer than this.
+const ENTRY_CODE_SIZE: u64 = 128;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    EhFrame,
+    DebugFrame,
+    Exidx,
+    Analysis,
+    /// Analysis, on the assumption that a conditional epilogue is under way.
+    ConditionalAnalysis,
+    FramePointer,
+}
+
+impl Source {
+    /// Most trusted first. On 32-bit ARM, tables are often wrong in prologues and epilogues.
+    pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
+        use Source::{Analysis, ConditionalAnalysis, DebugFrame, EhFrame, Exidx, FramePointer};
+        match (arch, kind) {
+            (Arch::Arm, FrameKind::Interrupted) => {
+                &[Analysis, ConditionalAnalysis, EhFrame, DebugFrame, Exidx]
+            }
+            (Arch::Arm, FrameKind::Return) => &[EhFrame, DebugFrame, Exidx, Analysis],
+            (Arch::Aarch64, _) => &[EhFrame, DebugFrame, Analysis],
+            (Arch::X86_64, _) => &[EhFrame, DebugFrame, FramePointer],
+        }
+    }
+
+    pub fn via(self) -> Via {
+        match self {
+            Self::EhFrame => Via::EhFrame,
+            Self::DebugFrame => Via::DebugFrame,
+            Self::Exidx => Via::Exidx,
+            Self::Analysis | Self::ConditionalAnalysis => Via::Analysis,
+            Self::FramePointer => Via::FramePointer,
+        }
+    }
+}
+
+impl Module {
+    /// What `source` says about the instruction that holds `address`.
+    pub(crate) fn answer(&self, source: Source, address: u64) -> Option<Answer> {
+        match source {
+            Source::EhFrame => self.cfi_answer(Flavor::EhFrame, address),
+            Source::DebugFrame => self.cfi_answer(Flavor::DebugFrame, address),
+            Source::Exidx if self.hidden.tables => None,
+            Source::Exidx => Exidx::of(&self.elf)?.rule(address).map(Answer::Caller),
+            Source::Analysis => self.analyses().iter().find_map(|it| it.answer(address)),
+            Source::ConditionalAnalysis => {
+                self.analyses().iter().find_map(|it| it.conditional_answer(address))
+            }
+            Source::FramePointer if self.described_function(address).is_some() => None,
+            Source::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),
+            Source::FramePointer => Some(Answer::Framehop),
+        }
+    }
+
+    fn cfi_answer(&self, flavor: Flavor, address: u64) -> Option<Answer> {
+        let answer = self.note(self.cfi(flavor)?.answer(address))?;
+        let is_origin = answer == Answer::NoCaller
+            && (self.is_near_entry(address)
+                || origin::follows_system_call(self.arch(), self.elf.view(address), address));
+        Some(if is_origin { Answer::Origin } else { answer })
+    }
+
+    fn is_near_entry(&self, address: u64) -> bool {
+        let entry = self.elf.entry.map(|entry| self.arch().instruction_address(entry));
+        entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
+    }
+}
