@@ -1,1 +1,12 @@
 //! Messages, framing and the sample codec that the agent and the host share.
+//!
+//! A host only ever talks to the agent that it embeds, so [`message`] can change freely.
+//! [`record`] and [`codec`] are also what recordings hold: they only grow.
+
+pub mod attr;
+pub mod codec;
+pub mod elf;
+pub mod lean;
+pub mod message;
+pub mod record;
+pub mod wire;

@@ -1,0 +1,183 @@
+//! Records in, chunks out.
+
+use super::compress::Compressor;
+use super::history::{History, event_history};
+use super::varint::{put, put_change};
+use super::words::ChangeWriter;
+use super::{Chunk, Compression, state, tag};
+use crate::record::{Note, NoteKind, Sample, UserState};
+
+const CHUNK_BYTES: usize = 32 << 10;
+
+pub struct Encoder {
+    compression: Compression,
+    history_limit: usize,
+    history: History,
+    compressor: Compressor,
+    out: Vec<u8>,
+    starts_segment: bool,
+}
+
+impl Encoder {
+    /// The threads' last stacks take about `history_limit` bytes at most, at both ends.
+    pub fn new(compression: Compression, history_limit: usize) -> Self {
+        let (history, compressor, out) = Default::default();
+        Self { compression, history_limit, history, compressor, out, starts_segment: true }
+    }
+
+    /// Whether it is time for [`Self::take_chunk`].
+    pub fn is_full(&self) -> bool {
+        self.out.len() >= CHUNK_BYTES
+    }
+
+    /// Everything since the last chunk, if there was anything.
+    pub fn take_chunk(&mut self) -> Option<Chunk> {
+        if self.out.is_empty() {
+            return None;
+        }
+        let chunk = Chunk {
+            starts_segment: std::mem::take(&mut self.starts_segment),
+            compression: self.compression,
+            plain_len: self.out.len() as u32,
+            bytes: self.compressor.compress(self.compression, &self.out),
+        };
+        self.out.clear();
+        Some(chunk)
+    }
+
+    /// The segment's last chunk. What follows can be decoded without what came before.
+    pub fn end_segment(&mut self) -> Option<Chunk> {
+        let last = self.take_chunk();
+        *self = Self::new(self.compression, self.history_limit);
+        last
+    }
+
+    pub fn note(&mut self, note: &Note) {
+        if let NoteKind::Exit { tid, .. } = note.kind {
+            self.forget(tid);
+        }
+        self.out.push(tag::NOTE);
+        put_change(&mut self.out, self.history.time, note.time);
+        // Encoding into a vector fails only for types that notes do not contain.
+        self.out.extend(postcard::to_allocvec(&note.kind).unwrap_or_default());
+    }
+
+    pub fn sample(&mut self, sample: &Sample) {
+        self.make_room(sample.tid);
+        let (out, history) = (&mut self.out, &mut self.history);
+        let tag_at = out.len();
+        let mut parts = 0;
+        out.push(0);
+        let interval = sample.time.wrapping_sub(history.time);
+        put_change(out, history.interval, interval);
+        (history.time, history.interval) = (sample.time, interval);
+        if (history.pid, history.tid) != (sample.pid, sample.tid) {
+            parts |= tag::THREAD;
+            (history.pid, history.tid) = (sample.pid, sample.tid);
+            put(out, sample.tid.into());
+            put_change(out, sample.tid.into(), sample.pid.into());
+        }
+        if (history.cpu, history.event) != (sample.cpu, sample.event) {
+            parts |= tag::CPU_AND_EVENT;
+            (history.cpu, history.event) = (sample.cpu, sample.event);
+            put(out, sample.cpu.into());
+            put(out, sample.event.into());
+        }
+        let event = event_history(&mut history.events, sample.event);
+        if event.period != sample.period {
+            parts |= tag::PERIOD;
+            put_change(out, event.period, sample.period);
+            event.period = sample.period;
+        }
+        for (part, old, new) in [
+            (tag::KERNEL_CHAIN, &mut event.kernel_chain, sample.kernel_chain),
+            (tag::USER_CHAIN, &mut event.user_chain, sample.user_chain),
+        ] {
+            if !new.is_empty() {
+                parts |= part;
+                put(out, new.len() as u64);
+                old.resize(new.len(), 0);
+                ChangeWriter::new(out, &mut history.dictionary).numbers(
+                    old,
+                    new.iter().rev().copied(),
+                    0,
+                );
+            }
+        }
+        if !sample.payload.is_empty() {
+            parts |= tag::PAYLOAD;
+            put(out, sample.payload.len() as u64);
+            let mut padded = std::borrow::Cow::from(sample.payload);
+            if !padded.len().is_multiple_of(4) {
+                padded.to_mut().resize(sample.payload.len().next_multiple_of(4), 0);
+            }
+            event.payload.resize(padded.len(), 0);
+            ChangeWriter::new(out, &mut history.dictionary).memory::<4>(
+                &mut event.payload,
+                &padded,
+                0,
+            );
+        }
+        if let Some(user) = &sample.user {
+            parts |= tag::USER_STATE;
+            self.user_state(user);
+        }
+        self.out[tag_at] = parts;
+    }
+
+    fn user_state(&mut self, user: &UserState) {
+        let (out, history) = (&mut self.out, &mut self.history);
+        let thread = history.threads.entry(history.tid).or_default();
+        thread.time = history.time;
+        let stack_end = user.sp.wrapping_add(user.stack.len() as u64);
+        let new_set = (thread.registers.len(), thread.known) != (user.registers.len(), user.known);
+        let new_end = thread.stack_end != stack_end;
+        let bit = |set: bool, bit: u8| if set { bit } else { 0 };
+        out.push(
+            bit(user.wide, state::WIDE)
+                | bit(user.full, state::FULL)
+                | bit(user.lean, state::LEAN)
+                | bit(new_set, state::REGISTER_SET)
+                | bit(new_end, state::STACK_END),
+        );
+        if new_set {
+            put(out, user.registers.len() as u64);
+            put(out, user.known);
+            thread.registers.resize(user.registers.len(), 0);
+        }
+        put_change(out, thread.sp, user.sp);
+        if new_end {
+            put(out, user.stack.len() as u64);
+        }
+        (thread.known, thread.sp, thread.stack_end) = (user.known, user.sp, stack_end);
+        let registers = user.registers.iter().copied();
+        ChangeWriter::new(out, &mut history.dictionary).numbers(
+            &mut thread.registers,
+            registers,
+            user.sp,
+        );
+        let old = thread.stack(user.stack.len(), &mut history.thread_bytes);
+        let changes = ChangeWriter::new(out, &mut history.dictionary);
+        match user.wide {
+            true => changes.memory::<8>(old, user.stack, user.sp),
+            false => changes.memory::<4>(old, user.stack, user.sp),
+        }
+    }
+
+    /// Drops the threads that were sampled longest ago.
+    fn make_room(&mut self, current: u32) {
+        while self.history.thread_bytes > self.history_limit {
+            let others = self.history.threads.iter().filter(|(tid, _)| **tid != current);
+            let Some((&tid, _)) = others.min_by_key(|(_, thread)| thread.time) else { return };
+            self.forget(tid);
+        }
+    }
+
+    fn forget(&mut self, tid: u32) {
+        if self.history.threads.contains_key(&tid) {
+            self.history.forget(tid);
+            self.out.push(tag::FORGET_THREAD);
+            put(&mut self.out, tid.into());
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! What the host asks and what the agent says. Requests are answered one by one, in order.
+
+use serde::{Deserialize, Serialize};
+pub use serde_bytes::ByteBuf as Bytes;
+
+use crate::attr::Attr;
+use crate::codec::{Chunk, Compression};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// With a limit, both ends send heartbeats and the agent exits after that much silence.
+    Hello { silence_limit_s: Option<u32> },
+    /// Not answered.
+    Heartbeat,
+    /// Answered with fewer than `len` bytes only at the end of the file.
+    Read { source: Source, offset: u64, len: u32, deflate: bool },
+    /// Answered with the names, each followed by a zero byte.
+    ListFolder { path: String },
+    /// Answered with [`crate::elf::content_hash`] of a mapped file.
+    HashFile { file: u32 },
+    /// Appends to a file in a fresh folder, where the command will start.
+    Push { name: String, bytes: Bytes },
+    /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.
+    Set { path: String, value: String, undo: String },
+    /// Answered with the Unix time in nanoseconds.
+    WallClock,
+    /// Answered with the processes that have this name.
+    FindProcesses { name: String },
+    /// Tries an event on the agent itself.
+    Probe { attr: Attr, activity: Activity },
+    /// Forks the command and holds it before `exec`. Answered with its pid.
+    Spawn { argv: Vec<Bytes> },
+    /// Opens the events and starts the capture. Answered with the size of each CPU's ring.
+    Capture(Job, Plan),
+    /// Opens events that only count. [`Notice::Ended`] brings their values.
+    Count(Job, Vec<Attr>),
+    /// Lets the held command go. Fails if `exec` does.
+    Release,
+    /// For the command's stdin; empty closes it. Answered with how much of it fitted.
+    Input(Bytes),
+    /// Ends the job early.
+    Stop,
+    /// Not answered: the agent cleans up and exits.
+    Goodbye,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Source {
+    Path(String),
+    /// A file that the agent has seen mapped, even if it has been deleted since.
+    Mapped(u32),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Activity {
+    /// Only opens the event.
+    None,
+    /// Keeps each CPU busy until it gives a sample, or for long enough that it should have.
+    Spin,
+    /// Sleeps for a moment.
+    Sleep,
+}
+
+/// Whom to watch, and for how long.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Job {
+    pub whole_system: bool,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub cpus: Vec<u32>,
+    pub duration_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// A sample's event is its index here.
+    pub events: Vec<EventPlan>,
+    /// An event that never samples. It owns the rings, and reports mappings, forks and exits.
+    pub tracker: Attr,
+    /// Mappings are tracked on all of them, whichever are sampled.
+    pub online_cpus: Vec<u32>,
+    /// For each CPU. The agent takes less if the kernel refuses that much.
+    pub ring_bytes: u32,
+    /// How much may wait for the link before samples are shed.
+    pub queue_bytes: u32,
+    /// How much the last stack dumps of all threads may take.
+    pub history_bytes: u32,
+    pub flush_ms: u16,
+    pub compression: Compression,
+    pub lean: bool,
+    pub nice: i8,
+    pub cpu: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventPlan {
+    pub attr: Attr,
+    pub filter: Option<String>,
+    /// Opened for each CPU even if the job is only some processes.
+    pub whole_system: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHost {
+    Reply(Result<Answer, Failure>),
+    Notice(Notice),
+    Heartbeat,
+}
+
+/// What the agent says without being asked.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    Chunk(Chunk),
+    Output {
+        stderr: bool,
+        bytes: Bytes,
+    },
+    /// It follows the job's last chunk and last output.
+    Ended(Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Number(u64),
+    Bytes(Bytes),
+    Hello(System),
+    Processes(Vec<u32>),
+    Probed(Probed),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct System {
+    pub machine: String,
+    pub release: String,
+    pub hostname: String,
+    pub uid: u32,
+    pub agent_pid: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Probed {
+    pub count: u64,
+    /// Every CPU that was tried gave a sample.
+    pub sampled: bool,
+    /// A sample had ip 0 in user mode: the kernel never filled in its registers.
+    pub blank_registers: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ending: Ending,
+    pub elapsed_ns: u64,
+    /// The command's own time, with that of the children it waited for.
+    pub user_ns: u64,
+    pub system_ns: u64,
+    /// One for each event of [`Request::Count`].
+    pub counts: Vec<Count>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(u8),
+    Signalled(u8),
+    ProcessesGone,
+    TimeUp,
+    Stopped,
+}
+
+/// Summed over threads and CPUs.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Count {
+    pub value: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// Linux's number for it.
+    pub errno: i32,
+    pub text: String,
+    pub step: Step,
+}
+
+/// The part of a request that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    Other,
+    Event(u16),
+    Filter(u16),
+    Tracker,
+    Ring,
+    Attach(u32),
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Failure {}
