@@ -1,0 +1,201 @@
+//! Emptying the rings, oldest record first, until the capture is stopped.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags, poll};
+use rustc_hash::FxHashMap;
+use stackwire_protocol::attr::flag;
+use stackwire_protocol::message::{Job, Plan};
+use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind, Sample};
+
+use super::attach::{self, Attachment};
+use super::parse::{self, Parsed};
+use super::stream::Stream;
+use super::tracking;
+use crate::failure::Result;
+use crate::sys::{self, Control};
+use crate::{clock, probe};
+
+const CLOCK_INTERVAL: u64 = clock::SECOND;
+/// A reading that took longer than this was interrupted, and is not worth having.
+const MAX_CLOCK_ERROR: u64 = 200_000;
+
+pub struct Drain {
+    plan: Plan,
+    attachment: Attachment,
+    stream: Stream,
+    scratch: parse::Scratch,
+    own_tid: u32,
+    /// What to add to the monotonic clock to get the samples' time.
+    clock_offset: u64,
+    /// Monotonic and Unix time of a renaming whose record is still in a ring.
+    pending_reading: Option<(u64, u64)>,
+    /// Where events overlap: the one id whose samples count, by thread, CPU and event.
+    chosen_ids: FxHashMap<u64, u64>,
+}
+
+impl Drain {
+    pub fn start(job: &Job, plan: Plan, command: Option<u32>) -> Result<Self> {
+        let mut drain = Self {
+            attachment: Attachment::open(job, &plan, command)?,
+            stream: Stream::new(&plan),
+            scratch: parse::Scratch::default(),
+            own_tid: nix::unistd::gettid().as_raw() as u32,
+            clock_offset: 0,
+            pending_reading: None,
+            chosen_ids: FxHashMap::default(),
+            plan,
+        };
+        // Tracking starts before the scan, so that nothing falls between the two.
+        drain.attachment.enable(false);
+        tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
+        let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
+        drain.stream.note(drain.now(), NoteKind::Begin);
+        drain.attachment.enable(true);
+        Ok(drain)
+    }
+
+    pub fn ring_bytes(&self) -> u32 {
+        self.attachment.ring_bytes
+    }
+
+    pub fn run_until_closed(mut self, stop: &File) {
+        let (mut next_flush, mut next_reading) = (0, clock::monotonic() + CLOCK_INTERVAL);
+        while self.wait(stop, next_flush) {
+            self.empty_rings();
+            let now = clock::monotonic();
+            if now >= next_reading && (0..3).any(|_| self.read_clocks(MAX_CLOCK_ERROR)) {
+                next_reading = now + CLOCK_INTERVAL;
+                self.rescan_if_needed();
+            }
+            if now >= next_flush {
+                self.stream.flush(self.now());
+                next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
+            }
+        }
+        self.attachment.disable();
+        let end = self.now();
+        self.empty_rings();
+        self.collect_last_losses();
+        self.read_clocks(MAX_CLOCK_ERROR);
+        self.stream.note(end, NoteKind::End);
+        self.stream.flush(end);
+    }
+
+    /// Sleeps until a ring reaches its watermark, or until `deadline`. False once told to stop.
+    fn wait(&self, stop: &File, deadline: u64) -> bool {
+        let owners = self.attachment.rings.iter().map(|ring| &ring.ring.owner);
+        let mut sources: Vec<_> = [stop]
+            .into_iter()
+            .chain(owners)
+            .map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN))
+            .collect();
+        let _ = poll(&mut sources, clock::ms_until(deadline));
+        sources[0].any() == Some(false)
+    }
+
+    fn now(&self) -> u64 {
+        clock::monotonic().wrapping_add(self.clock_offset)
+    }
+
+    /// Before Linux 4.1, user space cannot read the clock that samples carry. But renaming a thread
+    /// writes a record with that clock's time, and we can read the others on both sides of it.
+    fn read_clocks(&mut self, max_error: u64) -> bool {
+        let knows_sample_clock = self.plan.tracker.flags & flag::USE_CLOCK_ID != 0;
+        let before = clock::monotonic();
+        if !knows_sample_clock {
+            write_record_to_own_ring();
+        }
+        let (unix, after) = (clock::unix(), clock::monotonic());
+        let error = (after - before) / 2;
+        let is_good = error <= max_error;
+        if !knows_sample_clock {
+            self.pending_reading = is_good.then_some((after - error, unix - error));
+            self.empty_rings();
+            return self.pending_reading.take().is_none() && is_good;
+        }
+        if is_good {
+            self.stream.note(after - error, NoteKind::Clock { unix_ns: unix as i64 });
+        }
+        is_good
+    }
+
+    fn rescan_if_needed(&mut self) {
+        if self.stream.needs_rescan && !self.stream.is_behind() {
+            self.stream.needs_rescan = false;
+            // What was lost may have been a fork, so any process may be one of ours.
+            let now = self.now();
+            tracking::scan(&mut self.stream, now, &Job { whole_system: true, ..Job::default() });
+        }
+    }
+
+    /// The kernel reports a loss only in front of the next record, so we give it one.
+    fn collect_last_losses(&mut self) {
+        for ring in
+            self.attachment.rings.iter().filter(|ring| ring.holds_samples && ring.may_hide_loss)
+        {
+            let _ = sys::control(&ring.ring.owner, Control::Enable);
+            let _ = probe::move_to(ring.cpu);
+            write_record_to_own_ring();
+        }
+        self.empty_rings();
+    }
+
+    fn empty_rings(&mut self) {
+        // Sample rings are refreshed first, so each sample's mappings are in by the time it is read.
+        self.attachment.rings.iter_mut().for_each(|ring| ring.ring.refresh());
+        while let Some((time, index)) = self.oldest() {
+            self.handle(index, time);
+            let ring = &mut self.attachment.rings[index];
+            ring.may_hide_loss |= ring.ring.free_bytes() <= 2 * MAX_BYTES;
+            ring.time = time;
+            ring.ring.consume();
+        }
+    }
+
+    fn oldest(&self) -> Option<(u64, usize)> {
+        let rings = self.attachment.rings.iter().enumerate();
+        rings
+            .filter_map(|(index, ring)| Some((parse::time(ring.ring.peek()?).unwrap_or(0), index)))
+            .min()
+    }
+
+    fn handle(&mut self, ring_index: usize, time: u64) -> Option<()> {
+        let ring = &self.attachment.rings[ring_index];
+        let (record, cpu) = (ring.ring.peek()?, ring.cpu as u16);
+        match parse::record(record)? {
+            Parsed::Sample(id) => {
+                let event = *self.attachment.event_of.get(&id)?;
+                let sample =
+                    self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
+                let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
+                if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
+                    self.stream.sample(Sample { cpu, event, ..sample });
+                }
+            }
+            Parsed::Map(area) => tracking::report_area(&mut self.stream, time, &area),
+            Parsed::Lost(count) => {
+                let what = if ring.holds_samples { Loss::Ring } else { Loss::Tracking };
+                self.stream
+                    .note(time, NoteKind::Lost { since: ring.time, cpu: Some(cpu), what, count });
+            }
+            Parsed::Note(NoteKind::Comm { tid, .. }) if tid == self.own_tid => {
+                let (monotonic, unix) = self.pending_reading.take()?;
+                self.clock_offset = time.wrapping_sub(monotonic);
+                self.stream.note(time, NoteKind::Clock { unix_ns: unix as i64 });
+            }
+            Parsed::Note(kind) => {
+                if let NoteKind::Exit { tid, .. } = kind {
+                    self.chosen_ids.retain(|key, _| key >> 32 != tid.into());
+                }
+                self.stream.note(time, kind);
+            }
+        }
+        Some(())
+    }
+}
+
+fn write_record_to_own_ring() {
+    let _ = nix::sys::prctl::set_name(c"stackwire-agent");
+}

@@ -1,0 +1,51 @@
+//! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], outbox.
+
+mod attach;
+mod drain;
+pub mod parse;
+mod stream;
+mod tracking;
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use stackwire_protocol::message::{Failure, Job, Plan};
+
+use crate::failure::{Error, Result};
+use crate::{command, probe, sys};
+use drain::Drain;
+
+pub struct Capture {
+    /// Closing it tells the thread to finish.
+    running: File,
+    thread: JoinHandle<()>,
+}
+
+impl Capture {
+    /// Also gives the size that each CPU's ring got.
+    pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
+        let (stop, running) = command::pipe()?;
+        let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
+        let report = verdict.clone();
+        let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
+            sys::set_thread_nice(plan.nice);
+            let moved = plan.cpu.map_or(Ok(()), probe::move_to).map_err(Error::from);
+            match moved.and_then(|()| Drain::start(&job, plan, command)) {
+                Ok(drain) => {
+                    let _ = report.set(Ok(drain.ring_bytes()));
+                    drain.run_until_closed(&stop);
+                }
+                Err(error) => drop(report.set(Err(error.0))),
+            }
+        })?;
+        let ring_bytes = verdict.wait().clone().map_err(Error)?;
+        Ok((Self { running, thread }, ring_bytes))
+    }
+
+    /// Returns once the last chunk is in the outbox and the events are closed.
+    pub fn stop(self) {
+        drop(self.running);
+        let _ = self.thread.join();
+    }
+}

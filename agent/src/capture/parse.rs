@@ -1,0 +1,220 @@
+//! The kernel's records, taken apart. A record that is too short gives None.
+
+use stackwire_protocol::attr::{Attr, sample};
+use stackwire_protocol::record::{NoteKind, Sample, UserState};
+
+use crate::procfs::{Area, FileId};
+
+const MMAP: u32 = 1;
+const LOST: u32 = 2;
+const COMM: u32 = 3;
+const EXIT: u32 = 4;
+const THROTTLE: u32 = 5;
+const FORK: u32 = 7;
+const SAMPLE: u32 = 9;
+const MMAP2: u32 = 10;
+
+const MODE_MASK: u16 = 7;
+const MODE_USER: u16 = 2;
+const COMM_EXEC: u16 = 1 << 13;
+const ABI_64: u64 = 2;
+/// In a call chain, these say whose addresses follow.
+const FIRST_MARKER: u64 = -4095i64 as u64;
+const USER_MARKER: u64 = -512i64 as u64;
+/// Every record but a sample ends in a thread, a time and an id.
+const TRAILER_BYTES: usize = 24;
+
+const STACK_POINTER: usize = if cfg!(target_arch = "arm") {
+    13
+} else if cfg!(target_arch = "aarch64") {
+    31
+} else {
+    7
+};
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (field, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*field)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
+
+    fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
+        let (field, rest) = self.0.split_at_checked(len)?;
+        self.0 = rest;
+        Some(field)
+    }
+
+    fn words(&mut self, count: usize) -> Option<impl Iterator<Item = u64> + use<'a>> {
+        Some(
+            self.bytes(count.checked_mul(8)?)?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|word| u64::from_ne_bytes(*word)),
+        )
+    }
+
+    fn text(&self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    /// A record's type and its `misc` bits.
+    fn header(&mut self) -> Option<(u32, u16)> {
+        Some((self.u32()?, self.u32()? as u16))
+    }
+}
+
+pub fn time(record: &[u8]) -> Option<u64> {
+    let at = if Fields(record).u32()? == SAMPLE { 24 } else { record.len().checked_sub(16)? };
+    Fields(record.get(at..)?).u64()
+}
+
+/// None if the record is not a sample.
+pub fn has_blank_registers(record: &[u8]) -> Option<bool> {
+    let mut fields = Fields(record);
+    let (kind, misc) = fields.header()?;
+    (kind == SAMPLE).then_some(misc & MODE_MASK == MODE_USER && fields.u64()? == 0)
+}
+
+pub enum Parsed<'a> {
+    /// With the kernel's id of its event. [`Scratch::sample`] reads the rest.
+    Sample(u64),
+    Map(Area<'a>),
+    Lost(u64),
+    Note(NoteKind),
+}
+
+pub fn record(record: &[u8]) -> Option<Parsed<'_>> {
+    let mut fields = Fields(record);
+    let (kind, misc) = fields.header()?;
+    if kind == SAMPLE {
+        return Fields(record.get(32..)?).u64().map(Parsed::Sample);
+    }
+    fields.0 = &fields.0[..fields.0.len().checked_sub(TRAILER_BYTES)?];
+    Some(match kind {
+        MMAP | MMAP2 => {
+            let (pid, _tid) = (fields.u32()?, fields.u32()?);
+            let (start, len, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+            let mut file_id = None;
+            if kind == MMAP2 {
+                file_id =
+                    Some(FileId { device: (fields.u32()?, fields.u32()?), inode: fields.u64()? });
+                let _generation_protection_and_flags = fields.bytes(16)?;
+            }
+            Parsed::Map(Area { pid, start, len, offset, file_id, path: fields.text() })
+        }
+        LOST => Parsed::Lost(fields.words(2)?.last()?),
+        COMM => {
+            let (pid, tid, exec) = (fields.u32()?, fields.u32()?, misc & COMM_EXEC != 0);
+            Parsed::Note(NoteKind::Comm { pid, tid, name: fields.text().to_vec().into(), exec })
+        }
+        EXIT | FORK => {
+            let (pid, parent_pid, tid, parent_tid) =
+                (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
+            Parsed::Note(match kind {
+                EXIT => NoteKind::Exit { pid, tid },
+                _ => NoteKind::Fork { pid, tid, parent_pid, parent_tid },
+            })
+        }
+        THROTTLE => Parsed::Note(NoteKind::Throttled),
+        _ => return None,
+    })
+}
+
+/// Room for the parts of a sample that may be misaligned in the ring.
+#[derive(Default)]
+pub struct Scratch {
+    kernel_chain: Vec<u64>,
+    user_chain: Vec<u64>,
+    registers: Vec<u64>,
+}
+
+impl Scratch {
+    /// The sample's `cpu` and `event` are left for the caller.
+    pub fn sample<'a>(&'a mut self, record: &'a [u8], attr: &Attr) -> Option<Sample<'a>> {
+        let has = |part: u64| attr.sample_type & part != 0;
+        let mut fields = Fields(record);
+        let in_user = fields.header()?.1 & MODE_MASK == MODE_USER;
+        let (ip, pid, tid, time, _id) =
+            (fields.u64()?, fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+        let period = if has(sample::PERIOD) { fields.u64()? } else { attr.period };
+        self.kernel_chain.clear();
+        self.user_chain.clear();
+        if has(sample::CALL_CHAIN) {
+            let (count, mut is_user) = (fields.u64()? as usize, false);
+            for address in fields.words(count)? {
+                match address {
+                    FIRST_MARKER.. => is_user = address == USER_MARKER,
+                    0 => {}
+                    _ if is_user => self.user_chain.push(address),
+                    _ => self.kernel_chain.push(address),
+                }
+            }
+            if self.kernel_chain.is_empty() && !in_user && ip != 0 {
+                self.kernel_chain.push(ip);
+            }
+        }
+        let mut payload: &[u8] = &[];
+        if has(sample::RAW) {
+            let len = fields.u32()?;
+            payload = fields.bytes(len as usize)?;
+        }
+        let abi = if has(sample::USER_REGISTERS) { fields.u64()? } else { 0 };
+        let mut user = None;
+        if abi != 0 {
+            self.registers.clear();
+            self.registers.extend(fields.words(attr.user_registers.count_ones() as usize)?);
+            let (wide, sp) = (abi == ABI_64, *self.registers.get(STACK_POINTER)?);
+            let (stack, full) =
+                if has(sample::USER_STACK) { stack_dump(&mut fields)? } else { (&[][..], true) };
+            let stack = &stack[..stack.len() & if wide { !7 } else { !3 }];
+            // Without `perf_arch_fetch_caller_regs`, the kernel passes zeros off as registers.
+            let (registers, known) = (&self.registers[..], attr.user_registers);
+            user = (sp != 0).then_some(UserState {
+                wide,
+                registers,
+                known,
+                sp,
+                stack,
+                full,
+                lean: false,
+            });
+        } else if has(sample::CALL_CHAIN) && in_user && ip != 0 && self.user_chain.is_empty() {
+            self.user_chain.push(ip);
+        }
+        let (kernel_chain, user_chain) = (&self.kernel_chain[..], &self.user_chain[..]);
+        Some(Sample {
+            time,
+            pid,
+            tid,
+            cpu: 0,
+            event: 0,
+            period,
+            kernel_chain,
+            user_chain,
+            payload,
+            user,
+        })
+    }
+}
+
+/// The part of the dump that the kernel filled, and whether that is all of it.
+fn stack_dump<'a>(fields: &mut Fields<'a>) -> Option<(&'a [u8], bool)> {
+    let reserved = fields.u64()? as usize;
+    if reserved == 0 {
+        return Some((&[], false));
+    }
+    let (dump, filled) = (fields.bytes(reserved)?, fields.u64()? as usize);
+    Some((dump.get(..filled)?, filled == reserved))
+}

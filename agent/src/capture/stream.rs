@@ -1,0 +1,139 @@
+//! Records on their way out: shed if the link is behind, made lean if asked, encoded and queued.
+
+use stackwire_protocol::codec::{Chunk, Encoder};
+use stackwire_protocol::lean;
+use stackwire_protocol::message::{Notice, Plan};
+use stackwire_protocol::record::{Loss, Note, NoteKind, Sample};
+
+use crate::outbox;
+
+/// Each segment sends every thread's stack afresh, so they are long.
+const SEGMENT_SAMPLES: u32 = 1 << 14;
+
+pub struct Stream {
+    encoder: Encoder,
+    lean: Option<lean::Filter>,
+    queue_bytes: usize,
+    segment_samples: u32,
+    /// The share of a sample that is due to be kept, in bytes of room in the queue.
+    credit: usize,
+    shed: Dropped,
+    dropped_notes: Dropped,
+    /// Whether a record has been written since the last round.
+    has_news: bool,
+    pub needs_rescan: bool,
+}
+
+#[derive(Default)]
+struct Dropped {
+    since: u64,
+    until: u64,
+    count: u64,
+}
+
+impl Dropped {
+    fn add(&mut self, time: u64) {
+        if self.count == 0 {
+            self.since = time;
+        }
+        self.until = time;
+        self.count += 1;
+    }
+}
+
+impl Stream {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            encoder: Encoder::new(plan.compression, plan.history_bytes as usize),
+            lean: plan.lean.then(lean::Filter::default),
+            queue_bytes: plan.queue_bytes as usize,
+            segment_samples: 0,
+            credit: 0,
+            shed: Dropped::default(),
+            dropped_notes: Dropped::default(),
+            has_news: false,
+            needs_rescan: false,
+        }
+    }
+
+    /// Up to half a queue, every sample is kept. From there the share falls in step with the room
+    /// left, so it settles at what the link can carry, with the kept samples evenly spaced.
+    fn admits_sample(&mut self) -> bool {
+        let half = self.queue_bytes / 2;
+        self.credit += self.queue_bytes.saturating_sub(outbox::backlog()).min(half);
+        let admitted = self.credit >= half;
+        if admitted {
+            self.credit -= half;
+        }
+        admitted
+    }
+
+    pub fn sample(&mut self, sample: Sample) {
+        if !self.admits_sample() {
+            return self.shed.add(sample.time);
+        }
+        match &mut self.lean {
+            Some(filter) => self.encoder.sample(&filter.apply(sample)),
+            None => self.encoder.sample(&sample),
+        }
+        self.segment_samples += 1;
+        self.wrote();
+    }
+
+    pub fn note(&mut self, time: u64, kind: NoteKind) {
+        let can_be_rescanned = matches!(
+            kind,
+            NoteKind::Map(_)
+                | NoteKind::Comm { .. }
+                | NoteKind::Fork { .. }
+                | NoteKind::Exit { .. }
+        );
+        if can_be_rescanned && time != 0 && outbox::backlog() > 2 * self.queue_bytes {
+            return self.dropped_notes.add(time);
+        }
+        self.needs_rescan |= matches!(kind, NoteKind::Lost { what: Loss::Tracking, .. });
+        let note = Note { time, kind };
+        if let Some(filter) = &mut self.lean {
+            filter.note(&note);
+        }
+        self.encoder.note(&note);
+        self.wrote();
+    }
+
+    fn wrote(&mut self) {
+        self.has_news = true;
+        if self.segment_samples >= SEGMENT_SAMPLES {
+            self.segment_samples = 0;
+            send(self.encoder.end_segment());
+        } else if self.encoder.is_full() {
+            send(self.encoder.take_chunk());
+        }
+    }
+
+    /// Sends all there is. Call it only when every ring has just been read.
+    pub fn flush(&mut self, now: u64) {
+        let dropped = [
+            (Loss::Link, std::mem::take(&mut self.shed)),
+            (Loss::Tracking, std::mem::take(&mut self.dropped_notes)),
+        ];
+        for (what, Dropped { since, until, count }) in dropped {
+            if count > 0 {
+                self.note(until, NoteKind::Lost { since, cpu: None, what, count });
+            }
+        }
+        if std::mem::take(&mut self.has_news) {
+            self.encoder.note(&Note { time: now, kind: NoteKind::Round });
+            send(self.encoder.take_chunk());
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        outbox::backlog() > self.queue_bytes
+    }
+}
+
+fn send(chunk: Option<Chunk>) {
+    if let Some(chunk) = chunk {
+        outbox::notify(Notice::Chunk(chunk));
+    }
+}

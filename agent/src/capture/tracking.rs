@@ -1,0 +1,39 @@
+//! Telling the host what processes have mapped and what their threads are called.
+
+use stackwire_protocol::message::Job;
+use stackwire_protocol::record::{EVERY_PROCESS, Mapping, NoteKind};
+
+use super::stream::Stream;
+use crate::files;
+use crate::procfs::{self, Area};
+
+pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
+    report_area_of(area.pid, stream, time, area);
+}
+
+fn report_area_of(pid: u32, stream: &mut Stream, time: u64, area: &Area) {
+    let file = files::identify(area, &mut |file| stream.note(time, NoteKind::File(file)));
+    let Area { start, len, offset, .. } = *area;
+    let path = area.path.to_vec().into();
+    stream.note(time, NoteKind::Map(Mapping { pid, start, len, offset, path, file }));
+}
+
+/// Reports what is there already, of which the kernel says nothing.
+pub fn scan(stream: &mut Stream, time: u64, tracked: &Job) {
+    // 32-bit ARM's helper page belongs to no process, so no record ever mentions it.
+    procfs::executable_areas(std::process::id(), &mut |area| {
+        if area.path == b"[vectors]" {
+            report_area_of(EVERY_PROCESS, stream, time, &area);
+        }
+    });
+    let pids = if tracked.whole_system { procfs::processes() } else { tracked.pids.clone() };
+    for pid in pids {
+        for tid in procfs::threads(pid) {
+            let name = procfs::comm(tid);
+            if !name.is_empty() {
+                stream.note(time, NoteKind::Comm { pid, tid, name: name.into(), exec: false });
+            }
+        }
+        procfs::executable_areas(pid, &mut |area| report_area(stream, time, &area));
+    }
+}

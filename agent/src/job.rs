@@ -1,0 +1,162 @@
+//! One run of a job, from opening its events to telling the host how it ended.
+
+use nix::errno::Errno;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use stackwire_protocol::attr::Attr;
+use stackwire_protocol::message::{Ending, Job, Notice, Outcome, Plan};
+
+use crate::capture::Capture;
+use crate::command::Command;
+use crate::counters::Counters;
+use crate::failure::Result;
+use crate::{clock, events, guardian, outbox, procfs};
+
+/// How often to look whether processes that we did not start are still there.
+const WATCH_INTERVAL: u64 = 250 * clock::MILLISECOND;
+/// How long a command has between SIGTERM and SIGKILL.
+const GRACE: u64 = clock::SECOND;
+
+#[derive(Default)]
+pub struct Run {
+    pub command: Option<Command>,
+    job: Job,
+    capture: Option<Capture>,
+    counters: Counters,
+    /// None while no job is running.
+    started: Option<u64>,
+    cpu_times_before: [u64; 2],
+    next_watch: u64,
+}
+
+impl Run {
+    pub fn capture(&mut self, job: Job, plan: Plan) -> Result<u32> {
+        events::check_exist(&job)?;
+        let (capture, ring_bytes) = Capture::start(job.clone(), plan, self.command_pid())?;
+        self.capture = Some(capture);
+        self.begin(job);
+        Ok(ring_bytes)
+    }
+
+    pub fn count(&mut self, job: Job, attrs: &[Attr]) -> Result<()> {
+        events::check_exist(&job)?;
+        self.counters = Counters::start(&job, self.command_pid(), attrs)?;
+        self.begin(job);
+        Ok(())
+    }
+
+    fn command_pid(&self) -> Option<u32> {
+        self.command.as_ref().map(|command| command.pid.as_raw() as u32)
+    }
+
+    fn begin(&mut self, job: Job) {
+        self.job = job;
+        self.cpu_times_before = children_cpu_times();
+        // A command's time starts when it is released.
+        self.started = self.command.is_none().then(clock::monotonic);
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        let released = clock::monotonic();
+        self.command.as_mut().ok_or(Errno::ECHILD)?.release()?;
+        self.started = Some(released);
+        Ok(())
+    }
+
+    fn deadline(&self) -> u64 {
+        self.started
+            .zip(self.job.duration_ns)
+            .map_or(u64::MAX, |(start, duration)| start + duration)
+    }
+
+    fn watches_processes(&self) -> bool {
+        self.started.is_some()
+            && self.command.is_none()
+            && self.job.pids.len() + self.job.tids.len() > 0
+    }
+
+    pub fn next_check(&self) -> u64 {
+        self.deadline().min(if self.watches_processes() { self.next_watch } else { u64::MAX })
+    }
+
+    /// Ends the run if its time has come.
+    pub fn check(&mut self) {
+        if self.started.is_none() {
+            return;
+        }
+        let now = clock::monotonic();
+        if let Some(ending) = self.reap() {
+            self.end(ending);
+        } else if now >= self.deadline() {
+            self.end(Ending::TimeUp);
+        } else if self.watches_processes() && now >= self.next_watch {
+            self.next_watch = now + WATCH_INTERVAL;
+            let (mut pids, mut tids) =
+                (self.job.pids.iter().copied(), self.job.tids.iter().copied());
+            if !pids.any(procfs::has_living_thread) && !tids.any(procfs::is_alive) {
+                self.end(Ending::ProcessesGone);
+            }
+        }
+    }
+
+    /// Collects every child that has exited, orphans too, and says if the command is among them.
+    fn reap(&self) -> Option<Ending> {
+        let command = self.command.as_ref()?.pid;
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::Exited(pid, status)) if pid == command => {
+                    return Some(Ending::Exited(status as u8));
+                }
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == command => {
+                    return Some(Ending::Signalled(signal as u8));
+                }
+                // `nix` has no name for a real-time signal, and reports a death by one as an error.
+                Err(Errno::EINVAL) if !procfs::is_alive(command.as_raw() as u32) => {
+                    return Some(Ending::Signalled(0));
+                }
+                Ok(WaitStatus::StillAlive) | Err(_) => return None,
+                Ok(_) => {}
+            }
+        }
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        let started = self.started.take();
+        let elapsed_ns = started.map_or(0, |started| clock::monotonic() - started);
+        let counts = std::mem::take(&mut self.counters).finish();
+        if let Some(capture) = self.capture.take() {
+            capture.stop();
+        }
+        if let (Some(command), Ending::TimeUp | Ending::Stopped) = (&self.command, ending) {
+            command.ask_to_end();
+            let deadline = clock::monotonic() + GRACE;
+            while self.reap().is_none() && clock::monotonic() < deadline {
+                clock::sleep_ms(5);
+            }
+        }
+        guardian::kill_descendants();
+        if let Some(mut command) = self.command.take() {
+            // A pipe holds only so much, unless something that we could not kill keeps writing.
+            (0..64).all(|_| command.forward_output());
+        }
+        if started.is_some() {
+            let ([user, system], [user_before, system_before]) =
+                (children_cpu_times(), self.cpu_times_before);
+            let (user_ns, system_ns) = (user - user_before, system - system_before);
+            outbox::notify(Notice::Ended(Outcome {
+                ending,
+                elapsed_ns,
+                user_ns,
+                system_ns,
+                counts,
+            }));
+        }
+    }
+}
+
+fn children_cpu_times() -> [u64; 2] {
+    let times =
+        getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| [usage.user_time(), usage.system_time()]);
+    times.map_or([0; 2], |times| times.map(|time| time.num_microseconds() as u64 * 1000))
+}

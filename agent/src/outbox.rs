@@ -1,0 +1,65 @@
+//! The queue between everything that the agent says and the link, so that nothing waits for the link.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::getpid;
+use stackwire_protocol::message::{Notice, ToHost};
+use stackwire_protocol::wire;
+
+use crate::failure::{Result, lock};
+
+/// Small messages are joined up to this size, because each write costs the SSH server a packet.
+const BATCH_BYTES: usize = 16 << 10;
+
+static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
+static FILLED: Condvar = Condvar::new();
+static BACKLOG: AtomicUsize = AtomicUsize::new(0);
+
+pub fn open() -> Result<()> {
+    push(wire::GREETING.to_vec());
+    std::thread::Builder::new().stack_size(64 << 10).spawn(write_until_broken)?;
+    Ok(())
+}
+
+pub fn send(message: &ToHost) {
+    push(wire::encode(message));
+}
+
+pub fn notify(notice: Notice) {
+    send(&ToHost::Notice(notice));
+}
+
+/// The bytes that the link has yet to take.
+pub fn backlog() -> usize {
+    BACKLOG.load(Ordering::Relaxed)
+}
+
+fn push(bytes: Vec<u8>) {
+    BACKLOG.fetch_add(bytes.len(), Ordering::Relaxed);
+    let mut queue = lock(&QUEUE);
+    match queue.back_mut() {
+        Some(last) if last.len() + bytes.len() <= BATCH_BYTES => last.extend(bytes),
+        _ => queue.push_back(bytes),
+    }
+    drop(queue);
+    FILLED.notify_one();
+}
+
+fn write_until_broken() {
+    let Ok(link) = nix::unistd::dup(std::io::stdout()) else { return };
+    let _ = nix::fcntl::fcntl(&link, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC));
+    let mut link = std::fs::File::from(link);
+    loop {
+        let filled = FILLED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
+        let bytes = filled.unwrap_or_else(PoisonError::into_inner).pop_front().unwrap_or_default();
+        if link.write_all(&bytes).is_err() {
+            let _ = kill(getpid(), Signal::SIGTERM);
+            return;
+        }
+        BACKLOG.fetch_sub(bytes.len(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,139 @@
+//! Processes, threads and mappings, as `/proc` shows them. Any of them can vanish while we look.
+
+use std::fs;
+
+pub fn path(pid: u32, rest: &str) -> String {
+    format!("/proc/{pid}/{rest}")
+}
+
+fn read(pid: u32, rest: &str) -> Vec<u8> {
+    fs::read(path(pid, rest)).unwrap_or_default()
+}
+
+fn numbers_in(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| number(entry.file_name().as_encoded_bytes(), 10))
+        .map(|n| n as u32)
+        .collect()
+}
+
+pub fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(digits).ok()?, radix).ok()
+}
+
+pub fn processes() -> Vec<u32> {
+    numbers_in("/proc")
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbers_in(&path(pid, "task"))
+}
+
+pub fn comm(tid: u32) -> Vec<u8> {
+    let mut name = read(tid, "comm");
+    name.pop();
+    name
+}
+
+/// A value from a thread's `status`, where the kernel escapes line breaks in its name.
+fn status(tid: u32, key: &[u8]) -> Option<Vec<u8>> {
+    let status = read(tid, "status");
+    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key))?;
+    Some(value.trim_ascii().to_vec())
+}
+
+pub fn process_of(tid: u32) -> Option<u32> {
+    Some(number(&status(tid, b"Tgid:")?, 10)? as u32)
+}
+
+pub fn is_alive(tid: u32) -> bool {
+    status(tid, b"State:").is_some_and(|state| !matches!(state.first(), Some(b'Z' | b'X')))
+}
+
+/// A process lives on after its first thread has exited.
+pub fn has_living_thread(pid: u32) -> bool {
+    is_alive(pid) || threads(pid).into_iter().any(is_alive)
+}
+
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let parent_of = |pid| number(&status(pid, b"PPid:")?, 10);
+    processes().into_iter().filter(|&pid| parent_of(pid) == Some(parent.into())).collect()
+}
+
+/// The kernel keeps 15 bytes of a name, so the program's file name is tried as well.
+pub fn processes_named(name: &[u8]) -> Vec<u32> {
+    let is_named = |&pid: &u32| {
+        let arguments = read(pid, "cmdline");
+        let program = arguments.split(|&byte| byte == 0).next().unwrap_or_default();
+        let file_name = program.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        (comm(pid) == name || file_name == name || program == name) && has_living_thread(pid)
+    };
+    processes().into_iter().filter(is_named).collect()
+}
+
+/// Executable memory, as the kernel reports it.
+pub struct Area<'a> {
+    pub pid: u32,
+    pub start: u64,
+    pub len: u64,
+    pub offset: u64,
+    /// Kernels before 3.16 leave this out of their records.
+    pub file_id: Option<FileId>,
+    pub path: &'a [u8],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileId {
+    pub device: (u32, u32),
+    pub inode: u64,
+}
+
+pub fn executable_areas(pid: u32, visit: &mut dyn FnMut(Area)) {
+    let mut maps = read(pid, "maps");
+    if maps.is_empty() {
+        maps = threads(pid).last().map(|&tid| read(tid, "maps")).unwrap_or_default();
+    }
+    maps.split(|&byte| byte == b'\n').filter_map(|line| executable_area(pid, line)).for_each(visit);
+}
+
+fn executable_area(pid: u32, mut line: &[u8]) -> Option<Area<'_>> {
+    let mut until = |end: u8| {
+        let at = line.iter().position(|&byte| byte == end).unwrap_or(line.len());
+        let field = &line[..at];
+        line = line.get(at + 1..).unwrap_or_default();
+        field
+    };
+    let (start, end) = (number(until(b'-'), 16)?, number(until(b' '), 16)?);
+    until(b' ').get(2).filter(|&&permission| permission == b'x')?;
+    let offset = number(until(b' '), 16)?;
+    let device = (number(until(b':'), 16)? as u32, number(until(b' '), 16)? as u32);
+    let file_id = Some(FileId { device, inode: number(until(b' '), 10)? });
+    Some(Area {
+        pid,
+        start,
+        len: end.checked_sub(start)?,
+        offset,
+        file_id,
+        path: line.trim_ascii_start(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces() {
+        let line = b"b6e00000-b6f00000 r-xp 00001000 b3:02 77   /opt/my app/lib.so (deleted)";
+        let area = executable_area(1, line).unwrap();
+        assert_eq!((area.start, area.len, area.offset), (0xb6e0_0000, 0x10_0000, 0x1000));
+        assert!(area.file_id == Some(FileId { device: (0xb3, 2), inode: 77 }));
+        assert_eq!(area.path, b"/opt/my app/lib.so (deleted)");
+    }
+
+    #[test]
+    fn data_is_not_an_executable_area() {
+        assert!(executable_area(1, b"1000-2000 rw-p 00000000 00:00 0 ").is_none());
+    }
+}

@@ -1,0 +1,92 @@
+//! What one run leaves beside the agent while it lasts: pushed files, and how to undo its settings.
+//!
+//! Each run locks its journal. The next run cleans up after any whose journal is no longer locked.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+
+use crate::failure::Result;
+
+const JOURNAL: &str = "undo";
+const FOLDER: &str = "job";
+
+pub struct Scratch {
+    journal_path: PathBuf,
+    journal: File,
+}
+
+impl Scratch {
+    pub fn claim() -> Result<Self> {
+        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let home = program.parent().ok_or(Errno::ENOENT)?;
+        for entry in fs::read_dir(home)?.flatten() {
+            if let Some(abandoned) = Self::abandoned(entry.path()) {
+                abandoned.clean_up();
+            }
+        }
+        // It takes its name only once it is locked, or another run could take it for abandoned.
+        let unlocked = home.join(std::process::id().to_string());
+        let journal = File::options().append(true).create(true).mode(0o600).open(&unlocked)?;
+        let _ = journal.lock();
+        let journal_path = unlocked.with_extension(JOURNAL);
+        fs::rename(unlocked, &journal_path)?;
+        Ok(Self { journal_path, journal })
+    }
+
+    fn abandoned(journal_path: PathBuf) -> Option<Self> {
+        journal_path.extension().filter(|&extension| extension == JOURNAL)?;
+        // Under sudo, a journal that the user wrote must not be carried out as root.
+        let found = fs::symlink_metadata(&journal_path).ok()?;
+        if !found.is_file() || found.uid() != nix::unistd::geteuid().as_raw() {
+            return None;
+        }
+        let journal = File::open(&journal_path).ok()?;
+        journal.try_lock().ok()?;
+        Some(Self { journal_path, journal })
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.journal_path.with_extension(FOLDER)
+    }
+
+    pub fn push(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let _ = fs::create_dir(self.folder());
+        let path = self.folder().join(name);
+        Ok(File::options().append(true).create(true).mode(0o755).open(path)?.write_all(bytes)?)
+    }
+
+    /// The undoing is written down first, so a crash in between loses nothing.
+    pub fn set(&self, path: &str, value: &str, undo: &str) -> Result<()> {
+        (&self.journal).write_all([path, "\0", undo, "\0"].concat().as_bytes())?;
+        Ok(write_setting(path.as_ref(), value)?)
+    }
+
+    pub fn clean_up(self) {
+        let mut entries = String::new();
+        let _ =
+            File::open(&self.journal_path).and_then(|mut file| file.read_to_string(&mut entries));
+        let mut last_first = entries.split_terminator('\0').rev();
+        while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
+            // A probe stays busy until the kernel has finished closing a dead agent's events.
+            for _ in 0..200 {
+                match write_setting(path.as_ref(), undo) {
+                    Err(error) if error.raw_os_error() == Some(Errno::EBUSY as i32) => {
+                        crate::clock::sleep_ms(25)
+                    }
+                    _ => break,
+                }
+            }
+        }
+        let _ = fs::remove_dir_all(self.folder());
+        let _ = fs::remove_file(&self.journal_path);
+    }
+}
+
+/// It appends, because truncating `kprobe_events` would remove everyone's probes.
+fn write_setting(path: &Path, value: &str) -> std::io::Result<()> {
+    File::options().append(true).open(path)?.write_all(value.as_bytes())
+}

@@ -1,0 +1,89 @@
+//! The system calls that `nix` does not wrap safely.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::unistd::{ForkResult, Pid};
+use stackwire_protocol::attr::Attr;
+
+const IOC_ENABLE: u32 = 0x2400;
+const IOC_DISABLE: u32 = 0x2401;
+const IOC_SET_OUTPUT: u32 = 0x2405;
+const IOC_SET_FILTER: u32 = 0x4000_2406 | (size_of::<usize>() as u32) << 16;
+
+/// A `pid` or `cpu` of -1 means any; pid 0 is the calling thread.
+pub fn perf_event_open(attr: &Attr, pid: i32, cpu: i32) -> nix::Result<File> {
+    let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
+    let (pid, cpu) = (libc::c_long::from(pid), libc::c_long::from(cpu));
+    let (no_group, no_flags): (libc::c_long, libc::c_long) = (-1, 0);
+    // SAFETY: the kernel touches `attr.size` bytes at the pointer, which is all of `attr`.
+    let fd = Errno::result(unsafe {
+        libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, no_group, no_flags)
+    })?;
+    // SAFETY: the call has just made this descriptor, so nothing else owns it.
+    let event = unsafe { File::from_raw_fd(fd as i32) };
+    // The flag that does this in one step is newer than some kernels that we support.
+    fcntl(&event, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(event)
+}
+
+pub enum Control<'a> {
+    Enable,
+    Disable,
+    WriteToRingOf(&'a File),
+    Filter(&'a CStr),
+}
+
+pub fn control(event: &File, control: Control) -> nix::Result<()> {
+    let (request, argument) = match control {
+        Control::Enable => (IOC_ENABLE, 0),
+        Control::Disable => (IOC_DISABLE, 0),
+        Control::WriteToRingOf(owner) => (IOC_SET_OUTPUT, owner.as_raw_fd() as usize),
+        Control::Filter(filter) => (IOC_SET_FILTER, filter.as_ptr() as usize),
+    };
+    // SAFETY: only the filter is a pointer, to a terminated string that outlives the call.
+    Errno::result(unsafe { libc::ioctl(event.as_raw_fd(), request as _, argument) }).map(drop)
+}
+
+/// Gives the child's pid in the parent, and None in the child.
+pub fn fork() -> nix::Result<Option<Pid>> {
+    // SAFETY: the guardian forks before any thread exists. A command's child takes none of our
+    // locks before `exec`, and the C library keeps its allocator usable across a fork.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// Becomes the command, or returns why not.
+pub fn exec(argv: &[CString]) -> Errno {
+    // SAFETY: restoring the default action, which Rust's start-up changed, installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    match argv.first().map(|program| nix::unistd::execvp(program, argv)) {
+        Some(Err(errno)) => errno,
+        _ => Errno::ENOENT,
+    }
+}
+
+/// Exits without running anything that the parent of a fork set up.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Linux keeps a nice value for each thread. Without privilege this fails, and we carry on.
+pub fn set_thread_nice(nice: i8) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice.into()) };
+}
+
+/// The C library's text for an error. `nix` has its own table, which would cost 4 KB more.
+pub fn describe(errno: Errno) -> String {
+    // SAFETY: `strerror` returns a terminated string, and we copy it at once.
+    unsafe { CStr::from_ptr(libc::strerror(errno as i32)) }.to_string_lossy().into_owned()
+}
