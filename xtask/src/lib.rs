@@ -2,7 +2,11 @@
 
 #[path = "../../host/build/agents.rs"]
 pub mod agents;
+pub mod bench;
+pub mod check;
 pub mod cross;
+pub mod demo;
+pub mod lab;
 pub mod packages;
 pub mod run;
 
@@ -23,4 +27,14 @@ pub fn target_folder() -> PathBuf {
 /// Where kernels, guests and other slow builds are kept between runs.
 pub fn cache() -> Cache {
     Cache::new(agents::lab_folder())
+}
+
+/// Builds the `stackwire` command with a cargo profile, `dev` or `release`, and returns its path.
+pub fn build_host(profile: &str) -> anyhow::Result<PathBuf> {
+    use run::Run;
+    cross::prepare()?;
+    let arguments = ["build", "--locked", "--package=stackwire", "--profile"];
+    run::cargo().args(arguments).arg(profile).run()?;
+    let folder = if profile == "dev" { "debug" } else { profile };
+    Ok(target_folder().join(folder).join("stackwire"))
 }

@@ -1,9 +1,11 @@
 //! `cargo xtask`: set-up, demo, tests, benchmarks and packaging.
 
+mod boot;
+
 use anyhow::Result;
 use argh::FromArgs;
 use std::process::ExitCode;
-use xtask::{cross, packages};
+use xtask::{bench, check, cross, demo};
 
 /// The project's chores.
 #[derive(FromArgs)]
@@ -16,13 +18,43 @@ struct Xtask {
 #[argh(subcommand)]
 enum Chore {
     Setup(Setup),
+    Demo(Demo),
+    Test(Test),
+    Bench(Bench),
+    Boot(boot::Boot),
     Agents(Agents),
 }
 
 /// Install what is missing, and prepare to cross-build the agents.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "setup")]
-struct Setup {}
+struct Setup {
+    /// also install the tests' tools, and build their kernels and guests
+    #[argh(switch)]
+    tests: bool,
+}
+
+/// Profile SQLite on an emulated Cortex-A9, and write flame.svg.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "demo")]
+struct Demo {}
+
+/// Set up, lint, and run every test.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "test")]
+struct Test {}
+
+/// Run one benchmark, or all of them.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "bench")]
+struct Bench {
+    /// an unknown name lists them
+    #[argh(positional)]
+    name: Option<String>,
+    /// use the development build of the host, where its speed is not what is measured
+    #[argh(switch)]
+    dev: bool,
+}
 
 /// Build the agents and check their sizes.
 #[derive(FromArgs)]
@@ -31,10 +63,17 @@ struct Agents {}
 
 fn run(chore: Chore) -> Result<()> {
     match chore {
+        Chore::Setup(Setup { tests: true }) => check::setup(),
         Chore::Setup(_) => {
-            packages::install(&[packages::DEMO, packages::TESTS].concat())?;
+            xtask::packages::install(xtask::packages::DEMO)?;
             cross::prepare().map(drop)
         }
+        Chore::Demo(_) => demo::run(),
+        Chore::Test(_) => check::run(),
+        Chore::Bench(Bench { name, dev }) => {
+            bench::run(name.as_deref(), if dev { "dev" } else { "release" })
+        }
+        Chore::Boot(boot) => boot.run(),
         Chore::Agents(_) => cross::check_sizes(),
     }
 }

@@ -1,0 +1,97 @@
+//! The JSON that scripts rely on. A key that is renamed or dropped fails every test that reads it.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+#[derive(Debug, Deserialize)]
+pub struct Info {
+    pub format_version: u64,
+    pub arch: String,
+    pub kernel: String,
+    pub duration_s: f64,
+    pub events: Vec<String>,
+    pub samples: u64,
+    pub lost: u64,
+    pub lost_by: BTreeMap<String, u64>,
+    pub user_stacks: u64,
+    pub complete_stacks: u64,
+    pub wire_bytes: u64,
+    pub finished: bool,
+    pub warnings: Vec<Warning>,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Warning {
+    pub code: String,
+    pub message: String,
+}
+
+impl Info {
+    pub fn whole_stacks(&self) -> f64 {
+        self.complete_stacks as f64 / self.user_stacks as f64
+    }
+
+    pub fn warning(&self, code: &str) -> Option<&str> {
+        let warning = self.warnings.iter().find(|warning| warning.code == code);
+        warning.map(|warning| warning.message.as_str())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Sample {
+    pub offset_ns: u64,
+    pub time_ns: Option<i64>,
+    pub pid: Option<i64>,
+    pub tid: Option<i64>,
+    pub comm: Option<String>,
+    pub cpu: Option<u32>,
+    pub event: String,
+    pub period: Option<u64>,
+    pub context: Option<String>,
+    pub fields: Value,
+    pub frames: Vec<Frame>,
+    pub stack_source: Option<String>,
+    pub end: String,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub module: Option<String>,
+    pub address: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub inlined: bool,
+    pub kernel: bool,
+    pub via: String,
+}
+
+impl Sample {
+    /// The names of the user frames, leaf first, with `?` for one that has none.
+    pub fn functions(&self) -> Vec<&str> {
+        let user = self.frames.iter().filter(|frame| !frame.kernel);
+        user.map(|frame| frame.function.as_deref().unwrap_or("?")).collect()
+    }
+
+    /// Whether these user frames follow one another, leaf first.
+    pub fn has_chain(&self, chain: &[&str]) -> bool {
+        let functions = self.functions();
+        functions.windows(chain.len()).any(|window| window == chain)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.end == "complete"
+    }
+}
+
+#[track_caller]
+pub fn json_lines<T: DeserializeOwned>(text: &str) -> Vec<T> {
+    let parse = |line| serde_json::from_str(line).unwrap_or_else(|e| panic!("{e} in {line}"));
+    text.lines().map(parse).collect()
+}

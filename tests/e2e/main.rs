@@ -1,0 +1,9 @@
+//! End-to-end tests: the built command against real kernels in QEMU.
+//!
+//! They are one program, so that they can share guests. Each topic is a module.
+
+// A toolbox: a helper may have no user for a while.
+#[allow(dead_code, unused_imports)]
+mod harness;
+
+mod lab;

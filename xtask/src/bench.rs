@@ -1,0 +1,64 @@
+//! `cargo xtask bench`: measurements that are too slow, or too noisy, to be tests.
+
+use crate::lab::Guest;
+use anyhow::{Result, ensure};
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+/// A name, what it measures, and the function that measures and prints it.
+type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
+
+const BENCHMARKS: &[Benchmark] = &[];
+
+/// What a benchmark is given.
+pub struct Bench {
+    profile: &'static str,
+    host: OnceCell<PathBuf>,
+    folder: TempDir,
+}
+
+impl Bench {
+    /// An empty folder, which is removed afterwards.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The `stackwire` command, built on first use. It runs in `folder`, with its cache there.
+    pub fn stackwire(&self) -> Result<Command> {
+        let host = match self.host.get() {
+            Some(host) => host,
+            None => {
+                let built = crate::build_host(self.profile)?;
+                self.host.get_or_init(|| built)
+            }
+        };
+        let mut command = Command::new(host);
+        command.current_dir(self.folder());
+        command.env("XDG_CACHE_HOME", self.folder().join("cache"));
+        Ok(command)
+    }
+
+    /// The same, with `guest` as the target `root@board`.
+    pub fn stackwire_on(&self, guest: &Guest) -> Result<Command> {
+        let mut command = self.stackwire()?;
+        command.env("STACKWIRE_SSH", guest.ssh_command());
+        Ok(command)
+    }
+}
+
+/// Runs the benchmark called `only`, or all of them, against a host built with `profile`.
+pub fn run(only: Option<&str>, profile: &'static str) -> Result<()> {
+    let is_chosen = |(name, ..): &&Benchmark| only.is_none_or(|only| only == *name);
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(is_chosen).collect();
+    let list = BENCHMARKS.iter().map(|(name, what, _)| format!("\n  {name:14} {what}"));
+    let list: String = list.collect();
+    ensure!(!chosen.is_empty(), "no such benchmark. These exist:{list}");
+    for (name, what, measure) in chosen {
+        println!("\n== {name}: {what}");
+        let (host, folder) = (OnceCell::new(), TempDir::new()?);
+        measure(&Bench { profile, host, folder })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! `cargo xtask test`: every check that CI makes.
+
+use crate::run::{Run, cargo};
+use crate::{cross, lab, packages, workspace};
+use anyhow::{Result, ensure};
+use std::process::Command;
+use std::time::Instant;
+
+type Step = (&'static str, fn() -> Result<()>);
+
+const STEPS: &[Step] = &[
+    ("rustfmt", rustfmt),
+    ("shellcheck", shellcheck),
+    ("clippy", clippy),
+    ("clippy on the ARM agents", cross::clippy),
+    ("agent sizes", cross::check_sizes),
+    ("tests", tests),
+];
+
+/// Installs the tools, and fetches or builds the kernels and guests.
+pub fn setup() -> Result<()> {
+    packages::install(&[packages::DEMO, packages::TESTS].concat())?;
+    cross::prepare()?;
+    lab::prepare()
+}
+
+/// Runs every step, even after one fails, so that one run shows all that is wrong.
+pub fn run() -> Result<()> {
+    setup()?;
+    let mut failed = Vec::new();
+    for (name, step) in STEPS {
+        eprintln!("== {name}");
+        let start = Instant::now();
+        match step() {
+            Ok(()) => eprintln!("== {name}: passed in {} s", start.elapsed().as_secs()),
+            Err(error) => {
+                eprintln!("== {name}: {error:#}");
+                failed.push(*name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn rustfmt() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()
+}
+
+fn shellcheck() -> Result<()> {
+    let scripts = [".ci/run", "xtask/lab/init"];
+    let mut shellcheck = Command::new("shellcheck");
+    shellcheck.current_dir(workspace()).args(scripts).run()
+}
+
+fn clippy() -> Result<()> {
+    let everything = ["clippy", "--locked", "--workspace", "--all-targets"];
+    cargo().args(everything).args(["--", "-Dwarnings"]).run()
+}
+
+fn tests() -> Result<()> {
+    let everything = ["test", "--locked", "--workspace", "--no-fail-fast"];
+    cargo().args(everything).run()
+}

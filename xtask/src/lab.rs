@@ -1,0 +1,41 @@
+//! QEMU guests with real kernels, Dropbear and Debian's binaries, for tests and benchmarks.
+
+mod guest;
+mod kernel;
+mod rootfs;
+mod spec;
+mod workload;
+
+pub use guest::Guest;
+pub use kernel::{Build, Kernel};
+pub use rootfs::{ROOT_PASSWORD, TRUSTED_USER, USER, USER_PASSWORD, debian_root};
+pub use spec::Spec;
+pub use stackwire_boards::Arch;
+pub use stackwire_emulator::Clock;
+pub use workload::Workload;
+
+use anyhow::Result;
+use stackwire_emulator::DebianKernel;
+use std::path::PathBuf;
+
+/// The prefix of Debian's cross tools, as in `arm-linux-gnueabihf-strip`.
+pub fn gnu_triple(arch: Arch) -> &'static str {
+    match arch {
+        Arch::Arm => "arm-linux-gnueabihf",
+        Arch::Aarch64 => "aarch64-linux-gnu",
+    }
+}
+
+pub fn workloads() -> PathBuf {
+    crate::workspace().join("tests/workloads")
+}
+
+/// Fetches and builds what the tests boot, so that no test waits for it in silence.
+pub fn prepare() -> Result<()> {
+    for (arch, flavour) in [(Arch::Arm, "armmp"), (Arch::Aarch64, "arm64"), (Arch::Arm, "rt-armmp")]
+    {
+        debian_root(arch)?;
+        DebianKernel::get(&crate::cache(), arch, flavour)?;
+    }
+    Build::FOR_CI.iter().try_for_each(|build| build.folder().map(drop))
+}
