@@ -50,8 +50,7 @@ impl Trace<'_, '_> {
         let decode = |address| run.mode.decode(self.explorer.code, address & !1);
         let is_needlessly_wide = run.mode == Mode::Thumb
             && instruction.size == 4
-            && run.address.abs_diff(target) < NARROW_BRANCH_REACH
-            && self.trust != Trust::Guess;
+            && run.address.abs_diff(target) < NARROW_BRANCH_REACH;
         let leaves = run.state.had_frame
             || is_needlessly_wide
             || decode(target).is_some_and(|first| is_prologue(arch, first.op));

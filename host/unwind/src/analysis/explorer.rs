@@ -7,10 +7,14 @@ use rustc_hash::FxHashMap;
 use super::map::{Cell, Map};
 use super::shape::{Role, Shapes};
 use super::state::{State, Value};
-use super::trace::{Trace, Trust};
+use super::trace::{Trace, Trust, is_prologue};
 use crate::Arch;
 use crate::bytes::View;
-use crate::decode::Mode;
+use crate::decode::{Instruction, Mode};
+
+const PROBE_DEPTH: u32 = 3;
+/// Compilers move a few instructions ahead of the prologue.
+const PROLOGUE_REACH: usize = 6;
 
 /// What a trace met. Code addresses that say `callee` or `resume`, and those of functions, carry
 /// the Thumb bit.
@@ -138,10 +142,58 @@ impl<'a> Explorer<'a> {
         state: State,
         trust: Trust,
     ) -> Option<Vec<Finding>> {
+        let findings = self.attempt(start, at, state, trust);
+        let findings = findings
+            .filter(|it| trust != Trust::Guess || self.tail_calls_make_sense(it, PROBE_DEPTH));
+        if findings.is_none() {
+            self.map.roll_back(0);
+        }
+        self.map.commit();
+        findings
+    }
+
+    fn attempt(&mut self, start: u32, at: u32, state: State, trust: Trust) -> Option<Vec<Finding>> {
         let bounds = start & !1..self.map.between_starts(start & !1).end;
         let trace =
             Trace { explorer: self, trust, bounds, queue: Vec::new(), findings: Vec::new() };
         trace.follow(at, state)
+    }
+
+    /// Whether the functions that a guess jumps to look like functions, as far as `depth` jumps on.
+    /// Data can read as a branch, but seldom as a branch to code.
+    fn tail_calls_make_sense(&mut self, findings: &[Finding], depth: u32) -> bool {
+        findings.iter().all(|finding| {
+            let Finding::TailCall(callee) = *finding else {
+                return true;
+            };
+            if self.map.is_start(callee)
+                || self.map.get(callee) != Cell::Unexplored
+                || self.has_prologue(callee)
+            {
+                return true;
+            }
+            let checkpoint = self.map.checkpoint();
+            let findings = self.attempt(callee, callee, self.entry_state(callee), Trust::Guess);
+            let makes_sense = findings.is_some_and(|findings| match depth {
+                0 => findings.len() > 1,
+                _ => self.tail_calls_make_sense(&findings, depth - 1),
+            });
+            self.map.roll_back(checkpoint);
+            makes_sense
+        })
+    }
+
+    /// Whether a straight line of instructions leads from `start` to a push of the return address.
+    pub fn has_prologue(&self, start: u32) -> bool {
+        let (mode, mut address) = (self.mode_at(start), start & !1);
+        let line = std::iter::from_fn(|| {
+            let instruction = mode.decode(self.code, address).filter(Instruction::is_plain)?;
+            address = address.checked_add(instruction.size)?;
+            Some(instruction.op)
+        });
+        line.take(PROLOGUE_REACH)
+            .take_while(|&op| !mode.writes_pc(op))
+            .any(|op| is_prologue(self.arch, op))
     }
 
     pub fn entry_state(&self, start: u32) -> State {

@@ -4,10 +4,13 @@
 //! Functions lie end to end, so a gap begins either a new function or more of the one before it.
 //! Each guess is traced, and kept only if nothing contradicts it.
 
+use rustc_hash::FxHashSet;
+
 use super::explorer::{Explorer, Finding};
 use super::map::Cell;
 use super::state::State;
-use super::trace::{Trust, is_prologue};
+use super::trace::Trust;
+use crate::Arch;
 use crate::decode::{Mode, Op};
 
 /// What the sweep has passed in the current function.
@@ -23,8 +26,9 @@ impl Explorer<'_> {
         let span = self.map.span();
         let mut context = Context { start: span.start, mode: self.mode_at(0), body: None };
         let mut address = span.start;
+        let literals = self.literals_behind_their_loads();
         while address < span.end && self.budget > 0 {
-            if self.map.get(address) == Cell::Unexplored {
+            if self.map.get(address) == Cell::Unexplored && !literals.contains(&address) {
                 if let Some(size) = self.padding(address, context.mode) {
                     address += size;
                     continue;
@@ -42,10 +46,51 @@ impl Explorer<'_> {
         }
     }
 
+    /// Literals that lie before their loads, so that the sweep meets them first. Loads that reach
+    /// backward have long encodings, which other bytes seldom imitate.
+    fn literals_behind_their_loads(&self) -> FxHashSet<u32> {
+        let mut literals = FxHashSet::default();
+        let (mut mode, mut address) = (Mode::Thumb, self.map.span().start);
+        while self.arch == Arch::Arm && address < self.map.span().end {
+            let mut size = 2;
+            match self.map.get(address) {
+                Cell::Code { mode: known, .. } => mode = known,
+                Cell::Unexplored => {
+                    let instruction = mode.decode(self.code, address);
+                    size = instruction.map_or(2, |instruction| instruction.size);
+                    if let Some(Op::Literal { address: literal, size, .. }) =
+                        instruction.map(|it| it.op)
+                        && literal < address
+                        && literal.is_multiple_of(4)
+                    {
+                        literals.extend((literal..literal + size).step_by(2));
+                    }
+                }
+                _ => {}
+            }
+            address += size;
+        }
+        literals
+    }
+
+    /// gcc leaves entries in a pool that nothing loads. Most are small offsets, and no compiler
+    /// writes the instructions that their upper half would be.
+    fn is_unused_literal(&self, address: u32) -> bool {
+        let Some(word) = self.code.u32(address.into()) else { return false };
+        let is_small = (word as i32).unsigned_abs() < 4 << 20;
+        let is_one_thumb_instruction = word & 0xffff >= 0xe800;
+        let in_pool =
+            [address.wrapping_sub(2), address + 4].map(|it| self.map.get(it) == Cell::Data);
+        self.arch == Arch::Arm
+            && address.is_multiple_of(4)
+            && is_small
+            && if is_one_thumb_instruction { in_pool == [true; 2] } else { word & 0xff87 != 0x4700 }
+    }
+
     fn padding(&self, address: u32, mode: Mode) -> Option<u32> {
         // lld fills the space between sections with this.
         const FILLER: u32 = 0xd4d4_d4d4;
-        if self.code.u32(address.into()) == Some(FILLER) {
+        if self.code.u32(address.into()) == Some(FILLER) || self.is_unused_literal(address) {
             return Some(4);
         }
         if mode == Mode::Thumb
@@ -66,6 +111,7 @@ impl Explorer<'_> {
         let jump = (jumps(function.start..address).next_back())
             .or_else(|| jumps(address..function.end).next());
         let landing_pad = context.body.map(|shape| (shape, context.mode));
+        let jump = jump.filter(|&(_, mode)| !self.has_prologue(address | mode.thumb_bit()));
         let found = self.guess_continuation(address, context, jump)
             || self.guess_function(address, context)
             || self.guess_continuation(address, context, landing_pad);
@@ -90,8 +136,7 @@ impl Explorer<'_> {
     fn guess_function(&mut self, address: u32, context: &Context) -> bool {
         self.likely_modes(address, context.mode).into_iter().flatten().any(|mode| {
             let start = address | mode.thumb_bit();
-            let first = mode.decode(self.code, address);
-            let has_prologue = first.is_some_and(|first| is_prologue(self.arch, first.op));
+            let has_prologue = self.has_prologue(start);
             let trust = if has_prologue { Trust::Likely } else { Trust::Guess };
             let Some(findings) = self.trace(start, start, self.entry_state(start), trust) else {
                 return false;
@@ -122,11 +167,13 @@ impl Explorer<'_> {
         if previous == Mode::Aarch64 {
             return [Some(previous), None];
         }
-        let is_unconditional = |index: &u64| {
-            self.code.u32(u64::from(address) + 4 * index).is_some_and(|word| word >> 28 == 0xe)
-        };
-        let votes = (0..6).filter(is_unconditional).count();
+        let word = |index: u64| self.code.u32(u64::from(address & !3) + 4 * index).unwrap_or(0);
+        let votes = (0..6).filter(|&index| word(index) >> 28 == 0xe).count();
+        // Read as Thumb, every other halfword would be a jump.
+        let is_surely_arm =
+            votes >= 4 && (0..6).filter(|&index| word(index) >> 27 == 0x1c).count() >= 3;
         match previous {
+            _ if is_surely_arm => [address.is_multiple_of(4).then_some(Mode::Arm), None],
             _ if !address.is_multiple_of(4) && previous == Mode::Arm => [None, None],
             _ if !address.is_multiple_of(4) || votes == 0 => [Some(Mode::Thumb), None],
             _ if votes >= 4 => [Some(Mode::Arm), Some(Mode::Thumb).filter(|&it| it == previous)],

@@ -68,6 +68,9 @@ impl Trace<'_, '_> {
     ) {
         let size = first_entry.end - first_entry.start;
         let mut end = first_entry.start + size * cases.unwrap_or(MAX_CASES).min(MAX_CASES);
+        // The default case often follows the table, and its branch is still waiting.
+        let waiting = self.queue.iter().rev().take(8).map(|&(target, _)| target & !1);
+        end = waiting.filter(|&target| target > first_entry.start).fold(end, u32::min);
         let mut entry = first_entry.start;
         let mut targets = Vec::new();
         while entry < end && matches!(self.explorer.map.get(entry), Cell::Unexplored | Cell::Data) {

@@ -12,7 +12,7 @@ use super::map::Cell;
 use super::shape::{Fit, Role};
 use super::state::{State, Value};
 use crate::Arch;
-use crate::decode::{Condition, Instruction, Mode, Op};
+use crate::decode::{Condition, Instruction, Mode, Op, Transfer};
 use crate::rule::Place;
 
 /// How sure we are that a trace starts at real code with the right state.
@@ -62,8 +62,11 @@ pub(super) struct Run {
 impl Trace<'_, '_> {
     /// What the trace found, unless it was taken back.
     pub fn follow(mut self, start: u32, state: State) -> Option<Vec<Finding>> {
+        if self.trust != Trust::Certain && self.starts_on_flags(start) {
+            return None;
+        }
         self.queue.push((start, state));
-        let mut is_first = true;
+        let (mut is_first, beginning) = (true, self.explorer.map.checkpoint());
         while let Some((target, state)) = self.queue.pop() {
             let checkpoint = self.explorer.map.checkpoint();
             let (queued, found) = (self.queue.len(), self.findings.len());
@@ -71,7 +74,7 @@ impl Trace<'_, '_> {
                 (Ok(()), ..) => {}
                 (Err(_), Trust::Certain, true) => self.findings.push(Finding::Returns),
                 (Err(_), Trust::Guess, _) | (Err(_), Trust::Likely, true) => {
-                    self.explorer.map.roll_back(0);
+                    self.explorer.map.roll_back(beginning);
                     return None;
                 }
                 // Compilers branch to nowhere for a case that cannot happen.
@@ -83,8 +86,15 @@ impl Trace<'_, '_> {
             }
             is_first = false;
         }
-        self.explorer.map.commit();
+
         Some(self.findings)
+    }
+
+    /// The flags mean nothing after a call or at an entry, but most literals read as conditional.
+    fn starts_on_flags(&self, start: u32) -> bool {
+        let first = self.explorer.mode_at(start).decode(self.explorer.code, start & !1);
+        self.explorer.mode_at(start) == Mode::Arm
+            && first.is_some_and(|first| first.condition != Condition::ALWAYS)
     }
 
     fn run(&mut self, target: u32, mut state: State) -> Result<(), Contradiction> {
@@ -120,11 +130,20 @@ impl Trace<'_, '_> {
             return Ok(());
         }
         let shape = run.state.shape(run.mode);
-        if self.trust == Trust::Guess && shape.role != Role::Origin {
+        let is_doubted = self.trust == Trust::Guess
+            || (self.trust == Trust::Likely
+                && !run.state.had_frame
+                && run.state.get(self.explorer.arch.lr()) != Value::Spent);
+        if is_doubted && shape.role != Role::Origin {
             let preserved = &shape.preserved[..self.explorer.arch.preserved().len()];
             // A function that never returns saves its return address, but nothing else.
             let spoils_caller = !run.state.had_frame && preserved.contains(&Place::Lost);
-            if spoils_caller || shape.sp > Some(0) || shape.return_address == Place::Lost {
+            let is_adrift = !run.state.had_frame && shape.sp.is_none() && shape.anchor.is_none();
+            if spoils_caller
+                || is_adrift
+                || shape.sp > Some(0)
+                || shape.return_address == Place::Lost
+            {
                 return Err(Contradiction);
             }
         }
@@ -156,7 +175,9 @@ impl Trace<'_, '_> {
                         Ok(Flow::Stop)
                     }
                     Fit::Grown => {
-                        run.state.set(arch.sp(), Value::Unknown);
+                        if self.explorer.shapes[known].sp != shape.sp {
+                            run.state.set(arch.sp(), Value::Unknown);
+                        }
                         self.update_shape(run).map(|()| Flow::Next)
                     }
                 }
@@ -240,13 +261,14 @@ impl Trace<'_, '_> {
     fn inspect(&mut self, run: &Run, op: Op) -> Result<(), Contradiction> {
         let arch = self.explorer.arch;
         match op {
-            Op::Literal { address, size, .. } => {
+            Op::Literal { address, size, .. } => self.explorer.map.mark_data(address, size),
+            // No function has a use for what its caller keeps in a preserved register.
+            Op::Transfer(Transfer { base: used, .. }) | Op::LoadIndexed { base: used, .. }
                 if self.trust == Trust::Guess
-                    && matches!(self.explorer.map.get(address), Cell::Code { .. } | Cell::Rest)
-                {
-                    return Err(Contradiction);
-                }
-                self.explorer.map.mark_data(address, size);
+                    && used != arch.lr()
+                    && run.state.get(used) == Value::Entry(used) =>
+            {
+                return Err(Contradiction);
             }
             Op::Transfer(transfer) if transfer.load => {
                 if let Value::Address(base) = run.state.get(transfer.base) {
@@ -254,7 +276,9 @@ impl Trace<'_, '_> {
                     self.explorer.map.mark_data(base.wrapping_add_signed(transfer.offset), size);
                 }
             }
-            _ if is_prologue(arch, op) && run.state.get(arch.lr()) == Value::Spent => {
+            _ if is_prologue(arch, op)
+                && (run.state.is_saved(arch.lr()) || run.state.get(arch.lr()) == Value::Spent) =>
+            {
                 return Err(Contradiction);
             }
             _ => {}

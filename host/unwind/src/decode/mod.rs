@@ -196,6 +196,21 @@ impl Mode {
         }
     }
 
+    pub fn writes_pc(self, op: Op) -> bool {
+        match op {
+            Op::Jump(_) => true,
+            _ if self == Self::Aarch64 => false,
+            Op::Clobber(registers) => registers & mask(PC) != 0,
+            Op::Transfer(mut transfer) => transfer.load && transfer.registers.any(|it| it == PC),
+            Op::Number { to, .. }
+            | Op::Add { to, .. }
+            | Op::Combine { to, .. }
+            | Op::Literal { to: [to, _], .. }
+            | Op::LoadIndexed { to, .. } => to == PC,
+            _ => false,
+        }
+    }
+
     #[inline]
     pub fn decode(self, code: View, address: u32) -> Option<Instruction> {
         let at = u64::from(address);
