@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod diff;
 mod export;
 mod info;
 mod input;
@@ -33,6 +34,7 @@ enum Command {
     Script(script::Args),
     Info(info::Args),
     Export(export::Args),
+    Diff(diff::Args),
 }
 
 /// The exit codes. Scripts rely on them.
@@ -58,6 +60,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
+        Command::Diff(args) => diff::run(args),
     }
 }
 

@@ -80,6 +80,12 @@ impl Scope {
 }
 
 impl Filter {
+    /// Whether it asks for more than events.
+    pub fn picks_samples(&self) -> bool {
+        let has_window = self.from.or(self.to).or(self.at).is_some() || self.time.is_some();
+        has_window || !(self.pid.is_empty() && self.thread.is_empty() && self.cpu.is_empty())
+    }
+
     /// Fails if the filter names something that the recording does not hold.
     pub fn scope(&self, profile: &Profile) -> Result<Scope> {
         Ok(Scope {

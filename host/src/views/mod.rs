@@ -6,6 +6,7 @@
 pub mod branches;
 #[cfg(test)]
 pub mod builder;
+pub mod diff;
 pub mod export;
 pub mod filter;
 pub mod flame;

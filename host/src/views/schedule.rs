@@ -37,6 +37,8 @@ pub struct Span {
     pub state: ThreadState,
     /// Where a running thread ran, or a runnable one queued.
     pub cpu: Option<u16>,
+    /// As the kernel counts it: below 100 is real-time, and 120 is ordinary.
+    pub priority: Option<i32>,
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::schedule::ThreadState;
 use super::selection::{Cost, Owner, Series, Weighted};
 use crate::profile::{End, LocationId, Profile, StackId};
 
-/// What a node stands for. Functions match by name and module, so also across builds.
+/// What a node stands for. Functions are told apart by name and module.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Function {
     pub name: String,
@@ -57,11 +57,13 @@ pub enum Visit {
 
 impl CallTree {
     pub fn new(profile: &Profile, series: &Series) -> Self {
-        let mut builder = TreeBuilder::new(profile);
-        for sample in &series.samples {
-            builder.add(sample);
-        }
-        builder.finish()
+        TreeBuilder::new(profile).add_all(series)
+    }
+
+    /// A tree to compare with that of another build: it has no thread names, and functions go by
+    /// their names alone, because a program may be called `app-old` on one side.
+    pub fn across_builds(profile: &Profile, series: &Series) -> Self {
+        TreeBuilder { across_builds: true, ..TreeBuilder::new(profile) }.add_all(series)
     }
 
     pub fn total(&self) -> Cost {
@@ -98,6 +100,7 @@ pub fn path_key(weighted: &Weighted) -> PathKey {
 pub struct TreeBuilder<'a> {
     profile: &'a Profile,
     tree: CallTree,
+    across_builds: bool,
     function_ids: FxHashMap<Function, usize>,
     /// Outermost first.
     functions_at: FxHashMap<LocationId, Vec<usize>>,
@@ -113,12 +116,20 @@ impl<'a> TreeBuilder<'a> {
         Self {
             profile,
             tree: CallTree { functions: vec![all], nodes: vec![Node::new(ROOT, 0)] },
+            across_builds: false,
             function_ids: FxHashMap::default(),
             functions_at: FxHashMap::default(),
             children: FxHashMap::default(),
             grafts: FxHashMap::default(),
             leaves: FxHashMap::default(),
         }
+    }
+
+    fn add_all(mut self, series: &Series) -> CallTree {
+        for sample in &series.samples {
+            self.add(sample);
+        }
+        self.finish()
     }
 
     /// Returns the node at which the sample's path ends.
@@ -134,7 +145,10 @@ impl<'a> TreeBuilder<'a> {
     }
 
     fn add_path(&mut self, weighted: &Weighted) -> usize {
-        let mut node = self.label(ROOT, weighted.owner().name(self.profile).into(), Kind::Group);
+        let mut node = match weighted.owner() {
+            Owner::Thread(_) if self.across_builds => ROOT,
+            owner => self.label(ROOT, owner.name(self.profile).into(), Kind::Group),
+        };
         if let Some(marker) = marker(&weighted.sample) {
             node = self.label(node, marker, Kind::Marker);
         }
@@ -181,9 +195,15 @@ impl<'a> TreeBuilder<'a> {
         self.child(parent, function)
     }
 
-    fn intern(&mut self, function: Function) -> usize {
-        *self.function_ids.entry(function).or_insert_with_key(|function| {
-            self.tree.functions.push(function.clone());
+    fn intern(&mut self, mut function: Function) -> usize {
+        let key = if self.across_builds {
+            function.name.truncate(without_clone_suffix(&function.name).len());
+            Function { module: String::new(), ..function.clone() }
+        } else {
+            function.clone()
+        };
+        *self.function_ids.entry(key).or_insert_with(|| {
+            self.tree.functions.push(function);
             self.tree.functions.len() - 1
         })
     }
@@ -218,4 +238,10 @@ impl Node {
         let (own, total) = Default::default();
         Self { parent, function, own, total, children: Vec::new() }
     }
+}
+
+/// Compilers number their specialized copies of a function afresh in each build.
+fn without_clone_suffix(name: &str) -> &str {
+    let suffixes = [" [clone ", ".isra.", ".constprop.", ".part.", ".lto_priv.", ".llvm.", ".cold"];
+    &name[..suffixes.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len())]
 }
