@@ -26,6 +26,8 @@ pub struct Qemu {
     pub debian_kernel: Option<String>,
     /// The device tree in that package.
     pub debian_dtb: Option<String>,
+    /// More of Debian's packages for the default root file system.
+    pub debian_packages: Vec<String>,
     /// How to get a kernel, where Debian has none.
     pub kernel_hint: Option<String>,
     /// More arguments for QEMU.
@@ -76,6 +78,7 @@ pub(crate) struct Table {
     append: Option<String>,
     debian_kernel: Option<String>,
     debian_dtb: Option<String>,
+    debian_packages: Option<Vec<String>>,
     kernel_hint: Option<String>,
     args: Option<Vec<String>>,
 }
@@ -102,6 +105,7 @@ impl Table {
             append: self.append.unwrap_or(base.append),
             debian_kernel: self.debian_kernel.or(base.debian_kernel),
             debian_dtb: self.debian_dtb.or(base.debian_dtb),
+            debian_packages: self.debian_packages.unwrap_or(base.debian_packages),
             kernel_hint: self.kernel_hint.or(base.kernel_hint),
             args: self.args.unwrap_or(base.args),
         })
@@ -124,6 +128,7 @@ impl Qemu {
             append: String::new(),
             debian_kernel: None,
             debian_dtb: None,
+            debian_packages: Vec::new(),
             kernel_hint: None,
             args: Vec::new(),
         }
