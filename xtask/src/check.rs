@@ -48,7 +48,12 @@ fn rustfmt() -> Result<()> {
 }
 
 fn shellcheck() -> Result<()> {
-    let scripts = [".ci/run", "xtask/lab/init"];
+    let scripts = [
+        ".ci/run",
+        "xtask/lab/init",
+        "host/emulator/src/init.sh",
+        "host/emulator/src/switch-root.sh",
+    ];
     let mut shellcheck = Command::new("shellcheck");
     shellcheck.current_dir(workspace()).args(scripts).run()
 }

@@ -1,6 +1,6 @@
 //! Prepares what the size-optimized agents are built with: Rust's library source, and musl.
 
-use crate::agents::{self, AGENTS, Route};
+use crate::agents::{self, AGENTS, Agent, Route};
 use crate::run::Run;
 use anyhow::{Context, Result, anyhow, ensure};
 use stackwire_emulator::debian;
@@ -59,10 +59,8 @@ fn fetch_c_libraries(arch: &str, to: &Path) -> Result<()> {
 
 /// Builds the agents that we ship, prints their sizes, and fails if an ARM one is too large.
 pub fn check_sizes() -> Result<()> {
-    let route = Route::Prepared(prepare()?);
     for agent in &AGENTS {
-        let built = route.build(agent, crate::workspace(), &target_folder());
-        let size = built.map_err(|error| anyhow!(error))?.metadata()?.len();
+        let size = build(agent)?.metadata()?.len();
         println!("{:14} {size:7} bytes", agent.file);
         ensure!(
             size <= ARM_AGENT_LIMIT || agent.target.starts_with("x86"),
@@ -71,6 +69,19 @@ pub fn check_sizes() -> Result<()> {
         );
     }
     Ok(())
+}
+
+pub fn copy_agents(to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for agent in &AGENTS {
+        fs::copy(build(agent)?, to.join(agent.file))?;
+    }
+    Ok(())
+}
+
+fn build(agent: &Agent) -> Result<PathBuf> {
+    let built = Route::Prepared(prepare()?).build(agent, crate::workspace(), &target_folder());
+    built.map_err(|error| anyhow!(error))
 }
 
 /// Lints the agent as ARM sees it, where integer widths and `cfg`s differ from the host's.

@@ -6,6 +6,7 @@ pub mod bench;
 pub mod check;
 pub mod cross;
 pub mod demo;
+pub mod dist;
 pub mod lab;
 pub mod packages;
 pub mod run;

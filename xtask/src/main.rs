@@ -4,8 +4,9 @@ mod boot;
 
 use anyhow::Result;
 use argh::FromArgs;
+use std::path::PathBuf;
 use std::process::ExitCode;
-use xtask::{bench, check, cross, demo};
+use xtask::{bench, check, cross, demo, dist};
 
 /// The project's chores.
 #[derive(FromArgs)]
@@ -23,6 +24,7 @@ enum Chore {
     Bench(Bench),
     Boot(boot::Boot),
     Agents(Agents),
+    Dist(Dist),
 }
 
 /// Install what is missing, and prepare to cross-build the agents.
@@ -59,7 +61,20 @@ struct Bench {
 /// Build the agents and check their sizes.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "agents")]
-struct Agents {}
+struct Agents {
+    /// copy them to this folder, for STACKWIRE_AGENTS
+    #[argh(option)]
+    out: Option<PathBuf>,
+}
+
+/// Write a tarball and a .deb to target/dist.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "dist")]
+struct Dist {
+    /// then record a guest with each, and with an install from git
+    #[argh(switch)]
+    check: bool,
+}
 
 fn run(chore: Chore) -> Result<()> {
     match chore {
@@ -74,7 +89,9 @@ fn run(chore: Chore) -> Result<()> {
             bench::run(name.as_deref(), if dev { "dev" } else { "release" })
         }
         Chore::Boot(boot) => boot.run(),
-        Chore::Agents(_) => cross::check_sizes(),
+        Chore::Agents(Agents { out: None }) => cross::check_sizes(),
+        Chore::Agents(Agents { out: Some(folder) }) => cross::copy_agents(&folder),
+        Chore::Dist(Dist { check }) => dist::run(check),
     }
 }
 

@@ -7,6 +7,7 @@ mod input;
 mod output;
 mod report;
 mod script;
+mod shell;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,9 @@ enum Command {
     Info(info::Args),
     Export(export::Args),
     Diff(diff::Args),
+    Completions(shell::Completions),
+    #[command(hide = true)]
+    Manual(shell::Manual),
 }
 
 /// The exit codes. Scripts rely on them.
@@ -61,6 +65,8 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Completions(args) => shell::completions(args),
+        Command::Manual(args) => shell::manual(args),
     }
 }
 
