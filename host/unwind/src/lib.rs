@@ -12,6 +12,7 @@ mod call_site;
 mod decode;
 mod elf;
 mod frame;
+mod lazy_binder;
 pub mod measure;
 mod module;
 mod origin;

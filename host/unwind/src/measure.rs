@@ -5,7 +5,7 @@ use std::ops::{AddAssign, Range};
 use crate::decode::{Mode, Op};
 use crate::rule::{Answer, Place, Rule};
 use crate::source::Source;
-use crate::{Arch, Bytes, Damage, ElfAddress, Hidden, Module, elf};
+use crate::{Bytes, Damage, ElfAddress, Hidden, Module, elf};
 
 /// How the analysis did at a set of places.
 #[derive(Clone, Debug, Default)]
@@ -90,7 +90,8 @@ impl Score {
         let Some(Answer::Caller(stated)) = stated.into_iter().flatten().next() else { return };
         let is_right = blind.answer(Source::Analysis, address).map(|answer| match answer {
             Answer::Caller(rule) | Answer::CallerUnlessNewThread(rule) => {
-                agree(truth.arch(), &stated, &blind.rebased(rule, stated.base, address))
+                blind.analyses().iter().any(|it| it.confirms(&stated, address))
+                    && same_slots(&stated, &rule)
             }
             _ => false,
         });
@@ -108,21 +109,8 @@ impl Score {
     }
 }
 
-impl Module {
-    /// The same rule from another base register, if the analysis knows that one's value too.
-    fn rebased(&self, rule: Rule, base: u8, address: u64) -> Rule {
-        let offset = self.analyses().iter().find_map(|it| it.offset_from(base, address));
-        match offset {
-            Some(offset) => Rule { base, offset, ..rule },
-            None => rule,
-        }
-    }
-}
-
-/// The caller's sp and pc must match, and so must each register that the table says is saved.
-fn agree(arch: Arch, stated: &Rule, found: &Rule) -> bool {
-    let mut registers = stated.preserved.iter().zip(&found.preserved).take(arch.preserved().len());
-    (stated.base, stated.offset, stated.return_address)
-        == (found.base, found.offset, found.return_address)
-        && registers.all(|(stated, found)| stated == found || !matches!(stated, Place::Stack(_)))
+/// Whether each register that the table says is saved is found in the same slot.
+fn same_slots(stated: &Rule, found: &Rule) -> bool {
+    let mut places = stated.preserved.iter().zip(&found.preserved);
+    places.all(|(stated, found)| stated == found || !matches!(stated, Place::Stack(_)))
 }

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
 
 use crate::analysis::Analysis;
+use crate::decode::Mode;
 use crate::elf::{self, Elf, Imports, Section, Symbols};
 use crate::tables::{Cfi, Flavor};
-use crate::{Arch, Bytes, ElfAddress, FileOffset, x86};
+use crate::{Arch, Bytes, ElfAddress, FileOffset, lazy_binder, x86};
 
 /// A part of a binary that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +64,8 @@ pub struct Module {
     symbols: OnceLock<Symbols>,
     imports: OnceLock<Imports>,
     analyses: OnceLock<Vec<Analysis>>,
+    /// Single functions, by their start, whose tables hold only at call sites.
+    function_analyses: Mutex<FxHashMap<u64, Arc<Analysis>>>,
     stepper: OnceLock<x86::Stepper>,
     damage: OnceLock<Damage>,
 }
@@ -93,6 +98,7 @@ impl Module {
             symbols: OnceLock::new(),
             imports: OnceLock::new(),
             analyses: OnceLock::new(),
+            function_analyses: Mutex::default(),
             stepper: OnceLock::new(),
             damage: OnceLock::new(),
         }
@@ -149,7 +155,14 @@ impl Module {
             Flavor::DebugFrame => &self.debug_frame,
         };
         let load = || {
-            let cfi = Cfi::new(self.arch(), flavor, self.cfi_section(flavor)?);
+            let mut cfi = Cfi::new(self.arch(), flavor, self.cfi_section(flavor)?);
+            // The binder's own table forgets what the PLT pushed, and so puts its caller 16 bytes low.
+            if self.arch() == Arch::Aarch64 {
+                cfi.forget(|start| {
+                    lazy_binder::pushed_on_entry(Mode::Aarch64, self.elf.view(start), start)
+                        .is_some()
+                });
+            }
             self.note(cfi.damage.clone().map_or(Ok(Some(())), Err));
             Some(cfi)
         };
@@ -185,6 +198,12 @@ impl Module {
             Arch::Arm | Arch::Aarch64 => Analysis::of(self),
             Arch::X86_64 => Vec::new(),
         })
+    }
+
+    pub(crate) fn function_analysis(&self, function: Range<u64>) -> Arc<Analysis> {
+        let mut analyses = self.function_analyses.lock().unwrap_or_else(PoisonError::into_inner);
+        let analysis = analyses.entry(function.start);
+        analysis.or_insert_with(|| Arc::new(Analysis::of_function(self, function))).clone()
     }
 
     pub(crate) fn stepper(&self) -> &x86::Stepper {

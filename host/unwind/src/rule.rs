@@ -65,6 +65,10 @@ impl Rule {
         }
         let fetch = |place, register| match place {
             Place::Lost => Err(End::NoRule),
+            // The function made a call without saving its return address.
+            Place::Register(holder) if holder == arch.lr() && kind == FrameKind::Return => {
+                Err(End::NoRule)
+            }
             Place::Register(holder) => registers.get(holder).ok_or(End::MissingRegister),
             Place::Stack(offset) => match caller_sp.wrapping_add_signed(offset.into()) {
                 // Tables often go on naming a slot after the epilogue has popped it.

@@ -7,15 +7,19 @@ use crate::{Arch, End, FrameKind, Registers, Stack};
 struct Trampoline {
     load: &'static [u8],
     trap: &'static [u8],
-    frame: SignalFrame,
+    /// Where the kernel saved the interrupted registers, from the trampoline's sp.
+    offset: u64,
 }
 
-/// Where the kernel saved the interrupted registers, as an offset from the trampoline's sp.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SignalFrame(u64);
+pub(crate) struct SignalFrame {
+    offset: u64,
+    /// The end of one trampoline can be the start of another, which uses this offset.
+    adjoining: Option<u64>,
+}
 
 const fn trampoline(load: &'static [u8], trap: &'static [u8], offset: u64) -> Trampoline {
-    Trampoline { load, trap, frame: SignalFrame(offset) }
+    Trampoline { load, trap, offset }
 }
 
 const ARM: &[Trampoline] = &[
@@ -59,21 +63,32 @@ impl SignalFrame {
         };
         let found = match kind {
             FrameKind::Return => find(|_| 0),
-            // Trampolines can adjoin, and a task spends longer in the kernel than before the trap.
+
             FrameKind::Interrupted => find(|it| it.load.len() + it.trap.len())
                 .or_else(|| find(|it| it.load.len()))
                 .or_else(|| find(|_| 0)),
         };
-        found.map(|trampoline| trampoline.frame)
+        let offset = found?.offset;
+        Some(Self { offset, adjoining: find(|_| 0).map(|it| it.offset).filter(|&it| it != offset) })
     }
 
     /// The interrupted registers. Their sp is unknown if it lies on another stack.
     pub fn restore(self, registers: &Registers, stack: &Stack) -> Result<Registers, End> {
+        let is_whole = |outcome: &Result<Registers, End>| outcome.is_ok_and(|it| it.sp().is_some());
+        let first = Self::restore_from(self.offset, registers, stack);
+        let adjoining = self.adjoining.filter(|_| !is_whole(&first));
+        adjoining
+            .map(|offset| Self::restore_from(offset, registers, stack))
+            .filter(is_whole)
+            .unwrap_or(first)
+    }
+
+    fn restore_from(offset: u64, registers: &Registers, stack: &Stack) -> Result<Registers, End> {
         let arch = registers.arch();
         let sp = registers.sp().ok_or(End::MissingRegister)?;
         let mut interrupted = Registers::new(arch, 0, 0);
         let mut restore = |register, slot: u8| {
-            let address = sp.wrapping_add(self.0 + u64::from(slot) * arch.word_size());
+            let address = sp.wrapping_add(offset + u64::from(slot) * arch.word_size());
             stack.word(arch, address).map(|value| interrupted.set(register, Some(value)))
         };
         if arch == Arch::X86_64 {

@@ -15,19 +15,24 @@ pub(crate) enum Source {
     Analysis,
     /// Analysis, on the assumption that a conditional epilogue is under way.
     ConditionalAnalysis,
+    /// Analysis of a function whose table is inexact, where the two differ.
+    Correction,
     FramePointer,
 }
 
 impl Source {
     /// Most trusted first. On 32-bit ARM, tables are often wrong in prologues and epilogues.
     pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
-        use Source::{Analysis, ConditionalAnalysis, DebugFrame, EhFrame, Exidx, FramePointer};
+        use Source::{
+            Analysis, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Exidx, FramePointer,
+        };
         match (arch, kind) {
             (Arch::Arm, FrameKind::Interrupted) => {
                 &[Analysis, ConditionalAnalysis, EhFrame, DebugFrame, Exidx]
             }
             (Arch::Arm, FrameKind::Return) => &[EhFrame, DebugFrame, Exidx, Analysis],
-            (Arch::Aarch64, _) => &[EhFrame, DebugFrame, Analysis],
+            (Arch::Aarch64, FrameKind::Interrupted) => &[Correction, EhFrame, DebugFrame, Analysis],
+            (Arch::Aarch64, FrameKind::Return) => &[EhFrame, DebugFrame, Analysis],
             (Arch::X86_64, _) => &[EhFrame, DebugFrame, FramePointer],
         }
     }
@@ -37,7 +42,7 @@ impl Source {
             Self::EhFrame => Via::EhFrame,
             Self::DebugFrame => Via::DebugFrame,
             Self::Exidx => Via::Exidx,
-            Self::Analysis | Self::ConditionalAnalysis => Via::Analysis,
+            Self::Analysis | Self::ConditionalAnalysis | Self::Correction => Via::Analysis,
             Self::FramePointer => Via::FramePointer,
         }
     }
@@ -55,6 +60,7 @@ impl Module {
             Source::ConditionalAnalysis => {
                 self.analyses().iter().find_map(|it| it.conditional_answer(address))
             }
+            Source::Correction => self.correction(address),
             Source::FramePointer if self.described_function(address).is_some() => None,
             Source::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),
             Source::FramePointer => Some(Answer::Framehop),
@@ -67,6 +73,15 @@ impl Module {
             && (self.is_near_entry(address)
                 || origin::follows_system_call(self.arch(), self.elf.view(address), address));
         Some(if is_origin { Answer::Origin } else { answer })
+    }
+
+    fn correction(&self, address: u64) -> Option<Answer> {
+        let mut tables =
+            [Flavor::EhFrame, Flavor::DebugFrame].into_iter().filter_map(|it| self.cfi(it));
+        let cfi = tables.find(|cfi| cfi.function_at(address).is_some())?;
+        let analysis = self.function_analysis(cfi.inexact_function_at(address)?);
+        let Answer::Caller(stated) = cfi.answer(address).ok()?? else { return None };
+        analysis.answer(address).filter(|_| !analysis.confirms(&stated, address))
     }
 
     fn is_near_entry(&self, address: u64) -> bool {

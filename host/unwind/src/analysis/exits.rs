@@ -6,7 +6,7 @@ use super::no_return;
 use super::shape::Role;
 use super::state::{State, Value};
 use super::trace::{Contradiction, Flow, Run, Trace, Trust, is_prologue};
-use crate::decode::{Condition, Instruction, Mode, Op};
+use crate::decode::{Condition, Instruction, Mode, Op, Transfer};
 
 /// An assembler uses a 16-bit Thumb branch for a label this near.
 const NARROW_BRANCH_REACH: u32 = 2000;
@@ -162,7 +162,7 @@ fn is_pop(instruction: Instruction) -> bool {
     matches!(instruction.op, Op::Transfer(transfer) if transfer.writeback > 0)
 }
 
-/// The last instruction of the PLT's header, `ldr pc, [lr, #8]!`.
+/// The last instruction of the PLT's header, `ldr pc, [lr, #8]!` or `br x17`.
 fn is_lazy_binding(instruction: Instruction) -> bool {
-    matches!(instruction.op, Op::Transfer(transfer) if transfer.base == 14)
+    matches!(instruction.op, Op::Transfer(Transfer { base: 14, .. }) | Op::Jump(17))
 }

@@ -8,9 +8,9 @@ use super::map::{Cell, Map};
 use super::shape::{Role, Shapes};
 use super::state::{State, Value};
 use super::trace::{Trace, Trust, is_prologue};
-use crate::Arch;
 use crate::bytes::View;
 use crate::decode::{Instruction, Mode};
+use crate::{Arch, lazy_binder};
 
 const PROBE_DEPTH: u32 = 3;
 /// Compilers move a few instructions ahead of the prologue.
@@ -197,14 +197,12 @@ impl<'a> Explorer<'a> {
     }
 
     pub fn entry_state(&self, start: u32) -> State {
-        const LOAD_BELOW_LR: u32 = 0xe51e_0004;
         let mut state = State::at_entry(self.arch);
-        // The loader's lazy binder is entered from the PLT's header, which has pushed the return
-        // address and pointed `lr` at the GOT.
-        let reads_got = |after| self.code.u32(u64::from(start) + after) == Some(LOAD_BELOW_LR);
-        if self.mode_at(start) == Mode::Arm && reads_got(4) {
-            state.set(self.arch.sp(), Value::Stack(-4));
-            state.save(self.arch.lr(), -4);
+        if let Some(pushed) =
+            lazy_binder::pushed_on_entry(self.mode_at(start), self.code, start.into())
+        {
+            state.set(self.arch.sp(), Value::Stack(-pushed));
+            state.save(self.arch.lr(), -(self.arch.word_size() as i32));
             state.set(self.arch.lr(), Value::Unknown);
         }
         state

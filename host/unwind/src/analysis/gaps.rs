@@ -116,7 +116,19 @@ impl Explorer<'_> {
             || self.guess_function(address, context)
             || self.guess_continuation(address, context, landing_pad);
         if found {
+            self.claim_leading_nop(address);
             self.explore_known_functions();
+        }
+    }
+
+    /// aarch64 assembly begins with a `nop` where other builds have a `bti` landing pad.
+    fn claim_leading_nop(&mut self, start: u32) {
+        let before = start.wrapping_sub(4);
+        if self.arch == Arch::Aarch64
+            && self.map.get(before) == Cell::Unexplored
+            && self.padding(before, Mode::Aarch64).is_some()
+        {
+            self.map.fill(before..start, self.map.get(start));
         }
     }
 
@@ -170,8 +182,8 @@ impl Explorer<'_> {
         let word = |index: u64| self.code.u32(u64::from(address & !3) + 4 * index).unwrap_or(0);
         let votes = (0..6).filter(|&index| word(index) >> 28 == 0xe).count();
         // Read as Thumb, every other halfword would be a jump.
-        let is_surely_arm =
-            votes >= 4 && (0..6).filter(|&index| word(index) >> 27 == 0x1c).count() >= 3;
+        let jumps = |words| (0..words).filter(|&index| word(index) >> 27 == 0x1c).count();
+        let is_surely_arm = jumps(2) == 2 || (votes >= 4 && jumps(6) >= 3);
         match previous {
             _ if is_surely_arm => [address.is_multiple_of(4).then_some(Mode::Arm), None],
             _ if !address.is_multiple_of(4) && previous == Mode::Arm => [None, None],

@@ -26,6 +26,8 @@ pub(super) enum Cell {
 pub(super) struct Map {
     base: u32,
     cells: Vec<Cell>,
+    /// What lies beyond the cells.
+    beyond: Cell,
     /// The same as `starts`, for the test that every instruction makes.
     is_start: Vec<bool>,
     /// Where functions start, without the Thumb bit.
@@ -35,10 +37,11 @@ pub(super) struct Map {
 }
 
 impl Map {
-    pub fn new(span: Range<u32>) -> Self {
+    pub fn new(span: Range<u32>, beyond: Cell) -> Self {
         let size = span.len().div_ceil(2);
         Self {
             base: span.start,
+            beyond,
             cells: vec![Cell::Outside; size],
             is_start: vec![false; size],
             starts: BTreeSet::new(),
@@ -57,7 +60,7 @@ impl Map {
 
     #[inline]
     pub fn get(&self, address: u32) -> Cell {
-        self.cells.get(self.index(address)).copied().unwrap_or(Cell::Outside)
+        self.cells.get(self.index(address)).copied().unwrap_or(self.beyond)
     }
 
     #[inline]

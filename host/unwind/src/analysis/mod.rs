@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 
 use crate::bytes::View;
 use crate::decode::Mode;
-use crate::rule::Answer;
+use crate::rule::{Answer, Rule};
 use crate::tables::Flavor;
 use crate::{Arch, Module};
 use explorer::Explorer;
@@ -33,6 +33,10 @@ const ADDRESS_LIMIT: u64 = 0xff00_0000;
 /// Linkers make one executable segment, and tools that rewrite binaries add a few.
 const MAX_SEGMENTS: usize = 4;
 const LONGEST_PLT_STUB: usize = 8;
+
+fn narrow(address: u64) -> u32 {
+    address.min(ADDRESS_LIMIT) as u32
+}
 
 /// Instructions that share a shape. It ends where the next begins.
 struct Stretch {
@@ -57,12 +61,26 @@ impl Analysis {
         usable.take(MAX_SEGMENTS).map(|sections| Self::of_segment(module, sections)).collect()
     }
 
+    /// One aarch64 function, taking all other code on trust.
+    pub fn of_function(module: &Module, function: Range<u64>) -> Self {
+        let code = module.elf.view(function.start);
+        let end = function.end.min(code.base + code.bytes.len() as u64);
+        let span = narrow(function.start) & !1..narrow(end);
+        let mut map = Map::new(span.clone(), Cell::Described);
+        map.fill(span.clone(), Cell::Unexplored);
+        let mut explorer = Explorer::new(module.arch(), code, map, &|_| None);
+        explorer.add_function(span.start);
+        explorer.explore_known_functions();
+        explorer.explore_gaps();
+        Self::from_explorer(explorer)
+    }
+
     fn of_segment(module: &Module, sections: &[Range<u64>]) -> Self {
         let (arch, code) = (module.arch(), module.elf.view(sections[0].start));
-        let narrow = |address: u64| address.min(ADDRESS_LIMIT) as u32;
+
         let end = sections.iter().map(|section| section.end).max().unwrap_or(0);
         let end = end.min(code.base + code.bytes.len() as u64);
-        let mut map = Map::new(narrow(sections[0].start) & !1..narrow(end));
+        let mut map = Map::new(narrow(sections[0].start) & !1..narrow(end), Cell::Outside);
         for section in sections {
             map.fill(narrow(section.start)..narrow(section.end), Cell::Unexplored);
         }
@@ -133,8 +151,16 @@ impl Analysis {
         self.shapes[*self.alternatives.get(&address.try_into().ok()?)? as usize].answer(self.arch)
     }
 
+    /// Whether this says what `stated` says of the caller's sp and pc, from whichever register.
+    pub fn confirms(&self, stated: &Rule, address: u64) -> bool {
+        let place =
+            self.code_at(address).map(|(shape, _)| self.shapes[shape as usize].return_address);
+        self.offset_from(stated.base, address) == Some(stated.offset)
+            && place == Some(stated.return_address)
+    }
+
     /// What to add to `base` to get the caller's stack pointer.
-    pub fn offset_from(&self, base: u8, address: u64) -> Option<i32> {
+    fn offset_from(&self, base: u8, address: u64) -> Option<i32> {
         let shape = &self.shapes[self.code_at(address)?.0 as usize];
         let sp = shape.sp.filter(|_| !shape.dynamic).map(|offset| (self.arch.sp(), offset));
         sp.into_iter().chain(shape.anchor).find(|it| it.0 == base)?.1.checked_neg()

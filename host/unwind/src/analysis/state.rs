@@ -267,7 +267,7 @@ impl State {
         Value::Entry(original)
     }
 
-    fn anchor(&self, mode: Mode) -> Option<(u8, i32)> {
+    pub fn anchor(&self, mode: Mode) -> Option<(u8, i32)> {
         let frame_pointer = match mode {
             Mode::Thumb => 7,
             Mode::Arm => 11,

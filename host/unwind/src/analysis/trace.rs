@@ -302,7 +302,12 @@ impl Trace<'_, '_> {
             return self.jump(run, instruction, target, state).map(drop);
         }
         let sp = self.explorer.arch.sp();
-        if state.get(sp) != run.state.get(sp) {
+        let is_alloca = match (run.state.get(sp), state.get(sp)) {
+            _ if matches!(op, Op::Transfer(_)) || run.state.anchor(run.mode).is_none() => false,
+            (Value::Stack(before), Value::Stack(after)) => after < before,
+            _ => true,
+        };
+        if state.get(sp) != run.state.get(sp) && !is_alloca {
             run.guarded = Some((condition, state));
         } else if !was_guarded {
             run.state.merge(&state);

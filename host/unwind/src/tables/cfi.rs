@@ -77,6 +77,18 @@ impl Cfi {
         self.entries.iter().map(|entry| entry.addresses.clone())
     }
 
+    pub fn forget(&mut self, is_wrong: impl Fn(u64) -> bool) {
+        self.entries.retain(|entry| !is_wrong(entry.addresses.start));
+    }
+
+    /// The function around `address`, if its table builds a frame and never takes it down. Such a
+    /// table is meant for exceptions, and is wrong in the prologue and the epilogues.
+    pub fn inexact_function_at(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.entry_at(address)?;
+        let is_inexact = with_table!(self, table => self.omits_epilogues(&table, entry));
+        is_inexact.ok()?.then(|| entry.addresses.clone())
+    }
+
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         self.entry_at(address).map(|entry| entry.addresses.clone())
     }
@@ -141,6 +153,29 @@ impl Cfi {
             _ if self.arch == Arch::X86_64 => Some(Answer::Framehop),
             _ => self.rule(row, return_column).map(Answer::Caller),
         })
+    }
+
+    fn omits_epilogues<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        table: &S,
+        entry: &Entry,
+    ) -> gimli::Result<bool> {
+        let bases = self.bases();
+        let fde = table.fde_from_offset(&bases, entry.offset.into(), S::cie_from_offset)?;
+        let mut context = UnwindContext::new();
+        let mut rows = fde.rows(table, &bases, &mut context)?;
+        let empty =
+            CfaRule::RegisterAndOffset { register: Register(self.arch.sp().into()), offset: 0 };
+        let mut has_frame = false;
+        while let Some(row) = rows.next_row()? {
+            // A part split off from its function starts with a frame, and has no entry to run from.
+            let is_split_off = row.start_address() == fde.initial_address() && *row.cfa() != empty;
+            if is_split_off || (has_frame && *row.cfa() == empty) {
+                return Ok(false);
+            }
+            has_frame |= *row.cfa() != empty;
+        }
+        Ok(has_frame)
     }
 
     /// DWARF and perf number ARM's registers alike. Rows with expressions are left to analysis.
