@@ -18,13 +18,31 @@ pub fn folder_for(store: &Path, sources: &[PathBuf]) -> Result<PathBuf> {
 
 fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> Result<()> {
     path.file_name().hash(hasher);
-    if !path.is_dir() {
+    if path.ends_with("Cargo.lock") {
+        return fs::read_to_string(path).map(|lock| agent_packages(&lock).hash(hasher));
+    } else if !path.is_dir() {
         return fs::read(path).map(|bytes| bytes.hash(hasher));
     }
     let mut children = children(path)?;
     children.sort();
     children.len().hash(hasher);
     children.iter().try_for_each(|path| hash_tree(path, hasher))
+}
+
+/// The lock file's entries for the agent and all that it needs. The host's are of no concern.
+fn agent_packages(lock: &str) -> Vec<&str> {
+    let (mut found, mut wanted) = (Vec::new(), vec!["stackwire-agent"]);
+    while let Some(name) = wanted.pop() {
+        let line = format!("name = \"{name}\"");
+        for entry in lock.split("[[package]]").filter(|entry| entry.contains(&line)) {
+            if !found.contains(&entry) {
+                found.push(entry);
+                let needs = entry.lines().filter_map(|line| line.strip_prefix(" \""));
+                wanted.extend(needs.filter_map(|need| need.split([' ', '"']).next()));
+            }
+        }
+    }
+    found
 }
 
 /// Copies `files` into `folder` all at once, and forgets the oldest builds.

@@ -19,6 +19,8 @@ mount -t proc proc /proc
 } 2>/stackwire/messages
 if cp /stackwire/agent /stackwire/run/ && stty raw -echo -iexten; then
     echo stackwire-guest-ready
+    # The host connects only now, and must not miss the agent's first bytes.
+    read -r _
     /stackwire/run/agent
 else
     echo "stackwire needs sh, cp, mkdir, mount and stty in the root file system"

@@ -5,15 +5,16 @@
 
 use crate::cpio::{self, Archive};
 use crate::image::{self, Kind};
+use crate::text::READY;
 use crate::{Cache, Clock, DebianKernel, DebianRoot, Machine, Running, Scratch};
 use anyhow::{Context, Result, ensure};
 use stackwire_boards::{Board, Devices, Qemu};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
 const INIT: &str = include_str!("init.sh");
-const READY: &str = "stackwire-guest-ready\n";
 /// What C and C++ programs need.
 const DEFAULT_PACKAGES: [&str; 1] = ["libstdc++6"];
 
@@ -87,7 +88,8 @@ impl Launch {
     pub fn boot(self, limit: Duration) -> Result<(Running, UnixStream)> {
         let mut running = self.machine.start(self.scratch)?;
         running.wait_for(READY, limit)?;
-        let console = running.connect_console()?;
+        let mut console = running.connect_console()?;
+        console.write_all(b"\n").context("cannot write to the guest's console")?;
         Ok((running, console))
     }
 }

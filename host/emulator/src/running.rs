@@ -1,7 +1,7 @@
 //! A QEMU process that cannot outlive us.
 
 use crate::machine::{Machine, option_value};
-use crate::text::tail;
+use crate::text::{readable_console, tail};
 use anyhow::{Context, Result, anyhow, bail};
 use stackwire_boards::Arch;
 use std::fs::{self, File};
@@ -89,10 +89,6 @@ impl Running {
         self.scratch.path()
     }
 
-    pub fn pid(&self) -> u32 {
-        self.qemu.id()
-    }
-
     pub fn connect_console(&self) -> Result<UnixStream> {
         UnixStream::connect(self.folder().join("console"))
             .context("cannot open the guest's console")
@@ -104,6 +100,11 @@ impl Running {
 
     pub fn has_stopped(&mut self) -> bool {
         !matches!(self.qemu.try_wait(), Ok(None))
+    }
+
+    pub fn stop(&mut self) {
+        let _ = self.qemu.kill();
+        let _ = self.qemu.wait();
     }
 
     /// Waits until the guest writes `text` on its console.
@@ -129,7 +130,7 @@ impl Running {
     /// An error that quotes the end of the console, and what QEMU itself said.
     pub fn failure(&self, what: &str) -> anyhow::Error {
         let complaints = fs::read(self.folder().join("qemu.log")).unwrap_or_default();
-        let mut message = match tail(&self.console_log(), 25).as_str() {
+        let mut message = match tail(&readable_console(&self.console_log()), 25).as_str() {
             "" => format!(
                 "{what}. Its console stayed silent: \
                  check that the kernel and the device tree are for this machine."
@@ -145,7 +146,6 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.qemu.kill();
-        let _ = self.qemu.wait();
+        self.stop();
     }
 }
