@@ -11,6 +11,7 @@ type Step = (&'static str, fn() -> Result<()>);
 const STEPS: &[Step] = &[
     ("rustfmt", rustfmt),
     ("shellcheck", shellcheck),
+    ("biome and tsc", crate::viewers::lint),
     ("clippy", clippy),
     ("clippy on the ARM agents", cross::clippy),
     ("agent sizes", cross::check_sizes),

@@ -10,6 +10,7 @@ pub mod dist;
 pub mod lab;
 pub mod packages;
 pub mod run;
+pub mod viewers;
 
 use stackwire_emulator::Cache;
 use std::path::{Path, PathBuf};

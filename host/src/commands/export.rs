@@ -8,14 +8,16 @@ use anyhow::Result;
 use super::input::Input;
 use super::{Exit, output, usage};
 use crate::terminal;
-use crate::views::export::{self, folded, svg};
+use crate::views::export::{self, firefox, folded, html, perfetto, pprof, svg};
 use crate::views::filter::Filter;
 use crate::views::selection::Selection;
+use crate::views::sources::SourceArgs;
 use crate::views::text::counted;
 
 const EXAMPLES: &str = "\
 Examples:
   stackwire export -f svg -o flame.svg
+  stackwire export -f html -o profile.html --source-dir src
   stackwire export -f folded -o - --thread audio";
 
 /// Write a flame graph, a web page, or a file for another viewer
@@ -38,6 +40,8 @@ pub struct Args {
     period: bool,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    sources: SourceArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -46,6 +50,14 @@ enum Format {
     Folded,
     /// A flame graph
     Svg,
+    /// One page that opens offline, with a flame graph, a timeline and tables
+    Html,
+    /// For profiler.firefox.com
+    Firefox,
+    /// For `go tool pprof`
+    Pprof,
+    /// For ui.perfetto.dev, with scheduling tracks
+    Perfetto,
 }
 
 impl Format {
@@ -53,6 +65,9 @@ impl Format {
         match path.extension()?.to_str()? {
             "folded" => Some(Self::Folded),
             "svg" => Some(Self::Svg),
+            "html" | "htm" => Some(Self::Html),
+            "pprof" => Some(Self::Pprof),
+            "pftrace" | "perfetto-trace" => Some(Self::Perfetto),
             _ => None,
         }
     }
@@ -74,6 +89,10 @@ pub fn run(args: Args) -> Result<Exit> {
     output::to_path(&args.output, |out| match format {
         Format::Folded => folded::write(out, &selection, args.period),
         Format::Svg => svg::write(out, &selection, &title),
+        Format::Html => html::write(out, &selection, &title, &args.sources),
+        Format::Firefox => firefox::write(out, &selection, &title),
+        Format::Pprof => pprof::write(out, &selection),
+        Format::Perfetto => perfetto::write(out, &selection),
     })?;
     if !to_stdout {
         let samples = counted(selection.sample_count(), "sample");

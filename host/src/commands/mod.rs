@@ -8,6 +8,7 @@ mod output;
 mod report;
 mod script;
 mod shell;
+mod view;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,7 @@ enum Command {
     Script(script::Args),
     Info(info::Args),
     Export(export::Args),
+    View(view::Args),
     Diff(diff::Args),
     Completions(shell::Completions),
     #[command(hide = true)]
@@ -64,6 +66,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
+        Command::View(args) => view::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Completions(args) => shell::completions(args),
         Command::Manual(args) => shell::manual(args),

@@ -84,10 +84,6 @@ impl<'a> Selection<'a> {
 }
 
 impl Series {
-    pub fn total(&self) -> Cost {
-        self.samples.iter().map(Weighted::cost).sum()
-    }
-
     /// A weight as people read it.
     pub fn amount(&self, weight: u64) -> String {
         match self.unit {

@@ -1,8 +1,28 @@
 //! A selection in the formats of other tools. Each holds every sample of every series.
 
-pub mod folded;
-pub mod svg;
+/// Declares protobuf messages. A field is its tag, its name, its Rust type and its wire type.
+macro_rules! messages {
+    ($($message:ident { $($tag:tt $field:ident: $type:ty [$($wire:tt)*],)* })*) => {$(
+        #[derive(Clone, prost::Message)]
+        pub struct $message {
+            $(#[prost($($wire)*, tag = $tag)] pub $field: $type,)*
+        }
+    )*};
+}
 
+pub mod firefox;
+pub mod folded;
+pub mod html;
+mod paths;
+pub mod perfetto;
+pub mod pprof;
+pub mod svg;
+#[cfg(test)]
+mod tests;
+
+use super::schedule::Wait;
+use super::selection::Selection;
+use super::text::counted;
 use crate::profile::Profile;
 
 /// The recorded command, or else where the recording was made.
@@ -10,4 +30,37 @@ pub fn title(profile: &Profile) -> String {
     let origin = &profile.origin;
     let choices = [origin.command.join(" "), origin.hostname.clone(), origin.target.clone()];
     choices.into_iter().find(|title| !title.is_empty()).unwrap_or_else(|| "Profile".into())
+}
+
+/// Something to show on a timeline beside the samples.
+struct Note {
+    kind: &'static str,
+    from_ns: u64,
+    to_ns: u64,
+    text: String,
+}
+
+/// The marks, losses and worst waits that touch a selection's window, in time order.
+fn notes(selection: &Selection) -> Vec<Note> {
+    let profile = selection.profile;
+    let marks = profile
+        .marks
+        .iter()
+        .map(|mark| ("Marks", mark.offset_ns, mark.offset_ns, mark.text.clone()));
+    let gaps = profile.health.gaps.iter().map(|gap| {
+        let text = format!("{} lost in the {}", counted(gap.samples, "sample"), gap.cause.name());
+        ("Lost data", gap.from_ns, gap.to_ns, text)
+    });
+    let waits = selection.schedule.worst.iter().map(|Wait { span, .. }| {
+        let text = format!("{} {}", profile.threads[span.thread as usize].comm, span.state.name());
+        ("Worst waits", span.from_ns, span.to_ns, text)
+    });
+    let notes = marks.chain(gaps).chain(waits);
+    let mut notes: Vec<_> =
+        notes.map(|(kind, from_ns, to_ns, text)| Note { kind, from_ns, to_ns, text }).collect();
+    notes.retain(|note| {
+        note.to_ns >= *selection.window.start() && note.from_ns <= *selection.window.end()
+    });
+    notes.sort_by_key(|note| note.from_ns);
+    notes
 }

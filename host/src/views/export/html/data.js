@@ -1,0 +1,141 @@
+// Unpacks what data.rs packed. Times are nanoseconds since the recording began.
+
+/**
+ * @typedef {{name: string, module: string, kind: string}} Fn
+ * @typedef {{fn: string, file: string, number: number, text: string | null}} Line
+ * @typedef {{name: string, tid: number | null}} Lane
+ * @typedef {{kind: string, from: number, to: number, text: string}} Note
+ * @typedef {{lane: number, state: string, from: number, to: number, frames: [string, boolean][], notes: string[]}} Wait
+ * @typedef {{lane: Float64Array, state: Float64Array, from: Float64Array, length: Float64Array}} Spans
+ */
+
+/**
+ * Nodes come depth first, so a node's subtree is the nodes from it up to `nodeEnd`.
+ * @typedef {object} Series
+ * @property {string} name
+ * @property {string} unit
+ * @property {boolean} sampled
+ * @property {Fn[]} functions
+ * @property {Line[]} lines
+ * @property {Float64Array} nodeFunction
+ * @property {Uint32Array} nodeParent
+ * @property {Uint32Array} nodeEnd
+ * @property {Float64Array} siteLane
+ * @property {Float64Array} siteNode
+ * @property {Float64Array} siteLine counted from 1; 0 if unknown
+ * @property {Float64Array} site
+ * @property {Float64Array} time
+ * @property {Float64Array} weight
+ */
+
+/**
+ * @typedef {object} Profile
+ * @property {number} start
+ * @property {number} end
+ * @property {string} system
+ * @property {string | null} date
+ * @property {number} userStacks
+ * @property {number} wholeStacks
+ * @property {number} lost
+ * @property {string[]} warnings
+ * @property {Series[]} series
+ * @property {Lane[]} lanes
+ * @property {Spans} spans
+ * @property {Note[]} notes
+ * @property {Wait[]} waits
+ */
+
+const KINDS = ["user", "kernel", "marker", "state", "group"];
+
+/** @param {string} base64 */
+async function inflate(base64) {
+  const text = atob(base64);
+  const packed = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+/** @param {Uint8Array} bytes */
+function readColumns(bytes) {
+  let at = 0;
+  const varint = () => {
+    let value = 0;
+    for (let scale = 1; ; scale *= 128) {
+      const byte = bytes[at++];
+      value += (byte & 127) * scale;
+      if (!(byte & 128)) return value;
+    }
+  };
+  const columns = [];
+  while (at < bytes.length) {
+    const column = new Float64Array(varint());
+    for (let i = 0; i < column.length; i++) column[i] = varint();
+    columns.push(column);
+  }
+  return columns;
+}
+
+/** @param {Float64Array} steps @param {number} start @param {number} tick */
+function timesOf(steps, start, tick) {
+  let time = start;
+  for (let i = 0; i < steps.length; i++) {
+    time += steps[i] * tick;
+    steps[i] = time;
+  }
+  return steps;
+}
+
+/** @param {Float64Array} rises */
+function linkNodes(rises) {
+  const nodeParent = new Uint32Array(rises.length);
+  const nodeEnd = new Uint32Array(rises.length).fill(rises.length);
+  for (let node = 1; node < rises.length; node++) {
+    let parent = node - 1;
+    for (let rise = rises[node]; rise > 0; rise--) {
+      nodeEnd[parent] = node;
+      parent = nodeParent[parent];
+    }
+    nodeParent[node] = parent;
+  }
+  return { nodeParent, nodeEnd };
+}
+
+/** @param {Float64Array} codes */
+function sitesOf(codes) {
+  let known = 0;
+  for (let i = 0; i < codes.length; i++) codes[i] = codes[i] === 0 ? known++ : codes[i] - 1;
+  return codes;
+}
+
+/** @param {string} base64 @returns {Promise<Profile>} */
+async function unpack(base64) {
+  const bytes = await inflate(base64);
+  const newline = bytes.indexOf(10);
+  const header = JSON.parse(new TextDecoder().decode(bytes.subarray(0, newline)));
+  const columns = readColumns(bytes.subarray(newline + 1));
+  for (const series of header.series) {
+    /** @type {[string, string, number][]} */
+    const functions = series.functions;
+    /** @type {{rows: [number, number, number, string | null][], strings: string[]}} */
+    const { rows, strings } = series.lines;
+    series.functions = functions.map(([name, module, kind]) => ({ name, module, kind: KINDS[kind] }));
+    series.lines = rows.map(([fn, file, number, text]) => ({ fn: strings[fn], file: strings[file], number, text }));
+    for (const key of ["nodeFunction", "siteLane", "siteNode", "siteLine", "weight"]) {
+      series[key] = columns[series[key]];
+    }
+    series.site = sitesOf(columns[series.site]);
+    series.time = timesOf(columns[series.time], header.start, header.tick);
+    Object.assign(series, linkNodes(columns[series.nodeRise]));
+  }
+  const { lane, state, from, length } = header.spans;
+  header.spans = {
+    lane: columns[lane],
+    state: columns[state],
+    from: timesOf(columns[from], header.start, 1000),
+    length: columns[length].map((microseconds) => microseconds * 1000),
+  };
+  return header;
+}
+
+export const profile = await unpack(document.getElementById("data")?.textContent ?? "");

@@ -1,0 +1,75 @@
+// Numbers as people read them, and elements. Names only ever enter the page as text nodes.
+
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @param {string} id */
+export const inputById = (id) => /** @type {HTMLInputElement} */ (byId(id));
+
+/** @param {string} tag @param {string} className @param {(Node | string)[]} children */
+export function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** @param {string} className @param {() => void} action @param {(Node | string)[]} children */
+export function button(className, action, ...children) {
+  const made = element("button", className, ...children);
+  made.addEventListener("click", action);
+  return made;
+}
+
+/** @param {number} number */
+export const count = (number) => Math.round(number).toLocaleString("en-US");
+
+/** @param {number} number @param {string} noun */
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {number} part @param {number} whole */
+export const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(2)}%`;
+
+/** @param {number} nanoseconds */
+export function duration(nanoseconds) {
+  if (nanoseconds < 1e3) return `${Math.round(nanoseconds)} ns`;
+  if (nanoseconds < 1e6) return `${(nanoseconds / 1e3).toFixed(1)} µs`;
+  return nanoseconds < 1e9 ? `${(nanoseconds / 1e6).toFixed(1)} ms` : `${(nanoseconds / 1e9).toFixed(2)} s`;
+}
+
+/** A moment, with as many decimals as tell `step` apart. @param {number} time @param {number} step */
+export function moment(time, step) {
+  const decimals = Math.max(0, Math.min(6, Math.ceil(9 - Math.log10(step) - 1e-9)));
+  return `${(time / 1e9).toFixed(decimals)} s`;
+}
+
+/** A table cell with a bar. @param {number} part @param {number} whole */
+export function shareCell(part, whole) {
+  const cell = element("td", "share", percent(part, whole));
+  cell.style.setProperty("--share", percent(part, whole));
+  return cell;
+}
+
+/** @param {number} x @param {number} y @param {HTMLElement[]} lines */
+export function showTooltip(x, y, ...lines) {
+  const tooltip = byId("tooltip");
+  tooltip.replaceChildren(...lines);
+  tooltip.hidden = false;
+  tooltip.style.left = "0";
+  const { width, height } = tooltip.getBoundingClientRect();
+  tooltip.style.left = `${Math.max(0, Math.min(x + 12, innerWidth - width - 24))}px`;
+  tooltip.style.top = `${y + height + 24 > innerHeight ? y - height - 12 : y + 18}px`;
+}
+
+export function hideTooltip() {
+  byId("tooltip").hidden = true;
+}
+
+/** Redraws a container, and puts the keyboard's focus back in its place. @param {HTMLElement} container @param {HTMLElement[]} children */
+export function refill(container, children) {
+  const buttons = () => [...container.querySelectorAll("button")];
+  const position = buttons().indexOf(/** @type {HTMLButtonElement} */ (document.activeElement));
+  container.replaceChildren();
+  for (const child of children) container.append(child);
+  if (position >= 0) (buttons()[position] ?? buttons()[0])?.focus({ preventScroll: true });
+}

@@ -1,0 +1,92 @@
+// Sums over the samples that pass the filters.
+import { SAMPLE_KEYS, state, watch } from "./state.js";
+
+const NOTHING = new Float64Array(0);
+
+/** Weights, except for the two counts of samples. */
+export const sums = {
+  nodeSelf: NOTHING,
+  nodeTotal: NOTHING,
+  nodeSelfSamples: NOTHING,
+  nodeSamples: NOTHING,
+  functionSelf: NOTHING,
+  functionTotal: NOTHING,
+  line: NOTHING,
+};
+
+function sumSamples() {
+  const { site, time, weight, siteLane, siteNode, siteLine, nodeParent, lines } = state.series;
+  const [from, to] = state.range ?? [-Infinity, Infinity];
+  const [siteWeight, siteSamples] = [0, 1].map(() => new Float64Array(siteNode.length));
+  for (let i = 0; i < time.length && time[i] <= to; i++) {
+    if (time[i] < from) continue;
+    siteWeight[site[i]] += weight[i];
+    siteSamples[site[i]]++;
+  }
+  const [nodeSelf, nodeSelfSamples] = [0, 1].map(() => new Float64Array(nodeParent.length));
+  const line = new Float64Array(lines.length + 1);
+  for (let i = 0; i < siteNode.length; i++) {
+    if (state.lane !== null && siteLane[i] !== state.lane) continue;
+    nodeSelf[siteNode[i]] += siteWeight[i];
+    nodeSelfSamples[siteNode[i]] += siteSamples[i];
+    line[siteLine[i]] += siteWeight[i];
+  }
+  const [nodeTotal, nodeSamples] = [nodeSelf.slice(), nodeSelfSamples.slice()];
+  for (let node = nodeParent.length - 1; node > 0; node--) {
+    nodeTotal[nodeParent[node]] += nodeTotal[node];
+    nodeSamples[nodeParent[node]] += nodeSamples[node];
+  }
+  Object.assign(sums, { nodeSelf, nodeTotal, nodeSelfSamples, nodeSamples, line: line.subarray(1) });
+}
+
+/** A recursive function counts only at its outermost call. */
+function sumFunctions() {
+  const { functions, nodeFunction, nodeEnd } = state.series;
+  const [functionSelf, functionTotal, coveredUntil] = [0, 1, 2].map(() => new Float64Array(functions.length));
+  for (let node = 1; node < nodeEnd.length; node++) {
+    const fn = nodeFunction[node];
+    functionSelf[fn] += sums.nodeSelf[node];
+    if (node < coveredUntil[fn]) continue;
+    functionTotal[fn] += sums.nodeTotal[node];
+    coveredUntil[fn] = nodeEnd[node];
+  }
+  Object.assign(sums, { functionSelf, functionTotal });
+}
+
+/** The weight of the samples with a matching function on their stack. @param {boolean[]} matches */
+export function matchedWeight(matches) {
+  const { nodeFunction, nodeEnd } = state.series;
+  let weight = 0;
+  for (let node = 1; node < nodeEnd.length; ) {
+    const matched = matches[nodeFunction[node]];
+    if (matched) weight += sums.nodeTotal[node];
+    node = matched ? nodeEnd[node] : node + 1;
+  }
+  return weight;
+}
+
+/** A function's callers and callees with their weights, the heaviest first. @param {number} fn */
+export function callsOf(fn) {
+  const { functions, nodeFunction, nodeParent, nodeEnd } = state.series;
+  /** @param {(node: number) => number} otherEnd -1 if the call into this node does not count */
+  const collect = (otherEnd) => {
+    const [weights, coveredUntil] = [0, 1].map(() => new Float64Array(functions.length));
+    for (let node = 1; node < nodeEnd.length; node++) {
+      const other = otherEnd(node);
+      if (other < 0 || node < coveredUntil[other]) continue;
+      weights[other] += sums.nodeTotal[node];
+      coveredUntil[other] = nodeEnd[node];
+    }
+    const calls = [...weights.entries()].filter(([other, weight]) => weight > 0 && functions[other].kind !== "group");
+    return calls.sort((a, b) => b[1] - a[1]);
+  };
+  return {
+    callers: collect((node) => (nodeFunction[node] === fn ? nodeFunction[nodeParent[node]] : -1)),
+    callees: collect((node) => (nodeFunction[nodeParent[node]] === fn ? nodeFunction[node] : -1)),
+  };
+}
+
+watch(SAMPLE_KEYS, () => {
+  sumSamples();
+  sumFunctions();
+});

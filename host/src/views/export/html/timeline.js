@@ -1,0 +1,238 @@
+// A lane for each thread: how densely it was sampled and, if known, its states below that.
+import { profile } from "./data.js";
+import { button, byId, counted, element, hideTooltip, inputById, moment, refill, showTooltip } from "./format.js";
+import { state, update, watch } from "./state.js";
+
+const FIRST_LANES = 8;
+const LANE_HEIGHT = 27;
+const STATE_HEIGHT = 8;
+const STATES = ["running", "runnable", "blocked"];
+/** A column is at least this wide, and holds about this many samples, or it would only flicker. */
+const [COLUMN_PIXELS, COLUMN_SAMPLES] = [3, 4];
+const TICK_PIXELS = 110;
+const CLICK_PIXELS = 3;
+
+const tracks = byId("tracks");
+const laneNotes = profile.notes.filter((note) => note.kind !== "Worst waits");
+let showsAllLanes = false;
+/** The stretch of time on show. */
+let [viewFrom, viewLength] = [0, 1];
+
+/** @param {number} time */
+const fractionAt = (time) => (time - viewFrom) / viewLength;
+
+/** @param {number} clientX */
+function timeAt(clientX) {
+  const { left, width } = tracks.getBoundingClientRect();
+  return viewFrom + Math.max(0, Math.min(1, (clientX - left) / width)) * viewLength;
+}
+
+/** The lanes that have something to show: those with worst waits first, then the busiest. */
+function rankedLanes() {
+  const { site, siteLane, weight } = state.series;
+  const weights = new Float64Array(profile.lanes.length);
+  for (let i = 0; i < site.length; i++) weights[siteLane[site[i]]] += weight[i];
+  for (const lane of profile.spans.lane) weights[lane] ||= 0.5;
+  for (const wait of profile.waits.slice(0, FIRST_LANES / 2)) weights[wait.lane] = Number.MAX_VALUE;
+  return [...weights.keys()].filter((lane) => weights[lane] > 0).sort((a, b) => weights[b] - weights[a]);
+}
+
+/** Adds the part of `from` to `to` that falls in each column. @param {Float64Array} columns @param {number} from @param {number} to */
+function spread(columns, from, to) {
+  const [left, right] = [fractionAt(from) * columns.length, fractionAt(to) * columns.length];
+  for (let column = Math.max(0, Math.floor(left)); column < Math.min(columns.length, right); column++) {
+    columns[column] += Math.min(right, column + 1) - Math.max(left, column);
+  }
+}
+
+/** @param {number[]} lanes @param {number} pixels */
+function densities(lanes, pixels) {
+  const { site, siteLane, time, weight, sampled } = state.series;
+  let inView = 0;
+  for (let i = 0; i < time.length; i++) inView += Number(time[i] >= viewFrom && time[i] <= viewFrom + viewLength);
+  const most = Math.ceil(pixels / COLUMN_PIXELS);
+  const length = sampled && inView > most ? Math.min(most, Math.ceil(inView / COLUMN_SAMPLES)) : most;
+  const columns = new Map(lanes.map((lane) => [lane, new Float64Array(length)]));
+  for (let i = 0; i < time.length; i++) {
+    const lane = columns.get(siteLane[site[i]]);
+    const column = Math.floor(fractionAt(time[i]) * length);
+    if (lane && !sampled) spread(lane, time[i], time[i] + weight[i]);
+    else if (lane && column >= 0 && column < length) lane[column] += weight[i];
+  }
+  return columns;
+}
+
+/** For each lane and state, its share of each pixel. @param {number[]} lanes @param {number} pixels */
+function stateShares(lanes, pixels) {
+  const { lane, from, length, state: spanState } = profile.spans;
+  const shares = new Map(lanes.map((index) => [index, STATES.map(() => new Float64Array(lane.length && pixels))]));
+  for (let i = 0; i < lane.length; i++) {
+    const columns = shares.get(lane[i])?.[spanState[i]];
+    if (columns) spread(columns, from[i], from[i] + length[i]);
+  }
+  return shares;
+}
+
+/** @param {number} pixels */
+function addCanvas(pixels) {
+  const canvas = document.createElement("canvas");
+  [canvas.width, canvas.height] = [pixels * devicePixelRatio, LANE_HEIGHT * devicePixelRatio];
+  byId("lanes").append(canvas);
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+/** @param {string} name */
+const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+/** @param {CanvasRenderingContext2D} context @param {Float64Array} columns @param {number} peak @param {number} pixels */
+function paintDensity(context, columns, peak, pixels) {
+  const floor = LANE_HEIGHT - (profile.spans.lane.length ? STATE_HEIGHT + 1 : 0);
+  context.fillStyle = colourOf("samples");
+  for (const [column, weight] of columns.entries()) {
+    const [left, right] = [column, column + 1].map((edge) => Math.round((edge * pixels) / columns.length));
+    const height = weight && Math.max(1, (weight / peak) * (floor - 3));
+    context.fillRect(left, floor - height, right - left, height);
+  }
+}
+
+/** A pixel that holds several states shows them stacked. @param {CanvasRenderingContext2D} context @param {Float64Array[]} shares */
+function paintStates(context, shares) {
+  const filled = new Float64Array(shares[0].length);
+  for (const [index, columns] of shares.entries()) {
+    context.fillStyle = colourOf(STATES[index]);
+    for (const [x, share] of columns.entries()) {
+      filled[x] += share * STATE_HEIGHT;
+      context.fillRect(x, LANE_HEIGHT - filled[x], 1, share * STATE_HEIGHT);
+    }
+  }
+}
+
+/** @param {CanvasRenderingContext2D} context @param {number} pixels */
+function paintNotes(context, pixels) {
+  for (const { kind, from, to } of laneNotes) {
+    context.fillStyle = colourOf(kind === "Marks" ? "accent" : "lost");
+    context.fillRect(
+      fractionAt(from) * pixels - 1,
+      6,
+      Math.max(3, ((to - from) / viewLength) * pixels),
+      LANE_HEIGHT - 12,
+    );
+  }
+}
+
+/** @param {number} pixels */
+function drawAxis(pixels) {
+  const least = Math.max(1000, (viewLength * TICK_PIXELS) / pixels);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+  byId("axis").replaceChildren();
+  for (let time = Math.ceil(viewFrom / step) * step; fractionAt(time) < 0.96; time += step) {
+    const tick = element("span", "", moment(time, step));
+    tick.style.left = `${100 * fractionAt(time)}%`;
+    byId("axis").append(tick);
+  }
+}
+
+/** @param {number} lane */
+export function laneLabel(lane) {
+  const { name, tid } = profile.lanes[lane];
+  return tid === null ? name : `${name} ${tid}`;
+}
+
+/** @param {number} lane */
+function laneButton(lane) {
+  const { name, tid } = profile.lanes[lane];
+  const pick = () => update({ lane: state.lane === lane ? null : lane });
+  const made = button("lane-name", pick, name, element("span", "quiet", ` ${tid ?? ""}`));
+  made.setAttribute("aria-pressed", String(state.lane === lane));
+  made.title = laneLabel(lane);
+  return made;
+}
+
+function drawTimeline() {
+  const [from, to] = (state.magnified && state.range) || [profile.start, profile.end];
+  [viewFrom, viewLength] = [from, Math.max(1, to - from)];
+  const [pixels, ranked] = [Math.max(1, tracks.clientWidth), rankedLanes()];
+  const lanes = ranked.filter((lane, rank) => showsAllLanes || rank < FIRST_LANES || lane === state.lane);
+  const [density, shares] = [densities(lanes, pixels), stateShares(lanes, pixels)];
+  const peak = [...density.values()].reduce((most, columns) => Math.max(most, ...columns), 0);
+  const names = lanes.map(laneButton);
+  byId("lanes").replaceChildren();
+  if (laneNotes.length) {
+    names.unshift(element("div", "lane-name quiet", [...new Set(laneNotes.map((note) => note.kind))].join(", ")));
+    paintNotes(addCanvas(pixels), pixels);
+  }
+  for (const [lane, columns] of density) {
+    const context = addCanvas(pixels);
+    context.canvas.classList.toggle("dimmed", state.lane !== null && state.lane !== lane);
+    paintDensity(context, columns, peak, pixels);
+    paintStates(context, shares.get(lane) ?? []);
+  }
+  refill(byId("lane-names"), names);
+  drawAxis(pixels);
+  drawRange(state.magnified ? null : state.range);
+  byId("more-lanes").hidden = lanes.length === ranked.length;
+  byId("more-lanes").textContent = `Show ${counted(ranked.length - lanes.length, "more thread")}`;
+  byId("magnify").setAttribute("aria-pressed", String(state.magnified));
+  inputById("magnify").disabled = state.range === null;
+  const ends = state.range ?? [profile.start, profile.end];
+  for (const [index, id] of ["from", "to"].entries())
+    inputById(id).value = String(Number((ends[index] / 1e9).toFixed(6)));
+}
+
+/** @param {[number, number] | null} range */
+function drawRange(range) {
+  const shade = byId("range");
+  shade.hidden = range === null;
+  if (range === null) return;
+  shade.style.left = `${100 * fractionAt(range[0])}%`;
+  shade.style.width = `${(100 * (range[1] - range[0])) / viewLength}%`;
+}
+
+/** Where the drag under way began. @type {number | null} */
+let dragFrom = null;
+
+/** @param {number} a @param {number} b @returns {[number, number]} */
+const ordered = (a, b) => [Math.min(a, b), Math.max(a, b)];
+
+tracks.addEventListener("pointerdown", (event) => {
+  if (event.button !== 0) return;
+  dragFrom = event.clientX;
+  tracks.setPointerCapture(event.pointerId);
+});
+tracks.addEventListener("pointermove", (event) => {
+  const [time, pixel] = [timeAt(event.clientX), viewLength / tracks.clientWidth];
+  if (dragFrom !== null) drawRange(ordered(timeAt(dragFrom), time));
+  const near = laneNotes.filter(({ from, to }) => time > from - 4 * pixel && time < to + 4 * pixel);
+  const lines = [moment(time, pixel), ...near.slice(0, 5).map((note) => note.text)];
+  showTooltip(event.clientX, event.clientY, ...lines.map((line) => element("div", "", line)));
+});
+tracks.addEventListener("pointerup", (event) => {
+  if (dragFrom === null) return;
+  const isClick = Math.abs(event.clientX - dragFrom) < CLICK_PIXELS;
+  const range = ordered(timeAt(dragFrom), timeAt(event.clientX));
+  dragFrom = null;
+  update(isClick ? { range: null, magnified: false } : { range });
+});
+tracks.addEventListener("pointercancel", () => {
+  dragFrom = null;
+  drawTimeline();
+});
+tracks.addEventListener("pointerleave", hideTooltip);
+for (const id of ["from", "to"]) {
+  byId(id).addEventListener("change", () => {
+    const [from, to] = ["from", "to"].map((end) => inputById(end).valueAsNumber * 1e9);
+    update({ range: ordered(Number.isNaN(from) ? profile.start : from, Number.isNaN(to) ? profile.end : to) });
+  });
+}
+byId("magnify").addEventListener("click", () => update({ magnified: !state.magnified }));
+byId("more-lanes").addEventListener("click", () => {
+  showsAllLanes = true;
+  drawTimeline();
+});
+byId("states").hidden = profile.spans.lane.length === 0;
+addEventListener("resize", () => state.series && drawTimeline());
+
+watch(["series", "range", "lane", "magnified", "theme"], drawTimeline);
