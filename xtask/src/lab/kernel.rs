@@ -51,7 +51,7 @@ impl Build {
         let recipe = fingerprint([SOURCE, &self.config(), &patch.unwrap_or_default()]);
         let name = format!("kernels/{self:?}-{recipe}").to_lowercase();
         cache().folder(&name, |folder| {
-            let _tree = cache().lock("kernel-build")?;
+            let _tree = self.lock_tree()?;
             eprintln!("Building the {self:?} kernel, once. It takes some minutes.");
             self.compile(folder)
         })
@@ -69,7 +69,7 @@ impl Build {
         let folder = cache().folder(&format!("modules/{name}-{recipe}"), |folder| {
             fs::write(folder.join(format!("{name}.c")), &code)?;
             fs::write(folder.join("Kbuild"), format!("obj-m := {name}.o\nccflags-y := -g\n"))?;
-            let _tree = cache().lock("kernel-build")?;
+            let _tree = self.lock_tree()?;
             // `modules_prepare` leaves no list of the kernel's symbols to check against.
             self.make()?.arg("modules_prepare").read()?;
             let external = format!("M={}", folder.display());
@@ -111,6 +111,11 @@ impl Build {
     fn objects(self) -> PathBuf {
         let name = if self == Self::Bare { "bare" } else { self.kernel_arch() };
         cache().root().join(format!("kernel-build/obj-{name}"))
+    }
+
+    /// Builds for one architecture share a header in the source tree, so they take turns.
+    fn lock_tree(self) -> Result<fs::File> {
+        cache().lock(&format!("kernel-build/{}", self.kernel_arch()))
     }
 
     fn make(self) -> Result<Command> {
