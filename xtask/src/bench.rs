@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: measurements that are too slow, or too noisy, to be tests.
 
+pub mod unwinding;
+
 use crate::lab::Guest;
 use anyhow::{Result, ensure};
 use std::cell::OnceCell;
@@ -10,7 +12,8 @@ use tempfile::TempDir;
 /// A name, what it measures, and the function that measures and prints it.
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
-const BENCHMARKS: &[Benchmark] = &[];
+const BENCHMARKS: &[Benchmark] =
+    &[("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure)];
 
 /// What a benchmark is given.
 pub struct Bench {

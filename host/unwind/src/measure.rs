@@ -114,3 +114,11 @@ fn same_slots(stated: &Rule, found: &Rule) -> bool {
     let mut places = stated.preserved.iter().zip(&found.preserved);
     places.all(|(stated, found)| stated == found || !matches!(stated, Place::Stack(_)))
 }
+
+impl AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.instructions += other.instructions;
+        self.functions += other.functions;
+    }
+}

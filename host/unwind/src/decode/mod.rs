@@ -297,3 +297,6 @@ fn multiple(load: bool, list: u32, base: u8, up: bool, before: bool, writeback: 
     let writeback = if writeback { size } else { 0 };
     Op::Transfer(Transfer { load, registers: List::Mask(list as u16), base, offset, writeback })
 }
+
+#[cfg(test)]
+mod tests;

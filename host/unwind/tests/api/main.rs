@@ -1,0 +1,47 @@
+//! The crate as its users see it, on small binaries and hand-made stacks.
+
+mod damage;
+mod functions;
+mod walks;
+
+use stackwire_unwind::{
+    AddressSpace, ElfAddress, End, Frame, Location, Module, Registers, RuntimeAddress, Stack,
+    Unwinder,
+};
+use xtask::lab::{Arch, Workload};
+
+fn frames_binary(arch: Arch, flags: &str) -> Vec<u8> {
+    std::fs::read(Workload::new("frames.c").flags(flags).build(arch).unwrap()).unwrap()
+}
+
+/// A process that is one module, where it was linked. Above it lies a binary that is missing.
+struct OneModule<'a>(&'a Module);
+
+const MODULE_END: u64 = 0x10_0000;
+const MISSING_END: u64 = 0x20_0000;
+const SP: u64 = 0x7000_0000;
+
+impl AddressSpace for OneModule<'_> {
+    fn locate(&mut self, RuntimeAddress(address): RuntimeAddress) -> Location<'_> {
+        match address {
+            ..MODULE_END => Location::Code { module: self.0, address: ElfAddress(address) },
+            MODULE_END..MISSING_END => Location::Missing,
+            _ => Location::Unmapped,
+        }
+    }
+}
+
+fn unwind(
+    module: &Module,
+    registers: &Registers,
+    words: &[u64],
+    cut_by_dump_size: bool,
+) -> (Vec<Frame>, End) {
+    let size = module.arch().word_size() as usize;
+    let bytes: Vec<u8> =
+        words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
+    let stack = Stack { base: SP, bytes: &bytes, cut_by_dump_size, zero_is_unknown: false };
+    let mut frames = Vec::new();
+    let end = Unwinder::new().unwind(registers, &stack, &mut OneModule(module), &mut frames);
+    (frames, end)
+}

@@ -1,0 +1,100 @@
+//! Each way that a walk can end, on a few hand-assembled instructions.
+
+use stackwire_unwind::{Arch, End, FrameKind, Module, Registers, Via};
+
+use crate::{MODULE_END, SP, unwind};
+
+/// A function that calls itself, and a signal trampoline.
+const ARM_CODE: [u32; 9] = [
+    0xe92d_4010, //  0: push {r4, lr}
+    0xe350_0000, //  4: cmp r0, #0
+    0x1bff_fffc, //  8: blne 0
+    0xe280_0001, // 12: add r0, r0, #1
+    0x08bd_4010, // 16: popeq {r4, lr}
+    0x012f_ff1e, // 20: bxeq lr
+    0xe8bd_8010, // 24: pop {r4, pc}
+    0xe3a0_7077, // 28: mov r7, #119
+    0xef00_0000, // 32: svc 0
+];
+const AFTER_CALL: u64 = 12;
+const TRAMPOLINE: u64 = 28;
+
+fn module() -> Module {
+    Module::from_code(Arch::Arm, ARM_CODE.map(u32::to_le_bytes).concat().into())
+}
+
+fn walk(pc: u64, words: &[u64], is_cut: bool) -> (Vec<u64>, End) {
+    let (frames, end) = unwind(&module(), &Registers::new(Arch::Arm, pc, SP), words, is_cut);
+    (frames.iter().map(|frame| frame.address.0).collect(), end)
+}
+
+#[test]
+fn a_short_dump_says_whether_its_size_or_an_absent_page_cut_it() {
+    assert_eq!(walk(4, &[0, AFTER_CALL], true), (vec![4, AFTER_CALL], End::Truncated));
+    assert_eq!(walk(4, &[0, AFTER_CALL], false), (vec![4, AFTER_CALL], End::AbsentStackPage));
+}
+
+#[test]
+fn a_return_address_that_follows_no_call_is_not_a_frame() {
+    assert_eq!(walk(4, &[0, 16], true), (vec![4], End::BadReturnAddress));
+    assert_eq!(walk(4, &[0, 0], true), (vec![4], End::BadReturnAddress));
+    assert_eq!(walk(4, &[0, 0x4000_0000], true), (vec![4], End::BadReturnAddress));
+}
+
+#[test]
+fn a_frame_in_a_missing_binary_is_the_last() {
+    assert_eq!(walk(4, &[0, MODULE_END + 9], true), (vec![4, MODULE_END + 8], End::MissingBinary));
+}
+
+#[test]
+fn a_pc_outside_known_code_still_gives_its_frame() {
+    assert_eq!(walk(0x4000_0000, &[], true), (vec![0x4000_0000], End::Unmapped));
+    assert_eq!(walk(0x100, &[], true), (vec![0x100], End::NoRule));
+}
+
+#[test]
+fn a_leaf_needs_the_link_register() {
+    assert_eq!(walk(0, &[0, AFTER_CALL], true), (vec![0], End::MissingRegister));
+}
+
+#[test]
+fn a_conditional_epilogue_is_tried_both_ways() {
+    let mut registers = Registers::new(Arch::Arm, 20, SP);
+    registers.set(14, Some(AFTER_CALL));
+    let (frames, _) = unwind(&module(), &registers, &[0, 0], true);
+    assert_eq!(frames[1].address.0, AFTER_CALL);
+}
+
+fn signal_stack(interrupted_sp: u64) -> Vec<u64> {
+    let mut words = vec![0; 64];
+    let registers = 2 + 8;
+    (words[1], words[registers + 13], words[registers + 15]) = (TRAMPOLINE, interrupted_sp, 8);
+    words[63] = AFTER_CALL;
+    words
+}
+
+#[test]
+fn the_pc_that_a_signal_interrupted_is_not_decremented() {
+    let registers = Registers::new(Arch::Arm, 4, SP);
+    let (frames, _) = unwind(&module(), &registers, &signal_stack(SP + 62 * 4), true);
+    let lookups: Vec<_> = frames.iter().map(|frame| frame.lookup_address().0).collect();
+    assert_eq!(lookups, [4, TRAMPOLINE, 8, AFTER_CALL - 1]);
+    assert_eq!((frames[2].kind, frames[2].via), (FrameKind::Interrupted, Via::SignalFrame));
+}
+
+#[test]
+fn a_handler_on_another_stack_says_so_even_if_the_old_sp_was_dropped() {
+    for sp in [SP - 0x1000, SP + 0x100_0000, 0] {
+        assert_eq!(
+            walk(4, &signal_stack(sp), true),
+            (vec![4, TRAMPOLINE, 8], End::AlternateSignalStack)
+        );
+    }
+}
+
+#[test]
+fn a_32_bit_task_on_a_64_bit_kernel_has_its_pc_last() {
+    let registers = Registers::from_perf(Arch::Aarch64, true, (1 << 33) - 1, 100..133);
+    assert_eq!(registers.arch(), Arch::Arm);
+    assert_eq!((registers.pc().unwrap().0, registers.sp()), (132, Some(113)));
+}
