@@ -39,6 +39,8 @@ pub(super) struct State {
     /// Where each register's entry value is stored, if its bit is in `saved`.
     slots: [i32; REGISTERS],
     saved: u32,
+    /// Where an APCS prologue stored the stack pointer that it was entered with.
+    sp_slot: Option<i32>,
     dynamic: bool,
     role: Role,
     /// The shape may differ from the last one that was asked for.
@@ -59,6 +61,7 @@ impl State {
             values,
             slots: [0; REGISTERS],
             saved: 0,
+            sp_slot: None,
             dynamic: false,
             role: Role::Ordinary,
             changed: true,
@@ -227,24 +230,29 @@ impl State {
     fn transfer(&mut self, transfer: Transfer) -> Option<Value> {
         let base = self.get(transfer.base);
         let mut location = add(base, transfer.offset);
-        let mut target = None;
+        let (mut target, mut sp) = (None, None);
         for register in transfer.registers {
             if transfer.load {
                 let value = self.load(register, location);
                 if register == PC && self.arch == Arch::Arm {
                     target = Some(value);
+                } else if register == self.arch.sp() {
+                    sp = Some(value);
                 } else {
                     self.set(register, value);
                 }
-            } else if let (Value::Entry(original), Value::Stack(slot)) =
-                (self.get(register), location)
-                && !self.is_saved(original)
-            {
-                self.save(original, slot);
+            } else if let Value::Stack(slot) = location {
+                match self.get(register) {
+                    Value::Entry(original) if !self.is_saved(original) => self.save(original, slot),
+                    Value::Stack(0) if register == 12 => self.sp_slot = Some(slot),
+                    _ => {}
+                }
             }
             location = add(location, self.arch.word_size() as i32);
         }
-        if transfer.writeback != 0 {
+        if let Some(sp) = sp {
+            self.set(self.arch.sp(), sp);
+        } else if transfer.writeback != 0 {
             self.set(transfer.base, add(base, transfer.writeback));
         }
         target
@@ -252,6 +260,9 @@ impl State {
 
     fn load(&mut self, register: u8, location: Value) -> Value {
         let slot = match location {
+            Value::Stack(slot) if register == self.arch.sp() && self.sp_slot == Some(slot) => {
+                return Value::Stack(0);
+            }
             Value::Stack(slot) => slot,
             Value::Address(address) => return Value::Loaded(address),
             Value::WithinTable(table) => return Value::Element(table),

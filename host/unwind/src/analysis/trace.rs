@@ -130,20 +130,13 @@ impl Trace<'_, '_> {
             return Ok(());
         }
         let shape = run.state.shape(run.mode);
-        let is_doubted = self.trust == Trust::Guess
-            || (self.trust == Trust::Likely
-                && !run.state.had_frame
-                && run.state.get(self.explorer.arch.lr()) != Value::Spent);
-        if is_doubted && shape.role != Role::Origin {
+        if self.trust == Trust::Guess && shape.role != Role::Origin {
             let preserved = &shape.preserved[..self.explorer.arch.preserved().len()];
-            // A function that never returns saves its return address, but nothing else.
-            let spoils_caller = !run.state.had_frame && preserved.contains(&Place::Lost);
-            let is_adrift = !run.state.had_frame && shape.sp.is_none() && shape.anchor.is_none();
-            if spoils_caller
-                || is_adrift
-                || shape.sp > Some(0)
-                || shape.return_address == Place::Lost
-            {
+            let is_adrift = shape.sp.is_none() && shape.anchor.is_none();
+            // A function that never returns saves its return address, but may spoil the rest.
+            let is_reckless =
+                !run.state.had_frame && (is_adrift || preserved.contains(&Place::Lost));
+            if is_reckless || shape.sp > Some(0) || shape.return_address == Place::Lost {
                 return Err(Contradiction);
             }
         }
