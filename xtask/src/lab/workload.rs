@@ -128,6 +128,8 @@ impl Workload {
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
             .args(["rustc", "--release", "--target-dir=target", "--target", target])
             .args(["-Zbuild-std=std,panic_abort", "--", "-g"])
+            // Debian's libgcc wants this from glibc, though only to print a backtrace.
+            .arg("-Clink-arg=--defsym=_dl_find_object=abort")
             .args(&self.flags)
             .read()?;
         fs::copy(project.join(format!("target/{target}/release/{name}")), output)?;
