@@ -19,6 +19,7 @@ mod ring;
 mod scratch;
 mod server;
 mod sys;
+mod tracefs;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 
@@ -62,7 +62,7 @@ impl Scratch {
     /// The undoing is written down first, so a crash in between loses nothing.
     pub fn set(&self, path: &str, value: &str, undo: &str) -> Result<()> {
         (&self.journal).write_all([path, "\0", undo, "\0"].concat().as_bytes())?;
-        Ok(write_setting(path.as_ref(), value)?)
+        write_setting(path, value)
     }
 
     pub fn clean_up(self) {
@@ -73,10 +73,8 @@ impl Scratch {
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
             // A probe stays busy until the kernel has finished closing a dead agent's events.
             for _ in 0..200 {
-                match write_setting(path.as_ref(), undo) {
-                    Err(error) if error.raw_os_error() == Some(Errno::EBUSY as i32) => {
-                        crate::clock::sleep_ms(25)
-                    }
+                match write_setting(path, undo) {
+                    Err(error) if error.is(Errno::EBUSY) => crate::clock::sleep_ms(25),
                     _ => break,
                 }
             }
@@ -87,6 +85,9 @@ impl Scratch {
 }
 
 /// It appends, because truncating `kprobe_events` would remove everyone's probes.
-fn write_setting(path: &Path, value: &str) -> std::io::Result<()> {
-    File::options().append(true).open(path)?.write_all(value.as_bytes())
+fn write_setting(path: &str, value: &str) -> Result<()> {
+    Ok(File::options()
+        .append(true)
+        .open(crate::tracefs::expand(path)?)?
+        .write_all(value.as_bytes())?)
 }

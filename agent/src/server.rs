@@ -15,7 +15,7 @@ use crate::command::Command;
 use crate::failure::Result;
 use crate::job::Run;
 use crate::scratch::Scratch;
-use crate::{clock, files, guardian, outbox, probe, procfs};
+use crate::{clock, files, guardian, outbox, probe, procfs, tracefs};
 
 const HEARTBEAT: u64 = 2 * clock::SECOND;
 /// The command's output waits while the link is this far behind, so it never crowds out samples.
@@ -140,7 +140,7 @@ impl Server<'_> {
             }
             Request::ListFolder { path } => {
                 let mut names = Vec::new();
-                for entry in fs::read_dir(path)?.flatten() {
+                for entry in fs::read_dir(tracefs::expand(&path)?)?.flatten() {
                     names.extend_from_slice(entry.file_name().as_encoded_bytes());
                     names.push(0);
                 }
@@ -182,7 +182,7 @@ impl Server<'_> {
     fn read(&mut self, path: String, offset: u64, len: usize) -> Result<Vec<u8>> {
         let file = match self.last_read.take() {
             Some((last, position, file)) if last == path && position == offset => file,
-            _ => File::open(&path)?,
+            _ => File::open(tracefs::expand(&path)?)?,
         };
         let bytes = files::read_at(&file, offset, len)?;
         if bytes.len() == len {

@@ -1,8 +1,16 @@
 //! The `stackwire` command. Data flows one way: link, capture, recording, resolve, profile, views.
 
+mod cache;
+mod capture;
 mod commands;
+mod interrupt;
+mod link;
 mod profile;
+mod recording;
+mod resolve;
+mod symbols;
 mod terminal;
+mod timeline;
 mod units;
 mod views;
 

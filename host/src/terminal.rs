@@ -28,6 +28,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Bytes that are not UTF-8 are spelled `\xNN`, so that different names stay different.
+pub fn lossless(bytes: &[u8]) -> String {
+    let spell =
+        |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    bytes.utf8_chunks().map(spell).collect()
+}
+
 /// Whether to colour what goes to `stream`.
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()

@@ -57,7 +57,8 @@ pub fn firefox<const N: usize>(file: &Path, queries: [&str; N]) -> Result<[Strin
     let session = tempfile::tempdir()?;
     let tool = || {
         let mut tool = node_tool("profiler-cli")?;
-        tool.env("PROFILER_CLI_SESSION_DIR", session.path()).env("PROFILER_CLI_NO_SYMBOLICATE", "1");
+        tool.env("PROFILER_CLI_SESSION_DIR", session.path())
+            .env("PROFILER_CLI_NO_SYMBOLICATE", "1");
         anyhow::Ok(tool)
     };
     // Its `load` gives the daemon only half a second to start, which a busy machine misses.

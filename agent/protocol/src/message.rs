@@ -6,6 +6,9 @@ pub use serde_bytes::ByteBuf as Bytes;
 use crate::attr::Attr;
 use crate::codec::{Chunk, Compression};
 
+/// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
+pub const TRACING: &str = "@tracing";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// With a limit, both ends send heartbeats and the agent exits after that much silence.
@@ -90,6 +93,17 @@ pub struct Plan {
     pub lean: bool,
     pub nice: i8,
     pub cpu: Option<u32>,
+    pub blocked_reads: Option<BlockedReads>,
+}
+
+/// Has the agent read a thread's stack through `/proc` soon after the thread blocks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BlockedReads {
+    /// The events that tell of a thread leaving its CPU.
+    pub after_events: Vec<u16>,
+    /// The event that the reads pass for.
+    pub event: u16,
+    pub stack_size: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +143,7 @@ pub enum Answer {
     Probed(Probed),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct System {
     pub machine: String,
     pub release: String,

@@ -10,6 +10,7 @@ use stackwire_protocol::message::{Job, Plan};
 use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind, Sample};
 
 use super::attach::{self, Attachment};
+use super::blocked::{self, Blocked};
 use super::parse::{self, Parsed};
 use super::stream::Stream;
 use super::tracking;
@@ -26,6 +27,7 @@ pub struct Drain {
     attachment: Attachment,
     stream: Stream,
     scratch: parse::Scratch,
+    blocked: Option<Blocked>,
     own_tid: u32,
     /// What to add to the monotonic clock to get the samples' time.
     clock_offset: u64,
@@ -41,6 +43,7 @@ impl Drain {
             attachment: Attachment::open(job, &plan, command)?,
             stream: Stream::new(&plan),
             scratch: parse::Scratch::default(),
+            blocked: plan.blocked_reads.clone().map(Blocked::new),
             own_tid: nix::unistd::gettid().as_raw() as u32,
             clock_offset: 0,
             pending_reading: None,
@@ -64,6 +67,11 @@ impl Drain {
         let (mut next_flush, mut next_reading) = (0, clock::monotonic() + CLOCK_INTERVAL);
         while self.wait(stop, next_flush) {
             self.empty_rings();
+            if let Some(blocked) = &mut self.blocked {
+                blocked.read_all(&mut self.stream, &|| {
+                    clock::monotonic().wrapping_add(self.clock_offset)
+                });
+            }
             let now = clock::monotonic();
             if now >= next_reading && (0..3).any(|_| self.read_clocks(MAX_CLOCK_ERROR)) {
                 next_reading = now + CLOCK_INTERVAL;
@@ -84,7 +92,10 @@ impl Drain {
     }
 
     /// Sleeps until a ring reaches its watermark, or until `deadline`. False once told to stop.
-    fn wait(&self, stop: &File, deadline: u64) -> bool {
+    fn wait(&self, stop: &File, mut deadline: u64) -> bool {
+        if self.blocked.is_some() {
+            deadline = deadline.min(clock::monotonic() + blocked::INTERVAL);
+        }
         let owners = self.attachment.rings.iter().map(|ring| &ring.ring.owner);
         let mut sources: Vec<_> = [stop]
             .into_iter()
@@ -171,7 +182,9 @@ impl Drain {
                     self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
                 let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
                 if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
-                    self.stream.sample(Sample { cpu, event, ..sample });
+                    let sample = Sample { cpu, event, ..sample };
+                    self.blocked.iter_mut().for_each(|blocked| blocked.notice(&sample));
+                    self.stream.sample(sample);
                 }
             }
             Parsed::Map(area) => tracking::report_area(&mut self.stream, time, &area),

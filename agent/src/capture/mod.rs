@@ -1,6 +1,7 @@
 //! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], outbox.
 
 mod attach;
+mod blocked;
 mod drain;
 pub mod parse;
 mod stream;

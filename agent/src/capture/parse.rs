@@ -24,13 +24,14 @@ const USER_MARKER: u64 = -512i64 as u64;
 /// Every record but a sample ends in a thread, a time and an id.
 const TRAILER_BYTES: usize = 24;
 
-const STACK_POINTER: usize = if cfg!(target_arch = "arm") {
-    13
-} else if cfg!(target_arch = "aarch64") {
-    31
-} else {
-    7
-};
+#[cfg(target_arch = "arm")]
+const SP_AND_PC: (usize, usize) = (13, 15);
+#[cfg(target_arch = "aarch64")]
+const SP_AND_PC: (usize, usize) = (31, 32);
+#[cfg(target_arch = "x86_64")]
+const SP_AND_PC: (usize, usize) = (7, 8);
+pub const STACK_POINTER: usize = SP_AND_PC.0;
+pub const PROGRAM_COUNTER: usize = SP_AND_PC.1;
 
 struct Fields<'a>(&'a [u8]);
 

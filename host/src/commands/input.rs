@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::profile::Profile;
+use crate::symbols::Finder;
 
 pub const DEFAULT_FILE: &str = "stackwire.rec";
 
@@ -35,6 +36,11 @@ impl Input {
 
 impl SymbolArgs {
     pub fn open(&self, file: &Path) -> Result<Profile> {
-        anyhow::bail!("cannot read {} yet", file.display())
+        crate::resolve::open(file, self.finder(&[])?)
+    }
+
+    /// Files that are pushed to the board need not be fetched back.
+    pub fn finder(&self, pushed: &[PathBuf]) -> Result<Finder> {
+        Ok(Finder::new(&self.symbols, &self.sysroot)?.also_trying(pushed))
     }
 }

@@ -5,6 +5,7 @@ mod export;
 mod info;
 mod input;
 mod output;
+mod record;
 mod report;
 mod script;
 mod shell;
@@ -32,6 +33,7 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Record(Box<record::Args>),
     Report(report::Args),
     Script(script::Args),
     Info(info::Args),
@@ -62,6 +64,7 @@ fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
 
 fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
+        Command::Record(args) => record::run(*args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),

@@ -57,6 +57,13 @@ impl Warning {
 }
 
 impl Health {
+    /// Unless it is there already.
+    pub fn add_warning(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     pub fn lost(&self) -> u64 {
         self.lost_by().into_values().fold(0, u64::saturating_add)
     }

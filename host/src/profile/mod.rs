@@ -4,11 +4,13 @@
 
 mod clock;
 mod event;
+mod format;
 mod health;
 mod stacks;
 
 pub use clock::WallClock;
-pub use event::{Event, Fields, Unit};
+pub use event::{Event, Fields, Role, Unit};
+pub use format::Format;
 pub use health::{Gap, Health, LossCause, Warning};
 pub use stacks::{
     End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,
@@ -90,12 +92,21 @@ pub struct Mark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackSource {
     Sampled,
+    /// The entry of the system call that the thread was in.
+    SyscallEntry,
+    /// A probe on `schedule`.
+    Kprobe,
+    /// Read through `/proc` while the thread was blocked.
+    Proc,
 }
 
 impl StackSource {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sampled => "sampled",
+            Self::SyscallEntry => "syscall-entry",
+            Self::Kprobe => "kprobe",
+            Self::Proc => "proc",
         }
     }
 }

@@ -63,9 +63,14 @@ pub fn advice(end: End) -> &'static str {
         End::MissingBinary => "a binary was not found; give --sysroot or --symbols",
         End::NoRule => "no way to unwind a function; build it with -g or -funwind-tables",
         End::Unmapped => "an address lies in no known file, as in generated code",
-        End::AbsentPage => "a page of the stack was not in memory",
-        End::AlternateStack => "a signal handler ran on a stack of its own",
-        End::Damaged => "the stack's contents make no sense",
+        End::AbsentStackPage => "a page of the stack was not in memory",
+        End::AlternateSignalStack => "a signal handler ran on a stack of its own",
+        End::Damaged => "a binary is damaged; give a sound copy with --symbols",
+        End::BadReturnAddress => {
+            "the caller found cannot be the true one; give debug files with --symbols"
+        }
+        End::MissingRegister => "unwinding needs a register that was not captured",
+        End::Coroutine => "a coroutine's stack, which has no caller",
         End::TooDeep => "more frames than the unwinder follows",
         End::NoRegisters => "the kernel gave no user registers; see `stackwire doctor`",
         End::CallChain => "the kernel walked frame pointers, and does not say why it stopped",

@@ -21,5 +21,6 @@ pub mod schedule;
 pub mod script;
 pub mod selection;
 pub mod sources;
+pub mod summary;
 pub mod text;
 pub mod tree;

@@ -1,0 +1,83 @@
+//! Reading blocked threads' stacks through `/proc`, for a kernel that gives them no other way.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use stackwire_protocol::message::BlockedReads;
+use stackwire_protocol::record::{Sample, UserState};
+
+use super::parse::{PROGRAM_COUNTER, STACK_POINTER};
+use super::stream::Stream;
+use crate::{clock, procfs};
+
+/// Short enough that a wait of 20 ms is always seen, with time to spare for being late.
+pub const INTERVAL: u64 = 4 * clock::MILLISECOND;
+/// A read must be clearly later than the switch, although their clocks differ slightly.
+const MIN_WAIT: u64 = clock::MILLISECOND;
+const REGISTERS: usize = PROGRAM_COUNTER + 1;
+
+pub struct Blocked {
+    plan: BlockedReads,
+    /// The last switch of each thread that has not been read since.
+    waiting: Vec<Sample<'static>>,
+    stack: Vec<u8>,
+}
+
+impl Blocked {
+    pub fn new(plan: BlockedReads) -> Self {
+        Self { stack: vec![0; plan.stack_size as usize], plan, waiting: Vec::new() }
+    }
+
+    pub fn notice(&mut self, &Sample { time, pid, tid, cpu, event, .. }: &Sample) {
+        if self.plan.after_events.contains(&event) && pid != 0 && pid != std::process::id() {
+            self.waiting.retain(|switch| switch.tid != tid);
+            self.waiting.push(Sample {
+                time,
+                pid,
+                tid,
+                cpu,
+                event: self.plan.event,
+                ..Sample::default()
+            });
+        }
+    }
+
+    /// Each read becomes a sample whose period is how long it took.
+    pub fn read_all(&mut self, stream: &mut Stream, now: &dyn Fn() -> u64) {
+        self.waiting.retain(|switch| {
+            let time = now();
+            if time < switch.time + MIN_WAIT {
+                return true;
+            }
+            let mut registers = [0; REGISTERS];
+            if let Some(user) = read(switch.tid, &mut registers, &mut self.stack) {
+                stream.sample(Sample { time, period: now() - time, user: Some(user), ..*switch });
+            }
+            false
+        });
+    }
+}
+
+fn read<'a>(
+    tid: u32,
+    registers: &'a mut [u64; REGISTERS],
+    stack: &'a mut [u8],
+) -> Option<UserState<'a>> {
+    // The line ends in the stack pointer and the pc, or says that the thread is running.
+    let state = || fs::read(procfs::path(tid, "syscall")).ok();
+    let before = state()?;
+    let mut last_words = before
+        .trim_ascii()
+        .rsplit(|&byte| byte == b' ')
+        .map(|word| procfs::number(word.strip_prefix(b"0x")?, 16));
+    let (pc, sp) = (last_words.next()??, last_words.next()??);
+    let len = File::open(procfs::path(tid, "mem")).ok()?.read_at(stack, sp).ok()?;
+    let wide = sp > u32::MAX.into();
+    // A 32-bit task has its stack pointer in r13 on any kernel.
+    let sp_index = if wide { STACK_POINTER } else { STACK_POINTER.min(13) };
+    (registers[sp_index], registers[PROGRAM_COUNTER]) = (sp, pc);
+    let (known, full) = (1 << sp_index | 1 << PROGRAM_COUNTER, len == stack.len());
+    let user =
+        UserState { wide, registers, known, sp, stack: &stack[..len & !7], full, lean: false };
+    (sp != 0 && state()? == before).then_some(user)
+}

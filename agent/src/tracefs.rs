@@ -1,0 +1,56 @@
+//! Finding the kernel's tracing folder, or mounting it where no one else can see it.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::sync::Mutex;
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use stackwire_protocol::message::TRACING;
+
+use crate::failure::{Result, lock};
+
+const USUAL_PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+
+/// A mount that is attached nowhere. It lasts as long as this descriptor.
+static OWN_MOUNT: Mutex<Option<File>> = Mutex::new(None);
+
+/// `path`, with the tracing folder in place of [`TRACING`].
+pub fn expand(path: &str) -> Result<String> {
+    match path.strip_prefix(TRACING) {
+        Some(rest) => Ok(root()? + rest),
+        None => Ok(path.into()),
+    }
+}
+
+fn root() -> Result<String> {
+    let mut own = lock(&OWN_MOUNT);
+    let folder = match own.take() {
+        Some(folder) => folder,
+        None => {
+            if let Some(place) = USUAL_PLACES
+                .into_iter()
+                .find(|place| fs::metadata([place, "/events"].concat()).is_ok())
+            {
+                return Ok(place.into());
+            }
+            mount_detached()?
+        }
+    };
+    Ok(format!("/proc/self/fd/{}", own.insert(folder).as_raw_fd()))
+}
+
+fn mount_detached() -> Result<File> {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let point = std::path::Path::new(&program).with_file_name("tracing");
+    let _ = fs::create_dir(&point);
+    // Before Linux 4.1, it is a folder in debugfs.
+    let open = |kind: &str, inside: &str| -> Result<File> {
+        mount(Some(kind), &point, Some(kind), MsFlags::empty(), None::<&str>)?;
+        let folder = File::open(point.join(inside));
+        let _ = umount2(&point, MntFlags::MNT_DETACH);
+        Ok(folder?)
+    };
+    let folder = open("tracefs", ".").or_else(|_| open("debugfs", "tracing"));
+    let _ = fs::remove_dir(&point);
+    folder
+}

@@ -1,0 +1,61 @@
+//! How the agent's memory is shared out.
+
+use super::Device;
+use super::args::MIN_MEMORY;
+use crate::profile::Event;
+
+const DEFAULT_PER_CPU: u64 = 8 << 20;
+/// Its code, its threads' stacks and its buffers.
+const FIXED: u64 = 768 << 10;
+/// The kernel's largest record must fit twice.
+const MIN_RING: u64 = 128 << 10;
+/// A sample without its stack dump, generously.
+const SAMPLE_BYTES: u64 = 512;
+/// A ring need hold no more than this share of a second.
+const RING_FRACTION: u64 = 4;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Budget {
+    /// For each CPU.
+    pub ring: u32,
+    pub queue: u32,
+    pub history: u32,
+}
+
+impl Budget {
+    pub fn new(device: &Device, memory: Option<u64>, events: &[Event], stack_size: u32) -> Self {
+        let cpus = device.online_cpus.len() as u64;
+        let spare = device.available_memory.map_or(u64::MAX, |available| available / 4);
+        // The kernel reserves the whole dump, however little it fills. A tracepoint's rate is unknown.
+        let rate = events.iter().map(|event| event.frequency).sum::<Option<u64>>();
+        let useful_ring = rate.map_or(u64::MAX, |rate| {
+            (rate * (u64::from(stack_size) + SAMPLE_BYTES) / RING_FRACTION).next_power_of_two()
+        });
+        Self::share(memory.unwrap_or((DEFAULT_PER_CPU * cpus).min(spare)), cpus, useful_ring)
+    }
+
+    fn share(memory: u64, cpus: u64, useful_ring: u64) -> Self {
+        let usable = memory.clamp(MIN_MEMORY, 2 << 30) - FIXED;
+        let ring = (usable * 3 / 5 / cpus).min(useful_ring).max(MIN_RING);
+        let eighth = (usable / 8).min(16 << 20) as u32;
+        Self { ring: 1 << ring.ilog2(), queue: eighth, history: eighth }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_cores_stay_within_the_memory_that_they_are_given() {
+        for memory in [2 << 20, 3 << 20, 16 << 20] {
+            let Budget { ring, queue, history } = Budget::share(memory, 2, u64::MAX);
+            let tracking = (ring / 4).min(256 << 10);
+            // Notes may fill the queue a second time.
+            assert!(
+                u64::from(2 * (ring + tracking) + 2 * queue + history) + FIXED <= memory,
+                "{memory}"
+            );
+        }
+    }
+}

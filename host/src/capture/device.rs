@@ -1,0 +1,105 @@
+//! A board with the agent running on it.
+
+use anyhow::Result;
+use stackwire_boards::{Board, Quirk};
+
+use crate::link::{self, Agent, Target, TargetArgs};
+
+/// As many as Linux supports.
+const MAX_CPUS: u32 = 8192;
+
+pub struct Device {
+    pub agent: Agent,
+    pub board: Option<Board>,
+    /// The kernel's: `arm`, `aarch64` or `x86_64`.
+    pub arch: &'static str,
+    pub online_cpus: Vec<u32>,
+    pub available_memory: Option<u64>,
+    pub is_this_machine: bool,
+}
+
+impl Device {
+    pub fn connect(args: &TargetArgs) -> Result<Self> {
+        let named = args.board.as_deref().map(Board::load).transpose()?;
+        let agent = link::connect(args)?;
+        let arch = match agent.system.machine.as_str() {
+            "x86_64" => "x86_64",
+            "aarch64" | "arm64" | "armv8l" => "aarch64",
+            _ => "arm",
+        };
+        let paths =
+            ["/sys/devices/system/cpu/online", "/proc/meminfo", "/proc/device-tree/compatible"];
+        let files = agent.read_each(paths)?;
+        let text =
+            |index: usize| String::from_utf8_lossy(files[index].as_deref().unwrap_or_default());
+        let online_cpus = match parse_cpu_list(&text(0)) {
+            Ok(cpus) => cpus,
+            Err(_) => cpus_in_stat(&agent.text("/proc/stat")?.unwrap_or_default()),
+        };
+        let board = named.or_else(|| Board::matching(files[2].as_ref()?, arch == "aarch64"));
+        let (available_memory, is_this_machine) =
+            (available_memory(&text(1)), args.target == Target::Local);
+        Ok(Self { board, arch, online_cpus, available_memory, is_this_machine, agent })
+    }
+
+    pub fn has(&self, quirk: Quirk) -> bool {
+        self.board.as_ref().is_some_and(|board| board.has(quirk))
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.agent.system.uid == 0
+    }
+
+    /// A number under `/proc/sys/kernel`.
+    pub fn sysctl(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.agent.text(&format!("/proc/sys/kernel/{name}"))?.and_then(|text| text.parse().ok()))
+    }
+
+    /// The command that tells the user more.
+    pub fn doctor(&self) -> String {
+        format!("`stackwire doctor {}`", self.agent.name)
+    }
+}
+
+/// As in `0,2-3`.
+pub fn parse_cpu_list(text: &str) -> Result<Vec<u32>, String> {
+    let mut cpus = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match (first.trim().parse::<u32>(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS => cpus.extend(first..=last),
+            _ => return Err("expected CPU numbers, such as 0 or 0,2-3".into()),
+        }
+    }
+    cpus.sort_unstable();
+    cpus.dedup();
+    Ok(cpus)
+}
+
+/// For a board without sysfs.
+fn cpus_in_stat(stat: &str) -> Vec<u32> {
+    let cpus: Vec<_> = stat
+        .lines()
+        .filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok())
+        .collect();
+    if cpus.is_empty() { vec![0] } else { cpus }
+}
+
+fn available_memory(meminfo: &str) -> Option<u64> {
+    let bytes = |key| {
+        let line = meminfo.lines().find_map(|line| line.strip_prefix(key))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+    };
+    bytes("MemAvailable:").or_else(|| bytes("MemFree:"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_take_ranges_and_refuse_nonsense() {
+        assert_eq!(parse_cpu_list("3,0-1,1\n"), Ok(vec![0, 1, 3]));
+        assert!(["", "2-1", "a", "0-99999999"].iter().all(|text| parse_cpu_list(text).is_err()));
+    }
+}

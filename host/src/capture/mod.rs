@@ -1,0 +1,22 @@
+//! Deciding what to ask of the agent, and keeping what it sends. All policy lives here.
+
+mod abilities;
+mod args;
+mod budget;
+mod device;
+pub mod events;
+mod fallback;
+mod follow;
+mod job;
+mod kernel;
+mod plan;
+mod pmu;
+mod refusal;
+mod remote;
+mod session;
+
+pub use args::{JobArgs, SamplingArgs};
+pub use device::Device;
+pub use job::failure_of;
+pub use plan::Planner;
+pub use session::{Options, Recorded, record};

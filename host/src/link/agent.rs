@@ -1,0 +1,266 @@
+//! The host's end of the conversation with an agent. Any thread may use it.
+
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use stackwire_protocol::codec;
+use stackwire_protocol::message::{Answer, Failure, Notice, Request, Source, System, ToHost};
+use stackwire_protocol::wire::{self, Inbox};
+
+use super::{Carrier, Connection, Traits};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The agent is silent while it works on a request, and opening hundreds of events takes long.
+const BUSY_FACTOR: u32 = 4;
+/// Far above any file of the kernel's that we read whole.
+const MAX_TEXT_FILE: usize = 64 << 20;
+
+/// What the agent made of a request. An outer error means that the link failed.
+pub type Reply<T = Answer> = Result<T, Failure>;
+
+pub struct Agent {
+    pub system: System,
+    /// The target, for messages.
+    pub name: String,
+    requests: Sender<Option<Vec<u8>>>,
+    /// Held from a request to its reply, because replies come in order.
+    replies: Mutex<Receiver<Reply>>,
+    notices: Mutex<Receiver<Notice>>,
+    hearing: Arc<Hearing>,
+    carrier: Box<dyn Carrier>,
+}
+
+struct Hearing {
+    last: Mutex<Option<Instant>>,
+    chunk_bytes: AtomicU64,
+    other_bytes: AtomicU64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Agent {
+    pub(super) fn greet(connection: Connection, name: String) -> Result<Self> {
+        let Connection { reader, writer, carrier } = connection;
+        let limit = carrier.traits().silence_limit;
+        let ((requests, to_send), (reply, replies), (notice, notices)) =
+            (channel(), channel(), channel());
+        let hearing = Arc::new(Hearing {
+            last: Some(Instant::now()).into(),
+            chunk_bytes: 0.into(),
+            other_bytes: 0.into(),
+        });
+        let heard = hearing.clone();
+        std::thread::spawn(move || listen(reader, &reply, &notice, &heard));
+        std::thread::spawn(move || speak(writer, &to_send, limit.is_some()));
+        let (replies, notices) = (replies.into(), notices.into());
+        let mut agent =
+            Self { system: System::default(), name, requests, replies, notices, hearing, carrier };
+        match agent
+            .call(Request::Hello { silence_limit_s: limit.map(|limit| limit.as_secs() as u32) })??
+        {
+            Answer::Hello(system) => agent.system = system,
+            other => return Err(unexpected(&other)),
+        }
+        Ok(agent)
+    }
+
+    pub fn traits(&self) -> Traits {
+        self.carrier.traits()
+    }
+
+    /// What the capture stream has cost the link so far, with framing and resends.
+    pub fn wire_bytes(&self) -> u64 {
+        let [chunks, other] = [&self.hearing.chunk_bytes, &self.hearing.other_bytes]
+            .map(|bytes| bytes.load(Ordering::Relaxed));
+        self.carrier.received_bytes().map_or(chunks, |all| all.saturating_sub(other))
+    }
+
+    pub fn call(&self, request: Request) -> Result<Reply> {
+        Ok(self.call_all([request])?.remove(0))
+    }
+
+    /// Sends them all before waiting for any, which costs one round trip.
+    pub fn call_all(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Reply>> {
+        let replies = lock(&self.replies);
+        let sent = requests
+            .into_iter()
+            .map(|request| self.requests.send(Some(wire::encode(&request))))
+            .count();
+        let mut received = Vec::new();
+        while received.len() < sent {
+            received.extend(self.receive(&replies, HEARTBEAT, BUSY_FACTOR)?);
+        }
+        Ok(received)
+    }
+
+    pub fn number(&self, request: Request) -> Result<Reply<u64>> {
+        match self.call(request)? {
+            Ok(Answer::Number(number)) => Ok(Ok(number)),
+            Ok(other) => Err(unexpected(&other)),
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+
+    /// The next thing that the agent says unasked, if it comes within `patience`.
+    pub fn notice(&self, patience: Duration) -> Result<Option<Notice>> {
+        self.receive(&lock(&self.notices), patience, 1)
+    }
+
+    fn receive<T>(&self, from: &Receiver<T>, patience: Duration, factor: u32) -> Result<Option<T>> {
+        match (from.recv_timeout(patience), self.traits().silence_limit) {
+            (Ok(message), _) => Ok(Some(message)),
+            (Err(RecvTimeoutError::Disconnected), _) => {
+                bail!("lost the link to {}: {}", self.name, self.carrier.last_words())
+            }
+            (Err(_), Some(limit)) if self.is_given_up(limit * factor) => {
+                bail!(
+                    "lost the link to {}: it has been silent for over {} s",
+                    self.name,
+                    limit.as_secs()
+                )
+            }
+            (Err(_), _) => Ok(None),
+        }
+    }
+
+    /// Once one wait has given up, so do all, however patient they are.
+    fn is_given_up(&self, limit: Duration) -> bool {
+        let mut last = lock(&self.hearing.last);
+        last.take_if(|last| last.elapsed() > limit);
+        last.is_none()
+    }
+
+    fn read_request(&self, source: Source, offset: u64, len: usize) -> Request {
+        let deflate = self.traits().bytes_per_second.is_some();
+        Request::Read { source, offset, len: len as u32, deflate }
+    }
+
+    fn bytes_of(&self, reply: Reply, deflated: bool) -> Result<Reply<Vec<u8>>> {
+        match reply {
+            Ok(Answer::Bytes(bytes)) if !deflated => Ok(Ok(bytes.into_vec())),
+            Ok(Answer::Bytes(bytes)) => codec::inflate(&bytes, wire::MAX_TRANSFER)
+                .map(Ok)
+                .map_err(|_| anyhow!("the agent sent a damaged file")),
+            Ok(other) => Err(unexpected(&other)),
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+
+    /// Up to [`wire::MAX_TRANSFER`] bytes; fewer than `len` only at the end of the file.
+    pub fn read_part(&self, source: Source, offset: u64, len: usize) -> Result<Reply<Vec<u8>>> {
+        let reply = self.call(self.read_request(source, offset, len))?;
+        self.bytes_of(reply, self.traits().bytes_per_second.is_some())
+    }
+
+    pub fn read(&self, path: &str) -> Result<Reply<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_TEXT_FILE {
+            match self.read_part(
+                Source::Path(path.into()),
+                bytes.len() as u64,
+                wire::MAX_TRANSFER,
+            )? {
+                Ok(part) if part.len() == wire::MAX_TRANSFER => bytes.extend(part),
+                Ok(last) => return Ok(Ok([bytes, last].concat())),
+                Err(failure) => return Ok(Err(failure)),
+            }
+        }
+        bail!("{path} on the board is larger than {} MiB", MAX_TEXT_FILE >> 20)
+    }
+
+    /// Several small files, in one round trip. None for one that cannot be read.
+    pub fn read_each<P: Into<String>>(
+        &self,
+        paths: impl IntoIterator<Item = P>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let requests = paths
+            .into_iter()
+            .map(|path| self.read_request(Source::Path(path.into()), 0, wire::MAX_TRANSFER));
+        let deflated = self.traits().bytes_per_second.is_some();
+        self.call_all(requests)?
+            .into_iter()
+            .map(|reply| Ok(self.bytes_of(reply, deflated)?.ok()))
+            .collect()
+    }
+
+    /// A small text file, trimmed. None if it cannot be read.
+    pub fn text(&self, path: &str) -> Result<Option<String>> {
+        Ok(self.read(path)?.ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().into()))
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, path: &str) -> Result<Reply<Vec<String>>> {
+        let reply = self.call(Request::ListFolder { path: path.into() })?;
+        Ok(self.bytes_of(reply, false)?.map(|bytes| {
+            let mut names: Vec<_> =
+                String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect();
+            names.sort();
+            names
+        }))
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        let _ = self.requests.send(Some(wire::encode(&Request::Goodbye)));
+        let _ = self.requests.send(None);
+    }
+}
+
+pub fn unexpected(answer: &Answer) -> anyhow::Error {
+    anyhow!("the agent gave an answer that does not fit the question: {answer:?}")
+}
+
+/// Writes requests until it gets None, and heartbeats between them.
+fn speak(mut link: Box<dyn Write + Send>, requests: &Receiver<Option<Vec<u8>>>, beats: bool) {
+    loop {
+        let bytes = match requests.recv_timeout(HEARTBEAT) {
+            Ok(Some(bytes)) => bytes,
+            Err(RecvTimeoutError::Timeout) if beats => wire::encode(&Request::Heartbeat),
+            Err(RecvTimeoutError::Timeout) => continue,
+            Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
+        };
+        if link.write_all(&bytes).and_then(|()| link.flush()).is_err() {
+            return;
+        }
+    }
+}
+
+/// Sorts what the agent says, until the stream ends or stops making sense.
+fn listen(
+    mut link: Box<dyn Read + Send>,
+    replies: &Sender<Reply>,
+    notices: &Sender<Notice>,
+    hearing: &Hearing,
+) {
+    let mut inbox = Inbox::default();
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match link.read(&mut buffer) {
+            Ok(count @ 1..) => inbox.add(&buffer[..count]),
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            _ => return,
+        }
+        if let Some(last) = &mut *lock(&hearing.last) {
+            *last = Instant::now();
+        }
+        while let Some(taken) = inbox.take().transpose() {
+            let Ok((message, size)) = taken else { return };
+            let is_chunk = matches!(message, ToHost::Notice(Notice::Chunk(_)));
+            let counter = if is_chunk { &hearing.chunk_bytes } else { &hearing.other_bytes };
+            counter.fetch_add(size as u64, Ordering::Relaxed);
+            // With no one left to hear it, we still read, so that the agent is not held up.
+            match message {
+                ToHost::Reply(reply) => drop(replies.send(reply)),
+                ToHost::Notice(notice) => drop(notices.send(notice)),
+                ToHost::Heartbeat => {}
+            }
+        }
+    }
+}

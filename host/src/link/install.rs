@@ -1,0 +1,123 @@
+//! Finding the agent a place on the board: in RAM, executable, and writable by one user only.
+
+use anyhow::{Result, bail};
+
+use super::embedded::Executable;
+use super::shell::{Shell, quote};
+
+/// Only those in RAM are used, to spare the board's flash.
+const PLACES: [&str; 7] =
+    ["/tmp", "/dev/shm", "/run", "/var/volatile/tmp", "/var/tmp", "/var/run", "/dev"];
+const RAM_FILE_SYSTEMS: [&str; 4] = ["tmpfs", "ramfs", "rootfs", "devtmpfs"];
+
+/// Returns the agent's path. An agent that is there already is not sent again.
+pub fn install(shell: &mut dyn Shell, folder: Option<&str>) -> Result<String> {
+    let facts = shell.run(
+        "echo \"$(uname -s) $(uname -m)\"; \
+         while read -r k u _; do [ $k = Uid: ] && echo $u; done </proc/self/status; cat /proc/mounts",
+    )?;
+    let mut lines = facts.output.lines();
+    let (system, uid) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let Some(machine) = system.strip_prefix("Linux ") else {
+        bail!("the target does not run Linux: `uname` says `{system}`");
+    };
+    let agent = Executable::for_machine(machine.trim())?;
+    let Ok(uid) = uid.trim().parse::<u32>() else {
+        bail!("/proc is not mounted on the board. Mount it with `mount -t proc proc /proc`.");
+    };
+    let mounts: Vec<_> = lines.collect();
+    let own_run = format!("/run/user/{uid}");
+    let places = match folder {
+        Some(folder) => vec![folder],
+        None => PLACES.into_iter().chain([own_run.as_str()]).collect(),
+    };
+    let mut tried = String::new();
+    for place in places {
+        let objection = match mount_of(place, &mounts) {
+            Some((_, options)) if options.contains(&"noexec") => "mounted noexec".into(),
+            Some((_, options)) if options.contains(&"ro") => "mounted read-only".into(),
+            Some((kind, _)) if folder.is_none() && !RAM_FILE_SYSTEMS.contains(&kind) => {
+                format!("not in RAM ({kind})")
+            }
+            _ => match place_agent(
+                shell,
+                &format!("{place}/stackwire-{uid}"),
+                agent,
+                folder.is_some(),
+            )? {
+                Ok(path) => return Ok(path),
+                Err(objection) => objection,
+            },
+        };
+        tried += &format!("\n  {place}: {objection}");
+    }
+    bail!(
+        "found no place on the board for the agent ({}):{tried}\n\
+         Name a folder where you can write and run programs with --agent-dir.",
+        crate::units::size(agent.0.len() as u64)
+    )
+}
+
+/// The type and the options of the file system that `place` is on.
+fn mount_of<'a>(place: &str, mounts: &[&'a str]) -> Option<(&'a str, Vec<&'a str>)> {
+    let entries = mounts.iter().filter_map(|line| {
+        let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        std::path::Path::new(place).starts_with(point).then_some((point, kind, options))
+    });
+    // Of two mounts on the same point the later one shows, and that is the one this picks.
+    let (_, kind, options) = entries.max_by_key(|(point, ..)| point.len())?;
+    Some((kind, options.split(',').collect()))
+}
+
+/// The agent's path in `folder`, or why it cannot live there.
+fn place_agent(
+    shell: &mut dyn Shell,
+    folder: &str,
+    agent: Executable,
+    make_parents: bool,
+) -> Result<Result<String, String>> {
+    let path = format!("{folder}/{}", agent.file_name());
+    let (d, file, parents) = (quote(folder), quote(&path), if make_parents { "-p" } else { "" });
+    let ready = shell.run(&format!(
+        "d={d}; {{ [ -d \"$d\" ] || mkdir {parents} -m 700 \"$d\"; }} && \
+         {{ [ -O \"$d\" ] && [ ! -L \"$d\" ] || ! echo its folder belongs to another user; }} && \
+         chmod 700 \"$d\" && {{ [ -x {file} ] && echo present || rm -f \"$d\"/agent-*; }}"
+    ))?;
+    let reason = |output: &str| {
+        let last = output.trim().rsplit(": ").next().unwrap_or_default();
+        if last.is_empty() { "programs cannot run there".into() } else { last.to_string() }
+    };
+    if !ready.succeeded {
+        return Ok(Err(reason(&ready.output)));
+    }
+    if ready.output.trim() == "present" {
+        return Ok(Ok(path));
+    }
+    let partial = format!("{folder}/upload-{}", std::process::id());
+    let mut step = shell.upload(&partial, agent.0)?;
+    let partial = quote(&partial);
+    if step.succeeded {
+        step =
+            shell.run(&format!("chmod 700 {partial} && mv {partial} {file} && [ -x {file} ]"))?;
+    }
+    if step.succeeded {
+        return Ok(Ok(path));
+    }
+    shell.run(&format!("rm -f {partial} {file}; rmdir {d}"))?;
+    Ok(Err(reason(&step.output)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_is_on_the_last_and_deepest_mount_above_it() {
+        let mounts =
+            ["/dev/root / ext4 ro 0 0", "t /tmp tmpfs rw 0 0", "t /tmp tmpfs rw,noexec 0 0"];
+        assert_eq!(mount_of("/tmp", &mounts), Some(("tmpfs", vec!["rw", "noexec"])));
+        assert_eq!(mount_of("/tmpfiles", &mounts), Some(("ext4", vec!["ro"])));
+    }
+}

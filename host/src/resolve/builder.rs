@@ -1,0 +1,235 @@
+//! Records in time order, gathered into a profile.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stackwire_protocol::record::{Loss, Note, NoteKind};
+
+use super::walker::Walker;
+use crate::profile::{
+    End, Gap, LossCause, Origin, Profile, Sample, StackId, StackSource, Thread, Warning,
+};
+use crate::timeline::{Item, Map, OwnedSample, Tasks};
+
+pub struct Builder<'a> {
+    pub walker: Walker<'a>,
+    /// All but its stacks, which are the walker's until the end.
+    profile: Profile,
+    tasks: Tasks,
+    threads: FxHashMap<(u32, u32, Option<Rc<str>>), u32>,
+    begin: Option<u64>,
+    end: Option<u64>,
+    /// The wall clock as it was read before the capture began.
+    early_reading: Option<(u64, i64)>,
+    /// Each thread's latest samples, if they were in the kernel and found no user stack.
+    stackless: FxHashMap<u32, Vec<usize>>,
+    /// Threads whose user registers belong to a program that is gone.
+    between_programs: FxHashSet<u32>,
+    reported_warnings: usize,
+    lacks_binaries: bool,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(origin: Origin, walker: Walker<'a>) -> Self {
+        let profile = Profile {
+            format_version: crate::recording::FORMAT_VERSION,
+            origin,
+            ..Profile::default()
+        };
+        let (tasks, threads, stackless, between_programs) = Default::default();
+        Self {
+            walker,
+            profile,
+            tasks,
+            threads,
+            begin: None,
+            end: None,
+            early_reading: None,
+            stackless,
+            between_programs,
+            reported_warnings: 0,
+            lacks_binaries: false,
+        }
+    }
+
+    pub fn add_all(&mut self, items: Vec<Item>) {
+        for item in items {
+            match item {
+                Item::Sample(sample) => self.add_sample(&sample),
+                Item::Note(note) => self.add_note(note),
+            }
+        }
+    }
+
+    fn offset(&self, time: u64) -> u64 {
+        time.saturating_sub(self.begin.unwrap_or(u64::MAX))
+    }
+
+    fn add_note(&mut self, Note { time, kind }: Note) {
+        match kind {
+            NoteKind::Round => {}
+            NoteKind::Begin => self.begin_at(time),
+            NoteKind::End => self.end = Some(time),
+            NoteKind::File(file) => self.walker.binaries.add_file(file),
+            NoteKind::Map(mapping) => {
+                let (start, offset, binary) = (mapping.start, mapping.offset, self.walker.binaries.number_of(&mapping));
+                self.tasks.map(mapping.pid, Map { start, end: start.saturating_add(mapping.len), offset, binary });
+            }
+            NoteKind::Comm { pid, tid, name, exec } => {
+                self.tasks.rename(tid, &name);
+                if exec {
+                    self.tasks.exec(pid);
+                }
+                // Before Linux 3.16, an exec looks like any other renaming of a process.
+                if pid == tid && time != 0 {
+                    self.leave_program(tid);
+                }
+            }
+            NoteKind::Fork { pid, tid, parent_pid, parent_tid } => {
+                self.tasks.fork((pid, tid), (parent_pid, parent_tid));
+                self.between_programs.remove(&tid);
+            }
+            NoteKind::Exit { tid, .. } => self.leave_program(tid),
+            NoteKind::Lost { what: Loss::Tracking, .. } => self.warn(
+                "lost-mappings",
+                "processes came and went faster than the agent could follow, so some samples lack \
+                 names and stacks. A larger --memory helps.",
+            ),
+            NoteKind::Lost { since, cpu, what, count } => {
+                let cause = if what == Loss::Ring { LossCause::Ring } else { LossCause::Link };
+                let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
+                self.profile.health.gaps.push(Gap { from_ns, to_ns, cpu, cause, samples: count });
+            }
+            NoteKind::Throttled => self.warn(
+                "throttled",
+                "the kernel throttled sampling, so some time is not covered. Lower the rate with -F, \
+                 or raise the sysctl kernel.perf_event_max_sample_rate.",
+            ),
+            NoteKind::Clock { unix_ns } if self.begin.is_none() => self.early_reading = Some((time, unix_ns)),
+            NoteKind::Clock { unix_ns } => self.profile.clock.readings.push((self.offset(time), unix_ns)),
+        }
+    }
+
+    fn begin_at(&mut self, time: u64) {
+        self.begin.get_or_insert(time);
+        if let Some((then, unix_ns)) = self.early_reading.take() {
+            self.profile
+                .clock
+                .readings
+                .push((0, unix_ns.saturating_add_unsigned(time.saturating_sub(then))));
+        }
+    }
+
+    /// `exit` and `exec` drop a program's memory some time before the kernel reports them. Samples
+    /// from that time on have no user stack to lose, so they do not count as broken ones.
+    fn leave_program(&mut self, tid: u32) {
+        for index in self.stackless.remove(&tid).unwrap_or_default() {
+            let sample = &mut self.profile.samples[index];
+            (sample.user_stack, sample.end) = (StackId::EMPTY, End::NoUserStack);
+        }
+        self.between_programs.insert(tid);
+    }
+
+    fn add_sample(&mut self, owned: &OwnedSample) {
+        let sample = owned.get();
+        let Some(event) = self.profile.origin.events.get(usize::from(sample.event)) else { return };
+        let (has_stacks, context) = (event.has_stacks, event.context(sample.payload));
+        let mut resolved = match self.walker.store.stored(owned.key) {
+            Some(stored) if !self.walker.store.afresh => stored,
+            _ => {
+                let walked = self.walker.walk(&sample, self.tasks.maps(sample.pid));
+                self.walker.store.settle(owned.key, walked)
+            }
+        };
+        self.lacks_binaries |= resolved.end == End::MissingBinary;
+        let in_kernel = !sample.kernel_chain.is_empty();
+        if !has_stacks && !matches!(resolved.end, End::CallChain) {
+            resolved.end = End::NotRecorded;
+        } else if !in_kernel || resolved.end == End::Complete {
+            self.between_programs.remove(&sample.tid);
+            self.stackless.remove(&sample.tid);
+        } else if self.between_programs.contains(&sample.tid)
+            && (owned.had_empty_stack || resolved.end == End::Unmapped)
+        {
+            (resolved.user_stack, resolved.end) = (StackId::EMPTY, End::NoUserStack);
+        } else if sample.user.is_some() && owned.had_empty_stack {
+            self.stackless.entry(sample.tid).or_default().push(self.profile.samples.len());
+        } else {
+            self.stackless.remove(&sample.tid);
+        }
+        self.begin_at(sample.time);
+        let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
+        let payload_start = u32::try_from(self.profile.payloads.len()).ok();
+        let payload = if payload_start.is_some() { sample.payload } else { &[] };
+        self.profile.payloads.extend_from_slice(payload);
+        self.profile.duration_ns = self.profile.duration_ns.max(offset_ns);
+        self.profile.samples.push(Sample {
+            offset_ns,
+            period: sample.period,
+            thread,
+            event: sample.event,
+            cpu: sample.cpu,
+            kernel_stack: resolved.kernel_stack,
+            user_stack: resolved.user_stack,
+            end: resolved.end,
+            stack_source: StackSource::Sampled,
+            context,
+            payload_start: payload_start.unwrap_or(0),
+            payload_len: payload.len() as u16,
+        });
+    }
+
+    fn thread(&mut self, pid: u32, tid: u32) -> u32 {
+        *self.threads.entry((pid, tid, self.tasks.name(tid).cloned())).or_insert_with_key(
+            |(_, _, name)| {
+                let unnamed = if tid == 0 { "swapper" } else { "[unknown]" };
+                self.profile.threads.push(Thread {
+                    pid,
+                    tid,
+                    comm: name.as_deref().unwrap_or(unnamed).into(),
+                });
+                self.profile.threads.len() as u32 - 1
+            },
+        )
+    }
+
+    fn warn(&mut self, code: &str, message: &str) {
+        self.profile.health.add_warning(Warning::new(code, message));
+    }
+
+    pub fn peek<T>(&mut self, look: impl FnOnce(&Profile) -> T) -> T {
+        std::mem::swap(&mut self.profile.stacks, &mut self.walker.store.stacks);
+        let seen = look(&self.profile);
+        std::mem::swap(&mut self.profile.stacks, &mut self.walker.store.stacks);
+        seen
+    }
+
+    pub fn take_new_warnings(&mut self) -> Vec<Warning> {
+        let binaries = &mut self.walker.binaries;
+        if std::mem::take(&mut self.lacks_binaries) {
+            // With the missing binary, a later walk will get into files that none has reached yet.
+            binaries.hash_all(&mut self.walker.store);
+        }
+        binaries.warn_of_damage();
+        binaries
+            .finder
+            .warnings
+            .drain(..)
+            .for_each(|warning| self.profile.health.add_warning(warning));
+        let warnings = &self.profile.health.warnings;
+        warnings[std::mem::replace(&mut self.reported_warnings, warnings.len())..].to_vec()
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.take_new_warnings();
+        let ended = self.end.map_or(0, |end| self.offset(end));
+        let mut profile = Profile { stacks: self.walker.store.stacks, ..self.profile };
+        profile.duration_ns = profile.duration_ns.max(ended);
+        profile.clock.readings.sort_by_key(|reading| reading.0);
+        profile.health.gaps.sort_by_key(|gap| gap.from_ns);
+        if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {
+            profile.samples.sort_by_key(|sample| sample.offset_ns);
+        }
+        profile
+    }
+}

@@ -1,0 +1,235 @@
+//! User stacks for events that the kernel gives none: see kernel-patches/README.md for why.
+//!
+//! A thread's user stack cannot change while the thread is in the kernel. So a stack taken by a
+//! helper event during the same stay in the kernel is that event's true stack too.
+
+use rustc_hash::FxHashMap;
+
+use crate::profile::{End, Gap, Profile, Role, Sample, StackSource, Warning};
+use crate::units;
+
+/// `schedule` reaches the switch in microseconds, unless it decides against one. This allows for
+/// interrupts in between.
+const SCHEDULE_TO_SWITCH_NS: u64 = 10_000_000;
+/// How far the agent's clock may be from that of the samples.
+const CLOCK_MARGIN_NS: u64 = 200_000;
+
+#[derive(Default)]
+struct ThreadState {
+    syscall_entry: Option<Sample>,
+    /// With the events that have used it: each fires once in a switch.
+    schedule_call: Option<(Sample, Vec<u16>)>,
+    /// Samples of the thread's last switch out, by index.
+    last_switch: Vec<usize>,
+    /// A read of its stack, which holds unless the thread switched again before the read was over.
+    read: Option<Sample>,
+}
+
+/// Joins what can be joined, and drops the helper events.
+pub fn join(profile: &mut Profile) {
+    let Profile { origin, samples, threads, health, .. } = profile;
+    if origin.events.iter().all(|event| event.role == Role::Own) {
+        return;
+    }
+    let gaps = Gaps::new(&health.gaps);
+    let mut states: FxHashMap<u32, ThreadState> = FxHashMap::default();
+    for index in 0..samples.len() {
+        let sample = samples[index];
+        let event = &origin.events[usize::from(sample.event)];
+        let state = states.entry(threads[sample.thread as usize].tid).or_default();
+        match event.role {
+            Role::Own => {}
+            Role::SyscallEntry => (state.syscall_entry, state.schedule_call) = (Some(sample), None),
+            Role::SyscallExit => (state.syscall_entry, state.schedule_call) = (None, None),
+            Role::ScheduleCall => state.schedule_call = Some((sample, Vec::new())),
+            Role::BlockedRead => state.read = state.read.or(Some(sample)),
+            Role::Joined => {
+                samples[index].end = End::NoRegisters;
+                if let Some((donor, source)) = state.donor_for(&sample, event.fires_in_switch()) {
+                    adopt(&mut samples[index], &donor, source, &gaps);
+                }
+                if event.is_switch() {
+                    // Another event of the same switch has not been seen yet; one of a new switch has.
+                    if state.read.is_some()
+                        || state
+                            .last_switch
+                            .iter()
+                            .any(|&other| samples[other].event == sample.event)
+                    {
+                        state.end_wait(samples, sample.offset_ns, &gaps);
+                    }
+                    state.last_switch.push(index);
+                }
+            }
+        }
+    }
+    states.values_mut().for_each(|state| state.end_wait(samples, u64::MAX, &gaps));
+    let shown = origin.events.iter().take_while(|event| !event.role.is_helper()).count();
+    samples.retain(|sample| usize::from(sample.event) < shown);
+    origin.events.truncate(shown);
+    if let Some(warning) = uncovered(profile) {
+        profile.health.add_warning(warning);
+    }
+}
+
+impl ThreadState {
+    fn donor_for(
+        &mut self,
+        sample: &Sample,
+        fires_in_switch: bool,
+    ) -> Option<(Sample, StackSource)> {
+        if let Some(entry) = self.syscall_entry {
+            return Some((entry, StackSource::SyscallEntry));
+        }
+        let (call, users) = self.schedule_call.as_mut().filter(|_| fires_in_switch)?;
+        let is_same_switch = call.cpu == sample.cpu
+            && sample.offset_ns - call.offset_ns < SCHEDULE_TO_SWITCH_NS
+            && !users.contains(&sample.event);
+        users.push(sample.event);
+        is_same_switch.then_some((*call, StackSource::Kprobe))
+    }
+
+    /// The thread has run, and switches out again at `next_switch`.
+    fn end_wait(&mut self, samples: &mut [Sample], next_switch: u64, gaps: &Gaps) {
+        let read = self.read.take();
+        for index in self.last_switch.drain(..) {
+            let sample = &mut samples[index];
+            // A read's period is how long it took.
+            let was_in_wait = |read: &Sample| {
+                let end =
+                    read.offset_ns.saturating_add(read.period).saturating_add(CLOCK_MARGIN_NS);
+                sample.offset_ns.saturating_add(CLOCK_MARGIN_NS) < read.offset_ns
+                    && end < next_switch
+            };
+            if let Some(read) = read.filter(was_in_wait).filter(|_| sample.end == End::NoRegisters)
+            {
+                adopt(sample, &read, StackSource::Proc, gaps);
+            }
+        }
+    }
+}
+
+fn adopt(sample: &mut Sample, donor: &Sample, source: StackSource, gaps: &Gaps) {
+    let (from, to) = (sample.offset_ns.min(donor.offset_ns), sample.offset_ns.max(donor.offset_ns));
+    // What was lost may have been the thread's return to user mode.
+    if !gaps.touch(from, to) {
+        (sample.user_stack, sample.end, sample.stack_source) =
+            (donor.user_stack, donor.end, source);
+    }
+}
+
+/// Each gap's start, with the latest end of any gap up to it.
+struct Gaps(Vec<(u64, u64)>);
+
+impl Gaps {
+    fn new(gaps: &[Gap]) -> Self {
+        let with_latest_end = gaps.iter().scan(0, |latest, gap| {
+            *latest = gap.to_ns.max(*latest);
+            Some((gap.from_ns, *latest))
+        });
+        Self(with_latest_end.collect())
+    }
+
+    fn touch(&self, from: u64, to: u64) -> bool {
+        self.0[..self.0.partition_point(|gap| gap.0 <= to)].last().is_some_and(|gap| gap.1 >= from)
+    }
+}
+
+fn uncovered(profile: &Profile) -> Option<Warning> {
+    let joined =
+        || profile.samples.iter().filter(|sample| profile.event(sample).role == Role::Joined);
+    let missed = joined().filter(|sample| sample.end == End::NoRegisters).count() as u64;
+    let message = format!(
+        "{} of {} samples that needed a joined user stack have none (`no-registers`): they come from kernel \
+         threads, preemptions, page faults, or calls and waits that the fallback does not cover.\n\
+         The kernel patch covers them all: see `stackwire doctor {}`.",
+        units::count(missed),
+        units::count(joined().count() as u64),
+        profile.origin.target
+    );
+    (missed > 0).then(|| Warning::new("stacks-not-joined", message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Event, LossCause, StackId, Thread};
+
+    const MS: u64 = 1_000_000;
+    const ROLES: [Role; 5] = [
+        Role::Joined,
+        Role::SyscallEntry,
+        Role::SyscallExit,
+        Role::ScheduleCall,
+        Role::BlockedRead,
+    ];
+
+    /// Takes each sample's role and time in ms. Gives the time of each switch's donor.
+    fn donors(samples: &[(Role, u64)], gap: Option<(u64, u64)>) -> Vec<Option<u64>> {
+        let mut profile = Profile::default();
+        profile.origin.events = ROLES
+            .map(|role| Event { name: "sched:sched_switch".into(), role, ..<_>::default() })
+            .into();
+        profile.threads.push(Thread { pid: 1, tid: 1, comm: "app".into() });
+        let gap = gap.map(|(from, to)| Gap {
+            from_ns: from * MS,
+            to_ns: to * MS,
+            cpu: None,
+            cause: LossCause::Ring,
+            samples: 1,
+        });
+        profile.health.gaps.extend(gap);
+        profile.samples.extend(samples.iter().map(|&(role, ms)| Sample {
+            offset_ns: ms * MS,
+            period: 2 * MS,
+            thread: 0,
+            event: ROLES.iter().position(|&other| other == role).unwrap() as u16,
+            cpu: 0,
+            kernel_stack: StackId::EMPTY,
+            user_stack: StackId(ms as u32),
+            end: End::Complete,
+            stack_source: StackSource::Sampled,
+            context: None,
+            payload_start: 0,
+            payload_len: 0,
+        }));
+        join(&mut profile);
+        profile
+            .samples
+            .iter()
+            .map(|sample| (sample.end == End::Complete).then_some(sample.user_stack.0.into()))
+            .collect()
+    }
+
+    #[test]
+    fn a_system_calls_stack_holds_until_it_returns() {
+        let samples = [
+            (Role::SyscallEntry, 1),
+            (Role::Joined, 2),
+            (Role::Joined, 3),
+            (Role::SyscallExit, 4),
+            (Role::Joined, 5),
+        ];
+        assert_eq!(donors(&samples, None), [Some(1), Some(1), None]);
+    }
+
+    #[test]
+    fn nothing_is_joined_across_lost_samples() {
+        assert_eq!(donors(&[(Role::SyscallEntry, 1), (Role::Joined, 9)], Some((3, 4))), [None]);
+    }
+
+    #[test]
+    fn a_call_of_schedule_serves_one_switch() {
+        assert_eq!(
+            donors(&[(Role::ScheduleCall, 1), (Role::Joined, 2), (Role::Joined, 3)], None),
+            [Some(1), None]
+        );
+    }
+
+    #[test]
+    fn a_read_that_overlaps_the_next_switch_is_not_believed() {
+        let samples =
+            [(Role::Joined, 1), (Role::BlockedRead, 5), (Role::Joined, 6), (Role::BlockedRead, 15)];
+        assert_eq!(donors(&samples, None), [None, Some(15)]);
+    }
+}

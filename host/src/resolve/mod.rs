@@ -1,0 +1,142 @@
+//! From a capture's records to a profile: each sample is unwound against what was mapped at its time.
+//!
+//! A recording keeps the results. Opening one goes through the same steps as making it, but takes
+//! a stored result wherever there is one.
+
+mod binaries;
+mod builder;
+mod joins;
+mod replay;
+mod store;
+mod walker;
+
+use stackwire_protocol::codec::{Chunk, Decoder};
+use stackwire_protocol::record::{NoteKind, Record};
+
+pub use replay::open;
+pub use store::Store;
+
+use crate::profile::{Origin, Profile, Warning};
+use crate::recording::{Block, SampleKey};
+use crate::symbols::{Finder, KernelNames, Remote};
+use crate::timeline::{Item, Order, OwnedSample};
+use binaries::Binaries;
+use builder::Builder;
+use walker::Walker;
+
+pub struct Resolver<'a> {
+    decoder: Decoder,
+    next_chunk: u32,
+    undecodable_chunks: u64,
+    order: Order,
+    builder: Builder<'a>,
+}
+
+/// Where a resolver gets what it needs.
+pub struct Sources<'a> {
+    pub finder: Finder,
+    pub remote: Option<Box<dyn Remote + 'a>>,
+    pub kernel: KernelNames,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(origin: Origin, sources: Sources<'a>, store: Store) -> Self {
+        let walker = Walker::new(
+            &origin,
+            Binaries::new(sources.finder, sources.remote),
+            sources.kernel,
+            store,
+        );
+        let builder = Builder::new(origin, walker);
+        Self {
+            decoder: Decoder::default(),
+            next_chunk: 0,
+            undecodable_chunks: 0,
+            order: Order::default(),
+            builder,
+        }
+    }
+
+    /// Chunks are numbered from 0.
+    pub fn feed(&mut self, number: u32, chunk: &Chunk) {
+        if std::mem::replace(&mut self.next_chunk, number.wrapping_add(1)) != number {
+            self.decoder.skip_segment();
+        }
+        let mut key = SampleKey { chunk: number, index: 0 };
+        let (order, builder) = (&mut self.order, &mut self.builder);
+        let decoded = self.decoder.decode(chunk, |record| {
+            match record {
+                Record::Note(note) if note.kind == NoteKind::Round => {
+                    builder.add_all(order.round())
+                }
+                // A file belongs to no moment, and must be known before any mapping of it.
+                Record::Note(note) if matches!(note.kind, NoteKind::File(_)) => {
+                    builder.add_all(vec![Item::Note(note)])
+                }
+                Record::Note(note) => order.push(Item::Note(note)),
+                Record::Sample(sample) => {
+                    order.push(Item::Sample(OwnedSample::new(
+                        key,
+                        &sample,
+                        builder.walker.store.needs_walk(key),
+                    )));
+                    key.index += 1;
+                }
+            }
+            if order.is_overfull() {
+                builder.add_all(order.everything());
+            }
+        });
+        self.undecodable_chunks += u64::from(decoded.is_err());
+    }
+
+    /// Resolves what was held back in case something older was still to come.
+    pub fn flush(&mut self) {
+        self.builder.add_all(self.order.everything());
+    }
+
+    /// Looks at the samples so far. They include helper events, and nothing is joined yet.
+    pub fn peek<T>(&mut self, look: impl FnOnce(&Profile) -> T) -> T {
+        self.builder.peek(look)
+    }
+
+    /// Hands over what the recording does not hold yet.
+    pub fn save(&mut self, write: &mut dyn FnMut(&Block)) {
+        for warning in self.builder.take_new_warnings() {
+            write(&Block::Warning(warning));
+        }
+        self.builder.walker.store.save(write);
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.flush();
+        let mut profile = self.builder.finish();
+        if self.undecodable_chunks > 0 {
+            let message = format!(
+                "{} chunks of samples cannot be decoded, and are missing.",
+                self.undecodable_chunks
+            );
+            profile.health.warnings.push(Warning::new("damaged-recording", message));
+        }
+        joins::join(&mut profile);
+        if profile.samples.is_empty() && !profile.origin.events.is_empty() {
+            profile.health.add_warning(Warning::new("no-samples", why_no_samples(&profile)));
+        }
+        profile
+    }
+}
+
+fn why_no_samples(profile: &Profile) -> String {
+    let length = crate::units::duration(profile.duration_ns);
+    let why = match profile.origin.events.iter().filter_map(|event| event.frequency).max() {
+        Some(hertz) => format!(
+            "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\
+             Record for longer, raise -F, or see where it waits with -e sched:sched_switch.",
+            crate::units::duration(1_000_000_000 / hertz.max(1))
+        ),
+        None => "the events did not occur in the job, or not as often as -c asks.\n\
+                 Check any --filter, or watch the whole system with -a."
+            .into(),
+    };
+    format!("there are no samples in {length}: {why}")
+}

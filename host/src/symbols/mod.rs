@@ -1,0 +1,32 @@
+//! Finding binaries and their debug files, and naming addresses in them.
+
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod elf_file;
+mod finder;
+mod index;
+mod kallsyms;
+mod kernel;
+mod names;
+mod sysroot;
+mod table;
+
+pub use demangle::demangle;
+pub use finder::{Finder, Remote, Wanted};
+pub use kallsyms::Kallsyms;
+pub use kernel::KernelNames;
+pub use names::Names;
+
+/// What a binary is matched by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// In hex.
+    BuildId(String),
+    /// Of its code, for a file without a build id.
+    ContentHash(u64),
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,7 @@
+//! From chunks to records in time order, and what each process had mapped at each moment.
+
+mod order;
+mod tasks;
+
+pub use order::{Item, Order, OwnedSample};
+pub use tasks::{Map, Maps, Tasks};
