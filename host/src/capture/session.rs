@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use stackwire_protocol::message::{Ending, Request};
 
 use super::follow::Follower;
-use super::job::Input;
+use super::job::{Input, failure_of};
 use super::plan::Planned;
 use super::remote::BoardFiles;
 use super::{Device, JobArgs, Planner, refusal};
@@ -119,6 +119,11 @@ pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
     resolver.peek(observe);
     sink.save(&mut resolver);
     let wire_bytes = device.agent.wire_bytes();
+    if let Some(failure) = outcome.as_ref().ok().and_then(|outcome| failure_of(outcome.ending)) {
+        let warning = Warning::new("command-failed", failure);
+        sink.write(&Block::Warning(warning.clone()));
+        warnings.push(warning);
+    }
     if outcome.is_ok() {
         sink.write(&Block::Ending(recording::Ending { wire_bytes }));
     }
