@@ -6,7 +6,7 @@ use std::error::Error;
 
 use stackwire_unwind::measure::{self, Tally};
 
-const ADDRESSES_SHOWN: usize = 12;
+const ADDRESSES_SHOWN: usize = 40;
 
 fn main() -> Result<(), Box<dyn Error>> {
     for argument in std::env::args().skip(1) {

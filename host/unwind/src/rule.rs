@@ -19,6 +19,8 @@ pub enum Place {
 pub struct Rule {
     /// The caller's stack pointer is this register plus `offset`.
     pub base: u8,
+    /// If set, the word this far above `base` takes its place.
+    pub base_slot: Option<i32>,
     pub offset: i32,
     pub return_address: Place,
     /// The registers that a call preserves, lowest first.
@@ -46,7 +48,13 @@ impl Rule {
         for (place, register) in preserved.iter_mut().zip(arch.preserved()) {
             *place = Place::Register(register);
         }
-        Self { base: arch.sp(), offset: 0, return_address: Place::Register(arch.lr()), preserved }
+        Self {
+            base: arch.sp(),
+            base_slot: None,
+            offset: 0,
+            return_address: Place::Register(arch.lr()),
+            preserved,
+        }
     }
 
     /// The caller's registers. Its pc still has any Thumb bit and authentication code.
@@ -58,7 +66,10 @@ impl Rule {
     ) -> Result<Registers, End> {
         let arch = registers.arch();
         let sp = registers.sp().ok_or(End::MissingRegister)?;
-        let base = registers.get(self.base).ok_or(End::MissingRegister)?;
+        let mut base = registers.get(self.base).ok_or(End::MissingRegister)?;
+        if let Some(slot) = self.base_slot {
+            base = stack.word(arch, base.wrapping_add_signed(slot.into()))?;
+        }
         let caller_sp = base.wrapping_add_signed(self.offset.into());
         if caller_sp < sp {
             return Err(End::BadReturnAddress);

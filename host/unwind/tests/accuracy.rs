@@ -35,12 +35,19 @@ fn analysis_matches_clang_at_the_calls_of_lua() {
     assert_accurate(&lua(Recipe {
         compiler: Compiler::Clang,
         instructions: "-mthumb",
-        optimization: "-Os",
+        optimization: "-O2",
     }));
 }
 
 #[test]
 fn analysis_matches_the_debug_file_of_debians_libc() {
     let (libc, debug) = debian_libc().unwrap();
-    assert_accurate(&score(&libc, Some(&debug)).unwrap());
+    let score = score(&libc, Some(&debug)).unwrap();
+    assert_accurate(&score);
+    // This reaches assembly such as `memcpy`, which has no calls and takes many samples.
+    assert!(
+        score.instructions.unanswered_percent() < 0.025,
+        "{:x?}",
+        score.instructions.unanswered
+    );
 }

@@ -4,9 +4,11 @@ use super::explorer::Finding;
 use super::map::Cell;
 use super::no_return;
 use super::shape::Role;
-use super::state::{State, Value};
-use super::trace::{Contradiction, Flow, Run, Trace, Trust, is_prologue};
-use crate::decode::{Condition, Instruction, Mode, Op, Transfer};
+use super::state::State;
+use super::step::{Run, is_prologue};
+use super::trace::{Contradiction, Flow, Trace, Trust};
+use super::value::Value;
+use crate::decode::{Condition, Instruction, Mode, Op, PC, Transfer};
 
 /// An assembler uses a 16-bit Thumb branch for a label this near.
 const NARROW_BRANCH_REACH: u32 = 2000;
@@ -121,7 +123,7 @@ impl Trace<'_, '_> {
                     && (state.is_empty() || is_lazy_binding(instruction)) =>
             {
                 if !(self.explorer.import)(slot).is_some_and(no_return::is_known) {
-                    self.findings.push(Finding::Returns);
+                    self.findings.push(Finding::MayReturn);
                 }
             }
             // The ARM half of a PLT stub that is entered in Thumb.
@@ -134,7 +136,12 @@ impl Trace<'_, '_> {
             {
                 self.findings.push(Finding::TailCall(target));
             }
-            _ if self.word_table(run, &state, target, instruction.op) => {}
+            _ if self.word_table(run, &state, target) => {}
+            // Assembly adds to the pc to enter an unrolled loop part of the way through.
+            _ if matches!(instruction.op, Op::Combine { left: PC, .. }) => {
+                let landings = [next + run.mode.alignment(), next];
+                self.queue.extend(landings.map(|it| (it | run.mode.thumb_bit(), state.clone())));
+            }
             _ => self.unresolved_jump(run, &state),
         }
         Ok(Flow::Stop)
@@ -145,8 +152,8 @@ impl Trace<'_, '_> {
         let shape = state.shape(run.mode);
         // With no frame left to speak of, this is `longjmp`.
         if shape.sp.is_some() || shape.anchor.is_some() {
-            self.findings.push(Finding::Returns);
-            if !state.is_empty() && shape.role == Role::Ordinary {
+            self.findings.push(Finding::MayReturn);
+            if !state.is_empty() && state.role() == Role::Ordinary {
                 let shape = self.explorer.shapes.number(shape);
                 self.findings.push(Finding::ComputedJump {
                     address: run.address,

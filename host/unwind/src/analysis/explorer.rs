@@ -6,8 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::map::{Cell, Map};
 use super::shape::{Role, Shapes};
-use super::state::{State, Value};
-use super::trace::{Trace, Trust, is_prologue};
+use super::state::State;
+use super::step::is_prologue;
+use super::trace::{Trace, Trust};
+use super::value::Value;
 use crate::bytes::View;
 use crate::decode::{Instruction, Mode};
 use crate::{Arch, lazy_binder};
@@ -19,8 +21,10 @@ const PROLOGUE_REACH: usize = 6;
 /// What a trace met. Code addresses that say `callee` or `resume`, and those of functions, carry
 /// the Thumb bit.
 pub(super) enum Finding {
-    /// The function returns, or might.
+    /// A jump to the return address.
     Returns,
+    /// A jump to somewhere unknown.
+    MayReturn,
     Function(u32),
     Call {
         callee: Option<u32>,
@@ -183,6 +187,13 @@ impl<'a> Explorer<'a> {
         })
     }
 
+    /// Whether a function at `start` would reach a return before any call.
+    pub fn returns_at_once(&mut self, start: u32) -> bool {
+        let findings = self.attempt(start, start, self.entry_state(start), Trust::Guess);
+        self.map.roll_back(0);
+        findings.is_some_and(|findings| findings.iter().any(|it| matches!(it, Finding::Returns)))
+    }
+
     /// Whether a straight line of instructions leads from `start` to a push of the return address.
     pub fn has_prologue(&self, start: u32) -> bool {
         let (mode, mut address) = (self.mode_at(start), start & !1);
@@ -255,7 +266,7 @@ impl<'a> Explorer<'a> {
     fn absorb(&mut self, job: &mut Job, findings: Vec<Finding>) {
         for finding in findings {
             match finding {
-                Finding::Returns => job.returns = true,
+                Finding::Returns | Finding::MayReturn => job.returns = true,
                 Finding::Function(start) => self.add_function(start),
                 Finding::Call { callee, resume, state } => {
                     job.calls.insert(resume, (callee, state));

@@ -17,16 +17,41 @@ use crate::decode::{Mode, Op};
 struct Context {
     start: u32,
     mode: Mode,
-    /// The shape at its last call, which a landing pad shares.
+    /// The shape at its calls, which a landing pad shares.
     body: Option<u32>,
+    /// The guesses that have failed since the last instruction.
+    failures: u32,
+    /// Whether to look in such gaps for functions that have no prologue.
+    searches_data: bool,
+}
+
+impl Context {
+    /// Assembly keeps tables among its code. Somewhere in a table, some guess will pass by chance.
+    fn is_in_data(&self) -> bool {
+        self.failures >= 8
+    }
 }
 
 impl Explorer<'_> {
     pub(super) fn explore_gaps(&mut self) {
-        let span = self.map.span();
-        let mut context = Context { start: span.start, mode: self.mode_at(0), body: None };
-        let mut address = span.start;
         let literals = self.literals_behind_their_loads();
+        // What looks like data may yet be claimed by a call, so it is searched last.
+        if self.sweep(&literals, false) {
+            self.sweep(&literals, true);
+        }
+    }
+
+    /// Returns whether any gap looked like data.
+    fn sweep(&mut self, literals: &FxHashSet<u32>, searches_data: bool) -> bool {
+        let span = self.map.span();
+        let mut context = Context {
+            start: span.start,
+            mode: self.mode_at(0),
+            body: None,
+            failures: 0,
+            searches_data,
+        };
+        let (mut address, mut met_data) = (span.start, false);
         while address < span.end && self.budget > 0 {
             if self.map.get(address) == Cell::Unexplored && !literals.contains(&address) {
                 if let Some(size) = self.padding(address, context.mode) {
@@ -34,16 +59,22 @@ impl Explorer<'_> {
                     continue;
                 }
                 self.guess(address, &context);
+                context.failures += 1;
+                met_data |= context.is_in_data();
             }
             if self.map.is_start(address) {
                 (context.start, context.body) = (address, None);
             }
             if let Cell::Code { shape, mode, is_call } = self.map.get(address) {
-                context.mode = mode;
-                context.body = is_call.then_some(shape).or(context.body);
+                (context.mode, context.failures) = (mode, 0);
+                // Later calls may have arguments on the stack, which a landing pad does not.
+                if is_call && (context.body.is_none() || self.shapes[shape].dynamic) {
+                    context.body = Some(shape);
+                }
             }
             address += 2;
         }
+        met_data
     }
 
     /// Literals that lie before their loads, so that the sweep meets them first. Loads that reach
@@ -111,10 +142,15 @@ impl Explorer<'_> {
         let jump = (jumps(function.start..address).next_back())
             .or_else(|| jumps(address..function.end).next());
         let landing_pad = context.body.map(|shape| (shape, context.mode));
-        let jump = jump.filter(|&(_, mode)| !self.has_prologue(address | mode.thumb_bit()));
+        let jump = jump.filter(|&(_, mode)| {
+            let start = address | mode.thumb_bit();
+            !self.has_prologue(start) && !self.returns_at_once(start)
+        });
+        let [likeliest, other] = self.likely_modes(address, context.mode);
         let found = self.guess_continuation(address, context, jump)
-            || self.guess_function(address, context)
-            || self.guess_continuation(address, context, landing_pad);
+            || self.guess_function(address, context, likeliest)
+            || self.guess_continuation(address, context, landing_pad)
+            || self.guess_function(address, context, other);
         if found {
             self.claim_leading_nop(address);
             self.explore_known_functions();
@@ -138,40 +174,39 @@ impl Explorer<'_> {
         context: &Context,
         body: Option<(u32, Mode)>,
     ) -> bool {
-        let Some((shape, mode)) = body else { return false };
+        let Some((shape, mode)) = body.filter(|_| !context.is_in_data()) else { return false };
         let state = State::with_shape(self.arch, &self.shapes[shape]);
         let start = context.start | mode.thumb_bit();
         let findings = self.trace(start, address | mode.thumb_bit(), state, Trust::Guess);
         findings.map(|findings| self.finish(start, findings)).is_some()
     }
 
-    fn guess_function(&mut self, address: u32, context: &Context) -> bool {
-        self.likely_modes(address, context.mode).into_iter().flatten().any(|mode| {
-            let start = address | mode.thumb_bit();
-            let has_prologue = self.has_prologue(start);
-            let trust = if has_prologue { Trust::Likely } else { Trust::Guess };
-            let Some(findings) = self.trace(start, start, self.entry_state(start), trust) else {
-                return false;
-            };
-            // A case of a frameless function's switch rejoins that function.
-            let rejoins = |finding: &Finding| match *finding {
-                Finding::TailCall(target) => {
-                    (context.start + 2..address).contains(&(target & !1))
-                        && !self.map.is_start(target)
-                }
-                _ => false,
-            };
-            if has_prologue || !findings.iter().any(rejoins) {
-                self.map.add_start(address);
-                self.finish(start, findings);
-            } else {
-                self.finish(
-                    start,
-                    findings.into_iter().filter(|it| !matches!(it, Finding::TailCall(_))).collect(),
-                );
-            }
-            true
-        })
+    fn guess_function(&mut self, address: u32, context: &Context, mode: Option<Mode>) -> bool {
+        let Some(mode) = mode else { return false };
+        let start = address | mode.thumb_bit();
+        let has_prologue = self.has_prologue(start);
+        let trust =
+            if has_prologue && !context.is_in_data() { Trust::Likely } else { Trust::Guess };
+        if context.is_in_data()
+            && !has_prologue
+            && !(context.searches_data && self.returns_at_once(start))
+        {
+            return false;
+        }
+        let Some(mut findings) = self.trace(start, start, self.entry_state(start), trust) else {
+            return false;
+        };
+        // A case of a frameless function's switch rejoins that function, and starts none.
+        let rejoins = |finding: &mut Finding| {
+            matches!(*finding, Finding::TailCall(target) if !has_prologue
+                && (context.start + 2..address).contains(&(target & !1))
+                && !self.map.is_start(target))
+        };
+        if findings.extract_if(.., rejoins).count() == 0 {
+            self.map.add_start(address);
+        }
+        self.finish(start, findings);
+        true
     }
 
     /// Most ARM instructions are unconditional, and so begin with 0xe. Few pairs of Thumb do.
@@ -183,12 +218,13 @@ impl Explorer<'_> {
         let votes = (0..6).filter(|&index| word(index) >> 28 == 0xe).count();
         // Read as Thumb, every other halfword would be a jump.
         let jumps = |words| (0..words).filter(|&index| word(index) >> 27 == 0x1c).count();
-        let is_surely_arm = jumps(2) == 2 || (votes >= 4 && jumps(6) >= 3);
+        let is_surely_arm = jumps(3) == 3 || (votes >= 4 && jumps(6) >= 3);
         match previous {
             _ if is_surely_arm => [address.is_multiple_of(4).then_some(Mode::Arm), None],
             _ if !address.is_multiple_of(4) && previous == Mode::Arm => [None, None],
             _ if !address.is_multiple_of(4) || votes == 0 => [Some(Mode::Thumb), None],
-            _ if votes >= 4 => [Some(Mode::Arm), Some(Mode::Thumb).filter(|&it| it == previous)],
+            _ if jumps(2) == 2 => [Some(Mode::Arm), Some(Mode::Thumb)],
+            Mode::Arm if votes >= 4 => [Some(Mode::Arm), None],
             Mode::Arm if votes >= 2 => [Some(Mode::Arm), Some(Mode::Thumb)],
             _ => [Some(Mode::Thumb), Some(Mode::Arm)],
         }

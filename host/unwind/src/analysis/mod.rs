@@ -11,8 +11,10 @@ mod map;
 mod no_return;
 mod shape;
 mod state;
+mod step;
 mod switch;
 mod trace;
+mod value;
 
 use std::ops::Range;
 
@@ -26,7 +28,8 @@ use crate::{Arch, Module};
 use explorer::Explorer;
 use map::{Cell, Map};
 use shape::Shape;
-use state::{State, Value};
+use state::State;
+use value::Value;
 
 /// Addresses are 32 bits wide, with room to step past the last without overflow.
 const ADDRESS_LIMIT: u64 = 0xff00_0000;

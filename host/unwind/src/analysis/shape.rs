@@ -20,6 +20,8 @@ pub(super) struct Shape {
     pub sp: Option<i32>,
     /// A preserved register that points into the frame.
     pub anchor: Option<(u8, i32)>,
+    /// With neither: how far above sp a pointer into the frame is stored, and its offset.
+    pub stored_sp: Option<(i32, i32)>,
     /// The frame has grown at run time, so the anchor is to be trusted over `sp`.
     pub dynamic: bool,
     pub role: Role,
@@ -61,9 +63,14 @@ impl Shape {
             return Some(Answer::Origin);
         }
         let sp = self.sp.map(|offset| (arch.sp(), offset));
-        let (base, offset) = if self.dynamic { self.anchor.or(sp) } else { sp }?;
+        let held = if self.dynamic { self.anchor.or(sp) } else { sp };
+        let (base, base_slot, offset) = match (held, self.stored_sp) {
+            (Some((base, offset)), _) => (base, None, offset),
+            (None, stored) => (arch.sp(), Some(stored?.0), stored?.1),
+        };
         let Self { return_address, preserved, .. } = *self;
-        let rule = Rule { base, offset: offset.checked_neg()?, return_address, preserved };
+        let rule =
+            Rule { base, base_slot, offset: offset.checked_neg()?, return_address, preserved };
         match self.role {
             _ if return_address == Place::Lost => None,
             Role::Cloning => Some(Answer::CallerUnlessNewThread(rule)),

@@ -1,36 +1,13 @@
 //! Registers as symbols, and what each instruction does to them.
 
 use super::shape::{Role, Shape};
+use super::value::{Value, add, combine};
 use crate::Arch;
 use crate::bytes::View;
 use crate::decode::{Mode, Op, PC, Transfer, UNTRACKED};
 use crate::rule::{MAX_PRESERVED, Place};
 
 const REGISTERS: usize = UNTRACKED as usize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Value {
-    Unknown,
-    /// What this register held at the function's entry.
-    Entry(u8),
-    /// The stack pointer at the function's entry, plus this.
-    Stack(i32),
-    Number(u32),
-    /// An address computed from the pc.
-    Address(u32),
-    /// What the link register holds after a call: no way out of this function.
-    Spent,
-    /// A word of this frame that is not a saved register.
-    Local,
-    /// The word at this address.
-    Loaded(u32),
-    /// Some word of the table at this address.
-    Element(u32),
-    /// Some word of the table at this address, plus that address.
-    RelativeElement(u32),
-    /// The address of some word of the table at this address.
-    WithinTable(u32),
-}
 
 #[derive(Clone)]
 pub(super) struct State {
@@ -39,8 +16,9 @@ pub(super) struct State {
     /// Where each register's entry value is stored, if its bit is in `saved`.
     slots: [i32; REGISTERS],
     saved: u32,
-    /// Where an APCS prologue stored the stack pointer that it was entered with.
-    sp_slot: Option<i32>,
+    /// Where an earlier stack pointer is stored, and its offset. APCS prologues store one, and so
+    /// does assembly that aligns its frame.
+    stored_sp: Option<(Value, i32)>,
     dynamic: bool,
     role: Role,
     /// The shape may differ from the last one that was asked for.
@@ -61,7 +39,7 @@ impl State {
             values,
             slots: [0; REGISTERS],
             saved: 0,
-            sp_slot: None,
+            stored_sp: None,
             dynamic: false,
             role: Role::Ordinary,
             changed: true,
@@ -112,7 +90,7 @@ impl State {
         let old = std::mem::replace(held, value);
         let matters = |value| match value {
             Value::Entry(original) => !self.is_saved(original),
-            Value::Stack(_) => register > 3,
+            Value::Stack(_) | Value::Moved(_) => register > 3,
             _ => false,
         };
         self.changed |= matters(old) || matters(value);
@@ -129,7 +107,17 @@ impl State {
                     self.saved &= !(u32::from(slot < sp) << register);
                 }
             }
-            _ => self.dynamic = true,
+            (Value::Moved(_), Value::Moved(_)) => {}
+            _ => {
+                let is_stale = |value: &Value| matches!(value, Value::Moved(_));
+                self.values
+                    .iter_mut()
+                    .filter(|it| is_stale(it))
+                    .for_each(|it| *it = Value::Unknown);
+                self.values[usize::from(self.arch.sp())] = Value::Moved(0);
+                self.stored_sp.take_if(|(at, _)| is_stale(at));
+                (self.dynamic, self.changed) = (true, true);
+            }
         }
     }
 
@@ -241,12 +229,8 @@ impl State {
                 } else {
                     self.set(register, value);
                 }
-            } else if let Value::Stack(slot) = location {
-                match self.get(register) {
-                    Value::Entry(original) if !self.is_saved(original) => self.save(original, slot),
-                    Value::Stack(0) if register == 12 => self.sp_slot = Some(slot),
-                    _ => {}
-                }
+            } else {
+                self.store(register, location);
             }
             location = add(location, self.arch.word_size() as i32);
         }
@@ -258,11 +242,29 @@ impl State {
         target
     }
 
-    fn load(&mut self, register: u8, location: Value) -> Value {
-        let slot = match location {
-            Value::Stack(slot) if register == self.arch.sp() && self.sp_slot == Some(slot) => {
-                return Value::Stack(0);
+    fn store(&mut self, register: u8, location: Value) {
+        match (self.get(register), location) {
+            (Value::Entry(original), Value::Stack(slot)) if !self.is_saved(original) => {
+                self.save(original, slot)
             }
+            (Value::Stack(0), Value::Stack(_)) if register == 12 => {
+                self.stored_sp = Some((location, 0))
+            }
+            (Value::Stack(offset), Value::Moved(_)) if self.stored_sp.is_none() => {
+                (self.stored_sp, self.changed) = (Some((location, offset)), true);
+            }
+            _ if self.stored_sp.is_some_and(|(at, _)| at == location) => {
+                (self.stored_sp, self.changed) = (None, true)
+            }
+            _ => {}
+        }
+    }
+
+    fn load(&mut self, register: u8, location: Value) -> Value {
+        if let Some((_, offset)) = self.stored_sp.filter(|&(at, _)| at == location) {
+            return Value::Stack(offset);
+        }
+        let slot = match location {
             Value::Stack(slot) => slot,
             Value::Address(address) => return Value::Loaded(address),
             Value::WithinTable(table) => return Value::Element(table),
@@ -289,7 +291,7 @@ impl State {
             _ => None,
         };
         // Assembly keeps the old sp wherever it likes.
-        let others = || self.arch.preserved().rev().chain([12]).find_map(pointing);
+        let others = || self.arch.preserved().rev().chain([12, self.arch.lr()]).find_map(pointing);
         let lost_sp = !matches!(self.get(self.arch.sp()), Value::Stack(_));
         pointing(frame_pointer).or_else(|| lost_sp.then(others)?)
     }
@@ -317,34 +319,12 @@ impl State {
         let anchor = self.anchor(mode);
         let return_address = self.place(self.arch.lr());
         let dynamic = self.dynamic && anchor.is_some();
-        Shape { sp, anchor, dynamic, role: self.role, return_address, preserved }
-    }
-}
-
-fn add(value: Value, amount: i32) -> Value {
-    match value {
-        _ if amount == 0 => value,
-        Value::Stack(offset) => offset.checked_add(amount).map_or(Value::Unknown, Value::Stack),
-        Value::Number(number) => Value::Number(number.wrapping_add_signed(amount)),
-        Value::Address(address) => Value::Address(address.wrapping_add_signed(amount)),
-        _ => Value::Unknown,
-    }
-}
-
-fn combine(left: Value, right: Value, shift: u8, subtract: bool) -> Value {
-    use Value::{Address, Element, Number, RelativeElement, Unknown, WithinTable};
-    match (left, right) {
-        // An index is a number on the first path only.
-        (Address(table), _) if shift == 2 && !subtract => WithinTable(table),
-        (_, Number(number)) => {
-            let amount = (number << shift) as i32;
-            add(left, if subtract { amount.wrapping_neg() } else { amount })
-        }
-        _ if subtract || shift != 0 => Unknown,
-        (Number(number), _) => add(right, number as i32),
-        (Address(base), Element(table)) | (Element(table), Address(base)) if base == table => {
-            RelativeElement(table)
-        }
-        _ => Unknown,
+        let stored_sp = match (self.get(self.arch.sp()), self.stored_sp) {
+            (Value::Moved(sp), Some((Value::Moved(slot), offset))) if anchor.is_none() => {
+                slot.checked_sub(sp).map(|slot| (slot, offset))
+            }
+            _ => None,
+        };
+        Shape { sp, anchor, stored_sp, dynamic, role: self.role, return_address, preserved }
     }
 }

@@ -1,48 +1,53 @@
 //! The jump tables that 32-bit ARM compilers put among the instructions.
 
 use super::map::Cell;
-use super::state::{State, Value};
-use super::trace::{Run, Trace};
-use crate::decode::{Mode, Op};
+use super::state::State;
+use super::step::Run;
+use super::trace::Trace;
+use super::value::Value;
+use crate::decode::{Mode, Op, PC};
 
 const MAX_CASES: u32 = 4096;
+/// A table of cases follows its jump this closely. Any other holds pointers to functions.
+const TABLE_REACH: u32 = 32;
+
+impl Run {
+    fn most_cases(&self) -> u32 {
+        self.bound.map_or(MAX_CASES, |(_, cases)| cases.min(MAX_CASES))
+    }
+}
 
 impl Trace<'_, '_> {
-    /// The table after `tbb` or `tbh`, which holds distances in halfwords.
-    pub(super) fn offset_table(&mut self, run: &Run, state: &State, index: u8, entry_size: u32) {
-        let (code, table) = (self.explorer.code, run.address + 4);
-        let cases = run.bound.filter(|&(register, _)| register == index).map(|(_, cases)| cases);
-        self.table(run, state, table..table + entry_size, cases, |entry| {
+    /// The table of `tbb` or `tbh`, which holds distances in halfwords.
+    pub(super) fn offset_table(&mut self, run: &Run, state: &State, base: u8, entry_size: u32) {
+        let (code, pc) = (self.explorer.code, run.address + 4);
+        let table = match state.get(base) {
+            _ if base == PC => pc,
+            Value::Address(table) if table.wrapping_sub(pc) <= TABLE_REACH => table,
+            _ => return self.unresolved_jump(run, state),
+        };
+        self.table(run, state, table..table + entry_size, |entry| {
             let halfwords = match entry_size {
                 1 => code.u8(entry.into())?.into(),
                 _ => code.u16(entry.into())?,
             };
-            Some((table + 2 * u32::from(halfwords)) | 1)
+            Some((pc + 2 * u32::from(halfwords)) | 1)
         });
     }
 
     /// Follows a jump through a table of words. Returns false if `target` is not one.
-    pub(super) fn word_table(&mut self, run: &Run, state: &State, target: Value, op: Op) -> bool {
+    pub(super) fn word_table(&mut self, run: &Run, state: &State, target: Value) -> bool {
         let (Value::Element(table) | Value::RelativeElement(table) | Value::WithinTable(table)) =
             target
         else {
             return false;
         };
-        // A table of cases follows its jump closely. Any other holds pointers to functions.
-        if run.mode == Mode::Aarch64 || table.wrapping_sub(run.address) > 16 {
+        if run.mode == Mode::Aarch64 || table.wrapping_sub(run.address) > TABLE_REACH {
             return false;
         }
-        let is_index = |register| match op {
-            Op::LoadIndexed { index, .. } | Op::Combine { right: index, shift: 2, .. } => {
-                index == register
-            }
-            _ => true,
-        };
-        let cases = run.bound.filter(|&(register, _)| is_index(register)).map(|(_, cases)| cases);
         let (code, thumb_bit) = (self.explorer.code, run.mode.thumb_bit());
         if let Value::WithinTable(_) = target {
-            let entries =
-                (table..).step_by(4).take(cases.unwrap_or(MAX_CASES).min(MAX_CASES) as usize);
+            let entries = (table..).step_by(4).take(run.most_cases() as usize);
             let is_branch = |&entry: &u32| {
                 run.mode.decode(code, entry).is_some_and(|it| matches!(it.op, Op::Branch(_)))
             };
@@ -51,7 +56,7 @@ impl Trace<'_, '_> {
             return false;
         }
         let origin = if target == Value::Element(table) { 0 } else { table };
-        self.table(run, state, table..table + 4, cases, |entry| {
+        self.table(run, state, table..table + 4, |entry| {
             Some(code.u32(entry.into())?.wrapping_add(origin) | thumb_bit)
         });
         true
@@ -63,11 +68,10 @@ impl Trace<'_, '_> {
         run: &Run,
         state: &State,
         first_entry: std::ops::Range<u32>,
-        cases: Option<u32>,
         target_of: impl Fn(u32) -> Option<u32>,
     ) {
         let size = first_entry.end - first_entry.start;
-        let mut end = first_entry.start + size * cases.unwrap_or(MAX_CASES).min(MAX_CASES);
+        let mut end = first_entry.start + size * run.most_cases();
         // The default case often follows the table, and its branch is still waiting.
         let waiting = self.queue.iter().rev().take(8).map(|&(target, _)| target & !1);
         end = waiting.filter(|&target| target > first_entry.start).fold(end, u32::min);
@@ -87,7 +91,7 @@ impl Trace<'_, '_> {
             targets.push(target);
             entry += size;
         }
-        if cases != Some(targets.len() as u32) {
+        if run.most_cases() != targets.len() as u32 {
             self.unresolved_jump(run, state);
         }
         targets.sort_unstable_by(|a, b| b.cmp(a));

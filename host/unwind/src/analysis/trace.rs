@@ -10,10 +10,14 @@ use std::ops::Range;
 use super::explorer::{Explorer, Finding};
 use super::map::Cell;
 use super::shape::{Fit, Role};
-use super::state::{State, Value};
-use crate::Arch;
-use crate::decode::{Condition, Instruction, Mode, Op, Transfer};
+use super::state::State;
+use super::step::Run;
+use super::value::Value;
+use crate::decode::{Condition, Instruction, Mode, Op};
 use crate::rule::Place;
+
+/// A guess is forgiven one contradiction in this many runs.
+const RUNS_PER_FAILURE: usize = 4;
 
 /// How sure we are that a trace starts at real code with the right state.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +26,7 @@ pub(super) enum Trust {
     Certain,
     /// It follows a call, which may never return. The first run decides.
     Likely,
-    /// Nothing leads here. Every run must make sense.
+    /// Nothing leads here. Nearly every run must make sense.
     Guess,
 }
 
@@ -44,21 +48,6 @@ pub(super) struct Trace<'a, 'b> {
     pub findings: Vec<Finding>,
 }
 
-/// One run, at its current instruction.
-pub(super) struct Run {
-    pub address: u32,
-    pub mode: Mode,
-    pub state: State,
-    /// The number of the state's shape.
-    shape: u32,
-    /// The state if a condition holds, while instructions under it take the frame down.
-    guarded: Option<(Condition, State)>,
-    if_then: u8,
-    compared: Option<(u8, u32)>,
-    /// A register that was just checked against the size of a table, and that size.
-    pub bound: Option<(u8, u32)>,
-}
-
 impl Trace<'_, '_> {
     /// What the trace found, unless it was taken back.
     pub fn follow(mut self, start: u32, state: State) -> Option<Vec<Finding>> {
@@ -66,14 +55,16 @@ impl Trace<'_, '_> {
             return None;
         }
         self.queue.push((start, state));
-        let (mut is_first, beginning) = (true, self.explorer.map.checkpoint());
+        let beginning = self.explorer.map.checkpoint();
+        let (mut runs, mut failures) = (0, 0);
         while let Some((target, state)) = self.queue.pop() {
             let checkpoint = self.explorer.map.checkpoint();
             let (queued, found) = (self.queue.len(), self.findings.len());
+            let is_first = runs == 0;
             match (self.run(target, state), self.trust, is_first) {
                 (Ok(()), ..) => {}
-                (Err(_), Trust::Certain, true) => self.findings.push(Finding::Returns),
-                (Err(_), Trust::Guess, _) | (Err(_), Trust::Likely, true) => {
+                (Err(_), Trust::Certain, true) => self.findings.push(Finding::MayReturn),
+                (Err(_), _, true) => {
                     self.explorer.map.roll_back(beginning);
                     return None;
                 }
@@ -82,11 +73,15 @@ impl Trace<'_, '_> {
                     self.explorer.map.roll_back(checkpoint);
                     self.queue.truncate(queued);
                     self.findings.truncate(found);
+                    failures += 1;
                 }
             }
-            is_first = false;
+            runs += 1;
         }
-
+        if self.trust == Trust::Guess && failures * RUNS_PER_FAILURE > runs {
+            self.explorer.map.roll_back(beginning);
+            return None;
+        }
         Some(self.findings)
     }
 
@@ -97,20 +92,8 @@ impl Trace<'_, '_> {
             && first.is_some_and(|first| first.condition != Condition::ALWAYS)
     }
 
-    fn run(&mut self, target: u32, mut state: State) -> Result<(), Contradiction> {
-        state.changed = true;
-        let mode = self.explorer.mode_at(target);
-        let address = target & !1;
-        let mut run = Run {
-            address,
-            mode,
-            state,
-            shape: 0,
-            guarded: None,
-            if_then: 0,
-            compared: None,
-            bound: None,
-        };
+    fn run(&mut self, target: u32, state: State) -> Result<(), Contradiction> {
+        let mut run = Run::new(target & !1, self.explorer.mode_at(target), state);
         loop {
             self.explorer.budget = self.explorer.budget.checked_sub(1).ok_or(Contradiction)?;
             self.update_shape(&mut run)?;
@@ -163,7 +146,7 @@ impl Trace<'_, '_> {
                     Fit::Same => {
                         // Frameless code may be shared with a function that returns.
                         if shape.is_empty(arch) {
-                            self.findings.push(Finding::Returns);
+                            self.findings.push(Finding::MayReturn);
                         }
                         Ok(Flow::Stop)
                     }
@@ -176,7 +159,7 @@ impl Trace<'_, '_> {
                 }
             }
             Cell::Described if shape.is_empty(arch) => {
-                self.findings.push(Finding::Returns);
+                self.findings.push(Finding::MayReturn);
                 Ok(Flow::Stop)
             }
             _ => Err(Contradiction),
@@ -200,165 +183,4 @@ impl Trace<'_, '_> {
         }
         Ok(())
     }
-
-    fn step(&mut self, run: &mut Run, instruction: Instruction) -> Result<Flow, Contradiction> {
-        let Instruction { size, condition, op } = instruction;
-        let next = run.address + size;
-        if matches!(condition, Condition::HIGHER | Condition::LOWER_OR_SAME) {
-            run.bound = run.compared.map(|(register, last)| (register, last.saturating_add(1)));
-        }
-        match op {
-            Op::Invalid => return Err(Contradiction),
-            Op::Trap if condition == Condition::ALWAYS => return Ok(Flow::Stop),
-            Op::IfThen(conditions) => run.if_then = conditions,
-            Op::Compare { register, value } => run.compared = Some((register, value)),
-            Op::SystemCall => {
-                if let (Flow::Stop, Condition::ALWAYS) = (self.system_call(run), condition) {
-                    return Ok(Flow::Stop);
-                }
-            }
-            Op::Call(callee) => return self.call(run, instruction, Some(callee)),
-            Op::CallRegister => return self.call(run, instruction, None),
-            Op::Branch(target) if condition == Condition::ALWAYS => {
-                return self.branch(run, instruction, target);
-            }
-            Op::Branch(target) => {
-                let mut taken = run.state_if(condition);
-                part_parent_from_child(condition, &mut taken, &mut run.state);
-                self.conditional_branch(run.address, target, taken)?;
-            }
-            Op::TableBranch { index, entry_size } => {
-                let state = run.state.clone();
-                self.offset_table(run, &state, index, entry_size);
-                if condition == Condition::ALWAYS {
-                    return Ok(Flow::Stop);
-                }
-            }
-            _ if condition == Condition::ALWAYS => {
-                self.inspect(run, op)?;
-                let code = self.explorer.code;
-                if let Some((_, state)) = &mut run.guarded {
-                    state.execute(op, run.mode, run.address, code);
-                }
-                if let Some(target) = run.state.execute(op, run.mode, run.address, code) {
-                    return self.jump(run, instruction, target, run.state.clone());
-                }
-            }
-            _ => self.conditional(run, instruction)?,
-        }
-        run.address = next;
-        Ok(Flow::Next)
-    }
-
-    /// Notes the data that an instruction reads, and notices the prologue of another function.
-    fn inspect(&mut self, run: &Run, op: Op) -> Result<(), Contradiction> {
-        let arch = self.explorer.arch;
-        match op {
-            Op::Literal { address, size, .. } => self.explorer.map.mark_data(address, size),
-            // No function has a use for what its caller keeps in a preserved register.
-            Op::Transfer(Transfer { base: used, .. }) | Op::LoadIndexed { base: used, .. }
-                if self.trust == Trust::Guess
-                    && used != arch.lr()
-                    && run.state.get(used) == Value::Entry(used) =>
-            {
-                return Err(Contradiction);
-            }
-            Op::Transfer(transfer) if transfer.load => {
-                if let Value::Address(base) = run.state.get(transfer.base) {
-                    let size = (transfer.registers.count() as u64 * arch.word_size()) as u32;
-                    self.explorer.map.mark_data(base.wrapping_add_signed(transfer.offset), size);
-                }
-            }
-            _ if is_prologue(arch, op)
-                && (run.state.is_saved(arch.lr()) || run.state.get(arch.lr()) == Value::Spent) =>
-            {
-                return Err(Contradiction);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn conditional(
-        &mut self,
-        run: &mut Run,
-        instruction: Instruction,
-    ) -> Result<(), Contradiction> {
-        let Instruction { condition, op, .. } = instruction;
-        if op == Op::Clobber(0) {
-            return Ok(());
-        }
-        self.inspect(run, op)?;
-        let was_guarded = run.guarded.as_ref().is_some_and(|(guard, _)| *guard == condition);
-        let mut state = run.state_if(condition);
-        if let Some(target) = state.execute(op, run.mode, run.address, self.explorer.code) {
-            return self.jump(run, instruction, target, state).map(drop);
-        }
-        let sp = self.explorer.arch.sp();
-        let is_alloca = match (run.state.get(sp), state.get(sp)) {
-            _ if matches!(op, Op::Transfer(_)) || run.state.anchor(run.mode).is_none() => false,
-            (Value::Stack(before), Value::Stack(after)) => after < before,
-            _ => true,
-        };
-        if state.get(sp) != run.state.get(sp) && !is_alloca {
-            run.guarded = Some((condition, state));
-        } else if !was_guarded {
-            run.state.merge(&state);
-        }
-        Ok(())
-    }
-
-    fn system_call(&mut self, run: &mut Run) -> Flow {
-        let (number, clones, exits): (_, [_; 2], &[_]) = match self.explorer.arch {
-            // The exits are `exit` and the returns from a signal handler.
-            Arch::Arm => (run.state.get(7), [120, 435], &[1, 119, 173]),
-            _ => (run.state.get(8), [220, 435], &[93, 139]),
-        };
-        run.state.set(0, Value::Unknown);
-        let Value::Number(number) = number else { return Flow::Next };
-        // `fork` and `vfork` make the same call, but give the child no new stack.
-        let has_new_stack = !matches!(run.state.get(1), Value::Number(0) | Value::Stack(_));
-        if clones.contains(&number) && has_new_stack && !run.state.had_frame {
-            run.state.set_role(Role::Cloning);
-        }
-        if exits.contains(&number) { Flow::Stop } else { Flow::Next }
-    }
-}
-
-impl Run {
-    fn decode(&mut self, explorer: &Explorer) -> Option<Instruction> {
-        let mut instruction = self.mode.decode(explorer.code, self.address)?;
-        if self.if_then != 0 {
-            instruction.condition = Condition(self.if_then >> 4);
-            let is_last = self.if_then & 7 == 0;
-            self.if_then = if is_last { 0 } else { self.if_then & 0xe0 | self.if_then << 1 & 0x1f };
-        }
-        Some(instruction)
-    }
-
-    fn state_if(&mut self, condition: Condition) -> State {
-        match self.guarded.take_if(|(guard, _)| *guard == condition) {
-            Some((_, state)) => state,
-            None => self.state.clone(),
-        }
-    }
-}
-
-/// A push of the link register.
-pub(super) fn is_prologue(arch: Arch, op: Op) -> bool {
-    let Op::Transfer(mut transfer) = op else { return false };
-    let pushes = !transfer.load && transfer.base == arch.sp() && transfer.writeback < 0;
-    pushes && transfer.registers.any(|register| register == arch.lr())
-}
-
-/// `clone` returns zero in the new thread.
-fn part_parent_from_child(condition: Condition, taken: &mut State, not_taken: &mut State) {
-    let (child, parent) = match condition {
-        _ if taken.role() != Role::Cloning => return,
-        Condition::EQUAL => (taken, not_taken),
-        Condition::NOT_EQUAL => (not_taken, taken),
-        _ => return,
-    };
-    child.set_role(Role::Origin);
-    parent.set_role(Role::Ordinary);
 }

@@ -115,8 +115,9 @@ pub(crate) enum Op {
     Call(u32),
     CallRegister,
     Jump(u8),
-    /// `tbb` and `tbh`, whose table follows them.
+    /// `tbb` and `tbh`.
     TableBranch {
+        base: u8,
         index: u8,
         entry_size: u32,
     },

@@ -54,10 +54,10 @@ fn pair_or_exclusive(word: u32, pool: u32) -> Op {
         };
     }
     match (word.bit(23), load) {
-        (true, true) if word.bits(15, 5) == 0x780 && base == PC => {
-            Op::TableBranch { index: word.register(0), entry_size: 1 + word.bits(4, 4) }
+        (true, true) if word.bits(15, 5) == 0x780 => {
+            Op::TableBranch { base, index: word.register(0), entry_size: 1 + word.bits(4, 4) }
         }
-        (true, true) if word.bits(15, 5) == 0x780 => clobber(PC),
+
         (true, true) if second != PC => results(mask(first) | mask(second)),
         (_, true) => results(mask(first)),
         (true, false) => Op::Clobber(mask(word.register(0)) & !mask(PC)),

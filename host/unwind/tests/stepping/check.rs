@@ -64,11 +64,12 @@ impl Checker {
         self
     }
 
-    pub fn step_to_end(mut self) -> Tally {
+    /// Steps until the program ends, or `limit` times.
+    pub fn step(mut self, limit: usize) -> Tally {
         let mut now = self.debugger.registers();
         // For each running handler: how many callers lie outside it, and what it interrupted.
         let mut handlers: Vec<(usize, (Registers, bool))> = Vec::new();
-        loop {
+        while self.tally.steps < limit {
             self.check(&now.0);
             let (mut last_run, is_system_call) = self.instruction(now.0.pc().unwrap().0, now.1);
             let Some(signal) = self.debugger.step() else { return self.tally };
@@ -102,6 +103,7 @@ impl Checker {
                 self.callers.extend([pc, trampoline].map(|it| (it, FrameKind::Interrupted)));
             }
         }
+        self.tally
     }
 
     /// Where an instruction lies, and whether it is a system call.

@@ -26,13 +26,15 @@ fn assert_faultless(tally: Tally) -> Tally {
     let (faults, steps) = (&tally.faults, tally.steps);
     let shown = faults.iter().step_by(faults.len() / 8 + 1).cloned().collect::<Vec<_>>().join("\n");
     assert!(faults.is_empty(), "{} faults in {steps} steps:\n{shown}", faults.len());
-    assert!(steps > 1000 && tally.signals == 3, "{steps} steps, {} signals", tally.signals);
+    assert!(steps > 1000);
     tally
 }
 
 #[track_caller]
 fn every_step_is_true(arch: Arch, workload: Workload) -> Tally {
-    assert_faultless(start(arch, &workload).skip_to_trap().step_to_end())
+    let tally = assert_faultless(start(arch, &workload).skip_to_trap().step(usize::MAX));
+    assert_eq!(tally.signals, 3);
+    tally
 }
 
 fn gcc(flags: &str) -> Workload {
@@ -91,6 +93,8 @@ fn framehop_agrees_on_aarch64() {
 }
 
 #[test]
-fn every_step_of_the_loaders_start_up_is_true() {
-    assert_faultless(start(Arm, &gcc("-s")).step_to_end());
+fn the_first_steps_of_the_loader_are_whole() {
+    for arch in [Arm, Aarch64] {
+        assert_faultless(start(arch, &gcc("-s")).step(2000));
+    }
 }

@@ -31,7 +31,7 @@ impl Program {
         }
     }
 
-    fn sources(self) -> Result<Vec<PathBuf>> {
+    pub fn sources(self) -> Result<Vec<PathBuf>> {
         // The first is for WebAssembly. The second is a few functions in many variants, and slow to build.
         const LEFT_OUT: [&str; 2] = ["wasm32-wasi-vfs.c", "zstd_lazy.c"];
         let (name, version, folders) = self.origin();
