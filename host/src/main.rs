@@ -3,6 +3,7 @@
 mod cache;
 mod capture;
 mod commands;
+mod import;
 mod interrupt;
 mod link;
 mod profile;

@@ -6,5 +6,8 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod import;
 mod lab;
 mod patches;
+mod top;
+mod views;

@@ -2,6 +2,7 @@
 
 mod diff;
 mod export;
+mod import;
 mod info;
 mod input;
 mod output;
@@ -9,6 +10,7 @@ mod record;
 mod report;
 mod script;
 mod shell;
+mod top;
 mod view;
 
 use std::process::ExitCode;
@@ -38,6 +40,8 @@ enum Command {
     Script(script::Args),
     Info(info::Args),
     Export(export::Args),
+    Import(import::Args),
+    Top(top::Args),
     View(view::Args),
     Diff(diff::Args),
     Completions(shell::Completions),
@@ -69,6 +73,8 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Top(args) => top::run(args),
         Command::View(args) => view::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Completions(args) => shell::completions(args),

@@ -65,6 +65,8 @@ pub struct KernelInfo {
     pub build_id: Option<String>,
     /// The address of `_stext`.
     pub text_start: Option<u64>,
+    /// The symbol that `text_start` is of, if it is another.
+    pub text_symbol: Option<String>,
     pub module_build_ids: BTreeMap<String, String>,
 }
 

@@ -82,7 +82,9 @@ pub fn open(path: &Path, finder: Finder) -> Result<Profile> {
     }
     let is_damaged = health.warnings.iter().any(|warning| warning.code == "damaged-recording");
     health.finished &= !reader.is_cut && !is_damaged;
-    health.wire_bytes = health.wire_bytes.max(chunk_bytes);
+    if !health.finished {
+        health.wire_bytes = health.wire_bytes.max(chunk_bytes);
+    }
     profile.health = Health { gaps: profile.health.gaps, ..health };
     profile.format_version = reader.version;
     Ok(profile)

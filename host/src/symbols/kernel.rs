@@ -21,7 +21,7 @@ pub struct KernelNames {
 
 struct KernelFile {
     names: Names,
-    /// Where `vmlinux` has `_stext`.
+    /// Where `vmlinux` has the symbol that marks the start of its code.
     text_start: Option<u64>,
 }
 
@@ -43,10 +43,11 @@ impl KernelNames {
     ) -> Vec<Symbol> {
         let module = listed.and_then(|symbol| symbol.module.clone());
         let build_id = self.build_id(module.as_deref()).cloned();
+        let text_symbol = self.info.text_symbol.as_deref().unwrap_or("_stext");
         let file = self
             .files
             .entry(module.clone())
-            .or_insert_with(|| load(module.as_deref(), build_id, finder));
+            .or_insert_with(|| load(module.as_deref(), build_id, text_symbol, finder));
         let from_file = file.as_mut().and_then(|file| {
             let in_file = match listed.filter(|_| module.is_some()) {
                 // The loader moves each section of a module by itself, but never splits a function.
@@ -68,7 +69,12 @@ impl KernelNames {
     }
 }
 
-fn load(module: Option<&str>, build_id: Option<String>, finder: &mut Finder) -> Option<KernelFile> {
+fn load(
+    module: Option<&str>,
+    build_id: Option<String>,
+    text_symbol: &str,
+    finder: &mut Finder,
+) -> Option<KernelFile> {
     // A module's name has underscores where its file's may have dashes.
     let is_its_file = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().replace('-', "_");
@@ -82,14 +88,14 @@ fn load(module: Option<&str>, build_id: Option<String>, finder: &mut Finder) -> 
         name.unwrap_or_else(|| module.map_or("vmlinux".into(), |module| format!("{module}.ko")));
     let found: Found = finder
         .find(&Wanted { path: &path, identity: build_id.map(Identity::BuildId), file: None }, None);
-    let text_start = found.richest().and_then(text_start);
+    let text_start = found.richest().and_then(|file| address_of(text_symbol, file));
     found.richest().map(|_| KernelFile { names: Names::new(&found), text_start })
 }
 
-fn text_start(file: &ElfFile) -> Option<u64> {
+fn address_of(name: &str, file: &ElfFile) -> Option<u64> {
     file.parse()
         .ok()?
         .symbols()
-        .find(|symbol| symbol.name() == Ok("_stext"))
+        .find(|symbol| symbol.name() == Ok(name))
         .map(|symbol| symbol.address())
 }

@@ -23,4 +23,5 @@ pub mod selection;
 pub mod sources;
 pub mod summary;
 pub mod text;
+pub mod top;
 pub mod tree;

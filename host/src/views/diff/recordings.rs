@@ -34,6 +34,10 @@ pub fn compare_recordings(names: [&str; 2], [old, new]: [&Selection; 2]) -> Resu
     };
     for (name, side) in names.into_iter().zip([old, new]) {
         let mut defects = health::defects(side.profile);
+        // Each of these makes a run look cheaper than it was.
+        let is_short =
+            |warning: &&Warning| ["command-failed", "throttled"].contains(&warning.code.as_str());
+        defects.extend(side.profile.health.warnings.iter().filter(is_short).cloned());
         if side.sample_count() == 0 {
             defects.push(Warning::new("no-samples", "there are no samples to compare."));
         }

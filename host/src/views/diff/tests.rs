@@ -45,7 +45,7 @@ fn faster_build_and_exactly_the_limit_both_pass() {
 }
 
 #[test]
-fn no_gate_passes_on_an_empty_cut_or_lossy_recording() {
+fn no_gate_passes_on_an_empty_cut_lossy_or_crashed_run() {
     let (mut cut, mut lossy) = (job(50, 50), job(50, 50));
     cut.health.finished = false;
     lossy.health.gaps.push(Gap {
@@ -55,7 +55,9 @@ fn no_gate_passes_on_an_empty_cut_or_lossy_recording() {
         cause: LossCause::Ring,
         samples: 1,
     });
-    for bad in [job(0, 0), cut, lossy] {
+    let mut crashed = job(50, 50);
+    crashed.health.warnings.push(Warning::new("command-failed", "it was killed"));
+    for bad in [job(0, 0), cut, lossy, crashed] {
         assert_eq!(verdict(&job(50, 50), &bad, above(50.0)), Verdict::Unknown);
         assert_eq!(verdict(&bad, &job(50, 50), above(50.0)), Verdict::Unknown);
     }

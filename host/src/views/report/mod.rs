@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 pub use json::write_json;
-pub use text::write_text;
+pub use text::{function_table, write_text};
 
 use super::branches::{self, Limits, Row, Toward};
 use super::filter::{glob, some_of};

@@ -1,0 +1,108 @@
+//! `stackwire import`
+
+use std::fs::File;
+use std::io::IsTerminal;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::input::{DEFAULT_FILE, SymbolArgs};
+use super::{Exit, output, usage};
+use crate::import::Import;
+use crate::profile::{End, Profile};
+use crate::recording::Writer;
+use crate::views::health;
+use crate::views::text::counted;
+use crate::{terminal, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire import perf.data --sysroot rootfs --kallsyms kallsyms.txt
+  ssh root@board perf record -z --call-graph dwarf -o - ./app | stackwire import - --symbols build";
+
+/// Turn a perf.data file into a recording
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// What `perf record` wrote; - is stdin
+    #[arg(default_value = "perf.data")]
+    perf_data: PathBuf,
+    /// The recording to write
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+    /// A copy of the board's /proc/kallsyms, to name kernel frames
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let (name, source) = match args.perf_data.display().to_string() {
+        name if name != "-" => (name, File::open(&args.perf_data)),
+        _ if std::io::stdin().is_terminal() => {
+            return usage("pipe `perf record -o -` into this command.");
+        }
+        _ => ("stdin".into(), std::io::stdin().as_fd().try_clone_to_owned().map(File::from)),
+    };
+    let source = source.with_context(|| format!("cannot open {name}"))?;
+    output::refuse_to_overwrite(&args.perf_data, &args.output)?;
+    Writer::check(&args.output)?;
+    let kallsyms = args.kallsyms.as_deref().map(read_kallsyms).transpose()?.unwrap_or_default();
+    let finder = args.symbols.finder(&[])?;
+    let profile = Import::open(source, &name)
+        .and_then(|import| import.run(&args.output, finder, &kallsyms))
+        .with_context(|| format!("cannot import {name}"))?;
+    summarize(&profile, &args.output);
+    Ok(Exit::Done)
+}
+
+fn read_kallsyms(path: &Path) -> Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let is_empty = crate::symbols::Kallsyms::parse(&text).is_empty();
+    ensure!(!is_empty, "{} has no kernel addresses. Copy /proc/kallsyms as root.", path.display());
+    Ok(text)
+}
+
+fn summarize(profile: &Profile, file: &Path) {
+    for warning in health::warnings(profile) {
+        terminal::warn(warning.message);
+    }
+    let samples = counted(profile.samples.len() as u64, "sample");
+    let mut summary = format!("Imported {samples} into {}", file.display());
+    if profile.origin.stack_size > 0 && profile.user_stacks() > 0 {
+        summary += &format!(
+            ", {} with whole stacks",
+            units::share(profile.complete_stacks(), profile.user_stacks())
+        );
+    }
+    terminal::say(summary + ".");
+
+    let stacks = &profile.stacks;
+    let has_unnamed = |kernel: bool| {
+        let mut frames = (0..stacks.locations().len() as u32)
+            .flat_map(|id| stacks.frames_at(crate::profile::LocationId(id)));
+        frames.any(|frame| {
+            frame.module.kernel == kernel
+                && frame.symbol.function.is_none()
+                && frame.module.path != "[unknown]"
+        })
+    };
+    if has_unnamed(false) {
+        terminal::say(
+            "perf.data holds no binaries. Give those that are missing with --sysroot or --symbols.",
+        );
+    }
+    if has_unnamed(true) {
+        terminal::say(
+            "Kernel frames get their names from --kallsyms, or from a vmlinux given with --symbols.",
+        );
+    }
+    if health::stack_ends(profile).contains_key(&End::Truncated) {
+        terminal::say(
+            "Some stacks are deeper than their dumps. Run perf with --call-graph dwarf,32768.",
+        );
+    }
+}
