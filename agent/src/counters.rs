@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use stackwire_protocol::attr::Attr;
-use stackwire_protocol::message::{Count, Job, Step};
+use stackwire_protocol::message::{Count, EventPlan, Job, Step};
 
 use crate::events::{self, Subject};
 use crate::failure::Result;
@@ -15,15 +15,15 @@ const READ_TIME_ENABLED_AND_RUNNING: u64 = 0b11;
 pub struct Counters(Vec<Vec<File>>);
 
 impl Counters {
-    pub fn start(job: &Job, command: Option<u32>, attrs: &[Attr]) -> Result<Self> {
+    pub fn start(job: &Job, command: Option<u32>, plans: &[EventPlan]) -> Result<Self> {
         let subjects = events::subjects(job, command);
         let mut cpus: Vec<_> = job.cpus.iter().map(|&cpu| cpu as i32).collect();
         if cpus.is_empty() {
             cpus.push(-1);
         }
         let mut counters = Vec::new();
-        for (index, attr) in attrs.iter().enumerate() {
-            let attr = Attr { read_format: READ_TIME_ENABLED_AND_RUNNING, ..*attr };
+        for (index, plan) in plans.iter().enumerate() {
+            let attr = Attr { read_format: READ_TIME_ENABLED_AND_RUNNING, ..plan.attr };
             let mut opened = Vec::new();
             for subject in &subjects {
                 for &cpu in &cpus {
@@ -33,6 +33,9 @@ impl Counters {
                             .map_err(|error| error.during(Step::Event(index as u16)))?,
                     );
                 }
+            }
+            for event in &opened {
+                events::set_filter(event, plan.filter.as_deref(), index as u16)?;
             }
             counters.push(opened);
         }

@@ -4,8 +4,8 @@ use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use stackwire_protocol::attr::Attr;
-use stackwire_protocol::message::{Ending, Job, Notice, Outcome, Plan};
+
+use stackwire_protocol::message::{Ending, EventPlan, Job, Notice, Outcome, Plan};
 
 use crate::capture::Capture;
 use crate::command::Command;
@@ -39,9 +39,9 @@ impl Run {
         Ok(ring_bytes)
     }
 
-    pub fn count(&mut self, job: Job, attrs: &[Attr]) -> Result<()> {
+    pub fn count(&mut self, job: Job, plans: &[EventPlan]) -> Result<()> {
         events::check_exist(&job)?;
-        self.counters = Counters::start(&job, self.command_pid(), attrs)?;
+        self.counters = Counters::start(&job, self.command_pid(), plans)?;
         self.begin(job);
         Ok(())
     }

@@ -165,7 +165,7 @@ impl Server<'_> {
             Request::Capture(job, plan) => {
                 self.run.capture(job, plan).map(|ring_bytes| Answer::Number(ring_bytes.into()))
             }
-            Request::Count(job, attrs) => self.run.count(job, &attrs).map(done),
+            Request::Count(job, plans) => self.run.count(job, &plans).map(done),
             Request::Release => self.run.release().map(done),
             Request::Input(bytes) => {
                 let taken = self.run.command.as_mut().ok_or(Errno::EPIPE)?.feed(&bytes)?;

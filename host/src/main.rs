@@ -4,6 +4,7 @@ mod cache;
 mod capture;
 mod commands;
 mod import;
+mod glob;
 mod interrupt;
 mod link;
 mod profile;

@@ -36,7 +36,7 @@ pub enum Request {
     /// Opens the events and starts the capture. Answered with the size of each CPU's ring.
     Capture(Job, Plan),
     /// Opens events that only count. [`Notice::Ended`] brings their values.
-    Count(Job, Vec<Attr>),
+    Count(Job, Vec<EventPlan>),
     /// Lets the held command go. Fails if `exec` does.
     Release,
     /// For the command's stdin; empty closes it. Answered with how much of it fitted.

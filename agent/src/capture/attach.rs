@@ -4,7 +4,6 @@
 //! we watch. Each CPU has one for samples and one for mappings, forks and exits: the kernel counts
 //! losses by ring, and this way a count of lost samples is exact.
 
-use std::ffi::CString;
 use std::fs::File;
 
 use nix::errno::Errno;
@@ -137,11 +136,7 @@ impl Attachment {
             sys::control(&event, Control::WriteToRingOf(&ring.ring.owner))
                 .map_err(|errno| Error::from(errno).during(step))?;
             if let Some(index) = index {
-                if let Some(filter) = filter {
-                    let filter = CString::new(filter).unwrap_or_default();
-                    sys::control(&event, Control::Filter(&filter))
-                        .map_err(|errno| Error::from(errno).during(Step::Filter(index)))?;
-                }
+                events::set_filter(&event, filter, index)?;
                 let [_, id] = events::read(&event)?;
                 self.event_of.insert(id, index);
             }

@@ -49,6 +49,10 @@ fn probed(reply: Reply) -> Result<Reply<Probed>> {
 impl Abilities {
     /// Fails, saying what to change, if the kernel lets us open no event at all.
     pub fn probe(device: &Device) -> Result<Self> {
+        Self::try_probe(device)?.or_else(|failure| bail!(refusal::of_perf(device, &failure)?))
+    }
+
+    pub fn try_probe(device: &Device) -> Result<Reply<Self>> {
         let plain = Attr {
             kind: kind::SOFTWARE,
             config: software::CPU_CLOCK,
@@ -80,13 +84,13 @@ impl Abilities {
         )?;
         let replies = replies.into_iter().map(probed).collect::<Result<Vec<_>>>()?;
         if let Err(failure) = &replies[0] {
-            bail!(refusal::of_perf(device, failure)?);
+            return Ok(Err(failure.clone()));
         }
         let pretence = std::env::var(PRETEND_MISSING).unwrap_or_default();
         let has = |index: usize, name| {
             replies[index].is_ok() && !pretence.split(',').any(|missing| missing == name)
         };
-        Ok(Self {
+        Ok(Ok(Self {
             kernel: replies[1].is_ok(),
             stack_dumps: has(2, "stack-dumps"),
             clock_id: has(3, "clockid"),
@@ -97,7 +101,7 @@ impl Abilities {
                 .ok()
                 .filter(|probed| probed.sampled)
                 .map(|probed| !probed.blank_registers),
-        })
+        }))
     }
 
     /// Adds what all events of a capture must agree on.

@@ -66,5 +66,5 @@ pub fn explain_absence(device: &Device) -> Result<String> {
         Some(2) => "kernel.kptr_restrict is 2. Run `sysctl kernel.kptr_restrict=1` on the board",
         _ => "kernel.kptr_restrict hides them from this user. Add --sudo, or set it to 0",
     };
-    Ok(format!("the kernel's frames will have no names, because {why}."))
+    Ok(format!("the kernel's frames get no names, because {why}."))
 }

@@ -3,19 +3,22 @@
 mod abilities;
 mod args;
 mod budget;
+pub mod count;
 mod device;
+pub mod doctor;
 pub mod events;
 mod fallback;
 mod follow;
 mod job;
 mod kernel;
+pub mod offer;
 mod plan;
 mod pmu;
 mod refusal;
 mod remote;
 mod session;
 
-pub use args::{JobArgs, SamplingArgs};
+pub use args::{EventArgs, JobArgs, SamplingArgs};
 pub use device::Device;
 pub use job::failure_of;
 pub use plan::Planner;

@@ -64,6 +64,17 @@ pub fn of_event(device: &Device, name: &str, failure: &Failure) -> Result<String
     })
 }
 
+/// As [`of_event`], for an event that was only to count. It stands beside the event's name.
+pub fn of_counter(device: &Device, name: &str, failure: &Failure) -> Result<String> {
+    Ok(match failure.errno {
+        ENOENT | ENODEV => {
+            "the PMU lacks this event, or the kernel has no driver for the PMU.".into()
+        }
+        EOPNOTSUPP => "this PMU cannot tell user from kernel mode. Count both, as root.".into(),
+        _ => of_event(device, name, failure)?,
+    })
+}
+
 /// `names` are those of the events, in the order in which they were given to the agent.
 pub fn of_start(
     device: &Device,

@@ -1,16 +1,19 @@
 //! The command line: one module for each command.
 
 mod diff;
+mod doctor;
 mod export;
 mod import;
 mod info;
 mod input;
+mod list;
 mod output;
 mod record;
 mod report;
 mod script;
 mod shell;
 mod top;
+mod stat;
 mod view;
 
 use std::process::ExitCode;
@@ -36,6 +39,9 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Args>),
+    Stat(Box<stat::Args>),
+    Doctor(Box<doctor::Args>),
+    List(Box<list::Args>),
     Report(report::Args),
     Script(script::Args),
     Info(info::Args),
@@ -69,6 +75,9 @@ fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
 fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Record(args) => record::run(*args),
+        Command::Stat(args) => stat::run(*args),
+        Command::Doctor(args) => doctor::run(*args),
+        Command::List(args) => list::run(*args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),

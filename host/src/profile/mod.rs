@@ -3,12 +3,14 @@
 //! Text in here comes from a board. It is valid UTF-8 and nothing more, so each view escapes it.
 
 mod clock;
+mod counted;
 mod event;
 mod format;
 mod health;
 mod stacks;
 
 pub use clock::WallClock;
+pub use counted::{Counted, Series};
 pub use event::{Event, Fields, Role, Unit};
 pub use format::Format;
 pub use health::{Gap, Health, LossCause, Warning};

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::frames::interrupt;
 use super::moment::{self, Moment};
+use crate::glob::glob;
 use crate::profile::{Profile, Sample, Thread};
 use crate::units;
 
@@ -168,18 +169,6 @@ impl Filter {
 /// The kernel keeps only the first 15 bytes of a name.
 fn is_called(thread: &Thread, name: &str) -> bool {
     glob(name, &thread.comm) || (thread.comm.len() == 15 && name.starts_with(&thread.comm))
-}
-
-/// Whether `text` fits `pattern`, in which `*` stands for anything.
-pub fn glob(pattern: &str, text: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
-    between
-        .and_then(|text| {
-            middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
 }
 
 /// A list for an error message.

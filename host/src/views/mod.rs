@@ -21,6 +21,7 @@ pub mod schedule;
 pub mod script;
 pub mod selection;
 pub mod sources;
+pub mod stat;
 pub mod summary;
 pub mod text;
 pub mod top;

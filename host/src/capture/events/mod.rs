@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use stackwire_protocol::attr::{Attr, flag, kind};
 
 pub use generic::software;
-pub use tracefs::{Tracefs, matches_glob};
+pub use tracefs::Tracefs;
 
 use super::Device;
 use super::args::EventArgs;

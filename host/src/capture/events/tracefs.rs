@@ -7,6 +7,7 @@ use stackwire_protocol::message::TRACING;
 use super::Spec;
 use crate::capture::Device;
 use crate::capture::refusal::errno::{EACCES, EPERM};
+use crate::glob::glob;
 use crate::profile::Format;
 
 pub struct Tracefs<'a> {
@@ -66,11 +67,7 @@ impl<'a> Tracefs<'a> {
     pub fn matching(&self, group: &str, event: &str) -> Result<Vec<Spec>> {
         let whole = format!("{group}:{event}");
         let names = match whole.contains(['*', '?']) {
-            true => self
-                .names()?
-                .into_iter()
-                .filter(|name| matches_glob(whole.as_bytes(), name.as_bytes()))
-                .collect(),
+            true => self.names()?.into_iter().filter(|name| glob(&whole, name)).collect(),
             false => vec![whole.clone()],
         };
         let specs = self.those_of(&names)?;
@@ -83,37 +80,5 @@ impl<'a> Tracefs<'a> {
             );
         }
         Err(super::unknown(self.device, &whole, self.names()?))
-    }
-}
-
-/// `*` stands for any run of bytes, and `?` for one.
-pub fn matches_glob(glob: &[u8], text: &[u8]) -> bool {
-    // Whether the glob so far matches each prefix of the text.
-    let mut matched = vec![false; text.len() + 1];
-    matched[0] = true;
-    for &wanted in glob {
-        if wanted == b'*' {
-            (1..matched.len()).for_each(|end| matched[end] |= matched[end - 1]);
-        } else {
-            (1..matched.len()).rev().for_each(|end| {
-                matched[end] = matched[end - 1] && [b'?', text[end - 1]].contains(&wanted)
-            });
-            matched[0] = false;
-        }
-    }
-    matched[text.len()]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_glob_must_match_the_whole_name() {
-        let matches = |glob: &str| matches_glob(glob.as_bytes(), b"sched:sched_stat_wait");
-        assert!(
-            ["sched:*stat_wait", "*:*", "sched:sched_stat_w??t", "s*d*t"].into_iter().all(matches)
-        );
-        assert!(!["sched:*stat", "ched:*", "sched:?"].into_iter().any(matches));
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{Change, Comparison, EventChange, ensure_same_arch, ensure_same_events};
+use crate::glob::glob;
 use crate::profile::Warning;
-use crate::views::filter::glob;
 
 /// These move by whole ticks or by small counts, so they are gated only when named.
 const UNSTEADY: [&str; 10] = [

@@ -14,11 +14,12 @@ pub use json::write_json;
 pub use text::{function_table, write_text};
 
 use super::branches::{self, Limits, Row, Toward};
-use super::filter::{glob, some_of};
+use super::filter::some_of;
 use super::functions::{FunctionCost, function_costs};
 use super::selection::{Cost, Owner, Selection, Series};
 use super::sources::SourceArgs;
 use super::tree::{CallTree, Kind};
+use crate::glob::glob;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Options {

@@ -1,0 +1,43 @@
+//! `stackwire list`
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+
+use super::{Exit, output};
+use crate::capture::{Device, offer};
+use crate::glob::glob;
+use crate::link::TargetArgs;
+use crate::terminal::printable;
+
+/// Show the events that a board has
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Only events whose name contains or matches this, or of this family
+    pattern: Option<String>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire list root@board
+  stackwire list root@board 'sched:*'
+  stackwire list root@board cache";
+
+pub fn run(args: Args) -> Result<Exit> {
+    let mut events = offer::events(&Device::connect(&args.target)?)?;
+    if let Some(pattern) = &args.pattern {
+        events.retain(|(name, family)| family == pattern || glob(&format!("*{pattern}*"), name));
+        if events.is_empty() {
+            bail!("the board has no event like `{pattern}`");
+        }
+    }
+    output::to_stdout(|out| {
+        events
+            .iter()
+            .try_for_each(|(name, family)| writeln!(out, "{:48}  {family}", printable(name)))
+    })?;
+    Ok(Exit::Done)
+}
