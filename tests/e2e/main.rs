@@ -7,7 +7,13 @@
 mod harness;
 
 mod import;
+mod events;
 mod lab;
+mod links;
+mod load;
+mod old_kernels;
 mod patches;
 mod top;
 mod views;
+mod record;
+mod symbols;

@@ -1,0 +1,207 @@
+//! Kernels without `perf_arch_fetch_caller_regs` and other things, and what `doctor` says of them.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+const WAITS: [&str; 4] = ["in_sleep", "in_poll", "in_read", "in_futex"];
+const SETTINGS: &str = "cat /sys/kernel/debug/tracing/kprobe_events /sys/kernel/debug/tracing/set_event /proc/mounts \
+                        /proc/sys/kernel/sched_schedstats /proc/sys/debug/kprobes-optimization 2>&1; true";
+
+/// The switches of `waits.c` in its loop.
+fn switches(board: &Lease, flags: &[&str], arguments: [&str; 2]) -> Vec<Sample> {
+    let waits = board.install(&Workload::new("waits.c"));
+    let host = Host::on(board);
+    host.run(
+        &[
+            &["record", "root@board", "-e", "sched:sched_switch"],
+            flags,
+            &["--", &waits],
+            &arguments,
+        ]
+        .concat(),
+    )
+    .success();
+    assert_eq!(host.info().events, ["sched:sched_switch"]);
+    let mut samples = host.script();
+    assert!(samples.iter().flat_map(|sample| &sample.frames).all(|frame| frame.address != "0x0"));
+    samples.retain(|sample| sample.comm.as_deref() == Some("looping"));
+    samples
+}
+
+/// Asserts that the waits come in the program's order, and that 99% have their whole stack.
+fn assert_true_stacks_for_waits(samples: &[Sample], rounds: usize, source: &str) {
+    let blocked: Vec<_> =
+        samples.iter().filter(|sample| sample.fields["prev_state"] == 1).collect();
+    let mut next = 0;
+    let (mut whole, mut skipped) = (0, 0);
+    for sample in blocked.iter().filter(|sample| sample.end != "no-registers") {
+        let wait = WAITS
+            .iter()
+            .position(|wait| sample.has_chain(&[wait, "main"]))
+            .unwrap_or_else(|| panic!("{sample:?}"));
+        assert_eq!(sample.stack_source.as_deref(), Some(source));
+        skipped += (wait + 4 - next) % 4;
+        next = (wait + 1) % 4;
+        whole += usize::from(sample.is_complete());
+    }
+    println!("{whole} of {} waits have their stack, by {source}", blocked.len());
+    // A wait that is over before it begins makes no switch. A wrong stack would skip three.
+    assert!(
+        blocked.len() * 10 >= rounds * 4 * 9 && skipped <= rounds * 4 - whole,
+        "{} waits, {skipped} skipped",
+        blocked.len()
+    );
+    assert!(whole * 100 >= blocked.len() * 99, "{whole} of {}", blocked.len());
+}
+
+fn doctor(board: &Lease, target: &str) -> Value {
+    Host::on(board).json(&["doctor", target, "--json"])
+}
+
+fn check<'a>(diagnosis: &'a Value, name: &str) -> &'a Value {
+    diagnosis["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap()
+}
+
+#[test]
+fn without_the_macro_waits_get_the_stack_of_their_system_call() {
+    let board = guest(Spec::no_macro());
+    assert_true_stacks_for_waits(&switches(&board, &[], ["50", "8"]), 50, "syscall-entry");
+    let diagnosis = doctor(&board, "root@board");
+    assert_eq!(check(&diagnosis, "caller-regs")["status"], "failed");
+    let patch =
+        Host::on(&board).run(&["doctor", "root@board", "--print", "patch"]).success().stdout;
+    assert_eq!(patch, include_str!("../../kernel-patches/arm-perf-fetch-caller-regs.patch"));
+}
+
+#[test]
+fn with_the_patch_waits_have_their_own_stacks() {
+    let board = guest(Spec::a15());
+    let samples = switches(&board, &[], ["50", "8"]);
+    assert_true_stacks_for_waits(&samples, 50, "sampled");
+    assert!(samples.iter().all(|sample| sample.frames[0].kernel));
+    assert_eq!(check(&doctor(&board, "root@board"), "caller-regs")["status"], "ok");
+}
+
+#[test]
+fn the_kprobe_covers_preemptions_in_user_code_too() {
+    let board = guest(Spec::no_macro());
+    let before = board.run(SETTINGS);
+    assert_true_stacks_for_waits(&switches(&board, &["--kprobe"], ["50", "8"]), 50, "kprobe");
+    let _rivals = board.change(
+        "for cpu in 0 1; do taskset -c $cpu sh -c 'while :; do :; done' >/dev/null 2>&1 & echo $!; done >/tmp/rivals",
+        "kill $(cat /tmp/rivals)",
+    );
+    let preemptions = switches(&board, &["--kprobe"], ["200", "0"]);
+    let covered = preemptions
+        .iter()
+        .filter(|sample| sample.is_complete() && sample.has_chain(&["in_user_code", "main"]))
+        .count();
+    println!("{covered} of {} preemptions have their stack", preemptions.len());
+    assert!(
+        covered >= 20 && covered * 100 >= preemptions.len() * 99,
+        "{covered} of {}",
+        preemptions.len()
+    );
+    assert_eq!(board.run(SETTINGS), before);
+}
+
+#[test]
+fn without_system_call_events_and_kprobes_long_waits_are_read_through_proc() {
+    let board = guest(Spec::bare());
+    assert_true_stacks_for_waits(&switches(&board, &[], ["50", "21"]), 50, "proc");
+    let host = Host::on(&board);
+    host.run(&["record", "root@board", "-e", "sched:sched_switch", "--kprobe", "--", "true"])
+        .exits(1)
+        .says("--kprobe is refused");
+    host.run(&["doctor", "root@board", "--print", "config"])
+        .success()
+        .prints("CONFIG_FTRACE_SYSCALLS=y\n");
+}
+
+#[test]
+fn the_next_run_undoes_the_settings_of_an_agent_that_was_killed() {
+    let board = guest(Spec::no_macro());
+    let (host, before) = (Host::on(&board), board.run(SETTINGS));
+    let mut running = host.spawn(&[
+        "record",
+        "root@board",
+        "-a",
+        "-e",
+        "sched:*stat_wait",
+        "--kprobe",
+        "--no-fetch",
+    ]);
+    running.wait_for("Recording");
+    // Stopped first, so that neither of its processes can clean up after the other.
+    board.run("both=$(pidof stackwire-agent); kill -STOP $both; kill -9 $both");
+    running.wait().exits(1);
+    assert!(board.run(SETTINGS).contains("p:stackwire/"));
+    host.run(&["list", "root@board", "cpu-clock"]).success();
+    assert_eq!(board.run(SETTINGS), before);
+}
+
+#[test]
+fn tracepoints_work_where_nothing_has_mounted_tracefs() {
+    let board = guest(Spec::a15());
+    let unmount =
+        "umount /sys/kernel/tracing; umount /sys/kernel/debug/tracing; umount /sys/kernel/debug";
+    let _unmounted = board
+        .change(&format!("{{ {unmount}; }} 2>/dev/null"), "mount -t debugfs d /sys/kernel/debug");
+    let before = board.run("cat /proc/mounts");
+    assert_true_stacks_for_waits(&switches(&board, &[], ["10", "8"]), 10, "sampled");
+    assert_eq!(board.run("cat /proc/mounts"), before);
+}
+
+#[test]
+fn a_kernel_with_only_what_linux_3_14_has_gives_whole_stacks() {
+    let board = guest(Spec::a15());
+    let chain = board.install(&Workload::new("chain.c"));
+    let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2");
+    host.run(&["record", "root@board", "--", &chain, "2"]).success();
+    let samples = host.script();
+    super::record::assert_known_chains(&samples);
+    let now: i64 = board.run("date +%s").trim().parse().unwrap();
+    assert!(
+        (0..PATIENCE.as_secs() as i64)
+            .contains(&(now - samples[0].time_ns.unwrap() / 1_000_000_000))
+    );
+}
+
+#[test]
+fn a_kernel_without_stack_dumps_gives_frame_pointer_chains_and_says_so() {
+    let board = guest(Spec::a15());
+    let chain = board.install(
+        &Workload::new("chain.c").flags("-marm -mapcs-frame -fno-omit-frame-pointer").named("apcs"),
+    );
+    let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2,dummy,stack-dumps");
+    host.run(&["record", "root@board", "--", &chain, "2"])
+        .success()
+        .says("cannot dump user stacks");
+    assert!(
+        host.script().iter().any(|sample| sample.end == "call-chain"
+            && sample.has_chain(&["plain_b", "plain_a", "main"]))
+    );
+    host.run(&["doctor", "root@board"]).success().prints("FAIL  stack-dumps");
+}
+
+#[test]
+fn doctor_gives_the_fix_for_a_silent_pmu_and_for_missing_privileges() {
+    let board = guest(Spec::zynq());
+    let as_root = doctor(&board, "root@board");
+    assert_eq!(as_root["board"], "zynq-7000");
+    assert!(
+        check(&as_root, "pmu-sampling")["fix"].as_str().unwrap().contains("interrupts"),
+        "{as_root:#}"
+    );
+    let as_user = doctor(&board, "user@board");
+    assert!(
+        check(&as_user, "privileges")["fix"].as_str().unwrap().contains("perf_event_paranoid"),
+        "{as_user:#}"
+    );
+    for check in
+        [as_root, as_user].iter().flat_map(|diagnosis| diagnosis["checks"].as_array().unwrap())
+    {
+        assert_eq!(check["status"] == "failed", check["fix"].is_string(), "{check}");
+    }
+}
