@@ -17,3 +17,4 @@ mod top;
 mod views;
 mod record;
 mod symbols;
+mod unwinding;

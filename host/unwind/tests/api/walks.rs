@@ -98,3 +98,12 @@ fn a_32_bit_task_on_a_64_bit_kernel_has_its_pc_last() {
     assert_eq!(registers.arch(), Arch::Arm);
     assert_eq!((registers.pc().unwrap().0, registers.sp()), (132, Some(113)));
 }
+
+#[test]
+fn a_vpush_that_trapped_has_not_moved_the_stack_pointer() {
+    // push {r4, lr}; vpush {d8}; bl 0; vpop {d8}; pop {r4, pc}
+    let code = [0xe92d_4010, 0xed2d_8b02, 0xebff_fffc, 0xecbd_8b02, 0xe8bd_8010];
+    let module = Module::from_code(Arch::Arm, code.map(u32::to_le_bytes).concat().into());
+    let (frames, _) = unwind(&module, &Registers::new(Arch::Arm, 8, SP), &[0, 12, 0, 0], true);
+    assert_eq!(frames[1].address.0, 12);
+}
