@@ -150,7 +150,7 @@ fn kernel_image(area: &Area, name: &'static [u8]) -> Option<Found> {
         let mut own = None;
         procfs::executable_areas(std::process::id(), &mut |ours| {
             if ours.path == name && is_low(&ours) == low {
-                own = copy(&ours);
+                own = crate::sys::copy_vectors(&ours).or_else(|| copy(&ours));
             }
         });
         let bytes = own.or_else(|| copy(area))?;

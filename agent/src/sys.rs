@@ -87,3 +87,14 @@ pub fn describe(errno: Errno) -> String {
     // SAFETY: `strerror` returns a terminated string, and we copy it at once.
     unsafe { CStr::from_ptr(libc::strerror(errno as i32)) }.to_string_lossy().into_owned()
 }
+
+/// A copy of 32-bit ARM's helper page, if `area` is that page as our own maps list it. It lies above
+/// user space, so no system call will read it for us.
+pub fn copy_vectors(area: &crate::procfs::Area) -> Option<Vec<u8>> {
+    const PAGE: (u64, u64) = (0xffff_0000, 4096);
+    let is_ours = cfg!(target_arch = "arm") && area.pid == std::process::id();
+    (is_ours && (area.start, area.len) == PAGE).then(|| {
+        // SAFETY: the kernel lists this page only if it lets every process read it, for ever.
+        unsafe { std::slice::from_raw_parts(PAGE.0 as *const u8, PAGE.1 as usize) }.to_vec()
+    })
+}

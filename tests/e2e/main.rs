@@ -18,3 +18,4 @@ mod views;
 mod record;
 mod symbols;
 mod unwinding;
+mod views;

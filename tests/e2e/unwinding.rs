@@ -66,7 +66,7 @@ fn chains_of_frames_c() -> BTreeSet<String> {
 /// Runs each build of `frames.c`. All must be whole, and give its known chains and no other.
 #[track_caller]
 fn assert_known_chains(board: &Lease, builds: &[(&str, Workload)]) {
-let install =
+    let install =
         |(name, build): &(&str, Workload)| board.install(&build.clone().named(name)) + " 2";
     let script = builds.iter().map(install).collect::<Vec<_>>().join(" && ");
     let all = record(&Host::on(board), &script);

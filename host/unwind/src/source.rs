@@ -16,7 +16,7 @@ pub(crate) enum Source {
     /// Analysis, on the assumption that a conditional epilogue is under way.
     ConditionalAnalysis,
     /// Analysis of a function whose table is inexact, where the two differ.
-        Correction,
+    Correction,
     /// Analysis, on the assumption that the `vpush` or `vpop` just before has trapped.
     BeforeVfpTrap,
     FramePointer,
@@ -25,7 +25,9 @@ pub(crate) enum Source {
 impl Source {
     /// Most trusted first. On 32-bit ARM, tables are often wrong in prologues and epilogues.
     pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
-        use Source::{Analysis, BeforeVfpTrap,  ConditionalAnalysis, Correction, DebugFrame, EhFrame, Exidx, FramePointer,
+        use Source::{
+            Analysis, BeforeVfpTrap, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Exidx,
+            FramePointer,
         };
         match (arch, kind) {
             (Arch::Arm, FrameKind::Interrupted) => {
@@ -43,7 +45,9 @@ impl Source {
             Self::EhFrame => Via::EhFrame,
             Self::DebugFrame => Via::DebugFrame,
             Self::Exidx => Via::Exidx,
-            Self::Analysis | Self::ConditionalAnalysis | Self::Correction | Self::BeforeVfpTrap => Via::Analysis,
+            Self::Analysis | Self::ConditionalAnalysis | Self::Correction | Self::BeforeVfpTrap => {
+                Via::Analysis
+            }
             Self::FramePointer => Via::FramePointer,
         }
     }
@@ -62,7 +66,7 @@ impl Module {
                 self.analyses().iter().find_map(|it| it.conditional_answer(address))
             }
             Source::BeforeVfpTrap => self.before_vfp_trap(address),
-Source::Correction => self.correction(address),
+            Source::Correction => self.correction(address),
             Source::FramePointer if self.described_function(address).is_some() => None,
             Source::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),
             Source::FramePointer => Some(Answer::Framehop),
@@ -83,7 +87,8 @@ Source::Correction => self.correction(address),
         let previous = address.checked_sub(4)?;
         let word = self.elf.view(previous).u32(previous)?;
         let moves_sp = |word: u32| word & 0x0e2f_0e00 == 0x0c2d_0a00;
-        (moves_sp(word) || moves_sp(word.rotate_left(16))).then(|| self.answer(Source::Analysis, previous))?
+        (moves_sp(word) || moves_sp(word.rotate_left(16)))
+            .then(|| self.answer(Source::Analysis, previous))?
     }
 
     fn correction(&self, address: u64) -> Option<Answer> {
