@@ -3,8 +3,8 @@
 mod cache;
 mod capture;
 mod commands;
-mod import;
 mod glob;
+mod import;
 mod interrupt;
 mod link;
 mod profile;

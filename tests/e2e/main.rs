@@ -6,16 +6,15 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
-mod import;
 mod events;
+mod import;
 mod lab;
 mod links;
 mod load;
 mod old_kernels;
 mod patches;
-mod top;
-mod views;
 mod record;
 mod symbols;
 mod unwinding;
+mod top;
 mod views;

@@ -1,8 +1,12 @@
 //! `cargo xtask bench`: measurements that are too slow, or too noisy, to be tests.
 
+mod board;
+mod host;
+mod repeat;
 pub mod unwinding;
 
 use crate::lab::Guest;
+use crate::run::Run;
 use anyhow::{Result, ensure};
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -12,8 +16,12 @@ use tempfile::TempDir;
 /// A name, what it measures, and the function that measures and prints it.
 type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
-const BENCHMARKS: &[Benchmark] =
-    &[("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure),
+    ("slowdown", "what sampling costs a job on the board, beside perf", board::slowdown),
+    ("memory", "the agent's memory, and the wait for the summary", board::memory),
+    ("host", "unwinding on the host, beside samply", host::measure),
+];
 
 /// What a benchmark is given.
 pub struct Bench {
@@ -41,6 +49,11 @@ impl Bench {
         command.current_dir(self.folder());
         command.env("XDG_CACHE_HOME", self.folder().join("cache"));
         Ok(command)
+    }
+
+    /// `info --json` of a recording in `folder`.
+    pub fn info(&self, file: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.stackwire()?.args(["info", "--json", file]).read()?)?)
     }
 
     /// The same, with `guest` as the target `root@board`.

@@ -12,8 +12,8 @@ mod record;
 mod report;
 mod script;
 mod shell;
-mod top;
 mod stat;
+mod top;
 mod view;
 
 use std::process::ExitCode;

@@ -1,0 +1,121 @@
+//! What profiling costs the board, beside perf.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Bench;
+use crate::lab::{Guest, Spec, Workload};
+use crate::run::Run;
+
+const JOB: &str = "/w/timed sqlite3 :memory: '.read /w/load.sql'";
+
+/// On one core that counts instructions, a job's elapsed time includes all that the kernel, the
+/// profiler and the SSH server do meanwhile.
+pub fn slowdown(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
+    guest.push(&Workload::new("timed.c").build(guest.arch)?)?;
+    let nanoseconds = |output: String| {
+        output.trim().parse::<f64>().with_context(|| format!("not a time: {output}"))
+    };
+    let record = |job: &str| {
+        bench
+            .stackwire_on(&guest)?
+            .args(["record", "root@board", "-ecpu-clock", "--", "sh", "-c", job])
+            .read()
+    };
+    // Fills the cache, so that no binary is fetched during the measurement.
+    record(
+        "/w/timed sqlite3 :memory: 'with n(i) as (select 1 union select i+1 from n where i<9999) select sum(i) from n'",
+    )?;
+
+    let alone = nanoseconds(guest.sh(JOB)?)?;
+    let perf = format!(
+        "perf record -q -B -N -e cpu-clock -F 997 --call-graph dwarf,32768 -o /tmp/perf.data -- {JOB}; rm /tmp/perf.data"
+    );
+    let perfs = nanoseconds(guest.sh(&perf)?)? / alone - 1.0;
+    let ours = nanoseconds(record(JOB)?)? / alone - 1.0;
+    let info = bench.info("stackwire.rec")?;
+    let count = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
+    println!("The SQLite job alone: {:.0} million instructions", alone / 1e6);
+    println!("Slowdown with perf, to tmpfs: {:.2}%", perfs * 100.0);
+    println!(
+        "Slowdown with stackwire, over SSH: {:.2}%, which is {:.2} of perf's (target: 0.75)",
+        ours * 100.0,
+        ours / perfs
+    );
+    println!("Wire bytes a sample: {:.0} (target: 150)", count("wire_bytes") / count("samples"));
+    println!(
+        "{} samples, {} lost, {} whole stacks of {}",
+        count("samples"),
+        count("lost"),
+        count("complete_stacks"),
+        count("user_stacks")
+    );
+    Ok(())
+}
+
+/// The agent's memory early and late in a recording, and the wait for the summary after it.
+pub fn memory(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::a9())?;
+    // A shorter run comes first, and warms the cache.
+    for (flags, seconds, target) in [(&["--memory", "2M"][..], 10, 2), (&[], 60, 16)] {
+        let job = format!(
+            "echo begun; timeout {seconds} sh -c \"while :; do sqlite3 :memory: '.read /w/load.sql'; done\" >/dev/null 2>&1; echo over"
+        );
+        let mut command = bench.stackwire_on(&guest)?;
+        command
+            .args(["record", "root@board", "-ecpu-clock"])
+            .args(flags)
+            .args(["--", "sh", "-c", &job]);
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut lines = BufReader::new(child.stdout.take().context("stdout is piped")?).lines();
+        lines.next().context("the job did not start")??;
+        let begun = Instant::now();
+        let at = |tenths: u32| {
+            std::thread::sleep(
+                (Duration::from_secs(seconds) * tenths / 10).saturating_sub(begun.elapsed()),
+            );
+            agent_mebibytes(&guest)
+        };
+        let (early, late) = (at(2)?, at(8)?);
+        lines.next().context("the job did not end")??;
+        let over = Instant::now();
+        ensure!(child.wait()?.success(), "the recording failed");
+        let wait = over.elapsed().as_secs_f64();
+        let info = bench.info("stackwire.rec")?;
+        println!(
+            "Flags {flags:?}, {seconds} s: {} samples, {} lost",
+            info["samples"], info["lost"]
+        );
+        println!(
+            "  The agent on two cores: {early:.2} MiB early, {late:.2} MiB late (target: {target})"
+        );
+        println!(
+            "  From the command's end to the summary: {wait:.2} s (target: 1, with a warm cache)"
+        );
+    }
+    Ok(())
+}
+
+/// The rings in full, the private memory of both processes, and the executable.
+fn agent_mebibytes(guest: &Guest) -> Result<f64> {
+    let listing = guest.sh("for pid in $(pidof stackwire-agent); do grep -h 'RssAnon\\|perf_event' /proc/$pid/status /proc/$pid/maps; done; \
+                            echo RssAnon: $(du -k $(readlink /proc/$pid/exe))")?;
+    let bytes = |line: &str| -> Option<u64> {
+        if let Some(rest) = line.strip_prefix("RssAnon:") {
+            return Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10);
+        }
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
+    };
+    let total = listing
+        .lines()
+        .map(bytes)
+        .sum::<Option<u64>>()
+        .with_context(|| format!("cannot add up:\n{listing}"))?;
+    Ok(total as f64 / f64::from(1 << 20))
+}

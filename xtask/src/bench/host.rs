@@ -1,0 +1,150 @@
+//! How fast the host unwinds, beside samply, and how that scales.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{Bench, repeat};
+use crate::lab::{Guest, Spec};
+use crate::run::{self, Run};
+use crate::{cache, packages};
+
+const SAMPLY: &str = "samply@0.13.1";
+const JOB: &str = "sqlite3 :memory: '.read /w/load.sql' >/dev/null";
+const PERF_SAMPLES: usize = 40_000;
+
+struct Cost {
+    cpu_seconds: f64,
+    seconds: f64,
+    mebibytes: f64,
+}
+
+pub fn measure(bench: &Bench) -> Result<()> {
+    packages::install(&["time"])?;
+    let arm = recording(bench, &Guest::reuse_or_boot(&Spec::a9())?, "arm.rec")?;
+    let guest = Guest::reuse_or_boot(&Spec::aarch64())?;
+    let aarch64 = recording(bench, &guest, "aarch64.rec")?;
+    beside_samply(bench, guest)?;
+
+    let resolve = |recording: &Path, samples| -> Result<(f64, Cost)> {
+        repeat::recording(recording, samples, &bench.folder().join("long.rec"))?;
+        let cost = best_of(3, bench, bench.stackwire()?.args(["info", "long.rec"]))?;
+        let info = bench.info("long.rec")?;
+        println!(
+            "{}: {} samples, {} whole",
+            recording.file_name().unwrap_or_default().display(),
+            info["samples"],
+            info["complete_stacks"]
+        );
+        Ok((show("  resolved", info["samples"].as_f64().unwrap_or(0.0), &cost), cost))
+    };
+    let (wide, small) = resolve(&aarch64, 100_000)?;
+    let (narrow, _) = resolve(&arm, 100_000)?;
+    println!("32-bit code without tables: {:.2} of our aarch64 speed (target: 0.5)", narrow / wide);
+    let (_, large) = resolve(&aarch64, 1_000_000)?;
+    println!(
+        "Ten times the samples: {:.1} times the CPU time (target: 11), {:.0} MiB (target: 500)",
+        large.cpu_seconds / small.cpu_seconds,
+        large.mebibytes
+    );
+    Ok(())
+}
+
+fn recording(bench: &Bench, guest: &Guest, name: &str) -> Result<PathBuf> {
+    bench
+        .stackwire_on(guest)?
+        .args([
+            "record",
+            "root@board",
+            "-ecpu-clock",
+            "--duration",
+            "8",
+            "-o",
+            name,
+            "--",
+            "sh",
+            "-c",
+            JOB,
+        ])
+        .read()?;
+    Ok(bench.folder().join(name))
+}
+
+/// Both import the same `perf.data`. We also name every frame and write a recording; samply does not name.
+fn beside_samply(bench: &Bench, guest: Guest) -> Result<()> {
+    let (folder, sysroot) = (bench.folder(), guest.sysroot()?);
+    guest.sh(&format!("perf record -q -N -e cpu-clock -F 199 --call-graph dwarf,32768 -o /tmp/perf.data -- timeout 6 {JOB}; gzip -1 /tmp/perf.data"))?;
+    guest.pull("/tmp/perf.data.gz", &folder.join("short.data.gz"))?;
+    guest.sh("rm /tmp/perf.data.gz")?;
+    drop(guest);
+    Command::new("gunzip").arg(folder.join("short.data.gz")).run()?;
+    let samples =
+        repeat::perf_data(&folder.join("short.data"), PERF_SAMPLES, &folder.join("perf.data"))?
+            as f64;
+    // samply looks for binaries beside the file.
+    let binaries = "usr/bin/sqlite3 usr/lib/*/libsqlite3.so.0.* lib/*/libc.so.6 lib/*/libm.so.6 lib/*/ld-linux-aarch64.so.1";
+    Command::new("sh")
+        .args(["-c", &format!("cp {binaries} \"$0\"")])
+        .arg(folder)
+        .current_dir(&sysroot)
+        .run()?;
+
+    let install =
+        |root: &Path| run::cargo().args(["install", "--locked", SAMPLY, "--root"]).arg(root).run();
+    let mut samply = Command::new(cache().folder(SAMPLY, install)?.join("bin/samply"));
+    samply.current_dir(folder).args(["import", "perf.data", "--save-only", "-o", "profile.json"]);
+    let theirs = show("samply import", samples, &best_of(5, bench, &samply)?);
+    let ours = show(
+        "stackwire import",
+        samples,
+        &best_of(5, bench, bench.stackwire()?.args(["import", "--sysroot"]).arg(&sysroot))?,
+    );
+    let info = bench.info("stackwire.rec")?;
+    println!(
+        "{} of {} stacks whole, at {:.2} times samply's speed (target: 1)",
+        info["complete_stacks"],
+        info["user_stacks"],
+        ours / theirs
+    );
+    Ok(fs::remove_file(folder.join("perf.data"))?)
+}
+
+/// Prints a cost, and returns the samples for each second of CPU time, which other work disturbs least.
+fn show(what: &str, samples: f64, cost: &Cost) -> f64 {
+    let rate = samples / cost.cpu_seconds;
+    println!(
+        "{what}: {rate:.0} samples a second ({:.2} s of CPU, {:.2} s elapsed, {:.0} MiB)",
+        cost.cpu_seconds, cost.seconds, cost.mebibytes
+    );
+    rate
+}
+
+fn best_of(runs: usize, bench: &Bench, command: &Command) -> Result<Cost> {
+    let report = bench.folder().join("time");
+    let mut timed = Command::new("/usr/bin/time");
+    timed
+        .args(["-f", "%U %S %e %M", "-o"])
+        .arg(&report)
+        .arg(command.get_program())
+        .args(command.get_args());
+    timed
+        .current_dir(bench.folder())
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut run = || -> Result<Cost> {
+        timed.read()?;
+        let figures: Vec<f64> = fs::read_to_string(&report)?
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<_, _>>()?;
+        let [user, system, seconds, kibibytes] =
+            figures.try_into().ok().context("`time` prints four figures")?;
+        Ok(Cost { cpu_seconds: user + system, seconds, mebibytes: kibibytes / 1024.0 })
+    };
+    let costs = (0..runs).map(|_| run()).collect::<Result<Vec<_>>>()?;
+    costs
+        .into_iter()
+        .min_by(|a, b| a.cpu_seconds.total_cmp(&b.cpu_seconds))
+        .context("there is a run")
+}
