@@ -8,6 +8,8 @@ mod builder;
 mod joins;
 mod replay;
 mod store;
+#[cfg(test)]
+mod tests;
 mod walker;
 
 use stackwire_protocol::codec::{Chunk, Decoder};

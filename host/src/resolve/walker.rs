@@ -21,6 +21,9 @@ pub struct Walker<'a> {
     arch: Arch,
     unwinder: Unwinder,
     frames: Vec<unwind::Frame>,
+    /// The last stack, root first, with the mappings that it was walked in.
+    last: Vec<(unwind::Frame, StackId)>,
+    last_maps: (u32, u64),
     /// The locations that this run has named. Kernel addresses have no binary.
     named: FxHashMap<(Option<usize>, u64, bool, Via), LocationId>,
 }
@@ -57,6 +60,8 @@ impl<'a> Walker<'a> {
             arch,
             unwinder: Unwinder::new(),
             frames: Vec::new(),
+            last: Vec::new(),
+            last_maps: (0, 0),
             named: <_>::default(),
         }
     }
@@ -70,17 +75,7 @@ impl<'a> Walker<'a> {
         let mut user_stack = StackId::EMPTY;
         let end = if let Some(user) = &sample.user {
             let (arch, end) = self.unwind(user, maps);
-            for index in (0..self.frames.len()).rev() {
-                let frame = self.frames[index];
-                let leaf = self.user_location(
-                    maps,
-                    arch,
-                    frame.address.0,
-                    frame.kind == FrameKind::Return,
-                    via(frame.via),
-                );
-                user_stack = self.store.stacks.push(user_stack, leaf);
-            }
+            user_stack = self.stack_of_frames(maps, arch);
             end
         } else if !sample.user_chain.is_empty() {
             let thumb_bit = u64::from(self.arch != Arch::X86_64);
@@ -126,6 +121,35 @@ impl<'a> Walker<'a> {
             registers.arch(),
             end(self.unwinder.unwind(&registers, &stack, &mut space, &mut self.frames)),
         )
+    }
+
+    /// Most of a stack is the same as the one before it, and need not be looked up again.
+    fn stack_of_frames(&mut self, maps: Maps, arch: Arch) -> StackId {
+        if std::mem::replace(&mut self.last_maps, maps.version) != maps.version {
+            self.last.clear();
+        }
+        let shared = self
+            .frames
+            .iter()
+            .rev()
+            .zip(&self.last)
+            .take_while(|(new, (old, _))| *new == old)
+            .count();
+        self.last.truncate(shared);
+        let mut stack = self.last.last().map_or(StackId::EMPTY, |&(_, stack)| stack);
+        for index in (0..self.frames.len() - shared).rev() {
+            let frame = self.frames[index];
+            let leaf = self.user_location(
+                maps,
+                arch,
+                frame.address.0,
+                frame.kind == FrameKind::Return,
+                via(frame.via),
+            );
+            stack = self.store.stacks.push(stack, leaf);
+            self.last.push((frame, stack));
+        }
+        stack
     }
 
     fn user_location(

@@ -22,15 +22,20 @@ pub struct Tasks {
     maps: FxHashMap<u32, Rc<Vec<Map>>>,
     /// Kept after an exit, because a thread is still sampled for a moment after that.
     names: FxHashMap<u32, Rc<str>>,
+    changes: u64,
 }
 
 /// The mappings of one process.
 #[derive(Clone, Copy)]
-pub struct Maps<'a>([&'a [Map]; 2]);
+pub struct Maps<'a> {
+    own_and_common: [&'a [Map]; 2],
+    /// Where two of these are equal, so are the mappings.
+    pub version: (u32, u64),
+}
 
 impl<'a> Maps<'a> {
     pub fn find(self, address: u64) -> Option<&'a Map> {
-        self.0.into_iter().find_map(|maps| {
+        self.own_and_common.into_iter().find_map(|maps| {
             maps.get(maps.partition_point(|map| map.end <= address))
                 .filter(|map| map.start <= address)
         })
@@ -39,7 +44,9 @@ impl<'a> Maps<'a> {
 
 impl Tasks {
     pub fn maps(&self, pid: u32) -> Maps<'_> {
-        Maps([pid, EVERY_PROCESS].map(|pid| self.maps.get(&pid).map_or(&[][..], |maps| maps)))
+        let own_and_common =
+            [pid, EVERY_PROCESS].map(|pid| self.maps.get(&pid).map_or(&[][..], |maps| maps));
+        Maps { own_and_common, version: (pid, self.changes) }
     }
 
     pub fn name(&self, tid: u32) -> Option<&Rc<str>> {
@@ -51,6 +58,7 @@ impl Tasks {
         if new.start >= new.end {
             return;
         }
+        self.changes += 1;
         let maps = Rc::make_mut(self.maps.entry(pid).or_default());
         let overlapped = maps.partition_point(|map| map.end <= new.start)
             ..maps.partition_point(|map| map.start < new.end);
@@ -69,12 +77,14 @@ impl Tasks {
     }
 
     pub fn exec(&mut self, pid: u32) {
+        self.changes += 1;
         self.maps.remove(&pid);
     }
 
     pub fn fork(&mut self, (pid, tid): (u32, u32), (parent_pid, parent_tid): (u32, u32)) {
         inherit(&mut self.names, tid, parent_tid);
         if pid != parent_pid {
+            self.changes += 1;
             inherit(&mut self.maps, pid, parent_pid);
         }
     }
