@@ -35,7 +35,7 @@ fn dwarf_stacks_are_whole(spec: Spec, arch: Arch, forms: &[&str]) {
     let program = board.install(&chain);
     for form in forms {
         let arguments =
-            format!("-e cpu-clock -F 299 --call-graph dwarf,16384 {form} -- {program} 2");
+            format!("-e cpu-clock -F 199 --call-graph dwarf,16384 {form} -- {program} 2");
         let (host, samples) = import(&board, &arguments, &chain, arch);
         assert!(samples.iter().any(|sample| sample.has_chain(&CHAIN)), "{form}");
         assert!(host.info().whole_stacks() > 0.9, "{form}: {:?}", host.info());

@@ -73,7 +73,7 @@ pub fn advice(end: End) -> &'static str {
         End::Coroutine => "a coroutine's stack, which has no caller",
         End::TooDeep => "more frames than the unwinder follows",
         End::NoRegisters => "the kernel gave no user registers; see `stackwire doctor`",
-        End::CallChain => "the kernel walked frame pointers, and does not say why it stopped",
+        End::CallChain => "only the frames that the kernel gave, with no word of why they end",
         _ => "",
     }
 }
