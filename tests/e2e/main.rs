@@ -8,6 +8,7 @@ mod harness;
 
 mod events;
 mod import;
+mod install;
 mod lab;
 mod links;
 mod load;
@@ -18,3 +19,4 @@ mod symbols;
 mod unwinding;
 mod top;
 mod views;
+mod qemu;

@@ -3,6 +3,7 @@
 mod board;
 mod host;
 mod repeat;
+mod gate;
 pub mod unwinding;
 
 use crate::lab::Guest;
@@ -21,6 +22,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("slowdown", "what sampling costs a job on the board, beside perf", board::slowdown),
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),
+    ("gate", "the CI gate on a busy host", gate::run),
 ];
 
 /// What a benchmark is given.

@@ -30,6 +30,8 @@ pub struct Qemu {
     pub debian_packages: Vec<String>,
     /// How to get a kernel, where Debian has none.
     pub kernel_hint: Option<String>,
+    /// Devices to take out of the device tree under `-icount`, by their `compatible` names.
+    pub hidden_under_icount: Vec<String>,
     /// More arguments for QEMU.
     pub args: Vec<String>,
 }
@@ -80,6 +82,7 @@ pub(crate) struct Table {
     debian_dtb: Option<String>,
     debian_packages: Option<Vec<String>>,
     kernel_hint: Option<String>,
+    hidden_under_icount: Option<Vec<String>>,
     args: Option<Vec<String>>,
 }
 
@@ -107,6 +110,7 @@ impl Table {
             debian_dtb: self.debian_dtb.or(base.debian_dtb),
             debian_packages: self.debian_packages.unwrap_or(base.debian_packages),
             kernel_hint: self.kernel_hint.or(base.kernel_hint),
+            hidden_under_icount: self.hidden_under_icount.unwrap_or(base.hidden_under_icount),
             args: self.args.unwrap_or(base.args),
         })
     }
@@ -130,6 +134,7 @@ impl Qemu {
             debian_dtb: None,
             debian_packages: Vec::new(),
             kernel_hint: None,
+            hidden_under_icount: Vec::new(),
             args: Vec::new(),
         }
     }

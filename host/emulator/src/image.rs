@@ -12,6 +12,9 @@ pub(crate) enum Kind {
     Ext,
 }
 
+/// Build systems make images with no room to spare, and a job may want to write.
+const SPARE_BYTES: u64 = 16 << 20;
+
 /// cpio, then gzip, xz, zstd, lz4, bzip2, lzma and lzo.
 const INITRAMFS_MAGIC: [&[u8]; 8] = [
     b"07070",
@@ -55,45 +58,57 @@ pub(crate) fn kind(image: &Path) -> Result<Kind> {
 }
 
 /// Copies an ext image to `scratch/disk`, and adds executable `files` to it under `/stackwire`.
-pub(crate) fn copy_with_files(image: &Path, files: &[(&str, &[u8])], scratch: &Path) -> Result<()> {
+pub(crate) fn copy_with_files(
+    image: &Path,
+    files: &[(String, Vec<u8>)],
+    scratch: &Path,
+) -> Result<()> {
+    let room = files.iter().map(|(_, contents)| contents.len() as u64).sum::<u64>() * 2;
     let copy = || {
         let mut disk = File::create(scratch.join("disk"))?;
         let size = std::io::copy(&mut File::open(image)?, &mut disk)?;
         // QEMU's SD cards come in powers of two.
-        disk.set_len(size.next_power_of_two())
+        disk.set_len((size + room + SPARE_BYTES).next_power_of_two())
     };
     copy().with_context(|| format!("cannot copy {} to {}", image.display(), scratch.display()))?;
+    // If it cannot grow, the files may fit all the same.
+    e2fsprogs("resize2fs", &["-f", "disk"], scratch)?;
 
-    let mut script = "mkdir stackwire\ncd stackwire\n".to_owned();
-    for (name, contents) in files {
-        fs::write(scratch.join(name), contents)?;
-        script +=
-            &format!("write {name} {name}\nsif {name} mode 0100755\ndump {name} {name}.back\n");
+    let mut script = "mkdir stackwire\nmkdir stackwire/job\n".to_owned();
+    for (index, (name, contents)) in files.iter().enumerate() {
+        fs::write(scratch.join(format!("{index}.in")), contents)?;
+        let (folder, name) = name.rsplit_once('/').unwrap_or(("", name));
+        let name = format!("\"{}\"", name.replace('"', "\"\"").replace(['\n', '\r'], " "));
+        script += &format!(
+            "cd /stackwire/{folder}\nwrite {index}.in {name}\nsif {name} mode 0100755\n\
+             dump {name} {index}.out\n"
+        );
     }
     fs::write(scratch.join("script"), script)?;
-    // It is in /sbin, which is not on an ordinary user's PATH.
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-    let output = Command::new("debugfs")
-        .env("PATH", path)
-        .args(["-w", "-f", "script", "disk"])
-        .current_dir(scratch)
-        .stdin(Stdio::null())
-        .output()
-        .context(
-            "an ext image needs `debugfs`. Install it with `sudo apt-get install e2fsprogs`",
-        )?;
+    let complaints = e2fsprogs("debugfs", &["-w", "-f", "script", "disk"], scratch)?;
     // debugfs succeeds whatever happens.
-    let arrived = |(name, contents): &(&str, &[u8])| {
-        fs::read(scratch.join(format!("{name}.back"))).is_ok_and(|back| back == *contents)
-    };
-    ensure!(
-        files.iter().all(arrived),
-        "cannot add the agent to a copy of {}, which must be sound and have 1 MiB free. \
-         debugfs said:\n{}",
-        image.display(),
-        crate::text::tail(&output.stderr, 5),
-    );
+    for (index, (name, contents)) in files.iter().enumerate() {
+        ensure!(
+            fs::read(scratch.join(format!("{index}.out"))).is_ok_and(|back| back == *contents),
+            "cannot add /stackwire/{name} to a copy of {}. Check it with `e2fsck -n`. \
+             debugfs said:\n{}",
+            image.display(),
+            crate::text::tail(&complaints, 5),
+        );
+    }
     Ok(())
+}
+
+/// Runs one of its tools, and returns what that wrote to stderr.
+fn e2fsprogs(tool: &str, arguments: &[&str], folder: &Path) -> Result<Vec<u8>> {
+    // They are in /sbin, which is not on an ordinary user's PATH.
+    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
+    let mut command = Command::new(tool);
+    command.args(arguments).env("PATH", path).current_dir(folder).stdin(Stdio::null());
+    let output = command.output().with_context(|| {
+        format!("an ext image needs `{tool}`. Install it with `sudo apt-get install e2fsprogs`")
+    })?;
+    Ok(output.stderr)
 }
 
 #[cfg(test)]

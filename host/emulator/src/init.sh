@@ -6,22 +6,21 @@ mount -t proc proc /proc
 {
     mount -t sysfs sysfs /sys
     mount -t devtmpfs devtmpfs /dev
-    mkdir -p /dev/pts /dev/shm /stackwire/run
+    mkdir -p /dev/pts /dev/shm
     mount -t devpts devpts /dev/pts
     mount -t tmpfs tmpfs /dev/shm
     mount -t tmpfs tmpfs /tmp
-    mount -t tmpfs tmpfs /stackwire/run
     mount -t debugfs debugfs /sys/kernel/debug
     mount -t tracefs tracefs /sys/kernel/tracing
     ifconfig lo up || ip link set lo up
     # The kernel's messages would land among the program's bytes. A panic is still printed.
     echo 1 >/proc/sys/kernel/printk
 } 2>/stackwire/messages
-if cp /stackwire/agent /stackwire/run/ && stty raw -echo -iexten; then
+if cd /stackwire/job && stty raw -echo -iexten; then
     echo stackwire-guest-ready
     # The host connects only now, and must not miss the agent's first bytes.
     read -r _
-    /stackwire/run/agent
+    /stackwire/agent
 else
-    echo "stackwire needs sh, cp, mkdir, mount and stty in the root file system"
+    echo "stackwire needs sh, mkdir, mount and stty in the root file system"
 fi

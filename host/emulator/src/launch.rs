@@ -27,8 +27,15 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Takes from Debian, through `cache`, whatever the board file does not name.
-    pub fn prepare(board: &Board, agent: &[u8], clock: Clock, cache: &Cache) -> Result<Self> {
+    /// Takes from Debian, through `cache`, whatever the board file does not name. The files in
+    /// `push` go into the folder where the agent starts.
+    pub fn prepare(
+        board: &Board,
+        agent: &[u8],
+        push: &[PathBuf],
+        clock: Clock,
+        cache: &Cache,
+    ) -> Result<Self> {
         let mut machine = Machine::new(board, PathBuf::new())?;
         let qemu = machine.qemu.clone();
         crate::find_qemu(qemu.arch)?;
@@ -42,11 +49,12 @@ impl Launch {
         let debian_kernel = choose_kernel(board, &mut machine, cache)?;
 
         let scratch = Scratch::new()?;
-        let files = [("init", INIT.as_bytes()), ("agent", agent)];
+        let files = files(agent, push)?;
         let mut overlay = Archive::default();
         overlay.console();
         overlay.folder("stackwire", 0o755);
-        for (name, contents) in files {
+        overlay.folder("stackwire/job", 0o755);
+        for (name, contents) in &files {
             overlay.file(&format!("stackwire/{name}"), 0o755, contents);
         }
         let mut sysroot = None;
@@ -92,6 +100,18 @@ impl Launch {
         console.write_all(b"\n").context("cannot write to the guest's console")?;
         Ok((running, console))
     }
+}
+
+/// What goes into `/stackwire`.
+fn files(agent: &[u8], push: &[PathBuf]) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut files = vec![("init".into(), INIT.into()), ("agent".into(), agent.into())];
+    for path in push {
+        let name = path.file_name().unwrap_or_default().display();
+        let contents =
+            std::fs::read(path).with_context(|| format!("cannot push {}", path.display()))?;
+        files.push((format!("job/{name}"), contents));
+    }
+    Ok(files)
 }
 
 /// Sets the machine's kernel and device tree, and returns Debian's package if that is the kernel.

@@ -53,6 +53,27 @@ impl Machine {
         }
     }
 
+    /// The same machine, with a copy in `folder` of its device tree if devices must be hidden.
+    pub(crate) fn with_devices_hidden(&self, folder: &Path) -> Result<Self> {
+        let mut machine = self.clone();
+        let hidden = &self.qemu.hidden_under_icount;
+        if let (Some(dtb), false) = (&self.qemu.dtb, self.clock == Clock::Wall || hidden.is_empty())
+        {
+            let mut tree =
+                std::fs::read(dtb).with_context(|| format!("cannot read {}", dtb.display()))?;
+            // No driver claims a misspelt name, and the tree keeps its layout.
+            for name in hidden.iter().map(|name| format!("{name}\0")) {
+                for at in 0..tree.len() {
+                    if name.len() > 1 && tree[at..].starts_with(name.as_bytes()) {
+                        tree[at] = b'_';
+                    }
+                }
+            }
+            std::fs::write(machine.qemu.dtb.insert(folder.join("dtb")), tree)?;
+        }
+        Ok(machine)
+    }
+
     /// `console` is the `-chardev` that the console is on, without its `id`.
     pub(crate) fn arguments(&self, console: &str) -> Vec<OsString> {
         let qemu = &self.qemu;

@@ -49,12 +49,13 @@ impl Machine {
             option_value(&folder.join("console")),
             option_value(&folder.join("console.log")),
         );
+        let arguments = self.with_devices_hidden(folder)?.arguments(&console);
         let log = File::create(folder.join("qemu.log"))?;
         let qemu = Command::new("/bin/sh")
             .args(["-c", WATCHED])
             .arg(folder)
             .arg(program)
-            .args(self.arguments(&console))
+            .args(arguments)
             // In a group of its own, Ctrl-C leaves the guest up while we end the job in it.
             .process_group(0)
             .stdin(Stdio::piped())
@@ -121,7 +122,9 @@ impl Running {
                 return Err(self.failure("QEMU stopped before the guest had booted"));
             } else if start.elapsed() > limit {
                 let seconds = limit.as_secs_f32();
-                bail!(self.failure(&format!("the guest did not boot within {seconds} s")));
+                bail!(self.failure(&format!(
+                    "the guest did not boot within the time limit of {seconds} s"
+                )));
             }
             std::thread::sleep(POLL);
         }
@@ -129,13 +132,18 @@ impl Running {
 
     /// An error that quotes the end of the console, and what QEMU itself said.
     pub fn failure(&self, what: &str) -> anyhow::Error {
+        self.failure_with(what, 25)
+    }
+
+    /// The same, quoting this many lines of the console.
+    pub fn failure_with(&self, what: &str, lines: usize) -> anyhow::Error {
         let complaints = fs::read(self.folder().join("qemu.log")).unwrap_or_default();
-        let mut message = match tail(&readable_console(&self.console_log()), 25).as_str() {
+        let mut message = match tail(&readable_console(&self.console_log()), lines).as_str() {
             "" => format!(
                 "{what}. Its console stayed silent: \
                  check that the kernel and the device tree are for this machine."
             ),
-            end => format!("{what}. The end of its console:\n{end}"),
+            end => format!("{what}. The end of the console:\n{end}"),
         };
         if !complaints.is_empty() {
             message += &format!("\nQEMU said:\n{}", tail(&complaints, 6));

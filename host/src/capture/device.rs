@@ -16,12 +16,22 @@ pub struct Device {
     pub online_cpus: Vec<u32>,
     pub available_memory: Option<u64>,
     pub is_this_machine: bool,
+    /// The files to push are there already.
+    pub is_preloaded: bool,
 }
 
 impl Device {
+    #[allow(dead_code)]
     pub fn connect(args: &TargetArgs) -> Result<Self> {
-        let named = args.board.as_deref().map(Board::load).transpose()?;
-        let agent = link::connect(args)?;
+        Self::connect_with(args, &[])
+    }
+
+    /// `push` is the job's, which an emulated board takes in its image: its console is too slow.
+    pub fn connect_with(args: &TargetArgs, push: &[std::path::PathBuf]) -> Result<Self> {
+        let emulated = if let Target::Qemu { board } = &args.target { Some(board) } else { None };
+        let named =
+            args.board.as_ref().or(emulated).map(String::as_str).map(Board::load).transpose()?;
+        let agent = link::connect(args, push)?;
         let arch = match agent.system.machine.as_str() {
             "x86_64" => "x86_64",
             "aarch64" | "arm64" | "armv8l" => "aarch64",
@@ -39,7 +49,15 @@ impl Device {
         let board = named.or_else(|| Board::matching(files[2].as_ref()?, arch == "aarch64"));
         let (available_memory, is_this_machine) =
             (available_memory(&text(1)), args.target == Target::Local);
-        Ok(Self { board, arch, online_cpus, available_memory, is_this_machine, agent })
+        Ok(Self {
+            board,
+            arch,
+            online_cpus,
+            available_memory,
+            is_this_machine,
+            is_preloaded: emulated.is_some() && !push.is_empty(),
+            agent,
+        })
     }
 
     pub fn has(&self, quirk: Quirk) -> bool {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackwire_protocol::codec::Chunk;
-use stackwire_protocol::message::{Notice, Outcome, Request};
+use stackwire_protocol::message::{Ending, Notice, Outcome, Request};
 
 use super::Device;
 use super::job::{self, Input};
 use crate::interrupt::Graceful;
 
+/// How a loader that lacks a library exits, and a shell that lacks a command.
+const CANNOT_START: Ending = Ending::Exited(127);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 const INPUT_WAIT: Duration = Duration::from_millis(1);
 
@@ -41,7 +43,12 @@ impl Follower<'_> {
                     Some(Notice::Output { stderr, bytes }) => {
                         job::show_output(&bytes, stderr || self.output_to_stderr)
                     }
-                    Some(Notice::Ended(outcome)) => return Ok(outcome),
+                    Some(Notice::Ended(outcome)) => {
+                        if outcome.ending == CANNOT_START {
+                            agent.start_advice().into_iter().for_each(crate::terminal::warn);
+                        }
+                        return Ok(outcome);
+                    }
                     None => break,
                 }
             }

@@ -40,7 +40,7 @@ impl JobArgs {
 
     /// Pushes the files, and finds the processes that were named.
     pub fn prepare(&self, device: &Device) -> Result<Job> {
-        for path in &self.push {
+        for path in self.push.iter().filter(|_| !device.is_preloaded) {
             let bytes =
                 std::fs::read(path).with_context(|| format!("cannot push {}", path.display()))?;
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -95,7 +95,10 @@ impl JobArgs {
             let exists = is_pushed
                 || program.contains('/')
                     && device.agent.read_part(Source::Path(program.to_string()), 0, 1)?.is_ok();
-            bail!(refusal::of_exec(device, &program, &failure, exists));
+            let advice = device.agent.start_advice().map(|advice| format!("\n{advice}"));
+            bail!(
+                refusal::of_exec(device, &program, &failure, exists) + &advice.unwrap_or_default()
+            );
         }
         Ok(opened)
     }

@@ -82,6 +82,7 @@ pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
     if device.is_this_machine {
         finder.add_own_root();
     }
+    device.agent.sysroot().into_iter().for_each(|root| finder.add_sysroot(root));
     let remote = Box::new(BoardFiles { agent: &device.agent, may_fetch: fetch });
     let sources =
         Sources { finder, remote: Some(remote), kernel: KernelNames::new(kernel, kallsyms) };

@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     Writer::check(&args.output)?;
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect_with(&args.target, &args.job.push)?;
     let mut planner = Planner::new(&device, &args.job, &args.sampling)?;
     planner.add_requested()?;
     let mut shown = None;

@@ -74,6 +74,14 @@ impl Agent {
         self.carrier.traits()
     }
 
+    pub fn sysroot(&self) -> Option<std::path::PathBuf> {
+        self.carrier.sysroot()
+    }
+
+    pub fn start_advice(&self) -> Option<String> {
+        self.carrier.start_advice()
+    }
+
     /// What the capture stream has cost the link so far, with framing and resends.
     pub fn wire_bytes(&self) -> u64 {
         let [chunks, other] = [&self.hearing.chunk_bytes, &self.hearing.other_bytes]
@@ -137,7 +145,7 @@ impl Agent {
     }
 
     fn read_request(&self, source: Source, offset: u64, len: usize) -> Request {
-        let deflate = self.traits().bytes_per_second.is_some();
+        let deflate = self.carrier.deflates_files();
         Request::Read { source, offset, len: len as u32, deflate }
     }
 
@@ -155,7 +163,7 @@ impl Agent {
     /// Up to [`wire::MAX_TRANSFER`] bytes; fewer than `len` only at the end of the file.
     pub fn read_part(&self, source: Source, offset: u64, len: usize) -> Result<Reply<Vec<u8>>> {
         let reply = self.call(self.read_request(source, offset, len))?;
-        self.bytes_of(reply, self.traits().bytes_per_second.is_some())
+        self.bytes_of(reply, self.carrier.deflates_files())
     }
 
     pub fn read(&self, path: &str) -> Result<Reply<Vec<u8>>> {
@@ -182,7 +190,7 @@ impl Agent {
         let requests = paths
             .into_iter()
             .map(|path| self.read_request(Source::Path(path.into()), 0, wire::MAX_TRANSFER));
-        let deflated = self.traits().bytes_per_second.is_some();
+        let deflated = self.carrier.deflates_files();
         self.call_all(requests)?
             .into_iter()
             .map(|reply| Ok(self.bytes_of(reply, deflated)?.ok()))

@@ -6,11 +6,13 @@ mod embedded;
 mod install;
 mod local;
 mod password;
+mod qemu;
 mod shell;
 mod ssh;
 mod target;
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -32,6 +34,8 @@ pub struct TargetArgs {
     /// Where to keep the agent on the board [default: the first RAM file system that works]
     #[arg(long, value_name = "DIR", help_heading = "Target")]
     pub agent_dir: Option<String>,
+    #[command(flatten)]
+    pub qemu: qemu::QemuArgs,
 }
 
 /// A reliable byte stream to an agent that has sent its greeting.
@@ -50,6 +54,20 @@ trait Carrier: Send + Sync {
 
     /// The bytes received so far, if the carrier adds framing or resends of its own.
     fn received_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn deflates_files(&self) -> bool {
+        self.traits().bytes_per_second.is_some()
+    }
+
+    /// The board's root file system, if the host has a copy.
+    fn sysroot(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// What else to tell a user whose command could not start, or could not find a library.
+    fn start_advice(&self) -> Option<String> {
         None
     }
 }
@@ -72,10 +90,15 @@ impl Default for Traits {
     }
 }
 
-pub fn connect(args: &TargetArgs) -> Result<Agent> {
+/// A link that is slow to push through may put the files in `push` in place beforehand.
+pub fn connect(args: &TargetArgs, push: &[PathBuf]) -> Result<Agent> {
+    if args.qemu.are_given() && !matches!(args.target, Target::Qemu { .. }) {
+        bail!("the flags for an emulated board need a qemu: target, and not {}", args.target);
+    }
     let connection = match &args.target {
         Target::Ssh { destination, port } => ssh::connect(destination, *port, args)?,
         Target::Local => local::connect(args)?,
+        Target::Qemu { board } => qemu::connect(board, &args.qemu, push)?,
         other => bail!("this build cannot reach {other}"),
     };
     Agent::greet(connection, args.target.to_string())

@@ -106,6 +106,10 @@ impl Finder {
         self.sysroots.push("/".into());
     }
 
+    pub fn add_sysroot(&mut self, root: PathBuf) {
+        self.sysroots.push(root);
+    }
+
     pub(super) fn index(&self) -> &[Entry] {
         self.index.get_or_init(|| index::scan(&self.symbols))
     }

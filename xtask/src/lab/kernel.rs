@@ -15,6 +15,7 @@ const DTBS: [&str; 2] = ["zynq-zc702.dtb", "vexpress-v2p-ca9.dtb"];
 const COMMON: &str = include_str!("../../lab/common.config");
 const PROBES: &str = include_str!("../../lab/probes.config");
 const ARM: &str = include_str!("../../lab/arm.config");
+const ARM64: &str = include_str!("../../lab/arm64.config");
 const EVERYDAY: &str = include_str!("../../lab/everyday.config");
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +38,7 @@ pub enum Build {
     Patched,
     /// Unpatched, and without system-call events and kprobes. For the virt machine only.
     Bare,
+    /// The two arm64 builds have no network, so they serve the `qemu:` target only.
     Arm64NoMacro,
     Arm64Patched,
 }
@@ -97,7 +99,7 @@ impl Build {
         match self {
             Self::NoMacro | Self::Patched => [COMMON, PROBES, ARM, EVERYDAY].concat(),
             Self::Bare => [COMMON, ARM].concat(),
-            Self::Arm64NoMacro | Self::Arm64Patched => COMMON.to_owned(),
+            Self::Arm64NoMacro | Self::Arm64Patched => [COMMON, ARM64].concat(),
         }
     }
 
