@@ -6,12 +6,14 @@
 mod capture;
 mod clock;
 mod command;
+mod console;
 mod counters;
 mod events;
 mod failure;
 mod files;
 mod guardian;
 mod job;
+mod kallsyms;
 mod outbox;
 mod probe;
 mod procfs;
@@ -25,12 +27,24 @@ use std::io::Write;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    match guardian::watch_over(server::serve) {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             let line = ["stackwire-agent: ", &failure.0.text, "\n"].concat();
             let _ = std::io::stderr().write_all(line.as_bytes());
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Its arguments are `console BAUD`, `check CRC`, or none.
+fn run() -> failure::Result<()> {
+    let serve = || guardian::watch_over(server::serve);
+    let argument = |index| std::env::args_os().nth(index).unwrap_or_default();
+    let number = argument(2).to_str().and_then(|text| text.parse().ok());
+    match (argument(1).as_encoded_bytes(), number) {
+        (b"console", Some(baud)) => console::carry(baud, serve),
+        (b"check", Some(crc)) => console::check_own_file(crc),
+        _ => serve(),
     }
 }

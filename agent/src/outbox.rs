@@ -13,7 +13,7 @@ use stackwire_protocol::wire;
 use crate::failure::{Result, lock};
 
 /// Small messages are joined up to this size, because each write costs the SSH server a packet.
-const BATCH_BYTES: usize = 16 << 10;
+static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
 
 static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static FILLED: Condvar = Condvar::new();
@@ -23,6 +23,11 @@ pub fn open() -> Result<()> {
     push(wire::GREETING.to_vec());
     std::thread::Builder::new().stack_size(64 << 10).spawn(write_until_broken)?;
     Ok(())
+}
+
+/// On a slow link, large batches would make the backlog fall in jumps, and the shedding uneven.
+pub fn join_at_most(bytes: usize) {
+    BATCH_BYTES.store(bytes, Ordering::Relaxed);
 }
 
 pub fn send(message: &ToHost) {
@@ -40,9 +45,9 @@ pub fn backlog() -> usize {
 
 fn push(bytes: Vec<u8>) {
     BACKLOG.fetch_add(bytes.len(), Ordering::Relaxed);
-    let mut queue = lock(&QUEUE);
+    let (mut queue, batch) = (lock(&QUEUE), BATCH_BYTES.load(Ordering::Relaxed));
     match queue.back_mut() {
-        Some(last) if last.len() + bytes.len() <= BATCH_BYTES => last.extend(bytes),
+        Some(last) if last.len() + bytes.len() <= batch => last.extend(bytes),
         _ => queue.push_back(bytes),
     }
     drop(queue);

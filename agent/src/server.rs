@@ -147,6 +147,9 @@ impl Server<'_> {
                 Ok(Answer::Bytes(names.into()))
             }
             Request::HashFile { file } => files::content_hash(file).map(Answer::Number),
+            Request::KernelSymbols { steps, names } => {
+                Ok(Answer::Bytes(codec::deflate(&crate::kallsyms::select(steps, &names)?).into()))
+            }
             Request::Push { name, bytes } => self.scratch.push(&name, &bytes).map(done),
             Request::Set { path, value, undo } => self.scratch.set(&path, &value, &undo).map(done),
             Request::WallClock => Ok(Answer::Number(clock::unix())),

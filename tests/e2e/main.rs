@@ -20,3 +20,7 @@ mod unwinding;
 mod top;
 mod views;
 mod qemu;
+mod serial;
+mod symbols;
+mod top;
+mod views;

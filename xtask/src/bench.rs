@@ -4,6 +4,7 @@ mod board;
 mod host;
 mod repeat;
 mod gate;
+mod serial;
 pub mod unwinding;
 
 use crate::lab::Guest;
@@ -23,6 +24,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),
     ("gate", "the CI gate on a busy host", gate::run),
+    ("serial", "a 115200-baud console on a Cortex-A9", serial::on_arm),
+    ("serial-aarch64", "the same on aarch64", serial::on_aarch64),
+    ("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure),
 ];
 
 /// What a benchmark is given.

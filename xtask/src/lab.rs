@@ -2,12 +2,14 @@
 
 mod guest;
 mod kernel;
+mod relay;
 mod rootfs;
 mod spec;
 mod workload;
 
 pub use guest::Guest;
 pub use kernel::{Build, Kernel};
+pub use relay::{Cable, Relay};
 pub use rootfs::{ROOT_PASSWORD, TRUSTED_USER, USER, USER_PASSWORD, debian_root};
 pub use spec::Spec;
 pub use stackwire_boards::Arch;

@@ -7,6 +7,7 @@ pub mod attr;
 pub mod codec;
 pub mod elf;
 pub mod lean;
+pub mod line;
 pub mod message;
 pub mod record;
 pub mod wire;

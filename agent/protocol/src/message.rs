@@ -21,6 +21,9 @@ pub enum Request {
     ListFolder { path: String },
     /// Answered with [`crate::elf::content_hash`] of a mapped file.
     HashFile { file: u32 },
+    /// Answered with lines of `/proc/kallsyms`, deflated: those with these names, and those of the
+    /// symbols around some addresses. `steps` leads from 0 through the addresses, in rising order.
+    KernelSymbols { steps: Vec<u64>, names: Vec<String> },
     /// Appends to a file in a fresh folder, where the command will start.
     Push { name: String, bytes: Bytes },
     /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.

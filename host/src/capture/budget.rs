@@ -31,7 +31,10 @@ impl Budget {
         let useful_ring = rate.map_or(u64::MAX, |rate| {
             (rate * (u64::from(stack_size) + SAMPLE_BYTES) / RING_FRACTION).next_power_of_two()
         });
-        Self::share(memory.unwrap_or((DEFAULT_PER_CPU * cpus).min(spare)), cpus, useful_ring)
+        let shared =
+            Self::share(memory.unwrap_or((DEFAULT_PER_CPU * cpus).min(spare)), cpus, useful_ring);
+        let limit = if memory.is_some() { u32::MAX } else { super::slow_link::queue_limit(device) };
+        Self { queue: shared.queue.min(limit), ..shared }
     }
 
     fn share(memory: u64, cpus: u64, useful_ring: u64) -> Self {

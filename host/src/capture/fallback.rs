@@ -14,6 +14,9 @@ const CALLS: &str = "nanosleep clock_nanosleep sched_yield pause rt_sigsuspend r
     poll ppoll select pselect6 epoll_wait epoll_pwait wait4 waitid \
     read readv pread64 write writev pwrite64 ioctl open openat fsync fdatasync flock \
     accept accept4 connect recv recvfrom recvmsg send sendto sendmsg msgrcv semop mq_timedreceive";
+/// Symbols of the kprobe emulator for Thumb-2, and of the one for ARM.
+pub const KPROBE_MARKS: [[&str; 2]; 2] =
+    [["t16_emulate_push", "thumb16_singlestep"], ["arm_singlestep", "emulate_ldrdstrd"]];
 const KPROBE_OPTIMIZATION: &str = "/proc/sys/debug/kprobes-optimization";
 
 /// Whether the event would get its registers from the missing macro.
@@ -60,12 +63,12 @@ pub fn check_kprobe_is_safe(arch: &str, kallsyms: &Kallsyms) -> Result<()> {
     // A 32-bit kernel holds the kprobe emulator of only the instruction set that it is built in.
     let has_any = |names: &[&str]| names.iter().any(|name| kallsyms.has(name));
     match arch {
-        "arm" if has_any(&["t16_emulate_push", "thumb16_singlestep"]) => {
+        "arm" if has_any(&KPROBE_MARKS[0]) => {
             bail!(
                 "--kprobe is refused: this kernel is built with CONFIG_THUMB2_KERNEL, where the probe causes a panic. Leave the flag out, or patch the kernel."
             )
         }
-        "arm" if !has_any(&["arm_singlestep", "emulate_ldrdstrd"]) => {
+        "arm" if !has_any(&KPROBE_MARKS[1]) => {
             bail!(
                 "--kprobe is refused: /proc/kallsyms does not show this to be an ARM-mode kernel with CONFIG_KPROBES, and the probe panics a Thumb-2 one. Leave the flag out, or patch the kernel."
             )

@@ -1,6 +1,7 @@
 //! Deciding what to ask of the agent, and keeping what it sends. All policy lives here.
 
 mod abilities;
+mod abridge;
 mod args;
 mod budget;
 pub mod count;
@@ -8,6 +9,7 @@ mod device;
 pub mod doctor;
 pub mod events;
 mod fallback;
+pub mod fetch;
 mod follow;
 mod job;
 mod kernel;
@@ -17,6 +19,7 @@ mod pmu;
 mod refusal;
 mod remote;
 mod session;
+mod slow_link;
 
 pub use args::{EventArgs, JobArgs, SamplingArgs};
 pub use device::Device;

@@ -172,7 +172,7 @@ impl<'a> Planner<'a> {
     pub fn finish(mut self) -> Result<Planned> {
         let (device, args) = (self.device, self.args);
         let kernel = if self.abilities.kernel { kernel::read(device)? } else { Default::default() };
-        if self.abilities.kernel && kernel.1.is_empty() {
+        if self.abilities.kernel && kernel.1.is_empty() && kernel.0.text_start.is_none() {
             self.warn("no-kernel-symbols", kernel::explain_absence(device)?);
         }
         let frequency = self.frequency()?;
@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
                 false => self.describe(spec, *usage, Role::Own, frequency),
             })
             .collect();
-        let blocked_reads = self.add_helpers(&mut described, &kernel.1)?;
+        let blocked_reads = self.add_helpers(&mut described)?;
         let (mut events, plans): (Vec<_>, Vec<_>) = described.into_iter().unzip();
         events.extend(blocked_reads.iter().map(|_| Event {
             name: "/proc".into(),
@@ -220,7 +220,10 @@ impl<'a> Planner<'a> {
     }
 
     fn frequency(&mut self) -> Result<u64> {
-        let wanted = self.args.frequency.unwrap_or(DEFAULT_FREQUENCY);
+        let timed = self.chosen.iter().filter(|(spec, _)| spec.is_clock() || spec.uses_pmu());
+        let is_raw = self.args.stacks == Some(StackEncoding::Raw);
+        let fitting = super::slow_link::fitting_rate(self.device, timed.count(), is_raw);
+        let wanted = self.args.frequency.or(fitting).unwrap_or(DEFAULT_FREQUENCY);
         let limit = self
             .device
             .sysctl("perf_event_max_sample_rate")?
@@ -303,7 +306,6 @@ impl<'a> Planner<'a> {
     fn add_helpers(
         &mut self,
         described: &mut Vec<(Event, EventPlan)>,
-        kallsyms: &Kallsyms,
     ) -> Result<Option<BlockedReads>> {
         let joined: Vec<_> = described
             .iter()
@@ -314,7 +316,9 @@ impl<'a> Planner<'a> {
             if joined.is_empty() {
                 self.warn("kprobe-unused", "--kprobe is ignored, because these events need no help with their stacks here.");
             } else {
-                fallback::check_kprobe_is_safe(self.device.arch, kallsyms)?;
+                let marks =
+                    kernel::symbols_named(self.device, fallback::KPROBE_MARKS.as_flattened())?;
+                fallback::check_kprobe_is_safe(self.device.arch, &marks)?;
             }
         }
         if joined.is_empty() {

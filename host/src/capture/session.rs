@@ -71,6 +71,9 @@ pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
     let (device, job) = (planner.device, planner.job);
     let Options { file, mut finder, fetch, output_to_stderr, observe } = options;
     let mut planned = planner.finish()?;
+    if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
+        super::kernel::read_deferred(device, &mut planned.kernel)?;
+    }
     let (origin, interrupt) = start(device, job, &mut planned)?;
     let Planned { kernel: (kernel, kallsyms), mut warnings, .. } = planned;
 
@@ -83,7 +86,14 @@ pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
         finder.add_own_root();
     }
     device.agent.sysroot().into_iter().for_each(|root| finder.add_sysroot(root));
-    let remote = Box::new(BoardFiles { agent: &device.agent, may_fetch: fetch });
+    // A slow link is left to the samples, if there is a recording to complete afterwards.
+    let may_fetch = fetch && (file.is_none() || device.agent.traits().bytes_per_second.is_none());
+    let remote = Box::new(BoardFiles {
+        agent: &device.agent,
+        may_fetch,
+        saw_them_mapped: true,
+        interrupt: Some(&interrupt).filter(|_| file.is_none()),
+    });
     let sources =
         Sources { finder, remote: Some(remote), kernel: KernelNames::new(kernel, kallsyms) };
     let mut resolver = Resolver::new(origin, sources, Store::default().saving());

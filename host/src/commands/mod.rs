@@ -3,6 +3,7 @@
 mod diff;
 mod doctor;
 mod export;
+mod fetch;
 mod import;
 mod info;
 mod input;
@@ -42,6 +43,7 @@ enum Command {
     Stat(Box<stat::Args>),
     Doctor(Box<doctor::Args>),
     List(Box<list::Args>),
+    Fetch(fetch::Args),
     Report(report::Args),
     Script(script::Args),
     Info(info::Args),
@@ -78,6 +80,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Stat(args) => stat::run(*args),
         Command::Doctor(args) => doctor::run(*args),
         Command::List(args) => list::run(*args),
+        Command::Fetch(args) => fetch::run(args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),

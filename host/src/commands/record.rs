@@ -23,7 +23,7 @@ pub struct Args {
     /// The recording. One that is there already becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
-    /// Take no binaries from the board
+    /// Take no binaries from the board. `stackwire fetch` can get them later
     #[arg(long)]
     no_fetch: bool,
     #[command(flatten)]
@@ -67,6 +67,8 @@ pub fn run(args: Args) -> Result<Exit> {
     };
     let recorded = capture::record(planner, options)?;
     drop(shown);
+    let finder = (!args.no_fetch).then(|| args.symbols.finder(&args.job.push)).transpose()?;
+    let recorded = capture::fetch::after_capture(&device, recorded, &args.output, finder);
     conclude(recorded, &args.output)
 }
 

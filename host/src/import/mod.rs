@@ -152,7 +152,13 @@ fn kernel_names<R>(converter: &Converter<R>, kallsyms: &str) -> KernelNames {
     });
     let build_id = converter.kernel_build_id.as_deref().map(hex);
     KernelNames::new(
-        KernelInfo { build_id, text_start, text_symbol, module_build_ids: modules.collect() },
+        KernelInfo {
+            boot_id: None,
+            build_id,
+            text_start,
+            text_symbol,
+            module_build_ids: modules.collect(),
+        },
         kallsyms,
     )
 }

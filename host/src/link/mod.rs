@@ -2,6 +2,7 @@
 
 mod agent;
 mod child;
+mod console;
 mod embedded;
 mod install;
 mod local;
@@ -97,6 +98,8 @@ pub fn connect(args: &TargetArgs, push: &[PathBuf]) -> Result<Agent> {
     }
     let connection = match &args.target {
         Target::Ssh { destination, port } => ssh::connect(destination, *port, args)?,
+        Target::Serial { device, baud } => console::over_serial(device, *baud, args)?,
+        Target::Tcp { address, baud } => console::over_tcp(address, *baud, args)?,
         Target::Local => local::connect(args)?,
         Target::Qemu { board } => qemu::connect(board, &args.qemu, push)?,
         other => bail!("this build cannot reach {other}"),

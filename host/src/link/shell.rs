@@ -23,12 +23,15 @@ pub fn quote(text: &str) -> String {
 }
 
 /// Formats for `printf`, to go between single quotes, that together print `bytes`.
+/// They hold nothing else that a shell gives a meaning to.
 pub fn printf_formats(bytes: &[u8], max_len: usize) -> Vec<String> {
     let mut formats = vec![String::new()];
     for (index, &byte) in bytes.iter().enumerate() {
         let digit_follows = bytes.get(index + 1).is_some_and(u8::is_ascii_digit);
         let spelled = match byte {
-            b' '..=b'~' if !br"'\%-".contains(&byte) => char::from(byte).to_string(),
+            _ if byte.is_ascii_alphanumeric() || b"+/=_.,@".contains(&byte) => {
+                char::from(byte).to_string()
+            }
             _ if digit_follows => format!("\\{byte:03o}"),
             _ => format!("\\{byte:o}"),
         };

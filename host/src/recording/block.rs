@@ -68,6 +68,8 @@ pub struct KernelInfo {
     /// The symbol that `text_start` is of, if it is another.
     pub text_symbol: Option<String>,
     pub module_build_ids: BTreeMap<String, String>,
+    /// Addresses of modules hold only until the next boot.
+    pub boot_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

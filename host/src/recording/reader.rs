@@ -21,6 +21,8 @@ pub struct Reader {
     pub damaged_bytes: u64,
     /// The file ends in the middle of a block.
     pub is_cut: bool,
+    /// Where its last sound block ends.
+    pub sound_end: u64,
 }
 
 impl Reader {
@@ -59,7 +61,7 @@ impl Reader {
                 "{name} has format version {version}, and this stackwire reads up to {FORMAT_VERSION}. Upgrade stackwire."
             );
         }
-        Ok(Self { file, len: found.len(), version, damaged_bytes: 0, is_cut: false })
+        Ok(Self { file, len: found.len(), version, damaged_bytes: 0, is_cut: false, sound_end: 0 })
     }
 
     /// Goes through the file, for either its chunks or all of its other blocks.
@@ -92,7 +94,7 @@ impl Reader {
                 }
             }
         }
-        self.is_cut = sound_end != self.len;
+        (self.is_cut, self.sound_end) = (sound_end != self.len, sound_end);
         Ok(())
     }
 }

@@ -58,6 +58,18 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Goes on with a recording that exists.
+    pub fn append(path: &Path) -> Result<Self> {
+        let opened = File::options().append(true).open(path);
+        let file = opened.map_err(|error| anyhow!("cannot add to {}: {error}", path.display()))?;
+        Ok(Self { file, path: path.into() })
+    }
+
+    /// Drops half a block at the end, which would look like damage once more follows it.
+    pub fn cut_at(&mut self, len: u64) -> Result<()> {
+        self.file.set_len(len).map_err(|error| failure(&self.path, &error))
+    }
+
     pub fn write(&mut self, block: &Block) -> Result<()> {
         let (kind, payload) = block.encode()?;
         let (len, checksum) = (payload.len() as u32, checksum(kind, &payload));

@@ -15,7 +15,7 @@ mod walker;
 use stackwire_protocol::codec::{Chunk, Decoder};
 use stackwire_protocol::record::{NoteKind, Record};
 
-pub use replay::open;
+pub use replay::{improve, open};
 pub use store::Store;
 
 use crate::profile::{Origin, Profile, Warning};

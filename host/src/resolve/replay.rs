@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::{Resolver, Sources, Store};
 use crate::profile::{Health, Origin, Profile, Warning};
-use crate::recording::{Block, KernelInfo, Reader};
-use crate::symbols::{Finder, Kallsyms, KernelNames};
+use crate::recording::{Block, KernelInfo, Reader, Writer};
+use crate::symbols::{Finder, Kallsyms, KernelNames, Remote};
 
 /// Everything in a recording but its chunks.
 #[derive(Default)]
@@ -52,9 +52,45 @@ impl Contents {
 /// With places of the user's own in `finder`, the stacks are resolved afresh.
 pub fn open(path: &Path, finder: Finder) -> Result<Profile> {
     let mut reader = Reader::open(path)?;
-    let Contents { origin, mut store, kernel, kallsyms, mut health } = Contents::read(&mut reader)?;
-    store.afresh = finder.has_own_places();
-    let sources = Sources { finder, remote: None, kernel: KernelNames::new(kernel, kallsyms) };
+    let mut contents = Contents::read(&mut reader)?;
+    contents.store.afresh = finder.has_own_places();
+    replay(path, reader, contents, finder, None, &mut |_| {})
+}
+
+/// Resolves the stacks afresh with the board's help, and adds the results to the recording.
+pub fn improve(
+    path: &Path,
+    finder: Finder,
+    remote: Box<dyn Remote + '_>,
+    more_symbols: &mut dyn FnMut(&KernelInfo) -> Result<Kallsyms>,
+) -> Result<Profile> {
+    let (mut reader, mut writer) = (Reader::open(path)?, Writer::append(path)?);
+    let mut contents = Contents::read(&mut reader)?;
+    more_symbols(&contents.kernel)?.into_symbols().for_each(|symbol| contents.kallsyms.add(symbol));
+    contents.store = contents.store.saving();
+    contents.store.afresh = true;
+    let (sound_end, mut blocks_written, mut written) = (reader.sound_end, 0, Ok(()));
+    let profile = replay(path, reader, contents, finder, Some(remote), &mut |block| {
+        // A warning of this attempt would outlive its cause.
+        if written.is_ok() && !matches!(block, Block::Warning(_)) {
+            let cut = if blocks_written == 0 { writer.cut_at(sound_end) } else { Ok(()) };
+            (written, blocks_written) =
+                (cut.and_then(|()| writer.write(block)), blocks_written + 1);
+        }
+    })?;
+    written.map(|()| profile)
+}
+
+fn replay(
+    path: &Path,
+    mut reader: Reader,
+    contents: Contents,
+    finder: Finder,
+    remote: Option<Box<dyn Remote + '_>>,
+    save: &mut dyn FnMut(&Block),
+) -> Result<Profile> {
+    let Contents { origin, store, kernel, kallsyms, mut health } = contents;
+    let sources = Sources { finder, remote, kernel: KernelNames::new(kernel, kallsyms) };
     let mut resolver = Resolver::new(origin, sources, store);
     let mut chunk_bytes = 0;
     reader.read(true, |block| {
@@ -64,6 +100,8 @@ pub fn open(path: &Path, finder: Finder) -> Result<Profile> {
         }
         Ok(())
     })?;
+    resolver.flush();
+    resolver.save(save);
     let mut profile = resolver.finish();
     if reader.damaged_bytes > 0 {
         let message = format!(

@@ -27,6 +27,9 @@ pub struct Wanted<'a> {
 pub trait Remote {
     fn content_hash(&mut self, file: &MappedFile) -> Option<u64>;
 
+    /// Whether [`Self::fetch`] leaves out sections that stacks do not need.
+    fn abridges(&self) -> bool;
+
     /// Gives None if it is not to be asked, and an error if it cannot deliver.
     fn fetch(&mut self, path: &str, file: &MappedFile) -> Result<Option<Vec<u8>>>;
 }
@@ -194,6 +197,13 @@ impl Finder {
         // The size tells a stripped file from its original, which has the same identity.
         let name = cache_name(identity, &wanted.file.map_or(0, |file| file.size).to_string());
         if let Some(image) = self.cached_or_served(identity, &name, "executable") {
+            return Some(image);
+        }
+        // Where the whole file is cheap to get, it is better.
+        let abridges = remote.as_ref().is_none_or(|remote| remote.abridges());
+        let name = if abridges { format!("{name}-abridged") } else { name };
+        let abridged = abridges.then(|| cache::read(&name)).flatten().map(ElfFile::new);
+        if let Some(image) = abridged.filter(|image| image.is(identity)) {
             return Some(image);
         }
         let file = wanted.file.filter(|file| file.size <= MAX_FILE)?;

@@ -54,6 +54,10 @@ impl Kallsyms {
         self.by_start.insert(symbol.start, symbol);
     }
 
+    pub fn into_symbols(self) -> impl Iterator<Item = KernelSymbol> {
+        self.by_start.into_values()
+    }
+
     pub fn around(&self, address: u64) -> Option<&KernelSymbol> {
         self.by_start
             .range(..=address)

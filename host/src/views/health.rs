@@ -60,7 +60,9 @@ pub fn stack_ends(profile: &Profile) -> BTreeMap<End, u64> {
 pub fn advice(end: End) -> &'static str {
     match end {
         End::Truncated => "deeper than the dump; record with a larger --stack-size",
-        End::MissingBinary => "a binary was not found; give --sysroot or --symbols",
+        End::MissingBinary => {
+            "a binary was not found; give --sysroot or --symbols, or run `stackwire fetch`"
+        }
         End::NoRule => "no way to unwind a function; build it with -g or -funwind-tables",
         End::Unmapped => "an address lies in no known file, as in generated code",
         End::AbsentStackPage => "a page of the stack was not in memory",

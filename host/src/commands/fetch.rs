@@ -1,0 +1,58 @@
+//! `stackwire fetch`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Exit;
+use super::input::{DEFAULT_FILE, SymbolArgs};
+use crate::capture::Device;
+use crate::capture::fetch::{self, Fetched, Lack};
+use crate::link::TargetArgs;
+use crate::recording::Writer;
+use crate::symbols::Finder;
+use crate::views::summary;
+use crate::views::text::counted;
+use crate::{resolve, terminal};
+
+/// Get the binaries and kernel names that a recording still lacks. It resumes where it stopped
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+    /// The recording, to which the better stacks are added
+    #[arg(default_value = DEFAULT_FILE)]
+    file: PathBuf,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire record serial:/dev/ttyUSB0 --no-fetch -- ./app
+  stackwire fetch serial:/dev/ttyUSB0";
+
+pub fn run(args: Args) -> Result<Exit> {
+    let (file, finder) = (&args.file, args.symbols.finder(&[])?);
+    let lack = Lack::of(&resolve::open(file, Finder::new(&[], &[])?)?);
+    if lack.is_nothing() {
+        terminal::say(format_args!("{} lacks nothing.", file.display()));
+        return Ok(Exit::Done);
+    }
+    Writer::append(file)?;
+    let device = Device::connect(&args.target)?;
+    let Fetched { profile, is_finished } = fetch::complete(&device, file, finder, &lack, false)?;
+    summary::print(&profile, file, file.as_os_str() == DEFAULT_FILE);
+    if !is_finished.as_ref().is_ok_and(|&is_finished| is_finished) {
+        fetch::say_how_to_resume(&device, file);
+        return is_finished.map(|_| Exit::Done);
+    }
+    match Lack::of(&profile).stacks as u64 {
+        0 => Ok(Exit::Done),
+        stacks => anyhow::bail!(
+            "the board does not have the binaries for {}. Give copies with --symbols or --sysroot.",
+            counted(stacks, "stack")
+        ),
+    }
+}

@@ -1,0 +1,92 @@
+//! Ports and consoles that cannot work. Each gets its own error.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use super::*;
+
+/// A relay to a made-up board that answers each Enter with `answer`.
+fn fake_board(answer: &'static str) -> Relay {
+    let (near, mut far) = UnixStream::pair().unwrap();
+    std::thread::spawn(move || {
+        let mut byte = [0];
+        while far.read_exact(&mut byte).is_ok() {
+            if byte == *b"\r" {
+                let _ = far.write_all(answer.as_bytes());
+            }
+        }
+    });
+    Relay::to(near, Cable::default()).unwrap()
+}
+
+fn failure_on(target: &str) -> Outcome {
+    Host::new().run(&["record", target, "--", "true"]).exits(1)
+}
+
+#[test]
+fn a_port_that_is_missing_or_busy_or_no_port_is_named() {
+    failure_on("serial:/dev/ttyNOSUCH0").says("there is no serial port /dev/ttyNOSUCH0");
+    failure_on("serial:/dev/null").says("/dev/null is not a serial port");
+    let relay = fake_board("\r\n# ");
+    let other_program = serial2::SerialPort::open(relay.device(), serial2::KeepSettings).unwrap();
+    let other_program = std::fs::File::from(std::os::fd::OwnedFd::from(other_program));
+    other_program.lock().unwrap();
+    failure_on(&relay.target()).says("is in use by another program");
+    assert_eq!(relay.take_typed(), b"");
+}
+
+#[test]
+fn a_port_without_permission_names_the_group_to_join() {
+    let relay = fake_board("\r\n# ");
+    std::fs::set_permissions(relay.device(), std::os::unix::fs::PermissionsExt::from_mode(0o000))
+        .unwrap();
+    let host = Host::new();
+    let is_root = host.program("id").arg("-u").read().unwrap().trim() == "0";
+    let mut command = host.program(if is_root { "setpriv" } else { "env" });
+    // Root could open it all the same.
+    command.args(is_root.then_some("--bounding-set=-dac_override"));
+    command.args([env!("CARGO_BIN_EXE_stackwire"), "list", &relay.target()]);
+    Background::start(command).wait().exits(1).says("no permission").says("dialout");
+}
+
+#[test]
+fn a_silent_line_is_told_from_a_wrong_baud_rate_and_from_a_busy_console() {
+    let relays = ["", "\r\n# ", "\r\n"].map(fake_board);
+    let host = Host::new();
+    let targets = [relays[0].target(), relays[1].target() + "@57600", relays[2].target()];
+    // At the wrong rate the board understands nothing, but what it prints still comes through.
+    let runs = targets.map(|target| host.spawn(&["list", &target]));
+    eventually("the port is open", || !relays[1].take_typed().is_empty());
+    relays[1].interject("\r\nroot@board:~# ");
+    for (run, cause) in runs.into_iter().zip(["is silent", "probably not 57600", "shows no prompt"])
+    {
+        run.wait().exits(1).says(cause);
+    }
+}
+
+#[test]
+fn a_boot_loader_gets_one_enter_and_nothing_more() {
+    let relay = fake_board("\r\nSOCFPGA_CYCLONE5 # ");
+    failure_on(&relay.target()).says("no Linux shell or login").says("| SOCFPGA_CYCLONE5 #");
+    assert_eq!(relay.take_typed(), b"\x11\x15\r");
+}
+
+#[test]
+fn a_board_that_reboots_mid_run_keeps_its_samples_and_its_boot_loader_is_left_alone() {
+    let board = private_guest(Spec::zynq());
+    Host::on(&board).run(&["stat", "root@board", "--", "true"]).success();
+    let relay = Relay::start(&board.console_socket(), Cable::default()).unwrap();
+    let host = Host::new();
+    let mut recording =
+        host.spawn(&["record", &relay.target(), "--", "sh", "-c", "while :; do :; done"]);
+    recording.wait_for("Recording");
+    eventually("samples arrive", || host.info().samples > 0);
+    // QEMU ends with its guest, and so does this connection.
+    let _ = board.sh("reboot -f");
+    recording.wait_for("Restarting system");
+    relay.take_typed();
+    relay.interject("\r\nU-Boot 2014.01\r\nHit any key to stop autoboot:  3 ");
+    recording.wait().exits(1).says("the board rebooted").says("keeps what came before");
+    assert_eq!(relay.take_typed(), b"");
+    assert!(host.info().samples > 0 && !host.info().finished);
+}

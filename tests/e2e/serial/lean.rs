@@ -1,0 +1,95 @@
+//! Lean stacks lose nothing that a walk needs.
+
+use stackwire_protocol::codec::{Chunk, Compression, Decoder, Encoder};
+use stackwire_protocol::lean::Filter;
+use stackwire_protocol::record::Record;
+
+use crate::harness::*;
+
+// From docs/recording-format.md.
+const FILE_HEADER: usize = 16;
+const BLOCK_HEADER: usize = 12;
+const CHUNK: u8 = 2;
+const STACKS: u8 = 3;
+
+/// The recording as the agent would have sent it lean, without its resolved stacks.
+/// Also gives how many samples were made lean.
+fn made_lean(recording: &[u8]) -> (Vec<u8>, usize) {
+    let (mut out, mut rest) = (recording[..FILE_HEADER].to_vec(), &recording[FILE_HEADER..]);
+    let (mut decoder, mut filter) = (Decoder::default(), Filter::default());
+    let (mut encoder, mut lean_samples) = (Encoder::new(Compression::Deflate, 1 << 20), 0);
+    while !rest.is_empty() {
+        let len = u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
+        let block;
+        (block, rest) = rest.split_at(BLOCK_HEADER + len);
+        match block[3] {
+            STACKS => {}
+            CHUNK => {
+                let (number, chunk): (u32, Chunk) =
+                    postcard::from_bytes(&block[BLOCK_HEADER..]).unwrap();
+                let decoded = decoder.decode(&chunk, |record| match record {
+                    Record::Note(note) => {
+                        filter.note(&note);
+                        encoder.note(&note);
+                    }
+                    Record::Sample(sample) => {
+                        let sample = filter.apply(sample);
+                        lean_samples += usize::from(sample.user.is_some_and(|user| user.lean));
+                        encoder.sample(&sample);
+                    }
+                });
+                decoded.unwrap();
+                let payload =
+                    postcard::to_allocvec(&(number, encoder.take_chunk().unwrap())).unwrap();
+                let checksum = crc32fast::hash(&[&[CHUNK], &payload[..]].concat());
+                let len = payload.len() as u32;
+                out.extend(
+                    [&block[..4], &len.to_le_bytes(), &checksum.to_le_bytes(), &payload].concat(),
+                );
+            }
+            _ => out.extend(block),
+        }
+    }
+    (out, lean_samples)
+}
+
+fn lean_gives_the_chains_of_raw(spec: Spec) {
+    let board = guest(spec);
+    let [plugins, chain] = ["plugins.c", "chain.c"].map(|file| board.install(&Workload::new(file)));
+    let plugin = board
+        .install(&Workload::new("plugin.c").flags("-shared -fPIC -DPLUGIN=lean").named("lean.so"));
+    let script = format!(
+        "{plugins} {plugin} lean {plugin} lean; {chain} 3; sqlite3 :memory: '.read /w/load.sql'; lua5.4 /w/load.lua"
+    );
+    let host = Host::on(&board);
+    host.run(&["record", "root@board", "--stacks", "raw", "--", "sh", "-c", &script]).success();
+    let (lean, lean_samples) = made_lean(&std::fs::read(host.path("stackwire.rec")).unwrap());
+    std::fs::write(host.path("lean.rec"), lean).unwrap();
+
+    let (raw, lean) = (host.script(), host.script_with(&["lean.rec"]));
+    assert!(raw.iter().any(|sample| sample.has_chain(&["burn", "handler"])));
+    assert!(raw.iter().any(|sample| sample.functions().contains(&"lean")));
+    assert!(raw.len() == lean.len() && lean_samples * 100 > raw.len() * 98, "{lean_samples}");
+    let chain = |sample: &Sample| {
+        let frames =
+            sample.frames.iter().map(|frame| (frame.module.clone(), frame.address.clone()));
+        (frames.collect::<Vec<_>>(), sample.end.clone())
+    };
+    let differing: Vec<_> =
+        raw.iter().zip(&lean).filter(|(raw, lean)| chain(raw) != chain(lean)).collect();
+    println!("{} of {} chains differ", differing.len(), raw.len());
+    let show = |sample: &Sample| format!("{:?} {}", sample.functions(), sample.end);
+    let examples: Vec<_> =
+        differing.iter().take(8).map(|(raw, lean)| [show(raw), show(lean)]).collect();
+    assert!(differing.len() * 1000 <= raw.len(), "{examples:#?}");
+}
+
+#[test]
+fn lean_gives_the_chains_of_raw_on_arm() {
+    lean_gives_the_chains_of_raw(Spec::zynq());
+}
+
+#[test]
+fn lean_gives_the_chains_of_raw_with_pointer_authentication() {
+    lean_gives_the_chains_of_raw(Spec::pauth());
+}
