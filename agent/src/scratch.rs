@@ -4,15 +4,18 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Result;
 
 const JOURNAL: &str = "undo";
 const FOLDER: &str = "job";
+/// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
+const FIFO: &str = "@fifo";
 
 pub struct Scratch {
     journal_path: PathBuf,
@@ -65,12 +68,27 @@ impl Scratch {
         write_setting(path, value)
     }
 
+    pub fn make_fifo(&self, path: &str) -> Result<()> {
+        if is_fifo(path) {
+            return Ok(());
+        }
+        let usual = umask(Mode::empty());
+        let made = nix::unistd::mkfifo(path, Mode::from_bits_truncate(0o622));
+        umask(usual);
+        made?;
+        Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
+    }
+
     pub fn clean_up(self) {
         let mut entries = String::new();
         let _ =
             File::open(&self.journal_path).and_then(|mut file| file.read_to_string(&mut entries));
         let mut last_first = entries.split_terminator('\0').rev();
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
+            if path == FIFO {
+                let _ = is_fifo(undo) && fs::remove_file(undo).is_ok();
+                continue;
+            }
             // A probe stays busy until the kernel has finished closing a dead agent's events.
             for _ in 0..200 {
                 match write_setting(path, undo) {
@@ -82,6 +100,10 @@ impl Scratch {
         let _ = fs::remove_dir_all(self.folder());
         let _ = fs::remove_file(&self.journal_path);
     }
+}
+
+fn is_fifo(path: &str) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_fifo())
 }
 
 /// It appends, because truncating `kprobe_events` would remove everyone's probes.

@@ -152,6 +152,7 @@ impl Server<'_> {
             }
             Request::Push { name, bytes } => self.scratch.push(&name, &bytes).map(done),
             Request::Set { path, value, undo } => self.scratch.set(&path, &value, &undo).map(done),
+            Request::MakeFifo { path } => self.scratch.make_fifo(&path).map(done),
             Request::WallClock => Ok(Answer::Number(clock::unix())),
             Request::FindProcesses { name } => {
                 Ok(Answer::Processes(procfs::processes_named(name.as_bytes())))

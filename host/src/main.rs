@@ -11,6 +11,7 @@ mod profile;
 mod recording;
 mod resolve;
 mod symbols;
+mod syscalls;
 mod terminal;
 mod timeline;
 mod units;

@@ -4,8 +4,10 @@
 //! [`record`] and [`codec`] are also what recordings hold: they only grow.
 
 pub mod attr;
+pub mod calls;
 pub mod codec;
 pub mod elf;
+pub mod flight;
 pub mod lean;
 pub mod line;
 pub mod message;

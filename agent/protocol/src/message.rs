@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
 use crate::attr::Attr;
+use crate::calls::Calls;
 use crate::codec::{Chunk, Compression};
+use crate::flight::Flight;
 
 /// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
 pub const TRACING: &str = "@tracing";
@@ -28,6 +30,8 @@ pub enum Request {
     Push { name: String, bytes: Bytes },
     /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.
     Set { path: String, value: String, undo: String },
+    /// Makes a FIFO that anyone may write to, until the agent ends. One that exists stays as it is.
+    MakeFifo { path: String },
     /// Answered with the Unix time in nanoseconds.
     WallClock,
     /// Answered with the processes that have this name.
@@ -97,6 +101,9 @@ pub struct Plan {
     pub nice: i8,
     pub cpu: Option<u32>,
     pub blocked_reads: Option<BlockedReads>,
+    pub flight: Option<Flight>,
+    /// Its pointers are sorted by call.
+    pub calls: Option<Calls>,
 }
 
 /// Has the agent read a thread's stack through `/proc` soon after the thread blocks.

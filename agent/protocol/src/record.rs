@@ -97,6 +97,20 @@ pub enum NoteKind {
     Clock {
         unix_ns: i64,
     },
+    /// The processes and threads that the user chose, or the command.
+    Job {
+        pids: Vec<u32>,
+        tids: Vec<u32>,
+    },
+    Trigger(Cause),
+}
+
+/// Why the flight recorder shipped what it held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    Wait { tid: u32, waited_ns: u64 },
+    Event(u16),
+    Line(ByteBuf),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +121,8 @@ pub enum Loss {
     Link,
     /// Mappings, forks and exits that did not fit their ring.
     Tracking,
+    /// Everything that the flight recorder let go, with no trigger to ship it. It is not counted.
+    Evicted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

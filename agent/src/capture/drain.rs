@@ -9,6 +9,7 @@ use stackwire_protocol::attr::flag;
 use stackwire_protocol::message::{Job, Plan};
 use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind, Sample};
 
+use super::alarms::Alarms;
 use super::attach::{self, Attachment};
 use super::blocked::{self, Blocked};
 use super::parse::{self, Parsed};
@@ -28,6 +29,7 @@ pub struct Drain {
     stream: Stream,
     scratch: parse::Scratch,
     blocked: Option<Blocked>,
+    alarms: Alarms,
     own_tid: u32,
     /// What to add to the monotonic clock to get the samples' time.
     clock_offset: u64,
@@ -44,6 +46,7 @@ impl Drain {
             stream: Stream::new(&plan),
             scratch: parse::Scratch::default(),
             blocked: plan.blocked_reads.clone().map(Blocked::new),
+            alarms: Alarms::open(plan.flight.as_ref().and_then(|flight| flight.fifo.as_deref()))?,
             own_tid: nix::unistd::gettid().as_raw() as u32,
             clock_offset: 0,
             pending_reading: None,
@@ -55,6 +58,9 @@ impl Drain {
         tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
         drain.stream.note(drain.now(), NoteKind::Begin);
+        let (mut pids, tids) = (job.pids.clone(), job.tids.clone());
+        pids.extend(command.filter(|_| job.pids.is_empty() && tids.is_empty()));
+        drain.stream.note(0, NoteKind::Job { pids, tids });
         drain.attachment.enable(true);
         Ok(drain)
     }
@@ -65,7 +71,11 @@ impl Drain {
 
     pub fn run_until_closed(mut self, stop: &File) {
         let (mut next_flush, mut next_reading) = (0, clock::monotonic() + CLOCK_INTERVAL);
-        while self.wait(stop, next_flush) {
+        while let Some(is_alarmed) = self.wait(stop, next_flush) {
+            if is_alarmed && self.answer_alarms() {
+                next_reading = 0;
+            }
+            let complete_until = clock::monotonic();
             self.empty_rings();
             if let Some(blocked) = &mut self.blocked {
                 blocked.read_all(&mut self.stream, &|| {
@@ -78,21 +88,23 @@ impl Drain {
                 self.rescan_if_needed();
             }
             if now >= next_flush {
-                self.stream.flush(self.now());
+                self.stream.flush(complete_until.wrapping_add(self.clock_offset));
                 next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
             }
         }
+        self.answer_alarms();
         self.attachment.disable();
         let end = self.now();
         self.empty_rings();
         self.collect_last_losses();
         self.read_clocks(MAX_CLOCK_ERROR);
         self.stream.note(end, NoteKind::End);
-        self.stream.flush(end);
+        self.stream.finish(end);
     }
 
-    /// Sleeps until a ring reaches its watermark, or until `deadline`. False once told to stop.
-    fn wait(&self, stop: &File, mut deadline: u64) -> bool {
+    /// Sleeps until a ring reaches its watermark, or until `deadline`. Says whether an alarm rang,
+    /// or gives None once told to stop.
+    fn wait(&self, stop: &File, mut deadline: u64) -> Option<bool> {
         if self.blocked.is_some() {
             deadline = deadline.min(clock::monotonic() + blocked::INTERVAL);
         }
@@ -100,10 +112,22 @@ impl Drain {
         let mut sources: Vec<_> = [stop]
             .into_iter()
             .chain(owners)
-            .map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN))
+            .map(AsFd::as_fd)
+            .chain(self.alarms.sources())
+            .map(|source| PollFd::new(source, PollFlags::POLLIN))
             .collect();
         let _ = poll(&mut sources, clock::ms_until(deadline));
-        sources[0].any() == Some(false)
+        let is_ready = |source: &PollFd| source.any() != Some(false);
+        let alarms = &sources[1 + self.attachment.rings.len()..];
+        (!is_ready(&sources[0])).then(|| alarms.iter().any(is_ready))
+    }
+
+    /// Says whether the wall clock has to be read again.
+    fn answer_alarms(&mut self) -> bool {
+        if let Some(cause) = self.alarms.line() {
+            self.stream.note(self.now(), NoteKind::Trigger(cause));
+        }
+        self.alarms.clock_has_stepped()
     }
 
     fn now(&self) -> u64 {

@@ -1,9 +1,13 @@
 //! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], outbox.
 
+mod alarms;
 mod attach;
 mod blocked;
+mod calls;
 mod drain;
+mod known;
 pub mod parse;
+mod recorder;
 mod stream;
 mod tracking;
 

@@ -176,17 +176,18 @@ impl Scratch {
         if abi != 0 {
             self.registers.clear();
             self.registers.extend(fields.words(attr.user_registers.count_ones() as usize)?);
-            let (wide, sp) = (abi == ABI_64, *self.registers.get(STACK_POINTER)?);
+            // A lone register is asked for only to learn the task's width.
+            let (wide, sp) = (abi == ABI_64, self.registers.get(STACK_POINTER).copied());
             let (stack, full) =
                 if has(sample::USER_STACK) { stack_dump(&mut fields)? } else { (&[][..], true) };
             let stack = &stack[..stack.len() & if wide { !7 } else { !3 }];
             // Without `perf_arch_fetch_caller_regs`, the kernel passes zeros off as registers.
             let (registers, known) = (&self.registers[..], attr.user_registers);
-            user = (sp != 0).then_some(UserState {
+            user = (sp != Some(0)).then_some(UserState {
                 wide,
                 registers,
                 known,
-                sp,
+                sp: sp.unwrap_or(0),
                 stack,
                 full,
                 lean: false,

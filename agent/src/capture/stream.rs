@@ -5,6 +5,8 @@ use stackwire_protocol::lean;
 use stackwire_protocol::message::{Notice, Plan};
 use stackwire_protocol::record::{Loss, Note, NoteKind, Sample};
 
+use super::calls;
+use super::recorder::Recorder;
 use crate::outbox;
 
 /// Each segment sends every thread's stack afresh, so they are long.
@@ -13,6 +15,9 @@ const SEGMENT_SAMPLES: u32 = 1 << 14;
 pub struct Stream {
     encoder: Encoder,
     lean: Option<lean::Filter>,
+    calls: Option<calls::Reader>,
+    /// With one, nothing is sent but what it ships.
+    recorder: Option<Box<Recorder>>,
     queue_bytes: usize,
     segment_samples: u32,
     /// The share of a sample that is due to be kept, in bytes of room in the queue.
@@ -46,6 +51,9 @@ impl Stream {
         Self {
             encoder: Encoder::new(plan.compression, plan.history_bytes as usize),
             lean: plan.lean.then(lean::Filter::default),
+            calls: plan.calls.clone().map(calls::Reader::new),
+            recorder: (plan.flight.clone())
+                .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
             queue_bytes: plan.queue_bytes as usize,
             segment_samples: 0,
             credit: 0,
@@ -69,8 +77,15 @@ impl Stream {
     }
 
     pub fn sample(&mut self, sample: Sample) {
-        if !self.admits_sample() {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.sample(&sample);
+        } else if !self.admits_sample() {
             return self.shed.add(sample.time);
+        }
+        let mut sample = sample;
+        if let Some(calls) = &mut self.calls {
+            let Some(read) = calls.apply(sample) else { return };
+            sample = read;
         }
         match &mut self.lean {
             Some(filter) => self.encoder.sample(&filter.apply(sample)),
@@ -88,7 +103,8 @@ impl Stream {
                 | NoteKind::Fork { .. }
                 | NoteKind::Exit { .. }
         );
-        if can_be_rescanned && time != 0 && outbox::backlog() > 2 * self.queue_bytes {
+        let is_jammed = self.recorder.is_none() && outbox::backlog() > 2 * self.queue_bytes;
+        if can_be_rescanned && time != 0 && is_jammed {
             return self.dropped_notes.add(time);
         }
         self.needs_rescan |= matches!(kind, NoteKind::Lost { what: Loss::Tracking, .. });
@@ -96,11 +112,21 @@ impl Stream {
         if let Some(filter) = &mut self.lean {
             filter.note(&note);
         }
-        self.encoder.note(&note);
+        if let Some(calls) = &mut self.calls {
+            calls.note(&note);
+        }
+        match &mut self.recorder {
+            Some(recorder) => recorder.note(note),
+            None => self.encoder.note(&note),
+        }
         self.wrote();
     }
 
     fn wrote(&mut self) {
+        if let Some(recorder) = &mut self.recorder {
+            self.segment_samples = 0;
+            return recorder.hold(&mut self.encoder);
+        }
         self.has_news = true;
         if self.segment_samples >= SEGMENT_SAMPLES {
             self.segment_samples = 0;
@@ -110,8 +136,11 @@ impl Stream {
         }
     }
 
-    /// Sends all there is. Call it only when every ring has just been read.
+    /// Sends all there is. Every ring must have been read since `now`.
     pub fn flush(&mut self, now: u64) {
+        if let Some(recorder) = &mut self.recorder {
+            return recorder.tick(&mut self.encoder, now);
+        }
         let dropped = [
             (Loss::Link, std::mem::take(&mut self.shed)),
             (Loss::Tracking, std::mem::take(&mut self.dropped_notes)),
@@ -127,12 +156,19 @@ impl Stream {
         }
     }
 
+    pub fn finish(&mut self, end: u64) {
+        match &mut self.recorder {
+            Some(recorder) => recorder.finish(&mut self.encoder),
+            None => self.flush(end),
+        }
+    }
+
     pub fn is_behind(&self) -> bool {
         outbox::backlog() > self.queue_bytes
     }
 }
 
-fn send(chunk: Option<Chunk>) {
+pub fn send(chunk: Option<Chunk>) {
     if let Some(chunk) = chunk {
         outbox::notify(Notice::Chunk(chunk));
     }

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use stackwire_protocol::attr::{Attr, flag, kind, sample};
+use stackwire_protocol::calls::Calls;
 use stackwire_protocol::codec::Compression;
+use stackwire_protocol::flight::Flight;
 use stackwire_protocol::message::{Activity, BlockedReads, EventPlan, Plan, Request};
 
 use super::abilities::{self, Abilities};
@@ -12,7 +14,7 @@ use super::events::{self, Spec};
 use super::pmu::Pmu;
 use super::refusal::errno::{EINVAL, EOPNOTSUPP};
 use super::{Device, JobArgs, SamplingArgs, fallback, kernel, refusal};
-use crate::profile::{Event, Role, Warning};
+use crate::profile::{Event, Origin, Role, Warning};
 use crate::recording::KernelInfo;
 use crate::symbols::Kallsyms;
 use crate::terminal;
@@ -24,11 +26,14 @@ const SCHEDSTATS: &str = "/proc/sys/kernel/sched_schedstats";
 pub struct Planner<'a> {
     pub device: &'a Device,
     pub job: &'a JobArgs,
-    args: &'a SamplingArgs,
+    pub(super) args: &'a SamplingArgs,
     abilities: Abilities,
     pmu: Option<Pmu>,
-    chosen: Vec<(Spec, Usage)>,
+    pub(super) chosen: Vec<(Spec, Usage)>,
     warnings: Vec<Warning>,
+    pub(super) flight: Option<Flight>,
+    pub(super) calls: Option<Calls>,
+    pub(super) origin: Origin,
 }
 
 /// How an event is recorded.
@@ -45,6 +50,8 @@ pub struct Planned {
     pub stack_size: u32,
     pub kernel: (KernelInfo, Kallsyms),
     pub warnings: Vec<Warning>,
+    /// As far as the choice of events settles it.
+    pub origin: Origin,
 }
 
 impl<'a> Planner<'a> {
@@ -67,6 +74,9 @@ impl<'a> Planner<'a> {
             pmu: None,
             chosen: Vec::new(),
             warnings: Vec::new(),
+            flight: None,
+            calls: None,
+            origin: Origin::default(),
         };
         if !abilities.kernel {
             planner.warn(
@@ -96,8 +106,23 @@ impl<'a> Planner<'a> {
 
     /// Adds the events given with `-e`, or else the best one for CPU time that works here.
     pub fn add_requested(&mut self) -> Result<()> {
+        self.add_all(events::resolve(self.device, &self.args.events)?)
+    }
+
+    pub(super) fn add_cpu_time(&mut self) -> Result<()> {
+        self.add_all(Vec::new())
+    }
+
+    pub(super) fn has_caller_registers(&self) -> bool {
+        self.abilities.caller_registers != Some(false)
+    }
+
+    pub(super) fn has_stack_dumps(&self) -> bool {
+        self.abilities.stack_dumps
+    }
+
+    fn add_all(&mut self, mut specs: Vec<Spec>) -> Result<()> {
         let device = self.device;
-        let mut specs = events::resolve(device, &self.args.events)?;
         let is_default = specs.is_empty();
         if is_default && device.agent.traits().counts_instructions {
             specs.push(Spec::cpu_clock());
@@ -215,8 +240,17 @@ impl<'a> Planner<'a> {
             nice: args.agent_nice,
             cpu: args.agent_cpu,
             blocked_reads,
+            flight: self.flight.take(),
+            calls: self.calls.take(),
         };
-        Ok(Planned { plan, events, stack_size, kernel, warnings: self.warnings })
+        Ok(Planned {
+            plan,
+            events,
+            stack_size,
+            kernel,
+            warnings: self.warnings,
+            origin: self.origin,
+        })
     }
 
     fn frequency(&mut self) -> Result<u64> {
@@ -275,6 +309,7 @@ impl<'a> Planner<'a> {
             has_stacks,
             role,
             format,
+            continues: spec.continues,
         };
         (
             event,

@@ -167,6 +167,8 @@ fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Orig
         command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         events: planned.events.clone(),
         stack_size: planned.stack_size,
+        clock_offset: super::clock::offset(device)?,
+        ..planned.origin.clone()
     };
     let whole_system =
         job.whole_system || planned.plan.events.iter().any(|event| event.whole_system);

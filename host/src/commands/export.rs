@@ -10,6 +10,7 @@ use super::{Exit, output, usage};
 use crate::terminal;
 use crate::views::export::{self, firefox, folded, html, perfetto, pprof, svg};
 use crate::views::filter::Filter;
+use crate::views::sched::Weighing;
 use crate::views::selection::Selection;
 use crate::views::sources::SourceArgs;
 use crate::views::text::counted;
@@ -40,6 +41,8 @@ pub struct Args {
     period: bool,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    weighing: Weighing,
     #[command(flatten)]
     sources: SourceArgs,
 }
@@ -83,7 +86,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     output::refuse_to_overwrite(&args.input.file, &args.output)?;
     let profile = args.input.open()?;
-    let selection = Selection::new(&profile, &args.filter)?;
+    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
     output::explain(&selection);
     let title = args.title.unwrap_or_else(|| export::title(&profile));
     output::to_path(&args.output, |out| match format {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::profile::Profile;
 use crate::symbols::Finder;
@@ -14,6 +14,9 @@ pub struct Input {
     /// The recording
     #[arg(default_value = DEFAULT_FILE)]
     pub file: PathBuf,
+    /// Read and show wall-clock times by the clock of the machine that recorded, not the board's
+    #[arg(long)]
+    host_clock: bool,
     #[command(flatten)]
     pub symbols: SymbolArgs,
 }
@@ -30,7 +33,13 @@ pub struct SymbolArgs {
 
 impl Input {
     pub fn open(&self) -> Result<Profile> {
-        self.symbols.open(&self.file)
+        let mut profile = self.symbols.open(&self.file)?;
+        if self.host_clock {
+            let offset = profile.origin.clock_offset.take();
+            let offset = offset.context("this recording does not know the host's clock")?;
+            profile.clock = profile.clock.of_host(offset);
+        }
+        Ok(profile)
     }
 }
 

@@ -11,10 +11,12 @@ mod list;
 mod output;
 mod record;
 mod report;
+mod sched;
 mod script;
 mod shell;
 mod stat;
 mod top;
+mod trace;
 mod view;
 
 use std::process::ExitCode;
@@ -44,8 +46,10 @@ enum Command {
     Doctor(Box<doctor::Args>),
     List(Box<list::Args>),
     Fetch(fetch::Args),
+    Trace(Box<trace::Args>),
     Report(report::Args),
     Script(script::Args),
+    Sched(sched::Args),
     Info(info::Args),
     Export(export::Args),
     Import(import::Args),
@@ -83,6 +87,8 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Fetch(args) => fetch::run(args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),
+        Command::Sched(args) => sched::run(args),
+        Command::Trace(args) => trace::run(*args),
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),

@@ -6,6 +6,7 @@ use super::input::Input;
 use super::{Exit, output};
 use crate::views::filter::Filter;
 use crate::views::report::{self, Options, Report};
+use crate::views::sched::Weighing;
 use crate::views::selection::Selection;
 use crate::views::text::Style;
 
@@ -32,11 +33,13 @@ pub struct Args {
     options: Options,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    weighing: Weighing,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    let selection = Selection::new(&profile, &args.filter)?;
+    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
     output::explain(&selection);
     let report = Report::new(&selection, &args.options)?;
     output::to_stdout(|out| match args.json {

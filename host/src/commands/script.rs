@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::input::Input;
 use super::{Exit, output};
 use crate::views::filter::Filter;
-use crate::views::health;
 use crate::views::script::{Clock, Script};
+use crate::views::{health, trace};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +36,11 @@ pub fn run(args: Args) -> Result<Exit> {
     let scope = args.filter.scope(&profile)?;
     if !profile.samples.iter().any(|sample| scope.keeps(sample)) {
         output::explain_emptiness(&profile);
+    }
+    if profile.origin.traced_calls.is_some() {
+        let clock = (!args.json).then_some(args.clock);
+        output::to_stdout(|out| trace::write_recorded(out, &profile, &scope, clock))?;
+        return Ok(Exit::Done);
     }
     let mut script = match args.json {
         true => Script::json(&profile),

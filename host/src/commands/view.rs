@@ -11,6 +11,7 @@ use super::{Exit, output};
 use crate::terminal;
 use crate::views::export::{self, html};
 use crate::views::filter::Filter;
+use crate::views::sched::Weighing;
 use crate::views::selection::Selection;
 use crate::views::sources::SourceArgs;
 
@@ -33,12 +34,14 @@ pub struct Args {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
+    weighing: Weighing,
+    #[command(flatten)]
     sources: SourceArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    let selection = Selection::new(&profile, &args.filter)?;
+    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
     output::explain(&selection);
     let page = page_path(&args.input.file)?;
     output::to_path(&page, |out| {

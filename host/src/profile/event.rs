@@ -21,6 +21,8 @@ pub struct Event {
     pub role: Role,
     /// A tracepoint's layout.
     pub format: Option<Format>,
+    /// It is the rest of the event before it. In a finished profile the two are one.
+    pub continues: bool,
 }
 
 /// What a sample's period counts.

@@ -104,6 +104,11 @@ impl Field {
         &self.name
     }
 
+    /// None if the field only says where its data is.
+    pub fn fixed_offset(&self) -> Option<usize> {
+        (!matches!(self.shape, Shape::Located { .. })).then_some(self.offset)
+    }
+
     /// The field's data. One without a size reaches to the end of the record.
     pub fn bytes<'a>(&self, payload: &'a [u8]) -> Option<&'a [u8]> {
         let rest = payload.get(self.offset..)?;

@@ -31,6 +31,8 @@ pub enum LossCause {
     Ring,
     /// The link was too slow, so the agent shed samples.
     Link,
+    /// The flight recorder had no trigger for this time. That is no fault, and is not counted.
+    Evicted,
 }
 
 impl LossCause {
@@ -38,6 +40,7 @@ impl LossCause {
         match self {
             Self::Ring => "ring",
             Self::Link => "link",
+            Self::Evicted => "no-trigger",
         }
     }
 }
@@ -70,7 +73,7 @@ impl Health {
 
     pub fn lost_by(&self) -> BTreeMap<LossCause, u64> {
         let mut totals = BTreeMap::from([(LossCause::Ring, 0u64), (LossCause::Link, 0)]);
-        for gap in &self.gaps {
+        for gap in self.gaps.iter().filter(|gap| gap.cause != LossCause::Evicted) {
             let total = totals.entry(gap.cause).or_default();
             *total = total.saturating_add(gap.samples);
         }

@@ -9,10 +9,10 @@ mod format;
 mod health;
 mod stacks;
 
-pub use clock::WallClock;
+pub use clock::{ClockOffset, WallClock};
 pub use counted::{Counted, Series};
 pub use event::{Event, Fields, Role, Unit};
-pub use format::Format;
+pub use format::{Field, Format};
 pub use health::{Gap, Health, LossCause, Warning};
 pub use stacks::{
     End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,
@@ -31,7 +31,9 @@ pub struct Profile {
     pub stacks: Stacks,
     /// The tracepoint data of all samples, back to back.
     pub payloads: Vec<u8>,
+    /// The flight recorder's triggers.
     pub marks: Vec<Mark>,
+    pub job: Job,
     pub clock: WallClock,
     pub health: Health,
 }
@@ -53,6 +55,24 @@ pub struct Origin {
     pub events: Vec<Event>,
     /// Bytes of user stack asked for with each sample.
     pub stack_size: u32,
+    pub clock_offset: Option<ClockOffset>,
+    /// It was made with `--sched`.
+    pub sched: bool,
+    /// In a recording of `trace`: the patterns that chose its system calls.
+    pub traced_calls: Option<Vec<String>>,
+}
+
+/// The processes and threads that the user chose, or the command. Others may have been recorded too.
+#[derive(Default)]
+pub struct Job {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+}
+
+impl Job {
+    pub fn includes(&self, thread: &Thread) -> bool {
+        self.pids.contains(&thread.pid) || self.tids.contains(&thread.tid)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_protocol::record::{Loss, Note, NoteKind};
 
+use super::tracepoints::{describe_trigger, true_context};
 use super::walker::Walker;
 use crate::profile::{
-    End, Gap, LossCause, Origin, Profile, Sample, StackId, StackSource, Thread, Warning,
+    End, Gap, Job, LossCause, Mark, Origin, Profile, Sample, StackId, StackSource, Thread, Warning,
 };
 use crate::timeline::{Item, Map, OwnedSample, Tasks};
 
@@ -96,9 +97,18 @@ impl<'a> Builder<'a> {
                  names and stacks. A larger --memory helps.",
             ),
             NoteKind::Lost { since, cpu, what, count } => {
-                let cause = if what == Loss::Ring { LossCause::Ring } else { LossCause::Link };
+                let cause = match what {
+                    Loss::Ring => LossCause::Ring,
+                    Loss::Evicted => LossCause::Evicted,
+                    _ => LossCause::Link,
+                };
                 let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
                 self.profile.health.gaps.push(Gap { from_ns, to_ns, cpu, cause, samples: count });
+            }
+            NoteKind::Job { pids, tids } => self.profile.job = Job { pids, tids },
+            NoteKind::Trigger(cause) => {
+                let text = describe_trigger(&cause, &self.profile.origin, &self.tasks);
+                self.profile.marks.push(Mark { offset_ns: self.offset(time), text });
             }
             NoteKind::Throttled => self.warn(
                 "throttled",
@@ -157,6 +167,7 @@ impl<'a> Builder<'a> {
         } else {
             self.stackless.remove(&sample.tid);
         }
+        let context = true_context(context, &self.walker.store.stacks, resolved.kernel_stack);
         self.begin_at(sample.time);
         let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
         let payload_start = u32::try_from(self.profile.payloads.len()).ok();

@@ -17,6 +17,8 @@ const CLOCK_MARGIN_NS: u64 = 200_000;
 #[derive(Default)]
 struct ThreadState {
     syscall_entry: Option<Sample>,
+    /// The raw event of the call that it is in, which comes just before the helper.
+    raw_entry: Option<usize>,
     /// With the events that have used it: each fires once in a switch.
     schedule_call: Option<(Sample, Vec<u16>)>,
     /// Samples of the thread's last switch out, by index.
@@ -39,12 +41,22 @@ pub fn join(profile: &mut Profile) {
         let state = states.entry(threads[sample.thread as usize].tid).or_default();
         match event.role {
             Role::Own => {}
-            Role::SyscallEntry => (state.syscall_entry, state.schedule_call) = (Some(sample), None),
-            Role::SyscallExit => (state.syscall_entry, state.schedule_call) = (None, None),
+            Role::SyscallEntry => {
+                if let Some(raw) = state.raw_entry.take() {
+                    adopt(&mut samples[raw], &sample, StackSource::SyscallEntry, &gaps);
+                }
+                (state.syscall_entry, state.schedule_call) = (Some(sample), None)
+            }
+            Role::SyscallExit => {
+                (state.syscall_entry, state.raw_entry, state.schedule_call) = (None, None, None)
+            }
             Role::ScheduleCall => state.schedule_call = Some((sample, Vec::new())),
             Role::BlockedRead => state.read = state.read.or(Some(sample)),
             Role::Joined => {
                 samples[index].end = End::NoRegisters;
+                if event.name == "raw_syscalls:sys_enter" {
+                    state.raw_entry = Some(index);
+                }
                 if let Some((donor, source)) = state.donor_for(&sample, event.fires_in_switch()) {
                     adopt(&mut samples[index], &donor, source, &gaps);
                 }

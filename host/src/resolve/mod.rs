@@ -10,6 +10,7 @@ mod replay;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tracepoints;
 mod walker;
 
 use stackwire_protocol::codec::{Chunk, Decoder};
@@ -18,7 +19,7 @@ use stackwire_protocol::record::{NoteKind, Record};
 pub use replay::{improve, open};
 pub use store::Store;
 
-use crate::profile::{Origin, Profile, Warning};
+use crate::profile::{LossCause, Origin, Profile, Warning};
 use crate::recording::{Block, SampleKey};
 use crate::symbols::{Finder, KernelNames, Remote};
 use crate::timeline::{Item, Order, OwnedSample};
@@ -121,6 +122,7 @@ impl<'a> Resolver<'a> {
             profile.health.warnings.push(Warning::new("damaged-recording", message));
         }
         joins::join(&mut profile);
+        tracepoints::merge_parts(&mut profile);
         if profile.samples.is_empty() && !profile.origin.events.is_empty() {
             profile.health.add_warning(Warning::new("no-samples", why_no_samples(&profile)));
         }
@@ -130,6 +132,9 @@ impl<'a> Resolver<'a> {
 
 fn why_no_samples(profile: &Profile) -> String {
     let length = crate::units::duration(profile.duration_ns);
+    if profile.health.gaps.iter().any(|gap| gap.cause == LossCause::Evicted) {
+        return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
+    }
     let why = match profile.origin.events.iter().filter_map(|event| event.frequency).max() {
         Some(hertz) => format!(
             "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\

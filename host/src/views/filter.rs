@@ -156,8 +156,12 @@ impl Filter {
                 let (date, unix) = (moment::date(start), moment::decimal_seconds(start));
                 format!(" from {date} ({unix}) by the board's clock")
             });
+            let hint = profile
+                .origin
+                .clock_offset
+                .map_or("", |_| ".\nFor a time by the host's clock, add --host-clock.");
             bail!(
-                "the time window lies outside the recording, which ran for {}{}",
+                "the time window lies outside the recording, which ran for {}{}{hint}",
                 units::duration(profile.duration_ns),
                 clock.unwrap_or_default()
             );

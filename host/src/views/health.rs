@@ -38,6 +38,9 @@ pub fn warn_of_defects(profile: &Profile) {
     for defect in defects(profile) {
         terminal::warn(defect.message);
     }
+    for warning in profile.health.warnings.iter().filter(|of| of.code == "not-the-waiters-stack") {
+        terminal::warn(&warning.message);
+    }
 }
 
 /// The warnings stored in the recording, and its defects.

@@ -24,6 +24,7 @@ pub fn json(profile: &Profile) -> Value {
     let modules: Vec<_> = modules
         .map(|module| json!({"path": module.path, "build_id": module.build_id, "kernel": module.kernel}))
         .collect();
+    let steps = profile.clock.steps().map(|(at, by)| json!({"offset_ns": at, "step_ns": by}));
     json!({
         "format_version": profile.format_version,
         "target": origin.target,
@@ -34,6 +35,9 @@ pub fn json(profile: &Profile) -> Value {
         "cpus": origin.cpus,
         "command": origin.command,
         "start_time_ns": profile.clock.unix_ns(0),
+        "clock_offset": origin.clock_offset,
+        "clock_steps": steps.collect::<Value>(),
+        "triggers": triggers(profile),
         "duration_s": profile.duration_ns as f64 / 1e9,
         "events": names.collect::<Vec<_>>(),
         "samples": profile.samples.len(),
@@ -50,6 +54,27 @@ pub fn json(profile: &Profile) -> Value {
         "finished": health.finished,
         "warnings": health::warnings(profile),
     })
+}
+
+pub fn triggers(profile: &Profile) -> Value {
+    let triggers = profile.marks.iter().map(|mark| {
+        let time_ns = profile.clock.unix_ns(mark.offset_ns);
+        json!({"offset_ns": mark.offset_ns, "time_ns": time_ns, "text": mark.text})
+    });
+    triggers.collect()
+}
+
+fn clock_rows(profile: &Profile) -> impl Iterator<Item = (&'static str, String)> {
+    let offset = profile.origin.clock_offset.map(|offset| {
+        let side = if offset.board_ahead_ns < 0 { "behind" } else { "ahead of" };
+        let (gap, error) = (offset.board_ahead_ns.unsigned_abs(), offset.error_ns);
+        let (gap, error) = (moment::decimal_seconds(gap as i64), units::duration(error));
+        ("Board's clock", format!("{gap} s {side} the host's, ± {error}"))
+    });
+    let steps = profile.clock.steps().map(|(at, by)| {
+        ("", format!("stepped by {} s after {}", moment::decimal_seconds(by), units::duration(at)))
+    });
+    offset.into_iter().chain(steps)
 }
 
 fn samples_by_event(profile: &Profile) -> Vec<u64> {
@@ -83,8 +108,12 @@ pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
             "Duration",
             units::duration(profile.duration_ns) + if health.finished { "" } else { ", cut off" },
         ),
-        ("Samples", units::count(samples)),
     ];
+    rows.extend(clock_rows(profile));
+    for mark in &profile.marks {
+        rows.push(("Mark", format!("{} after {}", mark.text, units::duration(mark.offset_ns))));
+    }
+    rows.push(("Samples", units::count(samples)));
     for (event, count) in origin.events.iter().zip(samples_by_event(profile)) {
         let rate = event.frequency.map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
         rows.push(("", format!("{} of {}{rate}", units::count(count), event.name)));

@@ -11,6 +11,9 @@ const SECOND: i64 = 1_000_000_000;
 /// No recording lasts three years, so a number above this is Unix time.
 const LONGEST_OFFSET_NS: i64 = 100_000_000 * SECOND;
 
+/// Between two readings. More than this is a step.
+const MAX_DRIFT_NS: u64 = 2_000_000;
+
 const FORMS: &str = "expected an offset (1.5, 250ms), Unix seconds (1488124556.773784), \
     a time of day (15:55:56.773784) or a date and time (2017-02-26 15:55:56.773784 UTC)";
 
@@ -138,7 +141,15 @@ fn unix_to_offset(profile: &Profile, unix: i64) -> Option<i64> {
         let at = ideal.max(from).min(to);
         (at.abs_diff(ideal).saturating_add(distance(profile, at)), at)
     });
-    candidates.min_by_key(|&(miss, _)| miss).map(|(_, at)| at)
+    let (miss, at) = candidates.min_by_key(|&(miss, _)| miss)?;
+    // The clock has drifted a little since that reading.
+    let reading = u64::try_from(at).ok().and_then(|at| profile.clock.unix_ns(at));
+    let drift = reading.map_or(0, |reading| reading.saturating_sub(unix));
+    Some(if miss == 0 && drift.unsigned_abs() < MAX_DRIFT_NS {
+        at.saturating_sub(drift)
+    } else {
+        at
+    })
 }
 
 /// As `2017-02-26 15:55:56.773784 UTC`.

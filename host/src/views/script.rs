@@ -73,16 +73,25 @@ impl<'a> Script<'a> {
 
     pub fn write_all(&mut self, out: &mut impl Write, scope: &Scope) -> io::Result<()> {
         for sample in self.profile.samples.iter().filter(|sample| scope.keeps(sample)) {
-            let sample = attributed(sample);
-            match self.clock {
-                Some(clock) => self.write_text(out, &sample, clock)?,
-                None => self.write_json(out, &sample)?,
-            }
+            self.write(out, sample)?;
         }
         Ok(())
     }
 
-    fn write_json(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
+    pub fn write(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
+        let sample = attributed(sample);
+        match self.clock {
+            Some(clock) => self.write_text(out, &sample, clock),
+            None => self.write_json(out, &sample, self.profile.fields(&sample)),
+        }
+    }
+
+    pub fn write_json(
+        &mut self,
+        out: &mut impl Write,
+        sample: &Sample,
+        fields: Fields,
+    ) -> io::Result<()> {
         let (profile, thread) = (self.profile, self.profile.thread(sample));
         let owner = interrupt(sample).is_none().then_some(thread);
         let mut object = serde_json::to_vec(&Record {
@@ -98,7 +107,7 @@ impl<'a> Script<'a> {
             interrupted: interrupt(sample).map(
                 |_| serde_json::json!({"pid": thread.pid, "tid": thread.tid, "comm": thread.comm}),
             ),
-            fields: profile.fields(sample),
+            fields,
             stack_source: sample.stack_source.name(),
             end: sample.end.name(),
         })?;
@@ -132,6 +141,10 @@ impl<'a> Script<'a> {
             write!(out, " {}={}", printable(&name), printable(&value))?;
         }
         writeln!(out)?;
+        self.write_stack(out, sample)
+    }
+
+    pub fn write_stack(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
         self.write_frames(out, sample, |out, frame| writeln!(out, "\t{}", frame_line(&frame)))?;
         if let Some(marker) = marker(sample).filter(|_| sample.end.has_user_stack()) {
             writeln!(out, "\t{:16} {marker}", "")?;

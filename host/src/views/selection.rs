@@ -2,13 +2,17 @@
 
 use std::ops::{AddAssign, RangeInclusive};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::filter::Filter;
 use super::frames::{attributed, interrupt};
+use super::sched::{Focus, History, Weighing};
 use super::schedule::{Schedule, ThreadState};
 use crate::profile::{Context, Profile, Sample, Unit};
 use crate::units;
+
+pub const NEEDS_SCHED: &str = "this recording does not have every switch between threads, so it \
+    cannot tell who waited. Record again with `stackwire record --sched`.";
 
 pub struct Selection<'a> {
     pub profile: &'a Profile,
@@ -76,6 +80,24 @@ impl<'a> Selection<'a> {
         let end = profile.duration_ns.max(profile.samples.last().map_or(0, |last| last.offset_ns));
         let window = *scope.window.start()..=end.min(*scope.window.end());
         Ok(Self { profile, window, series, schedule: Schedule::default() })
+    }
+
+    /// The same with what scheduler events add: a schedule, and on request another way to weigh.
+    pub fn weighed(profile: &'a Profile, filter: &Filter, weighing: Weighing) -> Result<Self> {
+        let mut selection = Self::new(profile, filter)?;
+        let (history, by_time) = (History::new(profile), weighing.off_cpu || weighing.wall);
+        ensure!(history.is_some() || !by_time, NEEDS_SCHED);
+        let Some(history) = history else { return Ok(selection) };
+        let focus = Focus::new(profile, &history, filter, false)?;
+        selection.schedule = focus.schedule();
+        if by_time {
+            selection.series = vec![focus.series(weighing.wall)];
+        } else if filter.event.is_empty() && profile.origin.sched {
+            // These are in the schedule, and counts of them would only bury the other events.
+            let is_other = |series: &Series| !crate::capture::sched::is_own(&series.name);
+            selection.series.retain(is_other);
+        }
+        Ok(selection)
     }
 
     pub fn sample_count(&self) -> u64 {

@@ -14,7 +14,8 @@ use crate::{terminal, units};
 const MAX_CAUSES: usize = 4;
 
 pub fn opening(origin: &Origin) -> String {
-    let shown = origin.events.iter().filter(|event| !event.role.is_helper());
+    let shown = origin.events.iter().filter(|event| !event.role.is_helper() && !event.continues);
+    let shown = shown.filter(|event| !(origin.sched && crate::capture::sched::is_own(&event.name)));
     let events: Vec<_> = shown
         .map(|event| {
             event
@@ -24,6 +25,7 @@ pub fn opening(origin: &Origin) -> String {
         .collect();
     let events =
         if events.len() > 4 { counted(events.len() as u64, "event") } else { events.join(", ") };
+    let events = events + if origin.sched { " and scheduling" } else { "" };
     format!(
         "Recording {events} on {} ({}, Linux {}). Ctrl-C ends it.",
         origin.target, origin.arch, origin.kernel
@@ -84,8 +86,9 @@ pub fn print(profile: &Profile, file: &Path, is_default_file: bool) {
     }
     if samples > 0 {
         let file = if is_default_file { String::new() } else { format!(" {}", file.display()) };
+        let first = if profile.origin.sched { "sched" } else { "report" };
         terminal::say(format_args!(
-            "Next: `stackwire report{file}`, or `stackwire export{file} -f svg -o flame.svg`"
+            "Next: `stackwire {first}{file}`, or `stackwire export{file} -f svg -o flame.svg`"
         ));
     }
 }

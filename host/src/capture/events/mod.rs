@@ -24,6 +24,8 @@ pub struct Spec {
     pub attr: Attr,
     pub format: Option<Format>,
     pub filter: Option<String>,
+    /// It is the rest of the event before it, opened apart to take less with each sample.
+    pub continues: bool,
 }
 
 impl Spec {

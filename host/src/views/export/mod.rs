@@ -23,7 +23,7 @@ mod tests;
 use super::schedule::Wait;
 use super::selection::Selection;
 use super::text::counted;
-use crate::profile::Profile;
+use crate::profile::{LossCause, Profile};
 
 /// The recorded command, or else where the recording was made.
 pub fn title(profile: &Profile) -> String {
@@ -48,7 +48,10 @@ fn notes(selection: &Selection) -> Vec<Note> {
         .iter()
         .map(|mark| ("Marks", mark.offset_ns, mark.offset_ns, mark.text.clone()));
     let gaps = profile.health.gaps.iter().map(|gap| {
-        let text = format!("{} lost in the {}", counted(gap.samples, "sample"), gap.cause.name());
+        let text = match gap.cause {
+            LossCause::Evicted => "Not sent: there was no trigger".into(),
+            cause => format!("{} lost in the {}", counted(gap.samples, "sample"), cause.name()),
+        };
         ("Lost data", gap.from_ns, gap.to_ns, text)
     });
     let waits = selection.schedule.worst.iter().map(|Wait { span, .. }| {

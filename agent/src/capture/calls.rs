@@ -1,0 +1,97 @@
+//! Following the pointers among a system call's arguments, where that tells the truth.
+//!
+//! By the time we see a call, its process has moved on or is gone. Two kinds of memory still say
+//! what they said then: the stack, which the kernel copied at the call, and mapped program files.
+
+use stackwire_protocol::calls::{Calls, Target};
+use stackwire_protocol::record::{Loss, Note, NoteKind, Sample};
+
+use super::known::Known;
+use crate::files;
+
+const WORD: usize = size_of::<usize>();
+const MAX_TEXT: usize = 4096;
+const MAX_ADDRESS: usize = 128;
+
+pub struct Reader {
+    plan: Calls,
+    known: Known,
+    payload: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(plan: Calls) -> Self {
+        Self { plan, known: Known::default(), payload: Vec::new() }
+    }
+
+    pub fn note(&mut self, note: &Note) {
+        // After such a loss, a process may be running another program than we think.
+        if matches!(note.kind, NoteKind::Lost { what: Loss::Tracking, .. }) {
+            self.known = Known::default();
+        }
+        self.known.apply(note.clone(), true);
+    }
+
+    /// None for a call of the link's own.
+    pub fn apply<'a>(&'a mut self, sample: Sample<'a>) -> Option<Sample<'a>> {
+        let plan = &self.plan;
+        if plan.link_pids.contains(&sample.pid) && plan.events.contains(&sample.event) {
+            return None;
+        }
+        if !plan.entries.contains(&sample.event) {
+            return Some(sample);
+        }
+        let number_at = usize::from(plan.number_at);
+        let own = sample.payload.get(..number_at + 7 * WORD)?;
+        let narrow = WORD == 8 && sample.user.is_some_and(|user| !user.wide);
+        let width = if narrow { 4 } else { WORD };
+        let word = |index: usize| number(&own[number_at + index * WORD..][..width]);
+        self.payload.clear();
+        self.payload.extend_from_slice(own);
+        self.payload.push(narrow.into());
+        let call = word(0);
+        let first = plan.pointers.partition_point(|pointer| u64::from(pointer.call) < call);
+        for pointer in plan.pointers[first..].iter().take_while(|p| u64::from(p.call) == call) {
+            let index = usize::from(pointer.argument) + 1;
+            let read = |address, len| read(&self.known, &sample, address, len);
+            let address = |at, len: u64| {
+                let len = (len as u32 as usize).min(MAX_ADDRESS);
+                read(at, len).filter(|bytes| bytes.len() == len)
+            };
+            let bytes = match pointer.target {
+                _ if pointer.narrow != narrow => None,
+                Target::Text => read(word(index), MAX_TEXT).and_then(|mut text| {
+                    text.truncate(text.iter().position(|&byte| byte == 0)?);
+                    Some(text)
+                }),
+                Target::Address => address(word(index), word(index + 1)),
+                Target::Message => address(word(index), width as u64 + 4)
+                    .and_then(|head| address(number(&head[..width]), number(&head[width..]))),
+            };
+            if let Some(bytes) = bytes {
+                self.payload.push(pointer.argument);
+                self.payload.extend((bytes.len() as u16).to_le_bytes());
+                self.payload.extend_from_slice(&bytes);
+            }
+        }
+        let user = sample.user.filter(|user| plan.keep_stacks && user.registers.len() > 1);
+        Some(Sample { payload: &self.payload, user, ..sample })
+    }
+}
+
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}
+
+/// Up to `len` bytes.
+fn read(known: &Known, sample: &Sample, address: u64, len: usize) -> Option<Vec<u8>> {
+    if let Some(user) = sample.user
+        && address.wrapping_sub(user.sp) < user.stack.len() as u64
+    {
+        let rest = &user.stack[(address - user.sp) as usize..];
+        return Some(rest[..len.min(rest.len())].to_vec());
+    }
+    let map = known.mapping(sample.pid, address)?;
+    let len = (map.start + map.len - address).min(len as u64);
+    files::read(map.file?, address - map.start + map.offset, len as usize).ok()
+}
