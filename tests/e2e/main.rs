@@ -2,11 +2,9 @@
 //!
 //! They are one program, so that they can share guests. Each topic is a module.
 
-// A toolbox: a helper may have no user for a while.
-#[allow(dead_code, unused_imports)]
-mod harness;
-
 mod events;
+mod flight;
+mod harness;
 mod import;
 mod install;
 mod lab;
@@ -14,13 +12,12 @@ mod links;
 mod load;
 mod old_kernels;
 mod patches;
-mod record;
-mod symbols;
-mod unwinding;
-mod top;
-mod views;
 mod qemu;
+mod record;
+mod sched;
 mod serial;
 mod symbols;
 mod top;
+mod trace;
+mod unwinding;
 mod views;

@@ -4,6 +4,7 @@ mod board;
 mod host;
 mod repeat;
 mod gate;
+mod sched;
 mod serial;
 pub mod unwinding;
 
@@ -26,7 +27,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("gate", "the CI gate on a busy host", gate::run),
     ("serial", "a 115200-baud console on a Cortex-A9", serial::on_arm),
     ("serial-aarch64", "the same on aarch64", serial::on_aarch64),
-    ("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure),
+    ("sched", "what --sched costs, beside perf sched record", sched::cost),
+    ("flight", "the flight recorder over 115200 baud", sched::flight_recorder),
+    ("trace", "what tracing system calls costs, beside strace", sched::trace),
 ];
 
 /// What a benchmark is given.

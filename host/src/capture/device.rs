@@ -21,13 +21,10 @@ pub struct Device {
 }
 
 impl Device {
-    #[allow(dead_code)]
-    pub fn connect(args: &TargetArgs) -> Result<Self> {
-        Self::connect_with(args, &[])
-    }
+    
 
     /// `push` is the job's, which an emulated board takes in its image: its console is too slow.
-    pub fn connect_with(args: &TargetArgs, push: &[std::path::PathBuf]) -> Result<Self> {
+    pub fn connect(args: &TargetArgs, push: &[std::path::PathBuf]) -> Result<Self> {
         let emulated = if let Target::Qemu { board } = &args.target { Some(board) } else { None };
         let named =
             args.board.as_ref().or(emulated).map(String::as_str).map(Board::load).transpose()?;

@@ -42,7 +42,7 @@ Examples:
   stackwire doctor root@board --print patch | patch -p1 -d linux";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect(&args.target, &[])?;
     let text = match args.print {
         Some(Cure::Patch) => {
             doctor::patch_for(&device).context("only arm and arm64 kernels need the patch")?.into()

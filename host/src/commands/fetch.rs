@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     Writer::append(file)?;
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect(&args.target, &[])?;
     let Fetched { profile, is_finished } = fetch::complete(&device, file, finder, &lack, false)?;
     summary::print(&profile, file, file.as_os_str() == DEFAULT_FILE);
     if !is_finished.as_ref().is_ok_and(|&is_finished| is_finished) {

@@ -27,7 +27,7 @@ Examples:
   stackwire list root@board cache";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let mut events = offer::events(&Device::connect(&args.target)?)?;
+    let mut events = offer::events(&Device::connect(&args.target, &[])?)?;
     if let Some(pattern) = &args.pattern {
         events.retain(|(name, family)| family == pattern || glob(&format!("*{pattern}*"), name));
         if events.is_empty() {

@@ -55,7 +55,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     Writer::check(&args.output)?;
-    let device = Device::connect_with(&args.target, &args.job.push)?;
+    let device = Device::connect(&args.target, &args.job.push)?;
     let mut planner = Planner::new(&device, &args.job, &args.sampling)?;
     planner.add_requested()?;
     match args.sched {

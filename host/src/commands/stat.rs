@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<Exit> {
         return super::usage("to be repeated, a job needs an end: give a command or --duration");
     }
     args.job.check()?;
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect(&args.target, &args.job.push)?;
     let repeats = Repeats { warmup: args.warmup, runs: args.repeat, output_to_stderr: args.json };
     let (counted, ending) = count::count(&device, &args.job, &args.events, &repeats)?;
     let failure = capture::failure_of(ending);

@@ -57,7 +57,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect(&args.target, &args.job.push)?;
     let mut planner = Planner::new(&device, &args.job, &args.sampling)?;
     planner.add_requested()?;
 

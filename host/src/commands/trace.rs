@@ -102,7 +102,7 @@ pub fn run(args: Args) -> Result<Exit> {
     // strace users type `-e trace=openat`.
     let wanted = args.events.iter().map(|text| text.trim_start_matches("trace=").to_string());
     let (tracepoints, calls): (Vec<_>, Vec<_>) = wanted.partition(|text| text.contains(':'));
-    let device = Device::connect(&args.target)?;
+    let device = Device::connect(&args.target, &args.job.push)?;
     let mut planner = Planner::new(&device, &args.job, &sampling)?;
     capture::trace::add(&mut planner, &calls, &tracepoints, args.stacks)?;
 

@@ -102,7 +102,7 @@ pub fn connect(args: &TargetArgs, push: &[PathBuf]) -> Result<Agent> {
         Target::Tcp { address, baud } => console::over_tcp(address, *baud, args)?,
         Target::Local => local::connect(args)?,
         Target::Qemu { board } => qemu::connect(board, &args.qemu, push)?,
-        other => bail!("this build cannot reach {other}"),
+        
     };
     Agent::greet(connection, args.target.to_string())
 }

@@ -60,8 +60,7 @@ struct State {
     /// Room in the board's FIFO.
     fifo_room: f64,
     column: usize,
-    damaged: u64,
-    typed: Vec<u8>,
+    damaged: u64, from_board: u64, typed: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -95,7 +94,7 @@ impl Relay {
         board.set_nonblocking(true)?;
         let (to_board, to_host, fifo_room, column, damaged, typed) = Default::default();
         let random = cable.seed;
-        let state = State { cable, random, to_board, to_host, fifo_room, column, damaged, typed };
+        let state = State { cable, random, to_board, to_host, fifo_room, column, damaged, from_board: 0, typed };
         let (state, stop) = (Arc::new(Mutex::new(state)), Arc::new(AtomicBool::new(false)));
         let (shared, stopped) = (state.clone(), stop.clone());
         let thread = std::thread::spawn(move || carry(&host, &far_end, &board, &shared, &stopped));
@@ -143,7 +142,9 @@ impl Relay {
         bail!("no shell answers on the console:\n{heard}")
     }
 
-    pub fn damaged_bytes(&self) -> u64 {
+    pub fn bytes_to_host(&self) -> u64 { lock(&self.state).from_board }
+
+pub fn damaged_bytes(&self) -> u64 {
         lock(&self.state).damaged
     }
 
@@ -181,6 +182,7 @@ fn carry(
         let is_garbled = host_baud.is_ok_and(|baud| baud != state.cable.baud);
         let (to_board, to_host) = state.advance(seconds, is_garbled);
         state.to_host.waiting.extend(&buffer[..from_board]);
+state.from_board += from_board as u64;
         let from_host = host.read(&mut buffer).unwrap_or(0);
         state.to_board.waiting.extend(&buffer[..from_host]);
         state.typed.extend(&buffer[..from_host]);

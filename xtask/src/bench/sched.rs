@@ -1,0 +1,109 @@
+//! What scheduler events and traced system calls cost, and the flight recorder on a slow line.
+
+use super::Bench;
+use crate::lab::{Cable, Guest, Relay, Spec, Workload};
+use crate::run::Run;
+use anyhow::{Context, Result, ensure};
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
+
+/// Each wake-up makes two switches. The idle-class loop keeps QEMU from skipping idle time, which
+/// would let the host's delays into the latencies.
+const CYCLICTEST: &str = "chrt -i 0 sh -c 'while :; do :; done' & \
+    cyclictest -q -m -N -p 80 -i 400 -l 7500; kill $!";
+
+fn figure_after(text: &str, label: &str) -> Result<f64> {
+    let figure = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(figure.with_context(|| format!("no {label} in:\n{text}"))?.parse()?)
+}
+
+pub fn cost(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
+    let worst = |output: &str| figure_after(output, "Max:").map(|ns| ns / 1000.0);
+    let record = |flags: &[&str]| -> Result<(f64, serde_json::Value)> {
+        let mut record = bench.stackwire_on(&guest)?;
+        record.args(["record", "root@board", "-a", "--sched", "--no-fetch"]).args(flags);
+        let output = record.args(["--", "sh", "-c", CYCLICTEST]).read()?;
+        Ok((worst(&output)?, bench.info("stackwire.rec")?))
+    };
+    let alone = worst(&guest.sh(CYCLICTEST)?)?;
+    let perf = guest.sh(&format!(
+        "perf sched record -q -B -N -o /tmp/perf.data -- sh -c \"{}\"; \
+         echo Bytes: $(wc -c </tmp/perf.data); rm /tmp/perf.data",
+        CYCLICTEST.replace('$', "\\$")
+    ))?;
+    let (ours, info) = record(&[])?;
+    let switches = info["samples_by_event"]["sched:sched_switch"].as_f64().unwrap_or(0.0);
+    let rate = switches / info["duration_s"].as_f64().unwrap_or(f64::NAN);
+    println!("{rate:.0} switches a second, {} events lost (target: 0)", info["lost"]);
+    println!("cyclictest's worst latency alone: {alone:.1} µs");
+    println!("  added by perf sched record: {:.1} µs", worst(&perf)? - alone);
+    println!("  added by record --sched:    {:.1} µs (target: no more)", ours - alone);
+
+    let bytes = record(&["-F1"])?.1["wire_bytes"].as_f64().unwrap_or(f64::NAN);
+    let perfs = figure_after(&perf, "Bytes:")?;
+    println!(
+        "Without CPU samples: {bytes} bytes, which is {:.3} of perf's {perfs} (target: 0.2)",
+        bytes / perfs
+    );
+    Ok(())
+}
+
+pub fn trace(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
+    guest.push(&Workload::new("timed.c").build(guest.arch)?)?;
+    let jobs = [
+        ("reads and writes", "dd if=/dev/zero of=/dev/null bs=64 count=10000"),
+        ("calls with paths", "find /usr /sys/devices -size +999999"),
+    ];
+    for (name, job) in jobs {
+        let time = |output: String| figure_after(&output, "Time:");
+        let timed = format!("echo Time: $(/w/timed {job} 2>/dev/null)");
+        let alone = time(guest.sh(&timed)?)?;
+        let strace = format!("strace -f -o /tmp/calls sh -c '{timed}'; rm /tmp/calls");
+        let straces = time(guest.sh(&strace)?)? - alone;
+        let mut trace = bench.stackwire_on(&guest)?;
+        trace.args(["trace", "root@board", "--summary", "-o", "calls.rec", "--", "sh", "-c", &timed]);
+        let ours = time(trace.read()?)? - alone;
+        let info = bench.info("calls.rec")?;
+        println!(
+            "{name}: {:.0} ms alone, strace adds {:.0}, trace adds {:.0}, which is {:.2} (target: 0.2); \
+             {} events, {} lost",
+            alone / 1e6,
+            straces / 1e6,
+            ours / 1e6,
+            ours / straces,
+            info["samples"],
+            info["lost"]
+        );
+    }
+    Ok(())
+}
+
+pub fn flight_recorder(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::zynq().icount())?;
+    let dropout = guest.push(&Workload::new("dropout.c").build(guest.arch)?)?;
+    let warm_up = ["record", "root@board", "--", &dropout, "0.3", "100", "hog@50"];
+    bench.stackwire_on(&guest)?.args(warm_up).read()?;
+    let relay = Relay::start(&guest.console_socket(), Cable::default())?;
+    let mut record = bench.stackwire()?;
+    record.args(["record", &relay.target(), "--trigger-wait", "audio=20ms", "--", &dropout]);
+    record.args(["60", "30", "lock@20000", "hog@45000"]);
+    let mut child = record.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    for line in BufReader::new(child.stderr.take().context("it is piped")?).lines() {
+        let line = line?;
+        println!("  | {line}");
+        if line.starts_with("Recording") {
+            let before = relay.bytes_to_host();
+            std::thread::sleep(Duration::from_secs(15));
+            let quiet = (relay.bytes_to_host() - before) / 15;
+            println!("Before the first trigger: {quiet} bytes a second");
+        }
+    }
+    ensure!(child.wait()?.success(), "the recording failed");
+    let info = bench.info("stackwire.rec")?;
+    let triggers = info["triggers"].as_array().map_or(0, Vec::len);
+    println!("{triggers} triggers (target: 2), {} bytes, {} lost", info["wire_bytes"], info["lost"]);
+    bench.stackwire()?.args(["sched", "-n2"]).run()
+}
