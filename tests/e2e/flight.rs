@@ -23,7 +23,10 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
     host.run(&[&["record", &relay.target()], &flags[..], &job].concat()).success();
 
     let triggers = triggers(&host);
-    assert!(triggers.len() == 2 && triggers.iter().all(|text| text.contains("audio")), "{triggers:?}");
+    assert!(
+        triggers.len() == 2 && triggers.iter().all(|text| text.contains("audio")),
+        "{triggers:?}"
+    );
     let sched = host.json(&["sched", "--json"]);
     let mut worst: Vec<_> = sched["worst"].as_array().unwrap().iter().take(2).collect();
     worst.sort_by_key(|wait| wait["offset_ns"].as_u64());
@@ -39,7 +42,8 @@ fn a_line_in_the_fifo_and_a_tracepoint_trigger_and_silence_is_explained() {
     let board = guest(Spec::a9());
     let host = Host::on(&board);
     let record = |flags: &[&str], script: &str| {
-        host.run(&[&["record", "root@board"], flags, &["--", "sh", "-c", script]].concat()).success()
+        host.run(&[&["record", "root@board"], flags, &["--", "sh", "-c", script]].concat())
+            .success()
     };
     let fifo = ["--trigger-fifo", "/tmp/xrun"];
     record(&fifo, "printf 'late \\033[2J\\n' >/tmp/xrun; sleep 1; echo again >/tmp/xrun")

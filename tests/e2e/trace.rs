@@ -13,7 +13,10 @@ fn calls_have_their_names_arguments_results_and_stacks(board: &Lease, packets: &
     let calls: Vec<Sample> = json_lines(&outcome.stdout);
     let (open, send) = (&call(&calls, "openat").fields, call(&calls, "sendto"));
     assert_eq!([&open["args"][1], &open["errno"]], ["/no/such file", "ENOENT"], "{open}");
-    assert_eq!([&send.fields["args"][4], &send.fields["result"]], [&json!("127.0.0.1:9"), &json!(5)]);
+    assert_eq!(
+        [&send.fields["args"][4], &send.fields["result"]],
+        [&json!("127.0.0.1:9"), &json!(5)]
+    );
     assert!(send.is_complete() && send.has_chain(&["announce", "main"]), "{send:?}");
     let longest = calls.iter().filter_map(|call| call.fields["duration_ns"].as_u64()).max();
     assert!(longest >= Some(200_000_000));
@@ -86,7 +89,8 @@ fn a_packets_time_leads_to_its_sender_with_and_without_use_clockid() {
         assert!((seen * 1000).abs_diff(sent) < 1_000_000);
 
         let is_timers = |sample: &Sample| {
-            let is_timer = |frame: &Frame| frame.function.as_deref() == Some("igmp_ifc_timer_expire");
+            let is_timer =
+                |frame: &Frame| frame.function.as_deref() == Some("igmp_ifc_timer_expire");
             sample.frames.iter().any(is_timer) && sample.pid.is_none()
         };
         let around_report = near("igmp");

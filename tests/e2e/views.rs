@@ -157,6 +157,11 @@ fn failed_gate_exits_3_even_into_a_closed_pipe_where_other_commands_end_quietly(
         into_closed_pipe(&["diff", "old.json", "new.json", "--fail-above", "2%"]).0,
         Some(3)
     );
+    let failed = r#"{"runs": 1, "finished": false, "events": {"instructions": {"mean": 9}}}"#;
+    fs::write(host.path("failed.json"), failed).unwrap();
+    host.run(&["diff", "old.json", "failed.json", "--fail-above", "2"])
+        .exits(5)
+        .says("command failed");
     host.run(&["diff", "old.json", "stackwire.rec"]).exits(5).says("one is a recording");
 }
 

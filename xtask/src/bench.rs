@@ -1,9 +1,9 @@
 //! `cargo xtask bench`: measurements that are too slow, or too noisy, to be tests.
 
 mod board;
+mod gate;
 mod host;
 mod repeat;
-mod gate;
 mod sched;
 mod serial;
 pub mod unwinding;

@@ -21,8 +21,6 @@ pub struct Device {
 }
 
 impl Device {
-    
-
     /// `push` is the job's, which an emulated board takes in its image: its console is too slow.
     pub fn connect(args: &TargetArgs, push: &[std::path::PathBuf]) -> Result<Self> {
         let emulated = if let Target::Qemu { board } = &args.target { Some(board) } else { None };

@@ -102,7 +102,6 @@ pub fn connect(args: &TargetArgs, push: &[PathBuf]) -> Result<Agent> {
         Target::Tcp { address, baud } => console::over_tcp(address, *baud, args)?,
         Target::Local => local::connect(args)?,
         Target::Qemu { board } => qemu::connect(board, &args.qemu, push)?,
-        
     };
     Agent::greet(connection, args.target.to_string())
 }

@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use stackwire_protocol::record::Record;
 
 use crate::profile::Profile;
 use crate::symbols::Finder;
@@ -71,9 +72,10 @@ fn samples_in_whole_chunks(cut: usize) -> usize {
         blocks().zip(blocks().skip(1)).filter(|&(_, (end, kind))| kind == 2 && end <= cut)
     {
         let (_, chunk): (u32, _) = postcard::from_bytes(&VERSION_1[start + 12..end]).unwrap();
-        let is_sample =
-            |record: &_| matches!(record, stackwire_protocol::record::Record::Sample(_));
-        decoder.decode(&chunk, |record| count += usize::from(is_sample(&record))).unwrap();
+
+        decoder
+            .decode(&chunk, |record| count += usize::from(matches!(record, Record::Sample(_))))
+            .unwrap();
     }
     count
 }

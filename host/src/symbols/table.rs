@@ -13,6 +13,7 @@ pub struct Function {
     pub size: u64,
     pub name: String,
     is_local: bool,
+    is_weak: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +37,7 @@ impl SymbolTable {
                 function.size == 0,
                 function.is_local,
                 underscores,
+                function.is_weak,
                 function.name.len(),
                 function.name.clone(),
             )
@@ -61,6 +63,7 @@ impl SymbolTable {
                     size: symbol.size(),
                     name: crate::terminal::lossless(name),
                     is_local: symbol.is_local(),
+                    is_weak: symbol.is_weak(),
                 });
             }
         }

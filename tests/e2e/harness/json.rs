@@ -56,8 +56,6 @@ pub struct Sample {
     pub frames: Vec<Frame>,
     pub stack_source: Option<String>,
     pub end: String,
-    #[serde(flatten)]
-    pub other: Map<String, Value>,
 }
 
 #[derive(Debug, Deserialize)]

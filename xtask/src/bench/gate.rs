@@ -51,7 +51,10 @@ fn judge(bench: &Bench, flags: &str, limit: &str) -> Result<Vec<Verdict>> {
         let diff: Value = serde_json::from_slice(&output.stdout)?;
         let event = &diff["events"][0];
         println!("  {flags:8} {}", event["total"]);
-        Ok(Verdict { failed: !output.status.success(), first: event["functions"][0]["function"].clone() })
+        Ok(Verdict {
+            failed: !output.status.success(),
+            first: event["functions"][0]["function"].clone(),
+        })
     };
     (0..RUNS).map(once).collect()
 }

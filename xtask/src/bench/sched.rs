@@ -64,7 +64,17 @@ pub fn trace(bench: &Bench) -> Result<()> {
         let strace = format!("strace -f -o /tmp/calls sh -c '{timed}'; rm /tmp/calls");
         let straces = time(guest.sh(&strace)?)? - alone;
         let mut trace = bench.stackwire_on(&guest)?;
-        trace.args(["trace", "root@board", "--summary", "-o", "calls.rec", "--", "sh", "-c", &timed]);
+        trace.args([
+            "trace",
+            "root@board",
+            "--summary",
+            "-o",
+            "calls.rec",
+            "--",
+            "sh",
+            "-c",
+            &timed,
+        ]);
         let ours = time(trace.read()?)? - alone;
         let info = bench.info("calls.rec")?;
         println!(
@@ -104,6 +114,9 @@ pub fn flight_recorder(bench: &Bench) -> Result<()> {
     ensure!(child.wait()?.success(), "the recording failed");
     let info = bench.info("stackwire.rec")?;
     let triggers = info["triggers"].as_array().map_or(0, Vec::len);
-    println!("{triggers} triggers (target: 2), {} bytes, {} lost", info["wire_bytes"], info["lost"]);
+    println!(
+        "{triggers} triggers (target: 2), {} bytes, {} lost",
+        info["wire_bytes"], info["lost"]
+    );
     bench.stackwire()?.args(["sched", "-n2"]).run()
 }

@@ -60,7 +60,9 @@ struct State {
     /// Room in the board's FIFO.
     fifo_room: f64,
     column: usize,
-    damaged: u64, from_board: u64, typed: Vec<u8>,
+    damaged: u64,
+    from_board: u64,
+    typed: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -94,7 +96,17 @@ impl Relay {
         board.set_nonblocking(true)?;
         let (to_board, to_host, fifo_room, column, damaged, typed) = Default::default();
         let random = cable.seed;
-        let state = State { cable, random, to_board, to_host, fifo_room, column, damaged, from_board: 0, typed };
+        let state = State {
+            cable,
+            random,
+            to_board,
+            to_host,
+            fifo_room,
+            column,
+            damaged,
+            from_board: 0,
+            typed,
+        };
         let (state, stop) = (Arc::new(Mutex::new(state)), Arc::new(AtomicBool::new(false)));
         let (shared, stopped) = (state.clone(), stop.clone());
         let thread = std::thread::spawn(move || carry(&host, &far_end, &board, &shared, &stopped));
@@ -142,9 +154,11 @@ impl Relay {
         bail!("no shell answers on the console:\n{heard}")
     }
 
-    pub fn bytes_to_host(&self) -> u64 { lock(&self.state).from_board }
+    pub fn bytes_to_host(&self) -> u64 {
+        lock(&self.state).from_board
+    }
 
-pub fn damaged_bytes(&self) -> u64 {
+    pub fn damaged_bytes(&self) -> u64 {
         lock(&self.state).damaged
     }
 
@@ -182,7 +196,7 @@ fn carry(
         let is_garbled = host_baud.is_ok_and(|baud| baud != state.cable.baud);
         let (to_board, to_host) = state.advance(seconds, is_garbled);
         state.to_host.waiting.extend(&buffer[..from_board]);
-state.from_board += from_board as u64;
+        state.from_board += from_board as u64;
         let from_host = host.read(&mut buffer).unwrap_or(0);
         state.to_board.waiting.extend(&buffer[..from_host]);
         state.typed.extend(&buffer[..from_host]);

@@ -27,6 +27,7 @@ const UNSTEADY: [&str; 10] = [
 pub struct Counters {
     runs: u64,
     arch: Option<String>,
+    finished: Option<bool>,
     events: BTreeMap<String, Counter>,
 }
 
@@ -104,6 +105,10 @@ pub fn compare_counters(
         });
     }
     comparison.events.sort_by_key(|event| !event.gated);
+    for (name, _) in names.iter().zip([old, new]).filter(|(_, side)| side.finished == Some(false)) {
+        let message = format!("{name}: its command failed, so it lacks runs.");
+        comparison.defects.push(Warning::new("command-failed", message));
+    }
     if old.runs == 0 || new.runs == 0 || comparison.events.iter().all(|event| !event.gated) {
         comparison.defects.push(Warning::new("no-samples", "nothing was counted."));
     } else if old.runs == 1 || new.runs == 1 {

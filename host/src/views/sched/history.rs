@@ -274,7 +274,10 @@ impl Replay {
         *open = run.map(|run| Stretch { switch, priority, ..run });
         self.close(task, time, Ending::Seen);
         let state = match how {
-            Departure::Gone => return drop(self.living.remove(&self.history.tasks[task].tid)),
+            Departure::Gone => {
+                self.living.remove(&self.history.tasks[task].tid);
+                return;
+            }
             Departure::Preempted => ThreadState::Runnable,
             _ => ThreadState::Blocked,
         };

@@ -21,6 +21,7 @@ pub fn json(report: &Report) -> Value {
             "time_ns": profile.clock.unix_ns(gap.from_ns),
             "duration_ns": gap.to_ns.saturating_sub(gap.from_ns),
             "cause": gap.cause.name(),
+            "cpu": gap.cpu,
         })
     });
     json!({
