@@ -88,7 +88,12 @@ fn zynq_gives_known_chains_with_the_clock_and_says_why() {
 
 #[test]
 fn aarch64_gives_known_chains_with_cycles() {
-    let info = c_cpp_and_rust_give_their_chains(&guest(Spec::aarch64())).info();
+    let board = guest(Spec::aarch64());
+    // The kernel lowers it when it finds the emulated PMU slow.
+    let limit = || board.run("cat /proc/sys/kernel/perf_event_max_sample_rate");
+    let before = limit();
+    let info = c_cpp_and_rust_give_their_chains(&board).info();
+    assert_eq!(limit(), before);
     assert_eq!((info.arch.as_str(), &info.events[..]), ("aarch64", &["cycles".to_string()][..]));
 }
 

@@ -22,9 +22,9 @@ fn assert_is(actor: &Value, comm: &str, chain: [&str; 2]) {
 fn record_faults(board: &Lease) -> Host {
     let dropout = board.install(&Workload::new("dropout.c"));
     let host = Host::on(board);
-    host.run(&[&["record", "root@board", "--sched", "--", &dropout], &FAULTS[..]].concat())
-        .success()
-        .says("stackwire sched");
+    // A busy host stalls an emulated core for longer than the default rings last.
+    let record = ["record", "root@board", "--sched", "--memory", "64M", "--", &dropout];
+    host.run(&[&record[..], &FAULTS].concat()).success().says("stackwire sched");
     host
 }
 

@@ -80,6 +80,7 @@ fn assert_known_chains(board: &Lease, builds: &[(&str, Workload)]) {
         let chain = |sample: &&Sample| {
             assert!(sample.is_complete(), "{name}: {sample:#?}");
             let mut functions = sample.functions();
+            assert_ne!(functions.last(), Some(&"?"), "{name}: {sample:#?}");
             functions.retain(|function| ours.contains(function));
             functions.join(" ")
         };

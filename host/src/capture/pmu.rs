@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackwire_boards::Quirk;
 use stackwire_protocol::attr::{Attr, flag, kind, sample};
-use stackwire_protocol::message::Activity;
+use stackwire_protocol::message::{Activity, Request};
 
 use super::Device;
 use super::abilities::{self, Abilities};
@@ -11,6 +11,7 @@ use super::refusal::errno::EOPNOTSUPP;
 
 /// Short enough for dozens of samples within the probe, even at 100 MHz.
 const PROBE_PERIOD: u64 = 100_000;
+const MAX_SAMPLE_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pmu {
@@ -31,6 +32,12 @@ impl Pmu {
     pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool) -> Result<Self> {
         if device.has(Quirk::PmuSamplingUnsafe) && !asked_for {
             return Ok(Self::Unsafe);
+        }
+        // The kernel lowers this for good when the PMU's interrupts are slow.
+        if let Some(rate) = device.agent.text(MAX_SAMPLE_RATE)? {
+            let path = MAX_SAMPLE_RATE.into();
+            // Only root may write it, and others can do nothing about that.
+            let _ = device.agent.call(Request::Set { path, value: rate.clone(), undo: rate })?;
         }
         let flags = if abilities.kernel { 0 } else { flag::EXCLUDE_KERNEL };
         let cycles =

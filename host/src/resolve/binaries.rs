@@ -29,6 +29,7 @@ pub struct Binary {
 pub struct Loaded {
     pub id: ModuleId,
     pub module: Option<Module>,
+    pub is_vdso: bool,
     names: Names,
 }
 
@@ -186,5 +187,10 @@ fn load(
     let hidden = Hidden { tables: std::env::var_os(HIDE_TABLES).is_some(), symbols: false };
     let id =
         store.stacks.add_module(profile::Module { path: path.into(), build_id, kernel: false });
-    Loaded { id, module: module.map(|module| module.hiding(hidden)), names: Names::new(&found) }
+    Loaded {
+        id,
+        module: module.map(|module| module.hiding(hidden)),
+        is_vdso: path == "[vdso]",
+        names: Names::new(&found),
+    }
 }

@@ -39,10 +39,11 @@ impl AddressSpace for Space<'_, '_> {
     fn locate(&mut self, RuntimeAddress(address): RuntimeAddress) -> unwind::Location<'_> {
         let Some(map) = self.maps.find(address) else { return unwind::Location::Unmapped };
         let (binary, address) = self.binaries.locate(map, address, self.arch, self.store);
-        binary
-            .module
-            .as_ref()
-            .map_or(unwind::Location::Missing, |module| unwind::Location::Code { module, address })
+        match &binary.module {
+            Some(module) => unwind::Location::Code { module, address },
+            None if binary.is_vdso => unwind::Location::MissingVdso,
+            None => unwind::Location::Missing,
+        }
     }
 }
 

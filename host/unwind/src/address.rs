@@ -21,6 +21,8 @@ pub enum Location<'a> {
     Unmapped,
     /// An executable mapping whose bytes are not at hand.
     Missing,
+    /// The same, and it is the vDSO.
+    MissingVdso,
     Code {
         module: &'a Module,
         address: ElfAddress,

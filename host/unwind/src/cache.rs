@@ -64,6 +64,22 @@ impl Cache {
         })
     }
 
+    /// The index of the site that stands for aarch64's signal trampoline, when its code is not at hand.
+    pub fn vdso_trampoline(&mut self) -> usize {
+        let kind = FrameKind::Return;
+        *self.index.entry((u64::MAX, 0, kind)).or_insert_with(|| {
+            self.sites.push(Site {
+                address: 0,
+                kind,
+                follows_call: false,
+                signal_frame: Some(SignalFrame::AARCH64),
+                answers: Vec::new(),
+                sources: &[],
+            });
+            self.sites.len() - 1
+        })
+    }
+
     /// Makes every index stale, so it is called between walks.
     pub fn trim(&mut self) {
         if self.sites.len() > CAPACITY {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::analysis::Analysis;
 use crate::decode::Mode;
 use crate::elf::{self, Elf, Imports, Section, Symbols};
+use crate::rule::Answer;
 use crate::tables::{Cfi, Flavor};
 use crate::{Arch, Bytes, ElfAddress, FileOffset, lazy_binder, x86};
 
@@ -131,8 +132,11 @@ impl Module {
         }
         let (analysis, start) = (self.analyses().iter())
             .find_map(|analysis| Some((analysis, analysis.function_start(address)?)))
-            // A function that is declared to end before `address` is only its neighbour.
-            .filter(|&(_, start)| declared(start).is_none())?;
+            // A function that is declared to end before `address` is only its neighbour. But glibc
+            // leaves a new thread's code out of the size of `clone`.
+            .filter(|&(analysis, start)| {
+                declared(start).is_none() || analysis.answer(address) == Some(Answer::Origin)
+            })?;
         let slot = analysis.plt_slot(self.elf.view(start), start);
         let plt_symbol = slot.and_then(|slot| self.imports().name(&self.elf, slot));
         Some(Function { start: ElfAddress(start), plt_symbol })

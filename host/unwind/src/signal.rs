@@ -47,6 +47,8 @@ const X86_64: &[Trampoline] = &[
 const LARGEST_SIGNAL_FRAME: u64 = 16 << 10;
 
 impl SignalFrame {
+    pub const AARCH64: Self = Self { offset: AARCH64[0].offset, adjoining: None };
+
     /// The frame that the code at `address` returns through, if that code is a trampoline.
     pub fn at(arch: Arch, code: View, address: u64, kind: FrameKind) -> Option<Self> {
         let trampolines = match arch {

@@ -170,7 +170,11 @@ impl<Space: AddressSpace> Walk<'_, Space> {
             Location::Code { module, address } if module.arch() == arch => {
                 Ok(self.cache.site(module, address.0 | (pc - instruction), kind))
             }
-            Location::Code { .. } | Location::Missing => Err(End::MissingBinary),
+            // The vDSO calls nothing, so code outside it can return only to its signal trampoline.
+            Location::MissingVdso if (arch, kind) == (Arch::Aarch64, FrameKind::Return) => {
+                Ok(self.cache.vdso_trampoline())
+            }
+            _ => Err(End::MissingBinary),
         }
     }
 }
@@ -178,6 +182,6 @@ impl<Space: AddressSpace> Walk<'_, Space> {
 fn module_at(space: &mut impl AddressSpace, frame: Frame) -> Result<&Module, End> {
     match space.locate(frame.address) {
         Location::Code { module, .. } => Ok(module),
-        Location::Missing | Location::Unmapped => Err(End::MissingBinary),
+        _ => Err(End::MissingBinary),
     }
 }

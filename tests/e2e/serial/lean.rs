@@ -71,8 +71,10 @@ fn lean_gives_the_chains_of_raw(spec: Spec) {
     assert!(raw.iter().any(|sample| sample.functions().contains(&"lean")));
     assert!(raw.len() == lean.len() && lean_samples * 100 > raw.len() * 98, "{lean_samples}");
     let chain = |sample: &Sample| {
-        let frames =
-            sample.frames.iter().map(|frame| (frame.module.clone(), frame.address.clone()));
+        // The copy has no kallsyms, which tell the kernel's modules apart.
+        let place =
+            |frame: &Frame| (frame.module.clone().filter(|_| !frame.kernel), frame.address.clone());
+        let frames = sample.frames.iter().map(place);
         (frames.collect::<Vec<_>>(), sample.end.clone())
     };
     let differing: Vec<_> =

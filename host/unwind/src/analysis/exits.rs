@@ -56,8 +56,12 @@ impl Trace<'_, '_> {
         let leaves = run.state.had_frame
             || is_needlessly_wide
             || decode(target).is_some_and(|first| is_prologue(arch, first.op));
-        let is_new = self.explorer.map.get(target) == Cell::Unexplored;
-        if is_new && (run.state.role() == Role::Origin || (leaves && run.state.is_empty())) {
+        let is_tail_call = match self.explorer.map.get(target) {
+            Cell::Unexplored | Cell::Described if run.state.role() == Role::Origin => true,
+            Cell::Unexplored => leaves && run.state.is_empty(),
+            _ => false,
+        };
+        if is_tail_call {
             self.findings.push(Finding::TailCall(target));
         } else if self.stays(run.address, target, &run.state)? {
             run.address = target & !1;

@@ -142,11 +142,13 @@ impl Explorer<'_> {
         let jump = (jumps(function.start..address).next_back())
             .or_else(|| jumps(address..function.end).next());
         let landing_pad = context.body.map(|shape| (shape, context.mode));
-        let jump = jump.filter(|&(_, mode)| {
-            let start = address | mode.thumb_bit();
-            !self.has_prologue(start) && !self.returns_at_once(start)
-        });
         let [likeliest, other] = self.likely_modes(address, context.mode);
+        let jump = jump.filter(|&(_, mode)| {
+            let has_prologue = |mode: Mode| self.has_prologue(address | mode.thumb_bit());
+            !has_prologue(mode)
+                && !likeliest.is_some_and(has_prologue)
+                && !self.returns_at_once(address | mode.thumb_bit())
+        });
         let found = self.guess_continuation(address, context, jump)
             || self.guess_function(address, context, likeliest)
             || self.guess_continuation(address, context, landing_pad)

@@ -79,6 +79,7 @@ mod every_step_is_true_for {
         static_glibc: Arm, gcc("-static -s");
         musl_on_arm: Arm, gcc("-s").musl();
         musl_on_aarch64: Aarch64, gcc("-s").musl();
+        musl_on_aarch64_with_symbols: Aarch64, gcc("").musl();
         aarch64_without_cfi: Aarch64, gcc("-s -fno-asynchronous-unwind-tables -fno-unwind-tables");
         aarch64_clang: Aarch64, clang("-fomit-frame-pointer");
         pointer_authentication: Aarch64, gcc("-mbranch-protection=pac-ret+leaf -fomit-frame-pointer");
