@@ -91,7 +91,7 @@ impl Pump {
             }
             if signalled {
                 break;
-            } else if now() - heard_at > line::SILENCE_LIMIT_MS {
+            } else if now() - heard_at > line::SILENCE_LIMIT_MS || self.endpoint.is_stuck() {
                 return Err(Errno::ETIMEDOUT.into());
             }
             self.trade_with_child(child_spoke, &mut buffer);

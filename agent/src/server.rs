@@ -167,7 +167,7 @@ impl Server<'_> {
                 Ok(Answer::Number(command.pid.as_raw() as u64))
             }
             Request::Capture(job, plan) => {
-                self.run.capture(job, plan).map(|ring_bytes| Answer::Number(ring_bytes.into()))
+                self.run.capture(job, *plan).map(|ring_bytes| Answer::Number(ring_bytes.into()))
             }
             Request::Count(job, plans) => self.run.count(job, &plans).map(done),
             Request::Release => self.run.release().map(done),

@@ -41,7 +41,7 @@ pub enum Request {
     /// Forks the command and holds it before `exec`. Answered with its pid.
     Spawn { argv: Vec<Bytes> },
     /// Opens the events and starts the capture. Answered with the size of each CPU's ring.
-    Capture(Job, Plan),
+    Capture(Job, Box<Plan>),
     /// Opens events that only count. [`Notice::Ended`] brings their values.
     Count(Job, Vec<EventPlan>),
     /// Lets the held command go. Fails if `exec` does.

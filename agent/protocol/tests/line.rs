@@ -46,7 +46,8 @@ impl End {
         self.waiting.extend(out);
         for byte in self.waiting.drain(..self.waiting.len().min(BYTES_PER_MS)) {
             let bytes = match (wire.dice.below(wire.one_in), wire.dice.below(3)) {
-                (1.., _) => vec![byte],
+                _ if wire.swallowed == Some(byte) => vec![],
+(1.., _) => vec![byte],
                 (0, 0) => vec![],
                 (0, 1) => vec![byte ^ 1 << wire.dice.below(8)],
                 (0, _) => vec![wire.dice.below(256) as u8, byte],
@@ -65,6 +66,8 @@ struct Wire {
     dice: Dice,
     one_in: u64,
     latency_ms: u64,
+/// It never arrives, as 0xff does not through telnet.
+swallowed: Option<u8>,
 }
 
 /// Checks that all arrives, and gives the milliseconds and the agent's bytes that it took.
@@ -76,7 +79,7 @@ fn exchange(mut wire: Wire, up: usize, down: usize) -> (u64, usize) {
         agent.step(&mut host.endpoint, now, &mut wire);
         host.step(&mut agent.endpoint, now, &mut wire);
         now += 1;
-        assert!(now < 600_000, "the stream has stalled");
+        assert!(now < 600_000 && !agent.endpoint.is_stuck(), "the stream has stalled");
     }
     assert!(host.endpoint.incoming == up && agent.endpoint.incoming == down);
     (now, agent.bytes_sent)
@@ -93,7 +96,7 @@ proptest! {
         up in 0..50_000usize,
         down in 0..50_000usize,
     ) {
-        exchange(Wire { dice: Dice(seed), one_in, latency_ms }, up, down);
+        exchange(Wire { dice: Dice(seed), one_in, latency_ms, swallowed: None }, up, down);
     }
 
     #[test]
@@ -109,18 +112,30 @@ proptest! {
 
 #[test]
 fn one_bad_byte_in_ten_thousand_leaves_nine_tenths_of_the_line() {
-    let wire = Wire { dice: Dice(1), one_in: 10_000, latency_ms: 16 };
+    let wire = Wire { dice: Dice(1), one_in: 10_000, latency_ms: 16, swallowed: None };
     let (ms, _) = exchange(wire, 500_000, 0);
     assert!(500_000.0 / (ms as f64 * BYTES_PER_MS as f64) > 0.89, "{ms} ms");
 }
 
 #[test]
 fn latency_alone_causes_no_resend() {
-    let wire = Wire { dice: Dice(1), one_in: u64::MAX, latency_ms: 700 };
+    let wire = Wire { dice: Dice(1), one_in: u64::MAX, latency_ms: 700, swallowed: None };
     assert!(exchange(wire, 100_000, 0).1 < 108_000);
 }
 
 #[test]
 fn the_checksum_is_zlibs() {
     assert_eq!(frame::crc32(b"123456789"), 0xcbf4_3926);
+}
+
+#[test]
+fn a_line_that_always_damages_one_byte_is_noticed() {
+    let (mut agent, mut host) = (End::new(Side::Agent, b"a_b"), End::new(Side::Host, b""));
+    let mut wire = Wire { dice: Dice(1), one_in: u64::MAX, latency_ms: 0, swallowed: Some(0xff) };
+let noticed = (0..20_000).any(|now| {
+        agent.step(&mut host.endpoint, now, &mut wire);
+        host.step(&mut agent.endpoint, now, &mut wire);
+        agent.endpoint.is_stuck()
+    });
+    assert!(noticed && host.endpoint.incoming.is_empty());
 }

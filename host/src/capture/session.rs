@@ -173,7 +173,7 @@ fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Orig
     let whole_system =
         job.whole_system || planned.plan.events.iter().any(|event| event.whole_system);
     let (ring_bytes, interrupt) = args.launch(device, || {
-        match device.agent.number(Request::Capture(job, planned.plan.clone()))? {
+        match device.agent.number(Request::Capture(job, planned.plan.clone().into()))? {
             Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),
             Err(failure) => {
                 let names: Vec<_> = origin.events.iter().map(|event| event.name.as_str()).collect();

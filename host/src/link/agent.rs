@@ -96,10 +96,12 @@ impl Agent {
     /// Sends them all before waiting for any, which costs one round trip.
     pub fn call_all(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Reply>> {
         let replies = lock(&self.replies);
-        let sent = requests
-            .into_iter()
-            .map(|request| self.requests.send(Some(wire::encode(&request))))
-            .count();
+        let mut sent = 0;
+        for request in requests {
+            // If the link is gone, the wait below says why.
+            let _ = self.requests.send(Some(wire::encode(&request)));
+            sent += 1;
+        }
         let mut received = Vec::new();
         while received.len() < sent {
             received.extend(self.receive(&replies, HEARTBEAT, BUSY_FACTOR)?);

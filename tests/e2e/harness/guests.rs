@@ -2,7 +2,7 @@
 
 use super::{Clock, Guest, Spec, Workload};
 use std::ops::Deref;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 type Slot = Mutex<Option<Guest>>;
 
@@ -14,25 +14,34 @@ pub struct Lease {
     stop_afterwards: bool,
 }
 
-/// The shared guest for `spec`. Leave it as you found it, and hold only one at a time.
+/// A shared guest for `spec`. Leave it as you found it, and hold only one at a time.
 pub fn guest(spec: Spec) -> Lease {
-    let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
-    let known = slots.iter().find(|(known, _)| *known == spec);
-    let slot = known.map(|(_, slot)| *slot).unwrap_or_else(|| {
-        let slot = Box::leak(Box::default());
-        slots.push((spec.clone(), slot));
-        slot
-    });
-    drop(slots);
-    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-    if slot.is_none() {
-        *slot = Some(Guest::reuse_or_boot(&spec).expect("the guest boots"));
-    }
+    let (is_first, mut slot) = free_slot(&spec);
+if slot.is_none() {
+let boot = if is_first { Guest::reuse_or_boot } else { Guest::boot };
+*slot = Some(boot(&spec).expect("the guest boots"));
+}
     Lease {
         slot,
         // Such a guest spins while it is idle.
         stop_afterwards: spec.clock == Clock::InstructionsWithoutSleep,
     }
+}
+
+/// Another guest boots sooner than most tests end, so no test waits for one that is in use.
+fn free_slot(spec: &Spec) -> (bool, MutexGuard<'static, Option<Guest>>) {
+let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
+let mut is_first = true;
+for (_, slot) in slots.iter().filter(|(known, _)| known == spec) {
+match slot.try_lock() {
+Ok(free) => return (is_first, free),
+Err(TryLockError::Poisoned(free)) => return (is_first, free.into_inner()),
+Err(TryLockError::WouldBlock) => is_first = false,
+}
+}
+let slot: &'static Slot = Box::leak(Box::default());
+slots.push((spec.clone(), slot));
+(is_first, slot.lock().unwrap())
 }
 
 /// A fresh guest that is stopped afterwards, for a test that would spoil a shared one.

@@ -18,6 +18,8 @@ pub const SILENCE_LIMIT_MS: u64 = 12_000;
 pub const KEEP_ALIVE_TICKS: u64 = 3;
 
 const MAX_PAYLOAD: usize = 256;
+/// Even with one byte in 200 damaged, only one frame in a hundred million needs more.
+const MAX_TRIES: u8 = 60;
 /// How many frames may await their receipt: one bit each in a status frame.
 const WINDOW: usize = 32;
 /// A frame's second byte is a place, which wraps within these bits, or else one of the two below.
@@ -41,6 +43,7 @@ struct Sent {
     /// None while it is due to be sent.
     stamp: Option<u8>,
     has_arrived: bool,
+tries: u8,
 }
 
 pub struct Endpoint {
@@ -87,7 +90,10 @@ impl Endpoint {
         self.sent.is_empty() && self.outgoing.is_empty()
     }
 
-    /// Takes the body of a sound frame.
+    /// Whether a frame never arrives although receipts do, as on a line that is not 8-bit clean.
+pub fn is_stuck(&self) -> bool { self.sent.front().is_some_and(|sent| sent.tries > MAX_TRIES) }
+
+/// Takes the body of a sound frame.
     pub fn hear(&mut self, body: &[u8], now_ms: u64) {
         match *body {
             [stamp, place @ ..=PLACES, ref payload @ ..] => {
@@ -142,12 +148,12 @@ impl Endpoint {
         while self.sent.len() < WINDOW && !self.outgoing.is_empty() {
             let rest = self.outgoing.split_off(self.outgoing.len().min(MAX_PAYLOAD));
             let payload = std::mem::replace(&mut self.outgoing, rest);
-            self.sent.push_back(Sent { payload, stamp: None, has_arrived: false });
+            self.sent.push_back(Sent { payload, stamp: None, has_arrived: false, tries: 0 });
         }
         for (sent, index) in self.sent.iter_mut().zip(0..) {
             if sent.stamp.is_none() && !sent.has_arrived {
                 self.stamp = self.stamp.wrapping_add(1);
-                sent.stamp = Some(self.stamp);
+                (sent.stamp, sent.tries) = (Some(self.stamp), sent.tries.saturating_add(1));
                 let header = [self.stamp, (self.oldest + index) & PLACES];
                 frame::encode(out, &[&header, &sent.payload[..]].concat(), self.side);
             }

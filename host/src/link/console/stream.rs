@@ -24,6 +24,7 @@ const REBOOT_LIMIT: Duration = Duration::from_secs(2);
 /// Longer than the agent takes to end a command that ignores SIGTERM.
 const EXIT_PATIENCE: Duration = Duration::from_secs(8);
 const HANG_UP_INTERVAL: Duration = Duration::from_secs(1);
+const MAKE_IT_CLEAN: &str = "The line must carry all 8 bits unchanged.";
 
 /// The agent must be running.
 pub fn open(port: Port) -> Result<Connection> {
@@ -120,7 +121,11 @@ impl Pump {
                 limit.as_secs()
             ));
         }
-        let is_listening =
+        if self.endpoint.is_stuck() {
+self.hang_up();
+return Err(format!("the same bytes are damaged each time. {MAKE_IT_CLEAN}"));
+}
+let is_listening =
             self.reboot_sign.is_none() && silence < self.tick * (line::KEEP_ALIVE_TICKS as u32 + 2);
         match self.hung_up_at {
             None if is_listening => {
@@ -163,7 +168,7 @@ impl Pump {
                 self.endpoint.hear(&body, self.start.elapsed().as_millis() as u64);
             }
             Piece::Line(line) if line.contains(GONE) => {
-                return Err("the agent has ended: it was killed, or it no longer heard us".into());
+                return Err(format!("the agent has ended: it was killed, or its bytes or ours do not get through. {MAKE_IT_CLEAN}"));
             }
             Piece::Line(line) => {
                 stray::show(&line);

@@ -38,14 +38,15 @@ fn nudge(screen: &mut Screen) -> Result<Prompt> {
     screen.heard.clear();
     for _ in 0..NUDGES {
         screen.port.write(NUDGE);
-        if let Some(prompt) = await_prompt(screen, ANSWER_LIMIT)? {
-            return Ok(prompt);
-        } else if matches!(screen.heard[..], [0xff, 0xfb..=0xfe, ..]) {
+        let prompt = await_prompt(screen, ANSWER_LIMIT)?;
+if matches!(screen.heard[..], [0xff, 0xfb..=0xfe, _, 0xff, ..]) {
             bail!(
                 "{} speaks telnet. Make it a raw port: in ser2net, `accepter: tcp,PORT`.",
                 screen.port.name
             );
-        } else if is_at_unknown_prompt(screen) {
+        } else if let Some(prompt) = prompt {
+return Ok(prompt);
+} else if is_at_unknown_prompt(screen) {
             bail!(unknown_prompt(screen));
         }
     }
