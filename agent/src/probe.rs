@@ -30,8 +30,11 @@ fn probe_on(attr: &Attr, activity: Activity, cpu: i32) -> Result<Probed> {
         _ => Ring::map(event, RING_BYTES)?,
     };
     if let Activity::Sleep = activity {
-        clock::sleep_ms(2);
-        probed.sampled = take_samples(&mut ring, &mut probed);
+        // A sleep can be over before the thread has left its CPU.
+        probed.sampled = (0..20).any(|_| {
+            clock::sleep_ms(2);
+            take_samples(&mut ring, &mut probed)
+        });
     } else {
         probed.sampled = spin_until_sampled(&mut ring, &mut probed);
     }

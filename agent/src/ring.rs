@@ -39,8 +39,10 @@ impl Ring {
         let page = page_size();
         let len = NonZeroUsize::new(page + size).ok_or(Errno::EINVAL)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // Otherwise each page would fault once, in the middle of the capture.
+        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_POPULATE;
         // SAFETY: the kernel picks the address, so no memory of ours is replaced.
-        let map = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &owner, 0) }?;
+        let map = unsafe { mmap(None, len, access, flags, &owner, 0) }?;
         let mut ring =
             Self { owner, map, page, size, head: 0, tail: 0, joined: Vec::new(), next_len: 0 };
         ring.tail = ring.position(TAIL_OFFSET).load(Ordering::Relaxed);

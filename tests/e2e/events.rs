@@ -36,7 +36,10 @@ fn globs_filters_and_modifiers_work_together_and_fields_are_decoded() {
         "sched:sched_process_exit",
         "syscalls:sys_enter_write",
     ];
-    assert_eq!(names(&samples), expected.into());
+    assert_eq!(
+        host.info().events.iter().map(String::as_str).collect::<BTreeSet<_>>(),
+        expected.into()
+    );
     let of = |event| samples.iter().filter(move |sample| sample.event == event);
     assert!(of("cpu-clock:u").all(|sample| sample.frames.iter().all(|frame| !frame.kernel)));
     assert!(

@@ -57,9 +57,7 @@ fn killing_ssh_the_host_or_the_agent_keeps_what_came_and_leaves_nothing_running(
     let host = Host::on(&board);
     // The worker is the younger of the agent's two processes.
     let kill_agent = |which: &str| {
-        board.run(&format!(
-            "kill -9 $(pidof stackwire-agent | tr ' ' '\\n' | sort -n | {which} -n 1)"
-        ))
+        board.run(&format!("kill -9 $(echo {AGENT_PIDS} | tr ' ' '\\n' | sort -n | {which} -n 1)"))
     };
     for victim in ["ssh", "host", "worker", "guardian"] {
         let running = busy_recording(&host);

@@ -104,7 +104,7 @@ fn five_hundred_threads_are_followed_even_with_few_open_files_allowed() {
     board.run("until grep -q ready /tmp/output; do sleep 0.1; done");
     let host = Host::on(&board).env(
         "STACKWIRE_SSH",
-        format!("sh -c 'exec {} \"$3\" \"ulimit -n 64; sh\"' ssh", board.ssh_command()),
+        format!("sh -c 'exec {} \"$2\" \"ulimit -n 64; sh\"' ssh", board.ssh_command()),
     );
     host.run(&[
         "record",
@@ -171,11 +171,8 @@ fn samples_that_miss_a_full_ring_are_counted_exactly_to_the_last() {
         "--memory",
         "2M",
         "--",
-        "chrt",
-        "-f",
-        "10",
         &crowd,
-        "calls",
+        "urgent-calls",
         "5000",
     ])
     .success()

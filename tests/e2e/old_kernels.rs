@@ -134,7 +134,7 @@ fn the_next_run_undoes_the_settings_of_an_agent_that_was_killed() {
     ]);
     running.wait_for("Recording");
     // Stopped first, so that neither of its processes can clean up after the other.
-    board.run("both=$(pidof stackwire-agent); kill -STOP $both; kill -9 $both");
+    board.run(&format!("both={AGENT_PIDS}; kill -STOP $both; kill -9 $both"));
     running.wait().exits(1);
     assert!(board.run(SETTINGS).contains("p:stackwire/"));
     host.run(&["list", "root@board", "cpu-clock"]).success();

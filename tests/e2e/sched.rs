@@ -23,8 +23,10 @@ fn record_faults(board: &Lease) -> Host {
     let dropout = board.install(&Workload::new("dropout.c"));
     let host = Host::on(board);
     // A busy host stalls an emulated core for longer than the default rings last.
-    let record = ["record", "root@board", "--sched", "--memory", "64M", "--", &dropout];
-    host.run(&[&record[..], &FAULTS].concat()).success().says("stackwire sched");
+    let flags = ["--sched", "--memory", "64M", "--agent-cpu", "1"];
+    host.run(&[&["record", "root@board"], &flags[..], &["--", &dropout], &FAULTS].concat())
+        .success()
+        .says("stackwire sched");
     host
 }
 

@@ -6,6 +6,7 @@ mod bad_input;
 mod fetch;
 mod lean;
 
+use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use crate::harness::*;
@@ -116,13 +117,15 @@ fn an_aarch64_board_that_drops_fast_input_is_recorded() {
 fn more_than_fits_is_shed_evenly_and_counted_exactly() {
     let bench = Bench::new(Spec::zynq(), Cable { baud: 230_400, ..Cable::default() });
     let host = Host::new();
-    let dd = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=3", "count=30000"];
+    let crowd = bench.board.install(&Workload::new("crowd.c"));
     let flags = ["--no-fetch", "--memory", "2M", "--stack-size", "512", "--stacks", "raw"];
-    let event = ["-e", "syscalls:sys_enter_write", "--filter", "count == 3", "--"];
-    host.run(&bench.record(&[&flags[..], &event, &dd].concat())).success();
+    let job = ["-e", "syscalls:sys_enter_getpgid", "--", &crowd, "noise", "2000"];
+    host.run(&bench.record(&[&flags[..], &job].concat())).success();
     let info = host.info();
     assert!(info.lost_by["link"] > 0, "{info:?}");
-    assert_eq!(info.samples + info.lost, 30_000);
+    assert_eq!(info.samples + info.lost, 2000);
+    let tenth = |sample: &Sample| (sample.offset_ns as f64 / 1e8 / info.duration_s) as u64;
+    assert_eq!(host.script().iter().map(tenth).collect::<BTreeSet<_>>().len(), 10);
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn debug_files_are_found_wherever_builds_put_them() {
     assert!(has_lines(&host, &["--symbols", "full", "--sysroot", &libraries]));
     sh(
         &host,
-        "$T-objcopy -g app.debug mini; xz mini; $T-objcopy --add-section .gnu_debugdata=mini.xz app packed",
+        "$T-objcopy -g app.debug mini; xz mini; mkdir packed; $T-objcopy --add-section .gnu_debugdata=mini.xz app packed/app",
     );
     assert!(!has_lines(&host, &["--symbols", "packed", "--sysroot", &libraries]));
 }
@@ -264,7 +264,8 @@ fn vmlinux_and_an_out_of_tree_module_give_kernel_frames_files_and_lines() {
     let vmlinux = Build::Patched.vmlinux().unwrap();
     let placed =
         places(&["--symbols", vmlinux.to_str().unwrap(), "--symbols", module.to_str().unwrap()]);
-    for place in ["poll_register fpga-driver.c", "fpga_wait fpga-driver.c", "vfs_read read_write.c"]
+    for place in
+        ["poll_register fpga-driver.c", "fpga_wait fpga-driver.c", "param_attr_show params.c"]
     {
         assert!(placed.contains(place), "no {place} in {placed:?}");
     }

@@ -1,5 +1,6 @@
-/* Loads for the agent: `crowd threads|churn|forks|calls|noise COUNT`. */
+/* Loads for the agent: `crowd threads|churn|forks|calls|urgent-calls|noise COUNT`. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +19,7 @@ KEEP void *brief(void *unused) { burn(20000); return unused; }
 KEEP void noise(void) {
   volatile unsigned words[2048];
   for (int i = 0; i < 2048; i++) words[i] = sink = sink * 1664525 + 1013904223;
-  sink += syscall(SYS_getpgid, 0) + words[0];
+  syscall(SYS_getpgid, 0, words);
   usleep(1000);
 }
 
@@ -48,6 +49,9 @@ int main(int argc, char **argv) {
       wait(0);
     }
   } else if (!strcmp(argv[1], "calls")) {
+    while (count--) syscall(SYS_getppid);
+  } else if (!strcmp(argv[1], "urgent-calls")) {
+    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10})) return 1;
     while (count--) syscall(SYS_getppid);
   } else if (!strcmp(argv[1], "noise")) {
     while (count--) noise();

@@ -58,7 +58,7 @@ KEEP void with_array(unsigned size) {
 
 KEEP void with_large_frame(void) {
   volatile char large[9000];
-  large[0] = large[4096] = large[8999] = 1;
+  large[0] = large[4096] = large[8192] = large[8999] = 1;
   escaped = (void *)large;
   burn();
   sink += large[0];

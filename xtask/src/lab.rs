@@ -7,7 +7,7 @@ mod rootfs;
 mod spec;
 mod workload;
 
-pub use guest::Guest;
+pub use guest::{AGENT_PIDS, Guest};
 pub use kernel::{Build, Kernel};
 pub use relay::{Cable, Relay};
 pub use rootfs::{ROOT_PASSWORD, TRUSTED_USER, USER, USER_PASSWORD, debian_root};

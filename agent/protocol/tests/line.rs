@@ -47,7 +47,7 @@ impl End {
         for byte in self.waiting.drain(..self.waiting.len().min(BYTES_PER_MS)) {
             let bytes = match (wire.dice.below(wire.one_in), wire.dice.below(3)) {
                 _ if wire.swallowed == Some(byte) => vec![],
-(1.., _) => vec![byte],
+                (1.., _) => vec![byte],
                 (0, 0) => vec![],
                 (0, 1) => vec![byte ^ 1 << wire.dice.below(8)],
                 (0, _) => vec![wire.dice.below(256) as u8, byte],
@@ -66,8 +66,8 @@ struct Wire {
     dice: Dice,
     one_in: u64,
     latency_ms: u64,
-/// It never arrives, as 0xff does not through telnet.
-swallowed: Option<u8>,
+    /// It never arrives, as 0xff does not through telnet.
+    swallowed: Option<u8>,
 }
 
 /// Checks that all arrives, and gives the milliseconds and the agent's bytes that it took.
@@ -132,7 +132,7 @@ fn the_checksum_is_zlibs() {
 fn a_line_that_always_damages_one_byte_is_noticed() {
     let (mut agent, mut host) = (End::new(Side::Agent, b"a_b"), End::new(Side::Host, b""));
     let mut wire = Wire { dice: Dice(1), one_in: u64::MAX, latency_ms: 0, swallowed: Some(0xff) };
-let noticed = (0..20_000).any(|now| {
+    let noticed = (0..20_000).any(|now| {
         agent.step(&mut host.endpoint, now, &mut wire);
         host.step(&mut agent.endpoint, now, &mut wire);
         agent.endpoint.is_stuck()

@@ -9,7 +9,7 @@ use stackwire_protocol::message::Request;
 use super::remote::BoardFiles;
 use super::{Device, Recorded, kernel};
 use crate::interrupt::Graceful;
-use crate::profile::{End, Profile};
+use crate::profile::{End, Location, LocationId, Profile};
 use crate::recording::KernelInfo;
 use crate::symbols::{Finder, Kallsyms};
 use crate::{resolve, terminal};
@@ -28,11 +28,13 @@ impl Lack {
         let kernel_stacks: FxHashSet<_> =
             profile.samples.iter().map(|sample| sample.kernel_stack).collect();
         let locations = kernel_stacks.into_iter().flat_map(|stack| stacks.walk(stack));
-        let unnamed =
-            locations.filter(|&id| stacks.symbols(id).is_empty()).map(|id| stacks.location(id));
-        let mut kernel_addresses: Vec<_> = unnamed
-            .map(|location| location.address.wrapping_sub(location.is_return_address.into()))
-            .collect();
+        let is_unnamed =
+            |&id: &LocationId| stacks.symbols(id).iter().all(|of| of.function.is_none());
+        let unnamed = locations.filter(is_unnamed).map(|id| stacks.location(id));
+        // A return address is named after the call before it, unless it starts a symbol of its own.
+        let around =
+            |at: &Location| [at.address.wrapping_sub(at.is_return_address.into()), at.address];
+        let mut kernel_addresses: Vec<_> = unnamed.flat_map(around).collect();
         kernel_addresses.sort_unstable();
         kernel_addresses.dedup();
         let cut_short = profile.samples.iter().filter(|sample| sample.end == End::MissingBinary);

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stackwire_protocol::record::{MappedFile, Mapping};
-use stackwire_unwind::{Arch, ElfAddress, FileOffset, Hidden, Module};
+use stackwire_unwind::{Arch, ElfAddress, FileOffset, Hidden, KERNEL_HELPERS, Module};
 
 use super::Store;
 use crate::profile::{self, ModuleId, Symbol};
@@ -106,7 +106,11 @@ impl<'a> Binaries<'a> {
                     let plt_stub =
                         function.plt_symbol.map(|symbol| format!("{}@plt", demangle(symbol)));
                     let file_name = path.rsplit('/').next().unwrap_or_default();
+                    let is_helper = |(start, _): &(u32, &str)| {
+                        path == "[vectors]" && u64::from(*start) == function.start.0
+                    };
                     plt_stub
+                        .or_else(|| Some(KERNEL_HELPERS.into_iter().find(is_helper)?.1.into()))
                         .or_else(|| names.starting_at(function.start.0))
                         .unwrap_or_else(|| format!("{file_name}+{:#x}", function.start.0))
                 });

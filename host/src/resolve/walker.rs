@@ -194,6 +194,8 @@ impl<'a> Walker<'a> {
     fn kernel_location(&mut self, address: u64, is_return_address: bool) -> LocationId {
         let via = Via::CallChain;
         *self.named.entry((None, address, is_return_address, via)).or_insert_with(|| {
+            let is_return_address =
+                is_return_address && !self.kernel.kallsyms.is_planted_return(address);
             let inside = address.wrapping_sub(is_return_address.into());
             let listed = self.kernel.kallsyms.around(inside).cloned();
             let name = listed.as_ref().and_then(|symbol| symbol.module.as_deref());

@@ -66,6 +66,13 @@ impl Kallsyms {
             .filter(|symbol| address < symbol.end)
     }
 
+    /// Whether this is a place that ARM's entry code puts in `lr` by hand, with no call before it.
+    pub fn is_planted_return(&self, address: u64) -> bool {
+        let name =
+            self.by_start.get(&address).map_or("", |symbol| symbol.name.trim_start_matches('_'));
+        name.starts_with("ret_") || name == "sys_trace_return"
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.by_start.values().any(|symbol| symbol.name == name)
     }
@@ -107,6 +114,12 @@ mod tests {
         assert_eq!(name(0xbf00_0010), Some(("poke", Some("fpga"))));
         assert_eq!([name(0xc000_8100), name(0xbff0_0000)], [None, None]);
         assert_eq!(table.text_start, Some(0xc000_8000));
+    }
+
+    #[test]
+    fn the_return_from_a_system_call_follows_no_call() {
+        let table = Kallsyms::parse("c0100044 T cpu_reset\nc0100060 t ret_fast_syscall\n");
+        assert!(table.is_planted_return(0xc010_0060) && !table.is_planted_return(0xc010_0044));
     }
 
     #[test]

@@ -42,6 +42,8 @@ impl SymbolTable {
                 function.name.clone(),
             )
         });
+        // A binary and its debug file, or its two symbol tables, list the same functions.
+        table.0.dedup_by(|a, b| (a.start, &a.name) == (b.start, &b.name));
         table
     }
 

@@ -26,6 +26,7 @@ mod unwinder;
 mod x86;
 
 pub use address::{AddressSpace, ElfAddress, FileOffset, Location, RuntimeAddress};
+pub use analysis::KERNEL_HELPERS;
 pub use arch::Arch;
 pub use bytes::Bytes;
 pub use frame::{End, Frame, FrameKind, Via};

@@ -17,10 +17,10 @@ pub struct Lease {
 /// A shared guest for `spec`. Leave it as you found it, and hold only one at a time.
 pub fn guest(spec: Spec) -> Lease {
     let (is_first, mut slot) = free_slot(&spec);
-if slot.is_none() {
-let boot = if is_first { Guest::reuse_or_boot } else { Guest::boot };
-*slot = Some(boot(&spec).expect("the guest boots"));
-}
+    if slot.is_none() {
+        let boot = if is_first { Guest::reuse_or_boot } else { Guest::boot };
+        *slot = Some(boot(&spec).expect("the guest boots"));
+    }
     Lease {
         slot,
         // Such a guest spins while it is idle.
@@ -30,18 +30,18 @@ let boot = if is_first { Guest::reuse_or_boot } else { Guest::boot };
 
 /// Another guest boots sooner than most tests end, so no test waits for one that is in use.
 fn free_slot(spec: &Spec) -> (bool, MutexGuard<'static, Option<Guest>>) {
-let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
-let mut is_first = true;
-for (_, slot) in slots.iter().filter(|(known, _)| known == spec) {
-match slot.try_lock() {
-Ok(free) => return (is_first, free),
-Err(TryLockError::Poisoned(free)) => return (is_first, free.into_inner()),
-Err(TryLockError::WouldBlock) => is_first = false,
-}
-}
-let slot: &'static Slot = Box::leak(Box::default());
-slots.push((spec.clone(), slot));
-(is_first, slot.lock().unwrap())
+    let mut slots = SLOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut is_first = true;
+    for (_, slot) in slots.iter().filter(|(known, _)| known == spec) {
+        match slot.try_lock() {
+            Ok(free) => return (is_first, free),
+            Err(TryLockError::Poisoned(free)) => return (is_first, free.into_inner()),
+            Err(TryLockError::WouldBlock) => is_first = false,
+        }
+    }
+    let slot: &'static Slot = Box::leak(Box::default());
+    slots.push((spec.clone(), slot));
+    (is_first, slot.lock().unwrap())
 }
 
 /// A fresh guest that is stopped afterwards, for a test that would spoil a shared one.

@@ -79,7 +79,7 @@ fn a_board_that_reboots_mid_run_keeps_its_samples_and_its_boot_loader_is_left_al
     let host = Host::new();
     let mut recording =
         host.spawn(&["record", &relay.target(), "--", "sh", "-c", "while :; do :; done"]);
-    recording.wait_for("Recording");
+    recording.wait_for("Ctrl-C ends it");
     eventually("samples arrive", || host.info().samples > 0);
     // QEMU ends with its guest, and so does this connection.
     let _ = board.sh("reboot -f");

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::Bench;
-use crate::lab::{Guest, Spec, Workload};
+use crate::lab::{AGENT_PIDS, Guest, Spec, Workload};
 use crate::run::Run;
 
 const JOB: &str = "/w/timed sqlite3 :memory: '.read /w/load.sql'";
@@ -103,8 +103,8 @@ pub fn memory(bench: &Bench) -> Result<()> {
 
 /// The rings in full, the private memory of both processes, and the executable.
 fn agent_mebibytes(guest: &Guest) -> Result<f64> {
-    let listing = guest.sh("for pid in $(pidof stackwire-agent); do grep -h 'RssAnon\\|perf_event' /proc/$pid/status /proc/$pid/maps; done; \
-                            echo RssAnon: $(du -k $(readlink /proc/$pid/exe))")?;
+    let listing = guest.sh(&format!("for pid in {AGENT_PIDS}; do grep -h 'RssAnon\\|perf_event' /proc/$pid/status /proc/$pid/maps; done; \
+                            echo RssAnon: $(du -k $(readlink /proc/$pid/exe))"))?;
     let bytes = |line: &str| -> Option<u64> {
         if let Some(rest) = line.strip_prefix("RssAnon:") {
             return Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10);

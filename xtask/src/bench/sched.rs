@@ -8,9 +8,9 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
 
-/// Each wake-up makes two switches. The idle-class loop keeps QEMU from skipping idle time, which
+/// Each wake-up makes two switches. The niced loop keeps QEMU from skipping idle time, which
 /// would let the host's delays into the latencies.
-const CYCLICTEST: &str = "chrt -i 0 sh -c 'while :; do :; done' & \
+const CYCLICTEST: &str = "sh -c 'while :; do :; done' & renice 19 $! >/dev/null; \
     cyclictest -q -m -N -p 80 -i 400 -l 7500; kill $!";
 
 fn figure_after(text: &str, label: &str) -> Result<f64> {

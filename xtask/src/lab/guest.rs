@@ -14,6 +14,9 @@ use std::time::Duration;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(400);
 
+/// The agent's processes, in a guest's shell. BusyBox's `pidof` goes by the name of their file.
+pub const AGENT_PIDS: &str = "$(pidof $(basename /tmp/stackwire-0/agent-*))";
+
 pub struct Guest {
     pub spec: Spec,
     pub arch: Arch,

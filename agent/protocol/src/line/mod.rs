@@ -43,7 +43,7 @@ struct Sent {
     /// None while it is due to be sent.
     stamp: Option<u8>,
     has_arrived: bool,
-tries: u8,
+    tries: u8,
 }
 
 pub struct Endpoint {
@@ -91,9 +91,11 @@ impl Endpoint {
     }
 
     /// Whether a frame never arrives although receipts do, as on a line that is not 8-bit clean.
-pub fn is_stuck(&self) -> bool { self.sent.front().is_some_and(|sent| sent.tries > MAX_TRIES) }
+    pub fn is_stuck(&self) -> bool {
+        self.sent.front().is_some_and(|sent| sent.tries > MAX_TRIES)
+    }
 
-/// Takes the body of a sound frame.
+    /// Takes the body of a sound frame.
     pub fn hear(&mut self, body: &[u8], now_ms: u64) {
         match *body {
             [stamp, place @ ..=PLACES, ref payload @ ..] => {

@@ -122,10 +122,10 @@ impl Pump {
             ));
         }
         if self.endpoint.is_stuck() {
-self.hang_up();
-return Err(format!("the same bytes are damaged each time. {MAKE_IT_CLEAN}"));
-}
-let is_listening =
+            self.hang_up();
+            return Err(format!("the same bytes are damaged each time. {MAKE_IT_CLEAN}"));
+        }
+        let is_listening =
             self.reboot_sign.is_none() && silence < self.tick * (line::KEEP_ALIVE_TICKS as u32 + 2);
         match self.hung_up_at {
             None if is_listening => {
@@ -168,7 +168,9 @@ let is_listening =
                 self.endpoint.hear(&body, self.start.elapsed().as_millis() as u64);
             }
             Piece::Line(line) if line.contains(GONE) => {
-                return Err(format!("the agent has ended: it was killed, or its bytes or ours do not get through. {MAKE_IT_CLEAN}"));
+                return Err(format!(
+                    "the agent has ended: it was killed, or its bytes or ours do not get through. {MAKE_IT_CLEAN}"
+                ));
             }
             Piece::Line(line) => {
                 stray::show(&line);

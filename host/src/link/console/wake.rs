@@ -39,14 +39,14 @@ fn nudge(screen: &mut Screen) -> Result<Prompt> {
     for _ in 0..NUDGES {
         screen.port.write(NUDGE);
         let prompt = await_prompt(screen, ANSWER_LIMIT)?;
-if matches!(screen.heard[..], [0xff, 0xfb..=0xfe, _, 0xff, ..]) {
+        if matches!(screen.heard[..], [0xff, 0xfb..=0xfe, _, 0xff, ..]) {
             bail!(
                 "{} speaks telnet. Make it a raw port: in ser2net, `accepter: tcp,PORT`.",
                 screen.port.name
             );
         } else if let Some(prompt) = prompt {
-return Ok(prompt);
-} else if is_at_unknown_prompt(screen) {
+            return Ok(prompt);
+        } else if is_at_unknown_prompt(screen) {
             bail!(unknown_prompt(screen));
         }
     }

@@ -36,6 +36,13 @@ const ADDRESS_LIMIT: u64 = 0xff00_0000;
 /// Linkers make one executable segment, and tools that rewrite binaries add a few.
 const MAX_SEGMENTS: usize = 4;
 const LONGEST_PLT_STUB: usize = 8;
+/// The functions in 32-bit ARM's `[vectors]` page. Their places are part of the kernel's ABI.
+pub const KERNEL_HELPERS: [(u32, &str); 4] = [
+    (0xf60, "__kuser_cmpxchg64"),
+    (0xfa0, "__kuser_memory_barrier"),
+    (0xfc0, "__kuser_cmpxchg"),
+    (0xfe0, "__kuser_get_tls"),
+];
 
 fn narrow(address: u64) -> u32 {
     address.min(ADDRESS_LIMIT) as u32
@@ -105,6 +112,9 @@ impl Analysis {
         // A symbol with no size may be a label inside a function.
         for symbol in module.symbols().0.iter().filter(|symbol| symbol.size > 0).rev() {
             explorer.add_function(narrow(symbol.address));
+        }
+        if module.elf.is_bare() && arch == Arch::Arm {
+            KERNEL_HELPERS.iter().for_each(|&(start, _)| explorer.add_function(start));
         }
         if let Some(entry) = module.elf.entry {
             explorer.explore_entry(narrow(entry));
