@@ -66,9 +66,8 @@ fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
     let cable = Cable { baud: FAST, damage_one_in: Some(10_000), ..Cable::default() };
     let bench = Bench::new(Spec::zynq(), cable);
     let chain = bench.board.install(&Workload::new("chain.c"));
-    let _chatter = bench
-        .board
-        .change(&format!("{FORGET_AGENT}; {}", Relay::CHATTER), "kill $(cat /tmp/chatter)");
+    bench.board.run(FORGET_AGENT);
+    let _chatter = bench.board.change(Relay::CHATTER, "kill $(cat /tmp/chatter)");
     let host = Host::new();
     let script = format!("{chain} 4; dd if=/dev/zero of=/dev/null bs=3 count=700");
     let events = ["-e", "cpu-clock", "-e", "syscalls:sys_enter_write", "--filter", "count == 3"];

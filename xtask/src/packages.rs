@@ -5,8 +5,13 @@ use anyhow::{Context, Result};
 use std::process::Command;
 
 /// Enough to build the agents and to boot Debian's own kernel.
-pub const DEMO: &[&str] =
-    &["debian-archive-keyring", "mmdebstrap", "openssh-client", "qemu-system-arm"];
+pub const DEMO: &[&str] = &[
+    "debian-archive-keyring",
+    "device-tree-compiler",
+    "mmdebstrap",
+    "openssh-client",
+    "qemu-system-arm",
+];
 
 /// What the tests and benchmarks need besides.
 pub const TESTS: &[&str] = &[

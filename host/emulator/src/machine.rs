@@ -104,9 +104,10 @@ impl Machine {
         for (name, path) in [("-dtb", &qemu.dtb), ("-initrd", &self.initramfs)] {
             path.iter().for_each(|path| flag(name, path));
         }
+        // Without a rate, the Zynq's UART runs at 9600 baud, and QEMU slows its input to match.
         // A panic reboots at once, which ends QEMU. The self-tests only slow the boot.
         let (console, more) = (&self.console, &qemu.append);
-        let command_line = format!("console={console} panic=-1 cryptomgr.notests {more}");
+        let command_line = format!("console={console},115200 panic=-1 cryptomgr.notests {more}");
         flag("-append", &command_line);
 
         if let Some(disk) = &self.disk {

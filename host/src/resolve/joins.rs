@@ -4,8 +4,9 @@
 //! helper event during the same stay in the kernel is that event's true stack too.
 
 use rustc_hash::FxHashMap;
+use stackwire_protocol::flight::Departure;
 
-use crate::profile::{End, Gap, Profile, Role, Sample, StackSource, Warning};
+use crate::profile::{End, Event, Gap, Profile, Role, Sample, StackSource, Warning};
 use crate::units;
 
 /// `schedule` reaches the switch in microseconds, unless it decides against one. This allows for
@@ -19,8 +20,8 @@ struct ThreadState {
     syscall_entry: Option<Sample>,
     /// The raw event of the call that it is in, which comes just before the helper.
     raw_entry: Option<usize>,
-    /// With the events that have used it: each fires once in a switch.
-    schedule_call: Option<(Sample, Vec<u16>)>,
+    /// With the events that have used it, and whether they blocked: each fires once in a switch.
+    schedule_call: Option<(Sample, Vec<(u16, bool)>)>,
     /// Samples of the thread's last switch out, by index.
     last_switch: Vec<usize>,
     /// A read of its stack, which holds unless the thread switched again before the read was over.
@@ -29,7 +30,7 @@ struct ThreadState {
 
 /// Joins what can be joined, and drops the helper events.
 pub fn join(profile: &mut Profile) {
-    let Profile { origin, samples, threads, health, .. } = profile;
+    let Profile { origin, samples, threads, health, payloads, .. } = profile;
     if origin.events.iter().all(|event| event.role == Role::Own) {
         return;
     }
@@ -57,7 +58,9 @@ pub fn join(profile: &mut Profile) {
                 if event.name == "raw_syscalls:sys_enter" {
                     state.raw_entry = Some(index);
                 }
-                if let Some((donor, source)) = state.donor_for(&sample, event.fires_in_switch()) {
+                let payload =
+                    &payloads[sample.payload_start as usize..][..sample.payload_len.into()];
+                if let Some((donor, source)) = state.donor_for(&sample, event, payload) {
                     adopt(&mut samples[index], &donor, source, &gaps);
                 }
                 if event.is_switch() {
@@ -88,16 +91,28 @@ impl ThreadState {
     fn donor_for(
         &mut self,
         sample: &Sample,
-        fires_in_switch: bool,
+        event: &Event,
+        payload: &[u8],
     ) -> Option<(Sample, StackSource)> {
         if let Some(entry) = self.syscall_entry {
             return Some((entry, StackSource::SyscallEntry));
         }
-        let (call, users) = self.schedule_call.as_mut().filter(|_| fires_in_switch)?;
-        let is_same_switch = call.cpu == sample.cpu
-            && sample.offset_ns - call.offset_ns < SCHEDULE_TO_SWITCH_NS
-            && !users.contains(&sample.event);
-        users.push(sample.event);
+        let (call, users) = self.schedule_call.as_mut().filter(|_| event.fires_in_switch())?;
+        let state = event.format.as_ref().and_then(|of| of.field("prev_state")?.number(payload));
+        let departure = state.map(|state| Departure::of(state as u32));
+        let blocks = matches!(departure, Some(Departure::Asleep | Departure::Uninterruptible));
+        let is_same_switch = match blocks {
+            // It can be preempted on its way there, but it blocks nowhere else.
+            true => !users.contains(&(sample.event, true)),
+            false => {
+                call.cpu == sample.cpu
+                    && sample.offset_ns - call.offset_ns < SCHEDULE_TO_SWITCH_NS
+                    && users.iter().all(|&(event, _)| event != sample.event)
+            }
+        };
+        if !users.contains(&(sample.event, blocks)) {
+            users.push((sample.event, blocks));
+        }
         is_same_switch.then_some((*call, StackSource::Kprobe))
     }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use stackwire_boards::{Arch, Board};
 use stackwire_emulator::{DebianKernel, Machine, Running, Scratch, cpio, emulation, fingerprint};
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -173,16 +174,28 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
         }
         Kernel::File { image, dtb } => (image.clone(), dtb.clone()),
     };
+    qemu.dtb = qemu.dtb.as_deref().map(|dtb| with_random_seed(dtb, folder)).transpose()?;
     qemu.cores = spec.cores;
     qemu.memory_mib = spec.memory_mib;
     qemu.cpu = spec.cpu.map(str::to_owned).or(qemu.cpu.take());
-    qemu.append = spec.append.clone();
+    qemu.append = format!("random.trust_bootloader=on {}", spec.append);
     let initramfs = folder.join("initramfs");
     let base = rootfs::debian_root(qemu.arch)?.initramfs();
     cpio::append(&base, overlay, &initramfs)?;
     machine.initramfs = Some(initramfs);
     machine.clock = spec.clock;
     Ok(machine)
+}
+
+/// A copy of a device tree. Without a seed, Dropbear waits half a minute for randomness.
+fn with_random_seed(dtb: &Path, folder: &Path) -> Result<PathBuf> {
+    let copy = folder.join("seeded.dtb");
+    fs::copy(dtb, &copy)?;
+    let seed = (0..16).map(|index| (RandomState::new().hash_one(index) as u32).to_string());
+    let mut fdtput = Command::new("fdtput");
+    fdtput.args(["--auto-path", "--type=u"]).arg(&copy).args(["/chosen", "rng-seed"]);
+    fdtput.args(seed).run()?;
+    Ok(copy)
 }
 
 fn two_free_ports() -> Result<(u16, u16)> {

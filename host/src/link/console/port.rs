@@ -133,11 +133,14 @@ impl Port {
         Duration::from_secs_f64(bytes as f64 * 10.0 / f64::from(self.baud))
     }
 
-    pub fn slow_down(&mut self) {
+    /// False if typing is at its slowest already.
+    pub fn slow_down(&mut self) -> bool {
         if self.slowdown == 1 {
             terminal::say("The console drops input, so stackwire types more slowly.");
         }
-        self.slowdown = (self.slowdown * 2).min(MAX_SLOWDOWN);
+        let before = self.slowdown;
+        self.slowdown = (before * 2).min(MAX_SLOWDOWN);
+        self.slowdown > before
     }
 
     /// From now on, any end of this program first hands the console back to its shell.

@@ -19,6 +19,8 @@ use crate::units;
 /// Stores each `#:N:DATA:N` in `$vN`, until `#.`. Anything else ends our loop: someone is typing.
 /// If a line strays to the user's shell it is a comment, and its tail alone is no command's name.
 const RECEIVE: &str = r##"while IFS=: read -r $w h n d m&&case $h:$n in '#:'*[!0-9]*);;"#:$m")eval v$n=\$d;;'#:'*);;*)false;;esac;do :;done;[ "$h" = '#.' ]||exit"##;
+/// The same. `read` makes system calls for each byte, which a slow core cannot do at the line's rate.
+const RECEIVE_WITH_SED: &str = r##"h=;set -f;for l in $(sed '/^#:/!q');do IFS=:;set -- $l;unset IFS;h=$1;case $1:$2 in '#:'*[!0-9]*);;"#:$4")eval v$2=\$3;;esac;done;set +f;[ "$h" = '#.' ]||exit"##;
 /// Where `read` has a time limit, the console comes back by itself if we are killed.
 const PATIENCE: &str = "w='-t 12';echo|read $w n 2>&-||w=";
 /// What one mishap costs at most, and what the shell holds in memory.
@@ -30,6 +32,10 @@ const GIVE_UP: Duration = Duration::from_secs(6);
 
 pub fn agent(shell: &mut Typist, path: &str, bytes: &[u8]) -> Result<Ran> {
     let (encoded, decoders) = encode(shell, bytes)?;
+    let receive = match undoes(shell, "sed s/o/e/", b"yos")? {
+        true => RECEIVE_WITH_SED.into(),
+        false => format!("{PATIENCE};{RECEIVE}"),
+    };
     let formats = printf_formats(&encoded, MAX_LINE - "#:00::00".len());
     let total = formats.iter().map(String::len).sum();
     let seconds = shell.screen.port.time_of(total).as_secs() + 2;
@@ -48,7 +54,8 @@ pub fn agent(shell: &mut Typist, path: &str, bytes: &[u8]) -> Result<Ran> {
             }
         };
         let part = format!("{parts}{number:03}");
-        let stored = shell.persist(|shell| send_part(shell, &part, formats, &mut count))?;
+        let stored =
+            shell.persist(|shell| send_part(shell, &receive, &part, formats, &mut count))?;
         if !stored.succeeded {
             shell.run(&format!("rm -f {parts}*"))?;
             return Ok(stored);
@@ -64,20 +71,23 @@ pub fn agent(shell: &mut Typist, path: &str, bytes: &[u8]) -> Result<Ran> {
 /// The shortest form that the board can undo, and the pipeline that does it.
 fn encode(shell: &mut Typist, bytes: &[u8]) -> Result<(Vec<u8>, String)> {
     let (mut bytes, mut decoders) = (bytes.to_vec(), String::new());
-    let mut undoes = |decoder: &str, sample: &[u8]| -> Result<bool> {
-        let format = printf_formats(sample, MAX_LINE).concat();
-        Ok(shell.run(&format!("printf '{format}'|{decoder}"))?.output == "yes")
-    };
+
     for decoder in ["gzip -d", "gunzip"] {
-        if undoes(decoder, &gzip(b"yes")?)? {
+        if undoes(shell, decoder, &gzip(b"yes")?)? {
             (bytes, decoders) = (gzip(&bytes)?, format!("|{decoder}"));
             break;
         }
     }
-    if undoes("base64 -d", BASE64_STANDARD.encode("yes").as_bytes())? {
+    if undoes(shell, "base64 -d", BASE64_STANDARD.encode("yes").as_bytes())? {
         (bytes, decoders) = (BASE64_STANDARD.encode(bytes).into(), format!("|base64 -d{decoders}"));
     }
     Ok((bytes, decoders))
+}
+
+/// Whether the board has `decoder`, which turns `sample` into "yes".
+fn undoes(shell: &mut Typist, decoder: &str, sample: &[u8]) -> Result<bool> {
+    let format = printf_formats(sample, MAX_LINE).concat();
+    Ok(shell.run(&format!("printf '{format}'|{decoder}"))?.output.trim() == "yes")
 }
 
 fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
@@ -88,6 +98,7 @@ fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
 
 fn send_part(
     shell: &mut Typist,
+    receive: &str,
     part: &str,
     formats: &[String],
     on_arrival: &mut dyn FnMut(usize),
@@ -98,12 +109,13 @@ fn send_part(
     ));
     let lines: Vec<_> =
         formats.iter().enumerate().map(|(n, format)| format!("#:{n}:{format}:{n}")).collect();
-    if !shell.type_line(&format!("{PATIENCE};{RECEIVE};{store}"))?
+    if !shell.type_line(&format!("{receive};{store}"))?
         || !send_lines(&mut shell.screen, &lines, on_arrival)?
     {
         return Ok(None);
     }
-    shell.screen.send(b"#.\r");
+    // BusyBox's sed reads a line ahead.
+    shell.screen.send(b"#.\r#.\r");
     shell.answer()
 }
 
@@ -143,7 +155,9 @@ fn send_lines(
             continue;
         }
         let expected = in_flight.front().map_or(0, |&index| lines[index].len());
-        short_echoes += usize::from(echo.len() + 2 < expected);
+        // The rest of a line that a kernel message split is short too.
+        short_echoes +=
+            usize::from(echo.len() + 2 < expected && (!is_answered || echo.starts_with(b"#")));
         if !is_answered {
             // A damaged byte may have stopped the output.
             screen.port.write(b"\x11");
@@ -151,8 +165,7 @@ fn send_lines(
         } else if echo.starts_with(b"#:") {
             due.extend(in_flight.pop_front());
         }
-        if short_echoes > LINES_IN_FLIGHT {
-            screen.port.slow_down();
+        if short_echoes > LINES_IN_FLIGHT && screen.port.slow_down() {
             (arrived_at, short_echoes) = (Instant::now(), 0);
         }
     }
