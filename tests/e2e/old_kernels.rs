@@ -109,11 +109,11 @@ fn the_kprobe_covers_preemptions_in_user_code_too() {
 #[test]
 fn without_system_call_events_and_kprobes_long_waits_are_read_through_proc() {
     let board = guest(Spec::bare().icount());
-// While its core is busy, this guest's clock does not see the host's delays.
-let spin = "sh -c 'while :; do :; done' >/dev/null 2>&1 & renice 19 $!; echo $! >/tmp/pid";
-let busy = board.change(spin, "kill $(cat /tmp/pid)");
-assert_true_stacks_for_waits(&switches(&board, &[], ["25", "21"]), 25, "proc");
-drop(busy);
+    // While its core is busy, this guest's clock does not see the host's delays.
+    let spin = "sh -c 'while :; do :; done' >/dev/null 2>&1 & renice 19 $!; echo $! >/tmp/pid";
+    let busy = board.change(spin, "kill $(cat /tmp/pid)");
+    assert_true_stacks_for_waits(&switches(&board, &[], ["25", "21"]), 25, "proc");
+    drop(busy);
     let host = Host::on(&board);
     host.run(&["record", "root@board", "-e", "sched:sched_switch", "--kprobe", "--", "true"])
         .exits(1)

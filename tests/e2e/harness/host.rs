@@ -6,8 +6,17 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
+
+/// A guest takes seconds to list them, so the hosts of one run share this part of their cache.
+static KERNEL_SYMBOLS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("kernel-symbols");
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+});
 
 /// A user's machine on which stackwire has never run.
 pub struct Host {
@@ -24,7 +33,10 @@ impl Host {
 
     /// One from which `root@board`, `user@board` and `trusted@board` reach `guest`.
     pub fn on(guest: &Guest) -> Self {
-        Self::new().env("STACKWIRE_SSH", guest.ssh_command())
+        let host = Self::new().env("STACKWIRE_SSH", guest.ssh_command());
+        fs::create_dir_all(host.path("cache/stackwire")).unwrap();
+        std::os::unix::fs::symlink(&*KERNEL_SYMBOLS, host.path("cache/stackwire/kernels")).unwrap();
+        host
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {

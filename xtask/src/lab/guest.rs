@@ -178,7 +178,8 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
     qemu.cores = spec.cores;
     qemu.memory_mib = spec.memory_mib;
     qemu.cpu = spec.cpu.map(str::to_owned).or(qemu.cpu.take());
-    qemu.append = format!("random.trust_bootloader=on {}", spec.append);
+    // The kernel would wait a second for each core that the device tree has and QEMU has not.
+    qemu.append = format!("nr_cpus={} {}", spec.cores, spec.append);
     let initramfs = folder.join("initramfs");
     let base = rootfs::debian_root(qemu.arch)?.initramfs();
     cpio::append(&base, overlay, &initramfs)?;
