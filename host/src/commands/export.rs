@@ -99,6 +99,7 @@ pub fn run(args: Args) -> Result<Exit> {
     })?;
     if !to_stdout {
         let samples = counted(selection.sample_count(), "sample");
+
         terminal::say(format_args!("Wrote {samples} to {}", args.output.display()));
     }
     Ok(Exit::Done)

@@ -39,7 +39,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
+    let mut selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
+    if args.filter.event.is_empty() {
+        selection.drop_scheduler_events();
+    }
     output::explain(&selection);
     let report = Report::new(&selection, &args.options)?;
     output::to_stdout(|out| match args.json {

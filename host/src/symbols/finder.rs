@@ -293,7 +293,8 @@ impl Finder {
     }
 
     pub(super) fn shared_dwarf(&mut self, debug: &ElfFile) -> Option<ElfFile> {
-        let (path, id) = debug.shared_dwarf_link()?;
+        // Stripping leaves the link in a binary, which has no use for it.
+        let (path, id) = debug.shared_dwarf_link().filter(|_| debug.richness() == 2)?;
         let mut paths: Vec<_> = debug
             .path
             .iter()

@@ -42,9 +42,6 @@ impl Names {
 
     /// For a function whose extent was found in some other way.
     pub fn starting_at(&self, address: u64) -> Option<String> {
-        self.table
-            .starting_at(address)
-            .filter(|function| function.size == 0)
-            .map(|function| demangle(&function.name))
+        self.table.starting_at(address).map(|function| demangle(&function.name))
     }
 }

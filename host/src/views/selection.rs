@@ -92,12 +92,14 @@ impl<'a> Selection<'a> {
         selection.schedule = focus.schedule();
         if by_time {
             selection.series = vec![focus.series(weighing.wall)];
-        } else if filter.event.is_empty() && profile.origin.sched {
-            // These are in the schedule, and counts of them would only bury the other events.
-            let is_other = |series: &Series| !crate::capture::sched::is_own(&series.name);
-            selection.series.retain(is_other);
         }
         Ok(selection)
+    }
+
+    /// Leaves out the events that `--sched` added. In a report, they would only bury the others.
+    pub fn drop_scheduler_events(&mut self) {
+        let is_sched = self.profile.origin.sched;
+        self.series.retain(|series| !(is_sched && crate::capture::sched::is_own(&series.name)));
     }
 
     pub fn sample_count(&self) -> u64 {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{Bench, repeat};
 use crate::lab::{Guest, Spec};
 use crate::run::{self, Run};
-use crate::{cache, packages};
+use crate::{cache, packages, viewers};
 
 const SAMPLY: &str = "samply@0.13.1";
 const JOB: &str = "sqlite3 :memory: '.read /w/load.sql' >/dev/null";
@@ -48,6 +48,19 @@ pub fn measure(bench: &Bench) -> Result<()> {
         "Ten times the samples: {:.1} times the CPU time (target: 11), {:.0} MiB (target: 500)",
         large.cpu_seconds / small.cpu_seconds,
         large.mebibytes
+    );
+    page(bench, "long.rec")
+}
+
+fn page(bench: &Bench, recording: &str) -> Result<()> {
+    let page = bench.folder().join("page.html");
+    bench.stackwire()?.args(["export", recording, "-o"]).arg(&page).read()?;
+    let opened: serde_json::Value = viewers::browse("open", &page)?.parse()?;
+    println!(
+        "The page for {} samples: {:.1} MB (target: 10), open in {:.1} s (target: 3)",
+        opened["samples"],
+        page.metadata()?.len() as f64 / 1e6,
+        opened["milliseconds"].as_f64().unwrap_or(f64::NAN) / 1e3
     );
     Ok(())
 }

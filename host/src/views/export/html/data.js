@@ -5,8 +5,18 @@
  * @typedef {{fn: string, file: string, number: number, text: string | null}} Line
  * @typedef {{name: string, tid: number | null}} Lane
  * @typedef {{kind: string, from: number, to: number, text: string}} Note
- * @typedef {{lane: number, state: string, from: number, to: number, frames: [string, boolean][], notes: string[]}} Wait
  * @typedef {{lane: Float64Array, state: Float64Array, from: Float64Array, length: Float64Array}} Spans
+ */
+
+/**
+ * @typedef {object} Wait
+ * @property {number} lane
+ * @property {string} state
+ * @property {number} from
+ * @property {number} to
+ * @property {?string} place
+ * @property {[string, boolean][]} frames
+ * @property {string[]} notes
  */
 
 /**

@@ -9,7 +9,7 @@ use flate2::{Compression, write::ZlibEncoder};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::profile::Profile;
+use crate::profile::{Frame, Profile};
 use crate::terminal::printable;
 use crate::views::export::paths::Numbering;
 use crate::views::frames::function_name;
@@ -199,8 +199,16 @@ impl<'a> Packer<'a> {
         let frames = stacks.frames(wait.kernel_stack).chain(stacks.frames(wait.user_stack));
         let frames =
             frames.map(|frame| json!([printable(&function_name(&frame)), frame.module.kernel]));
+        // Every wait ends in the C library, so it is known by the code that called that.
+        let is_own = |frame: &Frame| {
+            !["libc.", "libc-", "libpthread", "ld-musl"]
+                .iter()
+                .any(|name| frame.module.name().starts_with(name))
+        };
+        let place = stacks.frames(wait.user_stack).find(is_own);
         json!({
             "lane": self.lanes.number(Owner::Thread(wait.span.thread)),
+        "place": place.map(|frame| printable(&function_name(&frame)).into_owned()),
             "state": wait.span.state.name(),
             "from": wait.span.from_ns,
             "to": wait.span.to_ns,

@@ -29,8 +29,7 @@ function drawLines() {
 }
 
 /** @param {import("./data.js").Wait} wait */
-function waitEntry({ lane, state: waitState, from, to, frames, notes }) {
-  const place = frames.find(([, isKernel]) => !isKernel)?.[0];
+function waitEntry({ lane, state: waitState, from, to, place, frames, notes }) {
   const summary = element(
     "summary",
     "",
