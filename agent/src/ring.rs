@@ -1,6 +1,10 @@
 //! The ring that the kernel writes an event's records into.
 #![allow(unsafe_code)]
 
+mod compare;
+
+pub use compare::equal_blocks;
+
 use std::ffi::c_void;
 use std::fs::File;
 use std::num::NonZeroUsize;

@@ -16,12 +16,16 @@ const MAX_ADDRESS: usize = 128;
 pub struct Reader {
     plan: Calls,
     known: Known,
-    payload: Vec<u8>,
+payload: Vec<u8>,
+/// For each call's number, where its pointers start in the plan.
+first_pointer: Vec<u16>,
 }
 
 impl Reader {
     pub fn new(plan: Calls) -> Self {
-        Self { plan, known: Known::default(), payload: Vec::new() }
+        let start = |call| plan.pointers.partition_point(|pointer| pointer.call < call) as u16;
+let first_pointer = (0..=plan.pointers.last().map_or(0, |last| last.call)).map(start).collect();
+Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
     }
 
     pub fn note(&mut self, note: &Note) {
@@ -32,14 +36,14 @@ impl Reader {
         self.known.apply(note.clone(), true);
     }
 
-    /// None for a call of the link's own.
-    pub fn apply<'a>(&'a mut self, sample: Sample<'a>) -> Option<Sample<'a>> {
+    /// Adds what it reads to the payload. None for a call of the link's own.
+pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
         let plan = &self.plan;
         if plan.link_pids.contains(&sample.pid) && plan.events.contains(&sample.event) {
             return None;
         }
         if !plan.entries.contains(&sample.event) {
-            return Some(sample);
+            return Some(());
         }
         let number_at = usize::from(plan.number_at);
         let own = sample.payload.get(..number_at + 7 * WORD)?;
@@ -50,10 +54,10 @@ impl Reader {
         self.payload.extend_from_slice(own);
         self.payload.push(narrow.into());
         let call = word(0);
-        let first = plan.pointers.partition_point(|pointer| u64::from(pointer.call) < call);
+        let first = self.first_pointer.get(call as usize).map_or(plan.pointers.len(), |&at| at.into());
         for pointer in plan.pointers[first..].iter().take_while(|p| u64::from(p.call) == call) {
             let index = usize::from(pointer.argument) + 1;
-            let read = |address, len| read(&self.known, &sample, address, len);
+            let read = |address, len| read(&self.known, sample, address, len);
             let address = |at, len: u64| {
                 let len = (len as u32 as usize).min(MAX_ADDRESS);
                 read(at, len).filter(|bytes| bytes.len() == len)
@@ -74,13 +78,15 @@ impl Reader {
                 self.payload.extend_from_slice(&bytes);
             }
         }
-        let user = sample.user.filter(|user| plan.keep_stacks && user.registers.len() > 1);
-        Some(Sample { payload: &self.payload, user, ..sample })
+        sample.user.take_if(|user| !plan.keep_stacks || user.registers.len() <= 1);
+sample.payload = &self.payload;
+Some(())
     }
 }
 
+/// A word of 4 or 8 bytes.
 fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    match bytes.first_chunk() { Some(wide) => u64::from_le_bytes(*wide), None => bytes.first_chunk().map_or(0, |narrow| u32::from_le_bytes(*narrow).into()), }
 }
 
 /// Up to `len` bytes.

@@ -7,7 +7,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 use stackwire_protocol::attr::flag;
 use stackwire_protocol::message::{Job, Plan};
-use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind, Sample};
+use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind};
 
 use super::alarms::Alarms;
 use super::attach::{self, Attachment};
@@ -190,10 +190,13 @@ impl Drain {
     }
 
     fn oldest(&self) -> Option<(u64, usize)> {
-        let rings = self.attachment.rings.iter().enumerate();
-        rings
-            .filter_map(|(index, ring)| Some((parse::time(ring.ring.peek()?).unwrap_or(0), index)))
-            .min()
+        let mut oldest = None;
+for (index, ring) in self.attachment.rings.iter().enumerate() {
+let Some(record) = ring.ring.peek() else { continue };
+let time = parse::time(record).unwrap_or(0);
+if oldest.is_none_or(|(earliest, _)| time < earliest) { oldest = Some((time, index)); }
+}
+oldest
     }
 
     fn handle(&mut self, ring_index: usize, time: u64) -> Option<()> {
@@ -202,11 +205,10 @@ impl Drain {
         match parse::record(record)? {
             Parsed::Sample(id) => {
                 let event = *self.attachment.event_of.get(&id)?;
-                let sample =
-                    self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
+                let mut sample = self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
                 let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
                 if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
-                    let sample = Sample { cpu, event, ..sample };
+                    (sample.cpu, sample.event) = (cpu, event);
                     self.blocked.iter_mut().for_each(|blocked| blocked.notice(&sample));
                     self.stream.sample(sample);
                 }

@@ -49,7 +49,8 @@ impl Dropped {
 impl Stream {
     pub fn new(plan: &Plan) -> Self {
         Self {
-            encoder: Encoder::new(plan.compression, plan.history_bytes as usize),
+            encoder: Encoder::new(plan.compression, plan.history_bytes as usize)
+                .comparing_with(crate::ring::equal_blocks),
             lean: plan.lean.then(lean::Filter::default),
             calls: plan.calls.clone().map(calls::Reader::new),
             recorder: (plan.flight.clone())
@@ -83,10 +84,7 @@ impl Stream {
             return self.shed.add(sample.time);
         }
         let mut sample = sample;
-        if let Some(calls) = &mut self.calls {
-            let Some(read) = calls.apply(sample) else { return };
-            sample = read;
-        }
+        if let Some(calls) = &mut self.calls && calls.apply(&mut sample).is_none() { return; }
         match &mut self.lean {
             Some(filter) => self.encoder.sample(&filter.apply(sample)),
             None => self.encoder.sample(&sample),

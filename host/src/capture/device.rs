@@ -7,6 +7,8 @@ use crate::link::{self, Agent, Target, TargetArgs};
 
 /// As many as Linux supports.
 const MAX_CPUS: u32 = 8192;
+/// No chain of parents is longer, unless `/proc` is lying.
+const MAX_ANCESTORS: usize = 64;
 
 pub struct Device {
     pub agent: Agent,
@@ -66,6 +68,18 @@ impl Device {
     /// A number under `/proc/sys/kernel`.
     pub fn sysctl(&self, name: &str) -> Result<Option<i64>> {
         Ok(self.agent.text(&format!("/proc/sys/kernel/{name}"))?.and_then(|text| text.parse().ok()))
+    }
+
+    /// The agent and what started it, short of init, with their names. They carry our own output.
+    pub fn link_processes(&self) -> Result<Vec<(u32, String)>> {
+        let (mut processes, mut pid) = (Vec::new(), self.agent.system.agent_pid);
+        while pid > 1 && processes.len() < MAX_ANCESTORS {
+            let status = self.agent.text(&format!("/proc/{pid}/status"))?.unwrap_or_default();
+            let value = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+            processes.push((pid, value("Name:").unwrap_or_default().into()));
+            pid = value("PPid:").and_then(|parent| parent.parse().ok()).unwrap_or(0);
+        }
+        Ok(processes)
     }
 
     /// The command that tells the user more.

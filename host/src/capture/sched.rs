@@ -6,6 +6,7 @@
 use anyhow::{Result, bail};
 use stackwire_protocol::attr::{flag, sample};
 
+use super::Device;
 use super::Planner;
 use super::events::{Spec, Tracefs};
 use super::plan::Usage;
@@ -52,8 +53,15 @@ pub fn add(planner: &mut Planner) -> Result<()> {
     }
     if planner.has_caller_registers() {
         let part = |spec: &Spec, filter: &str| Spec { filter: Some(filter.into()), ..spec.clone() };
-        planner.add(part(&switch, "prev_pid != 0"), STACKS)?;
-        planner.add(Spec { continues: true, ..part(&switch, "prev_pid == 0") }, NO_STACKS)?;
+        let ours = uninteresting_threads(planner.device)?;
+        let filter = |test: &str, joint: &str| {
+            ours.iter()
+                .map(|(field, value)| format!("{field} {test} {value}"))
+                .collect::<Vec<_>>()
+                .join(joint)
+        };
+        planner.add(part(&switch, &filter("!=", " && ")), STACKS)?;
+        planner.add(Spec { continues: true, ..part(&switch, &filter("==", " || ")) }, NO_STACKS)?;
         planner.add(part(&wakeup, NOT_IN_INTERRUPT), STACKS)?;
         // The interrupted thread's stack says nothing about a wake-up, but the kernel's does.
         let mut by_interrupt = Spec { continues: true, ..part(&wakeup, IN_INTERRUPT) };
@@ -68,6 +76,15 @@ pub fn add(planner: &mut Planner) -> Result<()> {
         .into_iter()
         .filter_map(find)
         .try_for_each(|spec| planner.add(spec, NO_STACKS))
+}
+
+/// The idle loop has no stack. Those of the agent and its SSH server are full of our own data,
+/// which would feed back into the stream.
+fn uninteresting_threads(device: &Device) -> Result<Vec<(&'static str, String)>> {
+    let is_server = |name: &str| name.starts_with("dropbear") || name.starts_with("sshd");
+    let server = device.link_processes()?.into_iter().find(|(_, name)| is_server(name));
+    let always = [("prev_pid", "0".into()), ("prev_comm", "\"stackwire-agent\"".into())];
+    Ok(always.into_iter().chain(server.map(|(pid, _)| ("prev_pid", pid.to_string()))).collect())
 }
 
 /// People are told to record `sched_stat_wait` to see why a thread waits, and it misleads them.

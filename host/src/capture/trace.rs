@@ -11,13 +11,11 @@ use stackwire_protocol::calls::{Calls, Pointer, Target};
 
 use super::events::{self, Spec, Tracefs};
 use super::plan::Usage;
-use super::{Device, Planner, abilities};
+use super::{ Planner, abilities};
 use crate::syscalls::{self, Abi};
 
 pub const ENTRY: &str = "raw_syscalls:sys_enter";
 pub const EXIT: &str = "raw_syscalls:sys_exit";
-/// No chain of parents is longer, unless `/proc` is lying.
-const MAX_ANCESTORS: usize = 64;
 
 /// `patterns` choose system calls, and `tracepoints` are recorded beside them on every CPU.
 pub fn add(
@@ -84,7 +82,7 @@ pub fn add(
         number_at,
         pointers,
         keep_stacks: stacks,
-        link_pids: link_processes(device)?,
+        link_pids: device.link_processes()?.into_iter().map(|(pid, _)| pid).collect(),
     });
     planner.origin.traced_calls = Some(patterns.to_vec());
     for text in tracepoints {
@@ -108,19 +106,6 @@ fn pointers((narrow, number, name): (bool, u32, &str)) -> impl Iterator<Item = P
         };
         Some(Pointer { narrow, call: number as u16, argument, target })
     })
-}
-
-/// The agent and what started it, short of init. Their calls carry our own output.
-fn link_processes(device: &Device) -> Result<Vec<u32>> {
-    let mut pids = vec![device.agent.system.agent_pid];
-    while let Some(pid) = pids.last().filter(|_| pids.len() < MAX_ANCESTORS) {
-        let status = device.agent.text(&format!("/proc/{pid}/status"))?.unwrap_or_default();
-        match status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()) {
-            Some(parent @ 2..) => pids.push(parent),
-            _ => break,
-        }
-    }
-    Ok(pids)
 }
 
 /// Runs of numbers, each from its first to its last.

@@ -29,7 +29,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How many of the worst waits to explain
+    /// How many of the worst waits to explain; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     limit: usize,
     /// Every thread, not only the job's, and every wait, even an ordinary sleep

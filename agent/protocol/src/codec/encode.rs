@@ -3,7 +3,7 @@
 use super::compress::Compressor;
 use super::history::{History, event_history};
 use super::varint::{put, put_change};
-use super::words::ChangeWriter;
+use super::words::{ChangeWriter, Compare, equal_blocks};
 use super::{Chunk, Compression, state, tag};
 use crate::record::{Note, NoteKind, Sample, UserState};
 
@@ -16,13 +16,28 @@ pub struct Encoder {
     compressor: Compressor,
     out: Vec<u8>,
     starts_segment: bool,
+    compare: Compare,
+/// Room for a payload that does not end on a word.
+padded: Vec<u8>,
 }
 
 impl Encoder {
     /// The threads' last stacks take about `history_limit` bytes at most, at both ends.
     pub fn new(compression: Compression, history_limit: usize) -> Self {
-        let (history, compressor, out) = Default::default();
-        Self { compression, history_limit, history, compressor, out, starts_segment: true }
+        let (history, compressor, out, padded) = Default::default();
+        Self {
+            compression,
+            history_limit,
+            history,
+            compressor,
+            out,
+            starts_segment: true,
+            compare: equal_blocks, padded }
+    }
+
+    #[must_use]
+    pub fn comparing_with(self, compare: Compare) -> Self {
+        Self { compare, ..self }
     }
 
     /// Whether it is time for [`Self::take_chunk`].
@@ -48,7 +63,7 @@ impl Encoder {
     /// The segment's last chunk. What follows can be decoded without what came before.
     pub fn end_segment(&mut self) -> Option<Chunk> {
         let last = self.take_chunk();
-        *self = Self::new(self.compression, self.history_limit);
+        *self = Self::new(self.compression, self.history_limit).comparing_with(self.compare);
         last
     }
 
@@ -107,15 +122,18 @@ impl Encoder {
         if !sample.payload.is_empty() {
             parts |= tag::PAYLOAD;
             put(out, sample.payload.len() as u64);
-            let mut padded = std::borrow::Cow::from(sample.payload);
-            if !padded.len().is_multiple_of(4) {
-                padded.to_mut().resize(sample.payload.len().next_multiple_of(4), 0);
-            }
+            let mut padded = sample.payload;
+if !padded.len().is_multiple_of(4) {
+self.padded.clear();
+self.padded.extend_from_slice(padded);
+self.padded.extend_from_slice(&[0; 4]);
+padded = &self.padded[..padded.len().next_multiple_of(4)];
+}
             event.payload.resize(padded.len(), 0);
             ChangeWriter::new(out, &mut history.dictionary).memory::<4>(
                 &mut event.payload,
-                &padded,
-                0,
+                padded, 0,
+                self.compare,
             );
         }
         if let Some(user) = &sample.user {
@@ -159,8 +177,8 @@ impl Encoder {
         let old = thread.stack(user.stack.len(), &mut history.thread_bytes);
         let changes = ChangeWriter::new(out, &mut history.dictionary);
         match user.wide {
-            true => changes.memory::<8>(old, user.stack, user.sp),
-            false => changes.memory::<4>(old, user.stack, user.sp),
+            true => changes.memory::<8>(old, user.stack, user.sp, self.compare),
+            false => changes.memory::<4>(old, user.stack, user.sp, self.compare),
         }
     }
 

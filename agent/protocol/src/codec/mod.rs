@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use compress::{deflate, inflate};
 pub use decode::Decoder;
 pub use encode::Encoder;
+pub use words::{BLOCK, equal_blocks};
 
 /// The most that a chunk may hold before compression.
 const MAX_CHUNK: usize = 1 << 20;

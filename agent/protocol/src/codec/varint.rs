@@ -4,6 +4,7 @@ use super::Corrupt;
 
 pub const MAX_LEN: usize = 10;
 
+#[inline]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

@@ -104,7 +104,13 @@ impl<'a> ChangeWriter<'a> {
     }
 
     /// The same for memory at `address`, in words of `W` bytes.
-    pub fn memory<const W: usize>(mut self, old: &mut [u8], new: &[u8], address: u64) {
+    pub fn memory<const W: usize>(
+        mut self,
+        old: &mut [u8],
+        new: &[u8],
+        address: u64,
+        equal_blocks: Compare,
+    ) {
         let mut at = 0;
         while at < new.len() {
             at += equal_blocks(&old[at..], &new[at..]);
@@ -123,27 +129,22 @@ impl<'a> ChangeWriter<'a> {
     }
 }
 
-const BLOCK: usize = 64;
+pub const BLOCK: usize = 64;
 
-/// How many bytes at the start are equal, in whole blocks. Most of the agent's time goes here.
-fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
-    const WORD: usize = size_of::<usize>();
-    let blocks = old.as_chunks::<BLOCK>().0.iter().zip(new.as_chunks::<BLOCK>().0);
-    let equal = blocks.take_while(|(old, new)| {
-        let (old, new) = (old.as_chunks::<WORD>().0, new.as_chunks::<WORD>().0);
-        let same = |i: usize| usize::from_ne_bytes(old[i]) == usize::from_ne_bytes(new[i]);
-        // Spelled out, because the agent is built for size and its loops are not unrolled.
-        let eight = |i| {
-            same(i)
-                && same(i + 1)
-                && same(i + 2)
-                && same(i + 3)
-                && same(i + 4)
-                && same(i + 5)
-                && same(i + 6)
-                && same(i + 7)
-        };
-        eight(0) && (WORD == 8 || eight(8))
+/// [`equal_blocks`], or a faster function that never says more.
+pub type Compare = fn(&[u8], &[u8]) -> usize;
+
+/// How many bytes at the start are equal, in whole blocks.
+pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
+    // Spelled out, because the agent is built for size and its loops are not unrolled.
+    #[inline(always)]
+    fn difference(old: &[u8; BLOCK], new: &[u8; BLOCK], index: usize) -> u128 {
+        u128::from_ne_bytes(old.as_chunks().0[index])
+            ^ u128::from_ne_bytes(new.as_chunks().0[index])
+    }
+    let blocks = old.as_chunks().0.iter().zip(new.as_chunks().0);
+    let equal = blocks.take_while(|(a, b)| {
+        difference(a, b, 0) | difference(a, b, 1) | difference(a, b, 2) | difference(a, b, 3) == 0
     });
     equal.count() * BLOCK
 }

@@ -70,7 +70,9 @@ pub fn choose<'a>(focus: &Focus<'a>, count: usize) -> (Choice, Vec<(&'a Task, &'
         Choice::Suspicious
     };
     waits.sort_by_key(|(task, wait)| (Reverse(wait.length()), wait.from, task.tid));
-    waits.truncate(count);
+    if count > 0 {
+        waits.truncate(count);
+    }
     (choice, waits)
 }
 
