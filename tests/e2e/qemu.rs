@@ -40,6 +40,7 @@ fn assert_profiled_app(host: &Host) {
     let info = host.info();
     assert_eq!(info.events, ["cpu-clock"]);
     assert!(info.finished && info.lost == 0 && info.whole_stacks() > 0.95, "{info:?}");
+    assert!(info.samples > 150, "{info:?}");
     assert!(host.script().iter().any(|sample| sample.has_chain(&["filter", "main"])));
 }
 
@@ -103,6 +104,15 @@ fn a_board_file_boots_the_users_ext2_image_on_the_zynq_and_leaves_it_unchanged()
     host.run(&[&record[..], &[job]].concat()).success().prints("mine").prints("hello=1");
     assert_profiled_app(&host);
     assert!(before == fs::read(host.path("image")).unwrap());
+}
+
+#[test]
+fn coarse_timers_lower_the_rate_and_the_total_stays_true() {
+    let host = host_with_kernel();
+    let record = "record qemu:virt-a15 --kernel k/image --append highres=off --push app -- ./app 5";
+    host.run(&words(record)).success().says("at most 100 times a second");
+    let total: u64 = host.script().iter().filter_map(|sample| sample.period).sum();
+    assert!((total as f64 / 1e9 - host.info().duration_s).abs() < 0.03, "{total}");
 }
 
 #[test]

@@ -16,16 +16,17 @@ const MAX_ADDRESS: usize = 128;
 pub struct Reader {
     plan: Calls,
     known: Known,
-payload: Vec<u8>,
-/// For each call's number, where its pointers start in the plan.
-first_pointer: Vec<u16>,
+    payload: Vec<u8>,
+    /// For each call's number, where its pointers start in the plan.
+    first_pointer: Vec<u16>,
 }
 
 impl Reader {
     pub fn new(plan: Calls) -> Self {
         let start = |call| plan.pointers.partition_point(|pointer| pointer.call < call) as u16;
-let first_pointer = (0..=plan.pointers.last().map_or(0, |last| last.call)).map(start).collect();
-Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
+        let first_pointer =
+            (0..=plan.pointers.last().map_or(0, |last| last.call)).map(start).collect();
+        Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
     }
 
     pub fn note(&mut self, note: &Note) {
@@ -37,7 +38,7 @@ Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
     }
 
     /// Adds what it reads to the payload. None for a call of the link's own.
-pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
+    pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
         let plan = &self.plan;
         if plan.link_pids.contains(&sample.pid) && plan.events.contains(&sample.event) {
             return None;
@@ -54,7 +55,8 @@ pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
         self.payload.extend_from_slice(own);
         self.payload.push(narrow.into());
         let call = word(0);
-        let first = self.first_pointer.get(call as usize).map_or(plan.pointers.len(), |&at| at.into());
+        let first =
+            self.first_pointer.get(call as usize).map_or(plan.pointers.len(), |&at| at.into());
         for pointer in plan.pointers[first..].iter().take_while(|p| u64::from(p.call) == call) {
             let index = usize::from(pointer.argument) + 1;
             let read = |address, len| read(&self.known, sample, address, len);
@@ -79,14 +81,17 @@ pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
             }
         }
         sample.user.take_if(|user| !plan.keep_stacks || user.registers.len() <= 1);
-sample.payload = &self.payload;
-Some(())
+        sample.payload = &self.payload;
+        Some(())
     }
 }
 
 /// A word of 4 or 8 bytes.
 fn number(bytes: &[u8]) -> u64 {
-    match bytes.first_chunk() { Some(wide) => u64::from_le_bytes(*wide), None => bytes.first_chunk().map_or(0, |narrow| u32::from_le_bytes(*narrow).into()), }
+    match bytes.first_chunk() {
+        Some(wide) => u64::from_le_bytes(*wide),
+        None => bytes.first_chunk().map_or(0, |narrow| u32::from_le_bytes(*narrow).into()),
+    }
 }
 
 /// Up to `len` bytes.

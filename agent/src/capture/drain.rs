@@ -191,12 +191,14 @@ impl Drain {
 
     fn oldest(&self) -> Option<(u64, usize)> {
         let mut oldest = None;
-for (index, ring) in self.attachment.rings.iter().enumerate() {
-let Some(record) = ring.ring.peek() else { continue };
-let time = parse::time(record).unwrap_or(0);
-if oldest.is_none_or(|(earliest, _)| time < earliest) { oldest = Some((time, index)); }
-}
-oldest
+        for (index, ring) in self.attachment.rings.iter().enumerate() {
+            let Some(record) = ring.ring.peek() else { continue };
+            let time = parse::time(record).unwrap_or(0);
+            if oldest.is_none_or(|(earliest, _)| time < earliest) {
+                oldest = Some((time, index));
+            }
+        }
+        oldest
     }
 
     fn handle(&mut self, ring_index: usize, time: u64) -> Option<()> {
@@ -205,7 +207,8 @@ oldest
         match parse::record(record)? {
             Parsed::Sample(id) => {
                 let event = *self.attachment.event_of.get(&id)?;
-                let mut sample = self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
+                let mut sample =
+                    self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
                 let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
                 if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
                     (sample.cpu, sample.event) = (cpu, event);

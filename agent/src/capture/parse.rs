@@ -143,7 +143,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// The sample's `cpu` and `event` are left for the caller.
-#[inline(always)]
+    #[inline(always)]
     pub fn sample<'a>(&'a mut self, record: &'a [u8], attr: &Attr) -> Option<Sample<'a>> {
         let has = |part: u64| attr.sample_type & part != 0;
         let mut fields = Fields(record);

@@ -84,7 +84,11 @@ impl Stream {
             return self.shed.add(sample.time);
         }
         let mut sample = sample;
-        if let Some(calls) = &mut self.calls && calls.apply(&mut sample).is_none() { return; }
+        if let Some(calls) = &mut self.calls
+            && calls.apply(&mut sample).is_none()
+        {
+            return;
+        }
         match &mut self.lean {
             Some(filter) => self.encoder.sample(&filter.apply(sample)),
             None => self.encoder.sample(&sample),

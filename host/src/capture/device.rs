@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use stackwire_boards::{Board, Quirk};
+use stackwire_protocol::message::Source;
 
 use crate::link::{self, Agent, Target, TargetArgs};
 
@@ -80,6 +81,15 @@ impl Device {
             pid = value("PPid:").and_then(|parent| parent.parse().ok()).unwrap_or(0);
         }
         Ok(processes)
+    }
+
+    /// A whole tick, on a kernel without high-resolution timers. None if we may not know.
+    pub fn timer_resolution_ns(&self) -> Result<Option<u64>> {
+        let source = Source::Path("/proc/timer_list".into());
+        let start = self.agent.read_part(source, 0, 512)?.unwrap_or_default();
+        let start = String::from_utf8_lossy(&start);
+        let rest = start.split_once(".resolution:").map(|(_, rest)| rest);
+        Ok(rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()))
     }
 
     /// The command that tells the user more.

@@ -324,13 +324,7 @@ impl Diagnosis {
         let source = device
             .agent
             .text("/sys/devices/system/clocksource/clocksource0/current_clocksource")?;
-        let timers = device
-            .agent
-            .read_part(Source::Path("/proc/timer_list".into()), 0, 1024)?
-            .unwrap_or_default();
-        let resolution = String::from_utf8_lossy(&timers)
-            .split_once(".resolution:")
-            .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok());
+        let resolution = device.timer_resolution_ns()?;
         let board = device.agent.number(Request::WallClock)?? as f64 / 1e9;
         let ahead =
             board - SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();

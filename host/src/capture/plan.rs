@@ -268,6 +268,23 @@ impl<'a> Planner<'a> {
             );
             self.warn("rate-lowered", message);
         }
+        self.fit_to_timers(wanted.min(limit))
+    }
+
+    /// Otherwise each sample would stand for less time than has passed since the last.
+    fn fit_to_timers(&mut self, wanted: u64) -> Result<u64> {
+        if !self.chosen.iter().any(|(spec, _)| spec.is_clock()) {
+            return Ok(wanted);
+        }
+        let tick = self.device.timer_resolution_ns()?.unwrap_or(1);
+        let limit = (1_000_000_000 / tick.max(1)).max(1);
+        if wanted > limit {
+            let message = format!(
+                "this kernel's timers fire at most {limit} times a second, so that is the rate. {} shows the fix.",
+                self.device.doctor()
+            );
+            self.warn("rate-lowered", message);
+        }
         Ok(wanted.min(limit))
     }
 

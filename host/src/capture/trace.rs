@@ -11,7 +11,7 @@ use stackwire_protocol::calls::{Calls, Pointer, Target};
 
 use super::events::{self, Spec, Tracefs};
 use super::plan::Usage;
-use super::{ Planner, abilities};
+use super::{Planner, abilities};
 use crate::syscalls::{self, Abi};
 
 pub const ENTRY: &str = "raw_syscalls:sys_enter";

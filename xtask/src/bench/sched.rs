@@ -41,6 +41,8 @@ pub fn cost(bench: &Bench) -> Result<()> {
     println!("  added by perf sched record: {:.1} µs", worst(&perf)? - alone);
     println!("  added by record --sched:    {:.1} µs (target: no more)", ours - alone);
 
+    let silent = record(&["--trigger-fifo", "/tmp/never"])?.0;
+    println!("  by the flight recorder:     {:.1} µs", silent - alone);
     let bytes = record(&["-F1"])?.1["wire_bytes"].as_f64().unwrap_or(f64::NAN);
     let perfs = figure_after(&perf, "Bytes:")?;
     println!(

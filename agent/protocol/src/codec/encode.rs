@@ -17,8 +17,8 @@ pub struct Encoder {
     out: Vec<u8>,
     starts_segment: bool,
     compare: Compare,
-/// Room for a payload that does not end on a word.
-padded: Vec<u8>,
+    /// Room for a payload that does not end on a word.
+    padded: Vec<u8>,
 }
 
 impl Encoder {
@@ -32,7 +32,9 @@ impl Encoder {
             compressor,
             out,
             starts_segment: true,
-            compare: equal_blocks, padded }
+            compare: equal_blocks,
+            padded,
+        }
     }
 
     #[must_use]
@@ -123,16 +125,17 @@ impl Encoder {
             parts |= tag::PAYLOAD;
             put(out, sample.payload.len() as u64);
             let mut padded = sample.payload;
-if !padded.len().is_multiple_of(4) {
-self.padded.clear();
-self.padded.extend_from_slice(padded);
-self.padded.extend_from_slice(&[0; 4]);
-padded = &self.padded[..padded.len().next_multiple_of(4)];
-}
+            if !padded.len().is_multiple_of(4) {
+                self.padded.clear();
+                self.padded.extend_from_slice(padded);
+                self.padded.extend_from_slice(&[0; 4]);
+                padded = &self.padded[..padded.len().next_multiple_of(4)];
+            }
             event.payload.resize(padded.len(), 0);
             ChangeWriter::new(out, &mut history.dictionary).memory::<4>(
                 &mut event.payload,
-                padded, 0,
+                padded,
+                0,
                 self.compare,
             );
         }
