@@ -63,6 +63,10 @@ fn labelled(label: &str, colour: &str, message: impl Display) {
         true => format!("\x1b[1;{colour}m{label}\x1b[0m"),
         false => label.into(),
     };
+    if cfg!(test) {
+        // The test runner captures only this.
+        return eprintln!("{label}{text}");
+    }
     // With stderr gone there is nowhere left to report it.
     let _ = without_progress(|| writeln!(stderr, "{label}{text}"));
 }

@@ -65,7 +65,9 @@ pub fn firefox<const N: usize>(file: &Path, queries: [&str; N]) -> Result<[Strin
     let ask = |query: &str| tool()?.args(query.split(' ')).args(["--session", "test"]).read();
     let mut daemon = tool()?.arg("--daemon").arg(file).args(["--session", "test"]).spawn()?;
     let deadline = Instant::now() + Duration::from_secs(200);
-    while ask("status").is_err() && daemon.try_wait()?.is_none() && Instant::now() < deadline {
+    // A question that comes before this file can remove the session, as if it were stale.
+    let is_ready = || session.path().join("current.txt").exists() && ask("status").is_ok();
+    while !is_ready() && daemon.try_wait()?.is_none() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(500));
     }
     let answers: Result<Vec<_>> = queries.into_iter().map(ask).collect();

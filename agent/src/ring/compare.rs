@@ -10,7 +10,6 @@ pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
     const _: () = assert!(BLOCK == 64);
 
     #[unsafe(naked)]
-
     unsafe extern "C" fn blocks_left(old: *const u8, new: *const u8, blocks: usize) -> usize {
         std::arch::naked_asm!(
             "push {{r4-r10}}",
@@ -34,7 +33,7 @@ pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
     }
 
     let blocks = old.len().min(new.len()) / BLOCK;
-    if blocks == 0 || (old.as_ptr().addr() | new.as_ptr().addr()) % 4 != 0 {
+    if blocks == 0 || !(old.as_ptr().addr() | new.as_ptr().addr()).is_multiple_of(4) {
         return 0;
     }
     // SAFETY: both are aligned, and it reads at most `blocks` blocks of each, which is not zero.

@@ -208,6 +208,10 @@ impl<'a> Builder<'a> {
         self.profile.health.add_warning(Warning::new(code, message));
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
     pub fn peek<T>(&mut self, look: impl FnOnce(&Profile) -> T) -> T {
         std::mem::swap(&mut self.profile.stacks, &mut self.walker.store.stacks);
         let seen = look(&self.profile);

@@ -113,6 +113,7 @@ impl<'a> Resolver<'a> {
 
     pub fn finish(mut self) -> Profile {
         self.flush();
+        let has_ended = self.builder.has_ended();
         let mut profile = self.builder.finish();
         if self.undecodable_chunks > 0 {
             let message = format!(
@@ -123,7 +124,8 @@ impl<'a> Resolver<'a> {
         }
         joins::join(&mut profile);
         tracepoints::merge_parts(&mut profile);
-        if profile.samples.is_empty() && !profile.origin.events.is_empty() {
+        // A recording that was cut off says that instead.
+        if has_ended && profile.samples.is_empty() && !profile.origin.events.is_empty() {
             profile.health.add_warning(Warning::new("no-samples", why_no_samples(&profile)));
         }
         profile
