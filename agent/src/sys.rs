@@ -76,10 +76,15 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Linux keeps a nice value for each thread. Without privilege this fails, and we carry on.
-pub fn set_thread_nice(nice: i8) {
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice.into()) };
+/// Linux keeps a nice value for each thread, and 0 is this one. Gives the value before.
+/// Without privilege this fails, and we carry on.
+pub fn set_thread_nice(tid: u32, nice: i8) -> i8 {
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        let before = libc::getpriority(libc::PRIO_PROCESS, tid as _);
+        libc::setpriority(libc::PRIO_PROCESS, tid as _, nice.into());
+        before as i8
+    }
 }
 
 /// The C library's text for an error. `nix` has its own table, which would cost 4 KB more.

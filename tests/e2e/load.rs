@@ -29,7 +29,7 @@ fn signal_ssh(host: &Host, running: &Background, signal: &str) {
 
 #[test]
 fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a9().one_core());
     let host = Host::on(&board);
     let busy = "for i in $(seq 32); do (while :; do :; done) & done; echo busy; wait";
     let mut running = host.spawn(&["record", "root@board", "-a", "--", "sh", "-c", busy]);
@@ -51,7 +51,7 @@ fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
 
 #[test]
 fn find_and_a_storm_of_forks_lose_nothing() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a9().one_core());
     let crowd = board.install(&Workload::new("crowd.c"));
     let host = Host::on(&board);
     host.run(&[
@@ -183,7 +183,7 @@ fn samples_that_miss_a_full_ring_are_counted_exactly_to_the_last() {
 
 #[test]
 fn a_stalled_link_loses_nothing_that_fits_the_queue_and_counts_the_rest_exactly() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a9().one_core());
     let host = Host::on(&board);
     let chain = board.install(&Workload::new("chain.c"));
     let mut running = host.spawn(&["record", "root@board", "--", &chain, "8"]);

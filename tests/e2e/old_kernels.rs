@@ -117,7 +117,7 @@ fn without_system_call_events_and_kprobes_long_waits_are_read_through_proc() {
     let host = Host::on(&board);
     host.run(&["record", "root@board", "-e", "sched:sched_switch", "--kprobe", "--", "true"])
         .exits(1)
-        .says("--kprobe is refused");
+        .says("CONFIG_KPROBE");
     host.run(&["doctor", "root@board", "--print", "config"])
         .success()
         .prints("CONFIG_FTRACE_SYSCALLS=y\n");

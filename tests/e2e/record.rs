@@ -99,7 +99,7 @@ fn aarch64_gives_known_chains_with_cycles() {
 
 #[test]
 fn debians_sqlite_on_aarch64_is_whole_lossless_and_small() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().one_core());
     let host = Host::on(&board);
     host.run(&["record", "root@board", "--", "sqlite3", ":memory:", ".read /w/load.sql"]).success();
     let info = host.info();

@@ -130,6 +130,24 @@ fn aarch64_stacks_are_whole_with_pointer_authentication_musl_and_no_cfi() {
 }
 
 #[test]
+fn a_thread_that_has_not_left_clone_yet_is_whole_and_lacks_its_parents_frames() {
+    for spec in [Spec::aarch64(), Spec::a9()] {
+        let board = guest(spec);
+        let (host, crowd) = (Host::on(&board), board.install(&Workload::new("crowd.c")));
+        let record = ["record", "root@board", "-e", "cpu-clock", "-F4999", "--duration", "1", "--"];
+        host.run(&[&record[..], &[&crowd, "churn", "0"]].concat()).success();
+        let is_newborn = |it: &Sample| {
+            it.frames.iter().any(|frame| frame.function.as_deref() == Some("ret_from_fork"))
+        };
+        let newborn: Vec<_> = user_samples(host.script()).into_iter().filter(is_newborn).collect();
+        assert!(!newborn.is_empty());
+        for sample in newborn {
+            assert!(sample.is_complete() && sample.functions().len() == 1, "{sample:#?}");
+        }
+    }
+}
+
+#[test]
 fn a_32_bit_process_on_a_64_bit_kernel_is_whole() {
     let board = guest(Spec::aarch64());
     let program = board.push(&frames("").named("frames32").build(Arch::Arm).unwrap()).unwrap();

@@ -99,6 +99,8 @@ pub struct Plan {
     pub compression: Compression,
     pub lean: bool,
     pub nice: i8,
+    /// Other processes that carry the stream, such as the SSH server. They get some of our priority.
+    pub carriers: Vec<u32>,
     pub cpu: Option<u32>,
     pub blocked_reads: Option<BlockedReads>,
     pub flight: Option<Flight>,

@@ -18,23 +18,43 @@ use std::thread::JoinHandle;
 use stackwire_protocol::message::{Failure, Job, Plan};
 
 use crate::failure::{Error, Result};
-use crate::{command, probe, sys};
+use crate::{command, probe, procfs, sys};
 use drain::Drain;
 
 pub struct Capture {
     /// Closing it tells the thread to finish.
     running: File,
     thread: JoinHandle<()>,
+    _boost: Boost,
+}
+
+/// Threads that outrank ordinary load until this is dropped, with their nice values before.
+/// Beside many busy processes, they would otherwise get too little time to carry the stream.
+struct Boost(Vec<(u32, i8)>);
+
+impl Boost {
+    fn new(plan: &Plan) -> Self {
+        let threads = procfs::threads(std::process::id()).into_iter().chain(plan.carriers.clone());
+        let raise = |tid| (tid, sys::set_thread_nice(tid, plan.nice / 2));
+        Self(threads.filter(|_| plan.nice < 0).map(raise).collect())
+    }
+}
+
+impl Drop for Boost {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|&(tid, nice)| _ = sys::set_thread_nice(tid, nice));
+    }
 }
 
 impl Capture {
     /// Also gives the size that each CPU's ring got.
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
         let (stop, running) = command::pipe()?;
+        let _boost = Boost::new(&plan);
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
         let report = verdict.clone();
         let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
-            sys::set_thread_nice(plan.nice);
+            sys::set_thread_nice(0, plan.nice);
             let moved = plan.cpu.map_or(Ok(()), probe::move_to).map_err(Error::from);
             match moved.and_then(|()| Drain::start(&job, plan, command)) {
                 Ok(drain) => {
@@ -45,7 +65,7 @@ impl Capture {
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((Self { running, thread }, ring_bytes))
+        Ok((Self { running, thread, _boost }, ring_bytes))
     }
 
     /// Returns once the last chunk is in the outbox and the events are closed.

@@ -73,14 +73,36 @@ impl Device {
 
     /// The agent and what started it, short of init, with their names. They carry our own output.
     pub fn link_processes(&self) -> Result<Vec<(u32, String)>> {
+        self.ancestors(MAX_ANCESTORS)
+    }
+
+    fn ancestors(&self, limit: usize) -> Result<Vec<(u32, String)>> {
         let (mut processes, mut pid) = (Vec::new(), self.agent.system.agent_pid);
-        while pid > 1 && processes.len() < MAX_ANCESTORS {
+        while pid > 1 && processes.len() < limit {
             let status = self.agent.text(&format!("/proc/{pid}/status"))?.unwrap_or_default();
             let value = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
             processes.push((pid, value("Name:").unwrap_or_default().into()));
             pid = value("PPid:").and_then(|parent| parent.parse().ok()).unwrap_or(0);
         }
         Ok(processes)
+    }
+
+    /// The process that serves our SSH connection, if that is the link.
+    pub fn ssh_server(&self) -> Result<Option<u32>> {
+        let is_server = |name: &str| name.starts_with("dropbear") || name.starts_with("sshd");
+        let server = self.link_processes()?.into_iter().find(|(_, name)| is_server(name));
+        Ok(server.map(|(pid, _)| pid))
+    }
+
+    /// The other processes that the stream passes through. On a console, that is the agent's first.
+    pub fn carriers(&self) -> Result<Vec<u32>> {
+        if self.is_this_machine {
+            return Ok(Vec::new());
+        }
+        if self.agent.traits().bytes_per_second.is_none() {
+            return Ok(Vec::from_iter(self.ssh_server()?));
+        }
+        Ok(self.ancestors(3)?.into_iter().skip(2).map(|(pid, _)| pid).collect())
     }
 
     /// A whole tick, on a kernel without high-resolution timers. None if we may not know.

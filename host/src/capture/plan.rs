@@ -238,6 +238,7 @@ impl<'a> Planner<'a> {
             compression: if is_slow { Compression::Deflate } else { Compression::Lz4 },
             lean: args.stacks.map_or(is_slow, |stacks| stacks == StackEncoding::Lean),
             nice: args.agent_nice,
+            carriers: device.carriers()?,
             cpu: args.agent_cpu,
             blocked_reads,
             flight: self.flight.take(),

@@ -81,10 +81,9 @@ pub fn add(planner: &mut Planner) -> Result<()> {
 /// The idle loop has no stack. Those of the agent and its SSH server are full of our own data,
 /// which would feed back into the stream.
 fn uninteresting_threads(device: &Device) -> Result<Vec<(&'static str, String)>> {
-    let is_server = |name: &str| name.starts_with("dropbear") || name.starts_with("sshd");
-    let server = device.link_processes()?.into_iter().find(|(_, name)| is_server(name));
+    let server = device.ssh_server()?;
     let always = [("prev_pid", "0".into()), ("prev_comm", "\"stackwire-agent\"".into())];
-    Ok(always.into_iter().chain(server.map(|(pid, _)| ("prev_pid", pid.to_string()))).collect())
+    Ok(always.into_iter().chain(server.map(|pid| ("prev_pid", pid.to_string()))).collect())
 }
 
 /// People are told to record `sched_stat_wait` to see why a thread waits, and it misleads them.

@@ -18,6 +18,14 @@ pub(crate) fn follows_system_call(arch: Arch, code: View, address: u64) -> bool 
         .any(|start| traps.iter().any(|trap| code.has(start, trap)))
 }
 
+/// Whether `address` lies between aarch64's `clone` call and the branch that parts parent from
+/// child. Tables describe only the parent there.
+pub(crate) fn is_cloning(arch: Arch, code: View, address: u64) -> bool {
+    const MOV_X8_220_AND_SVC: [u8; 8] = [0x88, 0x1b, 0x80, 0xd2, 1, 0, 0, 0xd4];
+    arch == Arch::Aarch64
+        && [8, 12].iter().any(|&back| code.has(address.wrapping_sub(back), &MOV_X8_220_AND_SVC))
+}
+
 /// Whether `sp` is the stack pointer that the kernel started the process with.
 ///
 /// musl's entry code on aarch64 jumps to C with no return address, so it leaves no frame. What

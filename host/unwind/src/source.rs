@@ -78,7 +78,15 @@ impl Module {
         let is_origin = answer == Answer::NoCaller
             && (self.is_near_entry(address)
                 || origin::follows_system_call(self.arch(), self.elf.view(address), address));
-        Some(if is_origin { Answer::Origin } else { answer })
+        Some(match answer {
+            _ if is_origin => Answer::Origin,
+            Answer::Caller(rule)
+                if origin::is_cloning(self.arch(), self.elf.view(address), address) =>
+            {
+                Answer::CallerUnlessNewThread(rule)
+            }
+            answer => answer,
+        })
     }
 
     /// The kernel turns the floating-point unit on when an instruction traps, and then runs that

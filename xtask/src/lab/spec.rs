@@ -92,6 +92,11 @@ impl Spec {
         Self::new("virt-a15", Kernel::Built(Build::Bare), 2)
     }
 
+    /// For a test that must lose nothing. A busy host stalls one of two cores, and the other's ring fills.
+    pub fn one_core(self) -> Self {
+        Self { cores: 1, ..self }
+    }
+
     /// The same guest with one core, on which a nanosecond is an instruction.
     pub fn icount(self) -> Self {
         Self { cores: 1, clock: Clock::Instructions, ..self }

@@ -61,8 +61,13 @@ impl Typist {
 
     fn start_over(&mut self) -> Result<()> {
         for _ in 0..ATTEMPTS / 2 {
-            self.screen.send(&[CTRL_C]);
-            self.screen.wait(ECHO_LIMIT / 2, |_| false)?;
+            // A Ctrl-C can be damaged too.
+            for _ in 0..ATTEMPTS / 2 {
+                self.screen.send(&[CTRL_C]);
+                if self.screen.wait(2 * ECHO_LIMIT, |heard| prompt::recognize(heard).is_some())? {
+                    break;
+                }
+            }
             // Whatever is there now is not ours to interrupt.
             wake::reach_shell(&mut self.screen).inspect_err(|_| self.screen.port.release())?;
             if self.start_loop()?.is_some() {
