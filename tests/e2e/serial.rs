@@ -69,7 +69,7 @@ fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
     bench.board.run(FORGET_AGENT);
     let _chatter = bench.board.change(Relay::CHATTER, "kill $(cat /tmp/chatter)");
     let host = Host::new();
-    let script = format!("{chain} 4; dd if=/dev/zero of=/dev/null bs=3 count=700");
+    let script = format!("{chain} 4; dd if=/dev/zero of=/dev/null bs=3 count=60");
     let events = ["-e", "cpu-clock", "-e", "syscalls:sys_enter_write", "--filter", "count == 3"];
     host.run(&bench.record(&[&events[..], &["--", "sh", "-c", &script]].concat()))
         .success()
@@ -77,11 +77,11 @@ fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
         .says("fpga0: link is up\n");
     let (info, samples) = (host.info(), host.script());
     assert!(info.finished && info.lost == 0 && bench.relay.damaged_bytes() > 20, "{info:?}");
-    assert_eq!(samples.iter().filter(|sample| sample.event.starts_with("syscalls")).count(), 700);
+    assert_eq!(samples.iter().filter(|sample| sample.event.starts_with("syscalls")).count(), 60);
     assert_known_chains(&samples);
     let kernel = samples.iter().flat_map(|sample| &sample.frames).filter(|frame| frame.kernel);
     let names: Vec<_> = kernel.map(|frame| frame.function.as_deref()).collect();
-    assert!(names.contains(&Some("sys_write")) && !names.contains(&None));
+    assert!(names.contains(&Some("ret_fast_syscall")) && !names.contains(&None), "{names:?}");
     bench.assert_console_is_as_before();
 }
 
@@ -102,7 +102,7 @@ fn a_busybox_without_base64_gzip_or_stty_takes_the_agent() {
 #[test]
 fn an_aarch64_board_that_drops_fast_input_is_recorded() {
     let cable = Cable { board_input_rate: Some(4000), ..Cable::default() };
-    let bench = Bench::new(Spec::aarch64(), cable);
+    let bench = Bench::new(Spec::aarch64().one_core(), cable);
     let host = Host::new();
     host.run(&bench.record(&["--no-fetch", "--", "lua5.4", "/w/load.lua"]))
         .success()

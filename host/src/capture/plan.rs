@@ -234,7 +234,8 @@ impl<'a> Planner<'a> {
             ring_bytes: budget.ring,
             queue_bytes: budget.queue,
             history_bytes: budget.history,
-            flush_ms: 250,
+            // Each flush costs deflate a table of codes. The flight recorder looks at the time as often.
+            flush_ms: if is_slow && self.flight.is_none() { 500 } else { 250 },
             compression: if is_slow { Compression::Deflate } else { Compression::Lz4 },
             lean: args.stacks.map_or(is_slow, |stacks| stacks == StackEncoding::Lean),
             nice: args.agent_nice,
