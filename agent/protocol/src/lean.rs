@@ -13,6 +13,7 @@ const ADDRESS_BITS: u64 = (1 << 48) - 1;
 /// Code that no mapping reports: the kernel's helpers for 32-bit ARM.
 const VECTORS: (u64, u64) = (0xffff_0000, 0xffff_1000);
 const MAX_PROCESSES: usize = 4096;
+const AARCH64_ARGUMENTS: usize = 9;
 
 #[derive(Clone, Default)]
 struct Code {
@@ -39,11 +40,12 @@ impl Code {
             || (VECTORS.0..VECTORS.1).contains(&address)
     }
 
-    fn keep(&self, word: u64, own_address: u64) -> u64 {
+    /// No instruction's address has any of the bits in `misaligned`.
+    fn keep(&self, word: u64, own_address: u64, misaligned: u64) -> u64 {
         let address = word & ADDRESS_BITS;
         if word.wrapping_sub(own_address).wrapping_add(STACK_SLACK) < STACK_REACH {
             word
-        } else if address >= 4096 && self.contains(address) {
+        } else if address >= 4096 && address & misaligned == 0 && self.contains(address) {
             address
         } else {
             0
@@ -88,8 +90,19 @@ impl Filter {
     pub fn apply<'a>(&'a mut self, sample: Sample<'a>) -> Sample<'a> {
         let code = self.processes.get(&sample.pid).filter(|code| code.since <= sample.time);
         let (Some(user), Some(code)) = (sample.user, code) else { return sample };
+        // Constants lie among the code there, and most pointers to them are not aligned.
+        let is_aarch64 = user.wide && user.registers.len() == MAX_REGISTERS;
+        let misaligned = if is_aarch64 { 3 } else { 0 };
         self.registers.clear();
-        self.registers.extend(user.registers.iter().map(|&value| code.keep(value, user.sp)));
+        self.registers
+            .extend(user.registers.iter().map(|&value| code.keep(value, user.sp, misaligned)));
+        if is_aarch64 {
+            // No rule uses an argument, except that a new thread has its stack in x1.
+            self.registers[..AARCH64_ARGUMENTS]
+                .iter_mut()
+                .filter(|value| **value != user.sp)
+                .for_each(|value| *value = 0);
+        }
         let pc = program_counter(user.registers.len());
         if self.registers.get(pc).is_none_or(|&pc| pc == 0) {
             return sample;
@@ -98,12 +111,14 @@ impl Filter {
         let mut address = user.sp;
         if user.wide {
             for word in user.stack.as_chunks().0 {
-                self.stack.extend(code.keep(u64::from_le_bytes(*word), address).to_le_bytes());
+                self.stack.extend(
+                    code.keep(u64::from_le_bytes(*word), address, misaligned).to_le_bytes(),
+                );
                 address = address.wrapping_add(8);
             }
         } else {
             for word in user.stack.as_chunks().0 {
-                let kept = code.keep(u32::from_le_bytes(*word).into(), address);
+                let kept = code.keep(u32::from_le_bytes(*word).into(), address, 0);
                 self.stack.extend((kept as u32).to_le_bytes());
                 address = address.wrapping_add(4);
             }
@@ -154,9 +169,9 @@ mod tests {
 
     #[test]
     fn only_pointers_into_code_and_up_the_stack_are_kept() {
-        let words = [0x40_0010, 0x0012_0000_0040_0020, SP + 64, 77, 0x50_0000];
+        let words = [0x40_0010, 0x0012_0000_0040_0020, SP + 64, 77, 0x50_0000, 0x40_0011];
         let kept = lean_words(&mut filter_with_code_at(0x40_0000), 0x40_0004, &words);
-        assert_eq!(kept, Some(vec![0x40_0010, 0x40_0020, SP + 64, 0, 0]));
+        assert_eq!(kept, Some(vec![0x40_0010, 0x40_0020, SP + 64, 0, 0, 0]));
     }
 
     #[test]

@@ -49,12 +49,18 @@ pub fn measure(bench: &Bench) -> Result<()> {
         large.cpu_seconds / small.cpu_seconds,
         large.mebibytes
     );
-    page(bench, "long.rec")
+    page(bench)
 }
 
-fn page(bench: &Bench, recording: &str) -> Result<()> {
+/// Repeated samples would compress too well, so this records a real million on the host.
+fn page(bench: &Bench) -> Result<()> {
+    let job = r#"for i in 1 2; do while "$0" script long.rec >/dev/null; do :; done & done; wait"#;
+    let mut record = bench.stackwire()?;
+    let program = record.get_program().to_owned();
+    record.args(["record", "local", "-ecpu-clock", "-c40000", "--stack-size=16K", "--memory=1G"]);
+    record.args(["--duration=28", "--", "sh", "-c", job]).arg(program).read()?;
     let page = bench.folder().join("page.html");
-    bench.stackwire()?.args(["export", recording, "-o"]).arg(&page).read()?;
+    bench.stackwire()?.args(["export", "-o"]).arg(&page).read()?;
     let opened: serde_json::Value = viewers::browse("open", &page)?.parse()?;
     println!(
         "The page for {} samples: {:.1} MB (target: 10), open in {:.1} s (target: 3)",
@@ -108,18 +114,17 @@ fn beside_samply(bench: &Bench, guest: Guest) -> Result<()> {
         |root: &Path| run::cargo().args(["install", "--locked", SAMPLY, "--root"]).arg(root).run();
     let mut samply = Command::new(cache().folder(SAMPLY, install)?.join("bin/samply"));
     samply.current_dir(folder).args(["import", "perf.data", "--save-only", "-o", "profile.json"]);
-    let theirs = show("samply import", samples, &best_of(5, bench, &samply)?);
-    let ours = show(
-        "stackwire import",
-        samples,
-        &best_of(5, bench, bench.stackwire()?.args(["import", "--sysroot"]).arg(&sysroot))?,
-    );
+    let theirs = best_of(5, bench, &samply)?;
+    let ours = best_of(5, bench, bench.stackwire()?.args(["import", "--sysroot"]).arg(&sysroot))?;
+    show("samply import", samples, &theirs);
+    show("stackwire import", samples, &ours);
     let info = bench.info("stackwire.rec")?;
     println!(
-        "{} of {} stacks whole, at {:.2} times samply's speed (target: 1)",
+        "{} of {} stacks whole, at {:.2} times samply's speed (target: 1), and {:.2} times by CPU time",
         info["complete_stacks"],
         info["user_stacks"],
-        ours / theirs
+        theirs.seconds / ours.seconds,
+        theirs.cpu_seconds / ours.cpu_seconds
     );
     Ok(fs::remove_file(folder.join("perf.data"))?)
 }
