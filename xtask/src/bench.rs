@@ -73,13 +73,14 @@ impl Bench {
     }
 }
 
-/// Runs the benchmark called `only`, or all of them, against a host built with `profile`.
-pub fn run(only: Option<&str>, profile: &'static str) -> Result<()> {
-    let is_chosen = |(name, ..): &&Benchmark| only.is_none_or(|only| only == *name);
+/// Runs the benchmarks in `only`, or all of them, against a host built with `profile`.
+pub fn run(only: &[String], profile: &'static str) -> Result<()> {
+    let is_chosen =
+        |(name, ..): &&Benchmark| only.is_empty() || only.iter().any(|only| only == name);
     let chosen: Vec<_> = BENCHMARKS.iter().filter(is_chosen).collect();
     let list = BENCHMARKS.iter().map(|(name, what, _)| format!("\n  {name:14} {what}"));
     let list: String = list.collect();
-    ensure!(!chosen.is_empty(), "no such benchmark. These exist:{list}");
+    ensure!(chosen.len() >= only.len(), "no such benchmark. These exist:{list}");
     for (name, what, measure) in chosen {
         println!("\n== {name}: {what}");
         let (host, folder) = (OnceCell::new(), TempDir::new()?);

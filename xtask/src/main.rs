@@ -46,13 +46,13 @@ struct Demo {}
 #[argh(subcommand, name = "test")]
 struct Test {}
 
-/// Run one benchmark, or all of them.
+/// Run some benchmarks, or all of them.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "bench")]
 struct Bench {
     /// an unknown name lists them
     #[argh(positional)]
-    name: Option<String>,
+    names: Vec<String>,
     /// use the development build of the host, where its speed is not what is measured
     #[argh(switch)]
     dev: bool,
@@ -85,8 +85,8 @@ fn run(chore: Chore) -> Result<()> {
         }
         Chore::Demo(_) => demo::run(),
         Chore::Test(_) => check::run(),
-        Chore::Bench(Bench { name, dev }) => {
-            bench::run(name.as_deref(), if dev { "dev" } else { "release" })
+        Chore::Bench(Bench { names, dev }) => {
+            bench::run(&names, if dev { "dev" } else { "release" })
         }
         Chore::Boot(boot) => boot.run(),
         Chore::Agents(Agents { out: None }) => cross::check_sizes(),

@@ -128,6 +128,13 @@ impl Filter {
     }
 }
 
+/// The kernel adjusts a PMU event's period at each tick. Its low bits would cost three bytes a
+/// sample, so it is rounded by up to 0.8%.
+pub fn round_period(period: u64) -> u64 {
+    let step = 1 << period.checked_ilog2().unwrap_or(0).saturating_sub(6);
+    period.saturating_add(step / 2) & !(step - 1)
+}
+
 /// Where perf puts the program counter, told by how many registers the architecture has.
 fn program_counter(registers: usize) -> usize {
     match registers {
@@ -172,6 +179,11 @@ mod tests {
         let words = [0x40_0010, 0x0012_0000_0040_0020, SP + 64, 77, 0x50_0000, 0x40_0011];
         let kept = lean_words(&mut filter_with_code_at(0x40_0000), 0x40_0004, &words);
         assert_eq!(kept, Some(vec![0x40_0010, 0x40_0020, SP + 64, 0, 0, 0]));
+    }
+
+    #[test]
+    fn a_period_keeps_seven_bits() {
+        assert_eq!([0, 127, 4_000_000].map(round_period), [0, 127, 3_997_696]);
     }
 
     #[test]

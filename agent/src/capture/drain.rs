@@ -207,8 +207,11 @@ impl Drain {
         match parse::record(record)? {
             Parsed::Sample(id) => {
                 let event = *self.attachment.event_of.get(&id)?;
-                let mut sample =
-                    self.scratch.sample(record, &self.plan.events[usize::from(event)].attr)?;
+                let attr = &self.plan.events[usize::from(event)].attr;
+                let mut sample = self.scratch.sample(record, attr)?;
+                if self.plan.lean && attr.flags & flag::FREQ != 0 {
+                    sample.period = stackwire_protocol::lean::round_period(sample.period);
+                }
                 let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
                 if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
                     (sample.cpu, sample.event) = (cpu, event);

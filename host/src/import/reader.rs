@@ -50,8 +50,8 @@ pub struct Reader<R> {
 impl<R: Read + Seek> Reader<R> {
     pub fn open(source: R) -> Result<Self> {
         let (header, cut, left, peeked, inflater, rounds, at_end) = Default::default();
-        // Most of a stack dump then goes past the buffer, and is copied once.
-        let source = BufReader::with_capacity(4 << 10, source);
+        // Small enough to stay in the CPU's cache.
+        let source = BufReader::with_capacity(256 << 10, source);
         let mut reader = Self { header, cut, source, left, peeked, inflater, rounds, at_end };
         let mut start = Vec::new();
         reader.source.by_ref().take(PIPE_HEADER_BYTES).read_to_end(&mut start)?;
