@@ -10,6 +10,7 @@ use super::known::Known;
 use crate::files;
 
 const WORD: usize = size_of::<usize>();
+const USUAL_TEXT: usize = 128;
 const MAX_TEXT: usize = 4096;
 const MAX_ADDRESS: usize = 128;
 
@@ -66,7 +67,9 @@ impl Reader {
             };
             let bytes = match pointer.target {
                 _ if pointer.narrow != narrow => None,
-                Target::Text => read(word(index), MAX_TEXT).and_then(|mut text| {
+                // Most are short, and copying the longest each time would be most of the cost.
+                Target::Text => [USUAL_TEXT, MAX_TEXT].into_iter().find_map(|len| {
+                    let mut text = read(word(index), len)?;
                     text.truncate(text.iter().position(|&byte| byte == 0)?);
                     Some(text)
                 }),

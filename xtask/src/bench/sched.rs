@@ -62,6 +62,8 @@ pub fn trace(bench: &Bench) -> Result<()> {
     for (name, job) in jobs {
         let time = |output: String| figure_after(&output, "Time:");
         let timed = format!("echo Time: $(/w/timed {job} 2>/dev/null)");
+        // The first run fills the kernel's caches.
+        guest.sh(&timed)?;
         let alone = time(guest.sh(&timed)?)?;
         let strace = format!("strace -f -o /tmp/calls sh -c '{timed}'; rm /tmp/calls");
         let straces = time(guest.sh(&strace)?)? - alone;
