@@ -132,7 +132,8 @@ fn check(packages: &Packages) -> Result<()> {
     let mut install = cargo();
     install.args(["install", "--locked", "stackwire", "--git"]);
     install.arg(format!("file://{}", workspace().display())).arg("--root").arg(&from_git);
-    install.arg("--target-dir").arg(target_folder()).run()?;
+    // With our own target folder, cargo would take our build for that of its checkout.
+    install.arg("--target-dir").arg(scratch.path().join("target")).run()?;
 
     let guest = Guest::reuse_or_boot(&Spec::vexpress())?;
     for prefix in packages.unpack(scratch.path())?.into_iter().chain([from_git]) {
