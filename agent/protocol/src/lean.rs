@@ -135,6 +135,12 @@ pub fn round_period(period: u64) -> u64 {
     period.saturating_add(step / 2) & !(step - 1)
 }
 
+/// For a timer's or a PMU's sample, whose nanoseconds say nothing. Taking the sample keeps the CPU
+/// for longer than this adds, so the order of its records stays.
+pub fn round_time(time: u64) -> u64 {
+    time.checked_next_multiple_of(crate::codec::COARSE_TIME).unwrap_or(time)
+}
+
 /// Where perf puts the program counter, told by how many registers the architecture has.
 fn program_counter(registers: usize) -> usize {
     match registers {
@@ -184,6 +190,11 @@ mod tests {
     #[test]
     fn a_period_keeps_seven_bits() {
         assert_eq!([0, 127, 4_000_000].map(round_period), [0, 127, 3_997_696]);
+    }
+
+    #[test]
+    fn a_time_is_never_made_earlier() {
+        assert_eq!([0, 1, 2048, u64::MAX].map(round_time), [0, 1024, 2048, u64::MAX]);
     }
 
     #[test]

@@ -60,7 +60,8 @@ fn made() -> impl Strategy<Value = Made> {
         prop_oneof![8 => TOP - 4000..TOP, 1 => any::<u64>(), 1 => u64::MAX - 99.., 1 => 0..99u64];
     let parts =
         (vec(word(), 0..9), vec(any::<u8>(), 0..11), vec(word(), 0..=33), vec(word(), 0..150));
-    (any::<u64>(), 0..5u32, sp, any::<u8>(), parts).prop_map(|(time, tid, sp, choices, parts)| {
+    let time = prop_oneof![any::<u64>(), any::<u64>().prop_map(|time| time << 10)];
+    (time, 0..5u32, sp, any::<u8>(), parts).prop_map(|(time, tid, sp, choices, parts)| {
         let (chain, payload, registers, words) = parts;
         let stack = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         Made { time, tid, chain, payload, registers, sp, stack, choices }

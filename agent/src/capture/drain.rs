@@ -5,7 +5,8 @@ use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
-use stackwire_protocol::attr::flag;
+use stackwire_protocol::attr::{flag, kind};
+use stackwire_protocol::lean;
 use stackwire_protocol::message::{Job, Plan};
 use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind};
 
@@ -209,8 +210,11 @@ impl Drain {
                 let event = *self.attachment.event_of.get(&id)?;
                 let attr = &self.plan.events[usize::from(event)].attr;
                 let mut sample = self.scratch.sample(record, attr)?;
+                if self.plan.lean && attr.kind != kind::TRACEPOINT && attr.period > 1 {
+                    sample.time = lean::round_time(sample.time);
+                }
                 if self.plan.lean && attr.flags & flag::FREQ != 0 {
-                    sample.period = stackwire_protocol::lean::round_period(sample.period);
+                    sample.period = lean::round_period(sample.period);
                 }
                 let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
                 if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {

@@ -40,6 +40,7 @@ impl Decoder {
                     visit(Record::Note(Note { time, kind }));
                 }
                 tag::FORGET_THREAD => self.history.forget(input.varint()? as u32),
+                tag::SWITCH_TIME_UNIT => self.history.has_coarse_time ^= true,
                 0x80.. => return Err(Corrupt),
                 parts => visit(Record::Sample(self.sample(parts, &mut input)?)),
             }
@@ -55,7 +56,8 @@ impl Decoder {
 
     fn sample(&mut self, parts: u8, input: &mut Reader) -> Result<Sample<'_>, Corrupt> {
         let history = &mut self.history;
-        history.interval = input.change(history.interval)?;
+        let unit = if history.has_coarse_time { super::COARSE_TIME } else { 1 };
+        history.interval = history.interval.wrapping_add(input.change(0)?.wrapping_mul(unit));
         history.time = history.time.wrapping_add(history.interval);
         if parts & tag::THREAD != 0 {
             history.tid = input.varint()? as u32;

@@ -4,7 +4,7 @@ use super::compress::Compressor;
 use super::history::{History, event_history};
 use super::varint::{put, put_change};
 use super::words::{ChangeWriter, Compare, equal_blocks};
-use super::{Chunk, Compression, state, tag};
+use super::{COARSE_TIME, Chunk, Compression, state, tag};
 use crate::record::{Note, NoteKind, Sample, UserState};
 
 const CHUNK_BYTES: usize = 32 << 10;
@@ -82,11 +82,16 @@ impl Encoder {
     pub fn sample(&mut self, sample: &Sample) {
         self.make_room(sample.tid);
         let (out, history) = (&mut self.out, &mut self.history);
+        let interval = sample.time.wrapping_sub(history.time);
+        let change = interval.wrapping_sub(history.interval) as i64;
+        let is_coarse = (sample.time | interval | history.interval).is_multiple_of(COARSE_TIME);
+        if std::mem::replace(&mut history.has_coarse_time, is_coarse) != is_coarse {
+            out.push(tag::SWITCH_TIME_UNIT);
+        }
         let tag_at = out.len();
         let mut parts = 0;
         out.push(0);
-        let interval = sample.time.wrapping_sub(history.time);
-        put_change(out, history.interval, interval);
+        put_change(out, 0, if is_coarse { change >> COARSE_TIME.ilog2() } else { change } as u64);
         (history.time, history.interval) = (sample.time, interval);
         if (history.pid, history.tid) != (sample.pid, sample.tid) {
             parts |= tag::THREAD;

@@ -14,6 +14,8 @@ const THREAD_BYTES: usize = 512;
 pub struct History {
     pub time: u64,
     pub interval: u64,
+    /// Whether changes of the interval count in steps of [`super::COARSE_TIME`].
+    pub has_coarse_time: bool,
     pub pid: u32,
     pub tid: u32,
     pub cpu: u16,

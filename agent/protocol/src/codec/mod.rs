@@ -21,6 +21,9 @@ pub use words::{BLOCK, equal_blocks};
 /// The most that a chunk may hold before compression.
 const MAX_CHUNK: usize = 1 << 20;
 
+/// Times that are multiples of this many nanoseconds cost ten bits less.
+pub const COARSE_TIME: u64 = 1024;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chunk {
     pub starts_segment: bool,
@@ -46,6 +49,7 @@ pub struct Corrupt;
 mod tag {
     pub const NOTE: u8 = 0xff;
     pub const FORGET_THREAD: u8 = 0xfe;
+    pub const SWITCH_TIME_UNIT: u8 = 0xfd;
     // In a sample, whose top bit is clear, each bit announces a part.
     pub const THREAD: u8 = 1;
     pub const CPU_AND_EVENT: u8 = 1 << 1;
