@@ -81,7 +81,7 @@ fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
     assert_known_chains(&samples);
     let kernel = samples.iter().flat_map(|sample| &sample.frames).filter(|frame| frame.kernel);
     let names: Vec<_> = kernel.map(|frame| frame.function.as_deref()).collect();
-    assert!(names.contains(&Some("ret_fast_syscall")) && !names.contains(&None), "{names:?}");
+    assert!(names.contains(&Some("__sys_trace_return")) && !names.contains(&None), "{names:?}");
     bench.assert_console_is_as_before();
 }
 
@@ -123,7 +123,8 @@ fn more_than_fits_is_shed_evenly_and_counted_exactly() {
     let info = host.info();
     assert!(info.lost_by["link"] > 0, "{info:?}");
     assert_eq!(info.samples + info.lost, 2000);
-    let tenth = |sample: &Sample| (sample.offset_ns as f64 / 1e8 / info.duration_s) as u64;
+    // Each call carries its number, which no stall of the emulator can shift.
+    let tenth = |sample: &Sample| sample.fields["pid"].as_u64().unwrap() / 200;
     assert_eq!(host.script().iter().map(tenth).collect::<BTreeSet<_>>().len(), 10);
 }
 

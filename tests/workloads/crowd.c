@@ -16,10 +16,10 @@ KEEP void *steady(void *unused) { for (;;) burn(100000); return unused; }
 KEEP void *brief(void *unused) { burn(20000); return unused; }
 
 /* A stack that is new each time, so that no codec can shrink it. */
-KEEP void noise(void) {
+KEEP void noise(int remaining) {
   volatile unsigned words[2048];
   for (int i = 0; i < 2048; i++) words[i] = sink = sink * 1664525 + 1013904223;
-  syscall(SYS_getpgid, 0, words);
+  syscall(SYS_getpgid, remaining, words);
   usleep(1000);
 }
 
@@ -54,7 +54,7 @@ int main(int argc, char **argv) {
     if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10})) return 1;
     while (count--) syscall(SYS_getppid);
   } else if (!strcmp(argv[1], "noise")) {
-    while (count--) noise();
+    while (count--) noise(count);
   }
   return 0;
 }
