@@ -16,6 +16,7 @@
 #include <unistd.h>
 #define KEEP __attribute__((noinline, noipa))
 #define MS 1000000LL
+#define PERIOD (5 * MS)
 
 static pthread_mutex_t settings;
 static sem_t flush_due, render_due;
@@ -36,9 +37,13 @@ KEEP void sleep_until(long long when) {
   sink++;
 }
 
+/* The victim starts to wait within the first period. That one is timed apart, so that an
+ * emulator that stalls in it cannot shorten the wait. */
 KEEP void spin(long long length) {
-  for (long long end = now() + length; now() < end;)
-    for (int i = 0; i < 20000; i++) sink = sink * 33 + i;
+  const long long parts[] = {PERIOD, length - PERIOD};
+  for (int part = 0; part < 2; part++)
+    for (long long end = now() + parts[part]; now() < end;)
+      for (int i = 0; i < 20000; i++) sink = sink * 33 + i;
 }
 
 KEEP void read_settings(void) {
@@ -59,13 +64,13 @@ KEEP void report_xrun(void) {
 }
 
 KEEP void *audio_loop(void *unused) {
-  for (long long next = now(); !done; next += 5 * MS) {
+  for (long long next = now(); !done; next += PERIOD) {
     sleep_until(next);
     read_settings();
     if (load_due) load_due = 0, load_sample();
     for (int i = 0; i < 2000; i++) sink += i;
     if (fifo && now() - next > stall / 2) report_xrun();
-    if (now() - next > 5 * MS) next = now();
+    if (now() - next > PERIOD) next = now();
   }
   return unused;
 }
