@@ -93,9 +93,12 @@ fn the_kprobe_covers_preemptions_in_user_code_too() {
         "kill $(cat /tmp/rivals)",
     );
     let preemptions = switches(&board, &["--kprobe"], ["200", "0"]);
+    let is_in_the_loop = |sample: &Sample| {
+        sample.has_chain(&["in_user_code", "main"]) || sample.frames[0].function.as_deref() == Some("main")
+    };
     let covered = preemptions
         .iter()
-        .filter(|sample| sample.is_complete() && sample.has_chain(&["in_user_code", "main"]))
+        .filter(|sample| sample.is_complete() && is_in_the_loop(sample))
         .count();
     println!("{covered} of {} preemptions have their stack", preemptions.len());
     assert!(

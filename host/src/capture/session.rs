@@ -164,6 +164,7 @@ fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Orig
         hostname: device.agent.system.hostname.clone(),
         board: device.board.as_ref().map(|board| board.name.clone()),
         cpus: job.cpus.clone(),
+        skips_cpus: device.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
         command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         events: planned.events.clone(),
         stack_size: planned.stack_size,

@@ -51,6 +51,8 @@ pub struct Origin {
     pub hostname: String,
     pub board: Option<String>,
     pub cpus: Vec<u32>,
+    /// The board has CPUs that were not watched.
+    pub skips_cpus: bool,
     pub command: Vec<String>,
     pub events: Vec<Event>,
     /// Bytes of user stack asked for with each sample.

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use stackwire_protocol::flight::Departure;
 
-use crate::profile::{End, Event, Gap, Profile, Role, Sample, StackSource, Warning};
+use crate::profile::{End, Event, Gap, Origin, Profile, Role, Sample, StackSource, Warning};
 use crate::units;
 
 /// `schedule` reaches the switch in microseconds, unless it decides against one. This allows for
@@ -35,6 +35,7 @@ pub fn join(profile: &mut Profile) {
         return;
     }
     let gaps = Gaps::new(&health.gaps);
+    let knows_schedule = knows_switches_through_schedule(origin);
     let mut states: FxHashMap<u32, ThreadState> = FxHashMap::default();
     for index in 0..samples.len() {
         let sample = samples[index];
@@ -60,7 +61,7 @@ pub fn join(profile: &mut Profile) {
                 }
                 let payload =
                     &payloads[sample.payload_start as usize..][..sample.payload_len.into()];
-                if let Some((donor, source)) = state.donor_for(&sample, event, payload) {
+                if let Some((donor, source)) = state.donor_for(&sample, event, payload, knows_schedule) {
                     adopt(&mut samples[index], &donor, source, &gaps);
                 }
                 if event.is_switch() {
@@ -87,12 +88,21 @@ pub fn join(profile: &mut Profile) {
     }
 }
 
+/// Whether a `prev_state` of 0 proves a switch to be from the last call of `schedule` that was seen.
+/// Since Linux 4.4 every other way to switch a runnable thread sets a flag there.
+fn knows_switches_through_schedule(origin: &Origin) -> bool {
+    let numbers = origin.kernel.split(|c: char| !c.is_ascii_digit()).take(2);
+    let version: Vec<u32> = numbers.map_while(|number| number.parse().ok()).collect();
+    !origin.skips_cpus && version[..] >= [4, 4][..]
+}
+
 impl ThreadState {
     fn donor_for(
         &mut self,
         sample: &Sample,
         event: &Event,
         payload: &[u8],
+        knows_schedule: bool,
     ) -> Option<(Sample, StackSource)> {
         if let Some(entry) = self.syscall_entry {
             return Some((entry, StackSource::SyscallEntry));
@@ -104,6 +114,8 @@ impl ThreadState {
         let is_same_switch = match blocks {
             // It can be preempted on its way there, but it blocks nowhere else.
             true => !users.contains(&(sample.event, true)),
+            // `schedule` switches again if another thread has become due meanwhile.
+            false if knows_schedule && state == Some(0) => true,
             false => {
                 call.cpu == sample.cpu
                     && sample.offset_ns - call.offset_ns < SCHEDULE_TO_SWITCH_NS
@@ -193,10 +205,14 @@ mod tests {
 
     /// Takes each sample's role and time in ms. Gives the time of each switch's donor.
     fn donors(samples: &[(Role, u64)], gap: Option<(u64, u64)>) -> Vec<Option<u64>> {
-        let mut profile = Profile::default();
-        profile.origin.events = ROLES
-            .map(|role| Event { name: "sched:sched_switch".into(), role, ..<_>::default() })
-            .into();
+        donors_in(Profile::default(), samples, gap)
+    }
+
+    /// The profile's payload, if any, is the `prev_state` of every switch.
+    fn donors_in(mut profile: Profile, samples: &[(Role, u64)], gap: Option<(u64, u64)>) -> Vec<Option<u64>> {
+        let format = "field:long prev_state; offset:0; size:4; signed:1;".to_string();
+        let switch = Event { name: "sched:sched_switch".into(), format: Some(format.into()), ..<_>::default() };
+        profile.origin.events = ROLES.map(|role| Event { role, ..switch.clone() }).into();
         profile.threads.push(Thread { pid: 1, tid: 1, comm: "app".into() });
         let gap = gap.map(|(from, to)| Gap {
             from_ns: from * MS,
@@ -218,7 +234,7 @@ mod tests {
             stack_source: StackSource::Sampled,
             context: None,
             payload_start: 0,
-            payload_len: 0,
+            payload_len: profile.payloads.len() as u16,
         }));
         join(&mut profile);
         profile
@@ -251,6 +267,21 @@ mod tests {
             donors(&[(Role::ScheduleCall, 1), (Role::Joined, 2), (Role::Joined, 3)], None),
             [Some(1), None]
         );
+    }
+
+    #[test]
+    fn a_second_switch_shares_the_call_only_if_it_must_be_from_schedule() {
+        let second = |kernel: &str, skips_cpus, state: u32| {
+            let origin = Origin { kernel: kernel.into(), skips_cpus, ..<_>::default() };
+            let profile = Profile { origin, payloads: state.to_le_bytes().into(), ..<_>::default() };
+            let samples = [(Role::ScheduleCall, 1), (Role::Joined, 2), (Role::Joined, 30)];
+            donors_in(profile, &samples, None)[1]
+        };
+        assert_eq!(second("4.14.0-xilinx", false, 0), Some(1));
+        assert_eq!(second("6.1.0", false, 0x100), None);
+        assert_eq!(second("6.1.0", true, 0), None);
+        assert_eq!(second("3.14.52", false, 0), None);
+        assert_eq!(second("", false, 0), None);
     }
 
     #[test]
