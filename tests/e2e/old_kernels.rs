@@ -94,12 +94,11 @@ fn the_kprobe_covers_preemptions_in_user_code_too() {
     );
     let preemptions = switches(&board, &["--kprobe"], ["200", "0"]);
     let is_in_the_loop = |sample: &Sample| {
-        sample.has_chain(&["in_user_code", "main"]) || sample.frames[0].function.as_deref() == Some("main")
+        sample.has_chain(&["in_user_code", "main"])
+            || sample.frames[0].function.as_deref() == Some("main")
     };
-    let covered = preemptions
-        .iter()
-        .filter(|sample| sample.is_complete() && is_in_the_loop(sample))
-        .count();
+    let covered =
+        preemptions.iter().filter(|sample| sample.is_complete() && is_in_the_loop(sample)).count();
     println!("{covered} of {} preemptions have their stack", preemptions.len());
     assert!(
         covered >= 20 && covered * 100 >= preemptions.len() * 99,

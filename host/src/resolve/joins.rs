@@ -61,7 +61,9 @@ pub fn join(profile: &mut Profile) {
                 }
                 let payload =
                     &payloads[sample.payload_start as usize..][..sample.payload_len.into()];
-                if let Some((donor, source)) = state.donor_for(&sample, event, payload, knows_schedule) {
+                if let Some((donor, source)) =
+                    state.donor_for(&sample, event, payload, knows_schedule)
+                {
                     adopt(&mut samples[index], &donor, source, &gaps);
                 }
                 if event.is_switch() {
@@ -209,9 +211,17 @@ mod tests {
     }
 
     /// The profile's payload, if any, is the `prev_state` of every switch.
-    fn donors_in(mut profile: Profile, samples: &[(Role, u64)], gap: Option<(u64, u64)>) -> Vec<Option<u64>> {
+    fn donors_in(
+        mut profile: Profile,
+        samples: &[(Role, u64)],
+        gap: Option<(u64, u64)>,
+    ) -> Vec<Option<u64>> {
         let format = "field:long prev_state; offset:0; size:4; signed:1;".to_string();
-        let switch = Event { name: "sched:sched_switch".into(), format: Some(format.into()), ..<_>::default() };
+        let switch = Event {
+            name: "sched:sched_switch".into(),
+            format: Some(format.into()),
+            ..<_>::default()
+        };
         profile.origin.events = ROLES.map(|role| Event { role, ..switch.clone() }).into();
         profile.threads.push(Thread { pid: 1, tid: 1, comm: "app".into() });
         let gap = gap.map(|(from, to)| Gap {
@@ -273,7 +283,8 @@ mod tests {
     fn a_second_switch_shares_the_call_only_if_it_must_be_from_schedule() {
         let second = |kernel: &str, skips_cpus, state: u32| {
             let origin = Origin { kernel: kernel.into(), skips_cpus, ..<_>::default() };
-            let profile = Profile { origin, payloads: state.to_le_bytes().into(), ..<_>::default() };
+            let profile =
+                Profile { origin, payloads: state.to_le_bytes().into(), ..<_>::default() };
             let samples = [(Role::ScheduleCall, 1), (Role::Joined, 2), (Role::Joined, 30)];
             donors_in(profile, &samples, None)[1]
         };
