@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::getpid;
+use nix::unistd::{Pid, getpid, gettid};
 use stackwire_protocol::message::{Notice, ToHost};
 use stackwire_protocol::wire;
 
@@ -18,11 +18,17 @@ static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
 static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static FILLED: Condvar = Condvar::new();
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
+static WRITER: OnceLock<Pid> = OnceLock::new();
 
 pub fn open() -> Result<()> {
     push(wire::GREETING.to_vec());
     std::thread::Builder::new().stack_size(64 << 10).spawn(write_until_broken)?;
     Ok(())
+}
+
+/// The thread that writes to the link. It is known once the host has been greeted.
+pub fn writer() -> Option<Pid> {
+    WRITER.get().copied()
 }
 
 /// On a slow link, large batches would make the backlog fall in jumps, and the shedding uneven.
@@ -55,6 +61,7 @@ fn push(bytes: Vec<u8>) {
 }
 
 fn write_until_broken() {
+    let _ = WRITER.set(gettid());
     let Ok(link) = nix::unistd::dup(std::io::stdout()) else { return };
     let _ = nix::fcntl::fcntl(&link, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC));
     let mut link = std::fs::File::from(link);

@@ -69,9 +69,14 @@ fn take_samples(ring: &mut Ring, probed: &mut Probed) -> bool {
 
 /// Moves the calling thread to one CPU.
 pub fn move_to(cpu: u32) -> nix::Result<()> {
+    pin(THIS_THREAD, cpu)
+}
+
+/// Keeps a thread on one CPU.
+pub fn pin(thread: Pid, cpu: u32) -> nix::Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu as usize)?;
-    sched_setaffinity(THIS_THREAD, &only)
+    sched_setaffinity(thread, &only)
 }
 
 /// Probes on each CPU that we may run on: a PMU's interrupt can be wired to only some of them.

@@ -45,7 +45,10 @@ fn the_planted_faults_come_first(spec: Spec) -> Host {
 
     assert_is(lock, "audio", ["read_settings", "audio_loop"]);
     assert_is(&lock["waker"], "logger", ["flush_log", "logger_loop"]);
-    assert_is(&lock["ran_instead"][0], "logger", ["spin", "flush_log"]);
+    // The SSH server outranks the logger, and may get more of the CPU.
+    let others = lock["ran_instead"].as_array().unwrap();
+    let logger = others.iter().find(|other| other["comm"] == "logger").unwrap();
+    assert_is(logger, "logger", ["spin", "flush_log"]);
     assert_is(hog, "audio", ["sleep_until", "audio_loop"]);
     assert_is(&hog["ran_instead"][0], "video", ["spin", "render_frame"]);
     assert!(hog["ran_instead"][0]["priority"].as_i64() < hog["priority"].as_i64());
@@ -88,6 +91,16 @@ fn planted_faults_come_first_on_preempt_rt() {
 #[test]
 fn planted_faults_come_first_without_the_macro() {
     the_planted_faults_come_first(Spec::no_macro());
+}
+
+#[test]
+fn agent_cpu_pins_the_threads_that_drain_and_send_but_not_the_command() {
+    let board = guest(Spec::a9());
+    let cpus = "sleep 0.5; awk '/Cpus_allowed_list/ { printf \"<%s>\", $2 }' /proc/$PPID/task/*/status /proc/$$/status";
+    Host::on(&board)
+        .run(&["record", "root@board", "--agent-cpu", "1", "--no-fetch", "--", "sh", "-c", cpus])
+        .success()
+        .prints("<0-1><1><1><0-1>");
 }
 
 #[test]

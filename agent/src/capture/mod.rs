@@ -46,6 +46,12 @@ impl Drop for Boost {
     }
 }
 
+/// The main thread stays, since a command would inherit its CPUs.
+fn move_with_the_writer(cpu: u32) -> nix::Result<()> {
+    probe::move_to(cpu)?;
+    crate::outbox::writer().map_or(Ok(()), |writer| probe::pin(writer, cpu))
+}
+
 impl Capture {
     /// Also gives the size that each CPU's ring got.
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
@@ -55,7 +61,7 @@ impl Capture {
         let report = verdict.clone();
         let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
             sys::set_thread_nice(0, plan.nice);
-            let moved = plan.cpu.map_or(Ok(()), probe::move_to).map_err(Error::from);
+            let moved = plan.cpu.map_or(Ok(()), move_with_the_writer).map_err(Error::from);
             match moved.and_then(|()| Drain::start(&job, plan, command)) {
                 Ok(drain) => {
                     let _ = report.set(Ok(drain.ring_bytes()));
