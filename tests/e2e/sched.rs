@@ -125,8 +125,10 @@ fn interrupt_time_is_shown_and_lost_events_are_a_gap_and_no_wait() {
     let dropout = board.install(&Workload::new("dropout.c"));
     let flags = ["--sched", "--memory", "2M", "-e", "irq:irq_handler_*", "--no-fetch", "--"];
     // On one core, the hog keeps the agent from draining its small ring.
-    host.run(&[&["record", "root@board"], &flags[..], &[&dropout, "1", "500", "hog@200"]].concat())
-        .success();
+    host.run(
+        &[&["record", "root@board"], &flags[..], &[&dropout, "1.2", "850", "hog@200"]].concat(),
+    )
+    .success();
     let sched = host.json(&["sched", "--json", "--all", "-n999"]);
     assert!(sched["interrupts"][0]["total_ns"].as_u64() > Some(0), "{}", sched["interrupts"]);
     let span = |of: &Value| {

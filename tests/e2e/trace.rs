@@ -101,17 +101,18 @@ fn a_packets_time_leads_to_its_sender_with_and_without_use_clockid() {
 #[test]
 fn a_clock_that_says_1970_and_then_steps_keeps_the_order_and_shows_both() {
     let board = guest(Spec::a9());
-    let _wrong = board.change("date +%s >/tmp/date; date -s @1000", "date -s @$(cat /tmp/date)");
+    // The kernel refuses a date that is less than its uptime.
+    let _wrong = board.change("date +%s >/tmp/date; date -s @90000", "date -s @$(cat /tmp/date)");
     let host = Host::on(&board);
-    let job = ["sh", "-c", "sleep 0.1; date -s @500; sleep 0.5; /bin/true"];
+    let job = ["sh", "-c", "sleep 0.1; date -s @50000; sleep 0.5; /bin/true"];
     let record = ["record", "root@board", "-e", "sched:sched_process_exec", "--no-fetch", "--"];
     host.run(&[&record[..], &job].concat()).success();
 
     let (info, samples) = (host.info(), host.script());
     let seconds = |sample: &Sample| sample.time_ns.unwrap() / 1_000_000_000;
     assert!(samples.is_sorted_by_key(|sample| sample.offset_ns));
-    assert!((1000..1400).contains(&seconds(&samples[0])), "{samples:?}");
-    assert!((500..900).contains(&seconds(samples.last().unwrap())), "{samples:?}");
+    assert!((90_000..90_400).contains(&seconds(&samples[0])), "{samples:?}");
+    assert!((50_000..50_400).contains(&seconds(samples.last().unwrap())), "{samples:?}");
     assert_eq!(info.other["clock_steps"].as_array().unwrap().len(), 1, "{info:?}");
     host.run(&["info"]).success().prints("behind the host's").prints("stepped by -");
 

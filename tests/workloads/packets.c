@@ -1,6 +1,7 @@
 /* Sends one UDP packet itself, and has a timer in the kernel send an IGMP report. */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #define KEEP __attribute__((noinline, noipa))
@@ -12,6 +13,8 @@ KEEP void announce(int udp) {
 }
 
 int main(void) {
+  /* No other thread may come between the call and its packet. */
+  if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10})) return 1;
   int udp = socket(AF_INET, SOCK_DGRAM, 0);
   sink += open("/no/such file", O_RDONLY);
   announce(udp);
