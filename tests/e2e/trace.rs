@@ -60,9 +60,11 @@ fn tracing_the_whole_system_leaves_out_the_agent_and_its_link() {
     assert!(count("sleep") > 5 && count("dropbear") == 0 && calls.len() < 300, "{outcome}");
 }
 
-/// The time of the first packet whose line has `text`, as `tcpdump -tt` prints it.
+/// The time of the first packet whose line has `text`, as `tcpdump -tt` prints it. What comes
+/// before the UDP packet is from an earlier run.
 fn packet_time<'a>(dump: &'a str, text: &str) -> &'a str {
-    let line = dump.lines().find(|line| line.contains(text)).expect(dump);
+    let mut lines = dump.lines().skip_while(|line| !line.contains("127.0.0.1.9"));
+    let line = lines.find(|line| line.contains(text)).expect(dump);
     line.split(' ').next().unwrap()
 }
 
@@ -72,8 +74,9 @@ fn a_packets_time_leads_to_its_sender_with_and_without_use_clockid() {
     let packets = board.install(&Workload::new("packets.c"));
     for missing in ["", "clockid"] {
         let tcpdump = board.change(
-            "tcpdump -l -tt -n --immediate-mode -i any udp or igmp >/tmp/dump 2>&1 & echo $! >/tmp/pid
-             until grep -q listening /tmp/dump; do sleep 0.1; done",
+            "rm -f /tmp/dump
+             tcpdump -l -tt -n --immediate-mode -i any udp or igmp >/tmp/dump 2>&1 & echo $! >/tmp/pid
+             until grep -qs listening /tmp/dump; do sleep 0.1; done",
             "kill $(cat /tmp/pid)",
         );
         let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", missing);

@@ -13,10 +13,11 @@ KEEP void announce(int udp) {
 }
 
 int main(void) {
-  /* No other thread may come between the call and its packet. */
+  /* Neither a thread nor the traffic of our start may come between the call and its packet. */
   if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){10})) return 1;
   int udp = socket(AF_INET, SOCK_DGRAM, 0);
   sink += open("/no/such file", O_RDONLY);
+  usleep(50000);
   announce(udp);
   struct ip_mreq group = {{inet_addr("239.1.2.3")}, {inet_addr("10.0.2.15")}};
   if (setsockopt(udp, IPPROTO_IP, IP_ADD_MEMBERSHIP, &group, sizeof group)) return 1;
