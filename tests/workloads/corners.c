@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/time.h>
-#include <time.h>
+#include "deadline.h"
 #define KEEP __attribute__((noinline, noipa))
 
 static volatile unsigned sink;
@@ -66,7 +66,7 @@ KEEP void interrupted(void) {
 }
 
 int main(int argc, char **argv) {
-  for (time_t end = time(0) + 2; argc > 1 && time(0) < end; sink++) {
+  for (long long end = in_seconds(2); argc > 1 && is_before(end); sink++) {
     if (!strcmp(argv[1], "altstack")) altstack();
     if (!strcmp(argv[1], "deep")) descend(50);
     if (!strcmp(argv[1], "vdso")) vdso();

@@ -10,8 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
+#include "deadline.h"
 
 #ifdef __clang__
 #define KEEP __attribute__((noinline))
@@ -187,7 +187,7 @@ KEEP void ends_in_call(void) {
 }
 
 KEEP void *worker(void *end) {
-  while (time(0) < *(time_t *)end) run_each();
+  while (is_before(*(long long *)end)) run_each();
   return 0;
 }
 
@@ -200,11 +200,11 @@ int main(int argc, char **argv) {
     raise(SIGTRAP);
     run_each();
   } else {
-    time_t end = time(0) + (argc > 1 ? atoi(argv[1]) : 2);
+    long long end = in_seconds(argc > 1 ? atoi(argv[1]) : 2);
     pthread_t thread;
     rounds = 100000;
     pthread_create(&thread, 0, worker, &end);
-    do run_each(); while (time(0) < end);
+    do run_each(); while (is_before(end));
     pthread_join(thread, 0);
     rounds *= 10;
   }

@@ -1,13 +1,13 @@
 // C++ with unwind tables calls C with none, which calls C++ again.
-#include <ctime>
 #include <string>
 
+#include "deadline.h"
 #include "mixed.h"
 
 static volatile unsigned sink;
 
 extern "C" __attribute__((noinline, noipa)) void burn() {
-  for (unsigned n = 200000; n; n--) sink = sink * 33 + n;
+  for (unsigned n = 2000000; n; n--) sink = sink * 33 + n;
 }
 
 extern "C" __attribute__((noinline, noipa)) void cpp_inner() {
@@ -26,5 +26,5 @@ extern "C" __attribute__((noinline, noipa)) void cpp_outer() {
 }
 
 int main() {
-  for (auto end = std::time(nullptr) + 2; std::time(nullptr) < end;) cpp_outer();
+  for (auto end = in_seconds(2); is_before(end);) cpp_outer();
 }
