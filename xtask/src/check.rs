@@ -64,7 +64,7 @@ fn clippy() -> Result<()> {
     cargo().args(everything).args(["--", "-Dwarnings"]).run()
 }
 
+/// Stops after the first test program that fails, so that its messages end the log.
 fn tests() -> Result<()> {
-    let everything = ["test", "--locked", "--workspace", "--no-fail-fast"];
-    cargo().args(everything).run()
+    cargo().args(["test", "--locked", "--workspace"]).run()
 }
