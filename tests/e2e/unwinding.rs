@@ -63,6 +63,12 @@ fn chains_of_frames_c() -> BTreeSet<String> {
     from("main").into_iter().chain(from("worker")).chain([last]).collect()
 }
 
+/// The kernel has restored sp and not yet pc, so the sample does not hold the thread's place.
+fn is_leaving_handler(sample: &Sample) -> bool {
+    let mut names = sample.frames.iter().filter_map(|frame| frame.function.as_deref());
+    sample.end == "missing-register" && names.any(|name| name == "__arm64_sys_rt_sigreturn")
+}
+
 /// Runs each build of `frames.c`. All must be whole, and give its known chains and no other.
 #[track_caller]
 fn assert_known_chains(board: &Lease, builds: &[(&str, Workload)]) {
@@ -75,7 +81,8 @@ fn assert_known_chains(board: &Lease, builds: &[(&str, Workload)]) {
     for (name, _) in builds {
         let samples: Vec<_> = all.iter().filter(|it| it.comm.as_deref() == Some(name)).collect();
         // The large frame faults on fresh pages of stack, of which the kernel can copy nothing.
-        assert_whole(samples.iter().copied().filter(|it| it.end != "absent-stack-page"), 1.0);
+        let has_stack = |it: &&Sample| it.end != "absent-stack-page" && !is_leaving_handler(it);
+        assert_whole(samples.iter().copied().filter(has_stack), 1.0);
         let burning = samples.iter().filter(|it| it.functions()[0] == "burn");
         let chain = |sample: &&Sample| {
             assert!(sample.is_complete(), "{name}: {sample:#?}");

@@ -26,7 +26,7 @@ pub enum FrameKind {
     /// The next instruction to run: a sampled pc, one that a signal interrupted, or the start of
     /// a signal trampoline.
     Interrupted,
-    /// The instruction after a call.
+    /// The instruction after a call, or after the system call that ends a signal trampoline.
     Return,
 }
 

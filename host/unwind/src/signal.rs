@@ -16,6 +16,8 @@ pub(crate) struct SignalFrame {
     offset: u64,
     /// The end of one trampoline can be the start of another, which uses this offset.
     adjoining: Option<u64>,
+    /// The address is just past the trampoline, so the kernel is restoring the registers.
+    pub has_trapped: bool,
 }
 
 const fn trampoline(load: &'static [u8], trap: &'static [u8], offset: u64) -> Trampoline {
@@ -47,7 +49,8 @@ const X86_64: &[Trampoline] = &[
 const LARGEST_SIGNAL_FRAME: u64 = 16 << 10;
 
 impl SignalFrame {
-    pub const AARCH64: Self = Self { offset: AARCH64[0].offset, adjoining: None };
+    pub const AARCH64: Self =
+        Self { offset: AARCH64[0].offset, adjoining: None, has_trapped: false };
 
     /// The frame that the code at `address` returns through, if that code is a trampoline.
     pub fn at(arch: Arch, code: View, address: u64, kind: FrameKind) -> Option<Self> {
@@ -63,15 +66,45 @@ impl SignalFrame {
                     && code.has(start.wrapping_add(trampoline.load.len() as u64), trampoline.trap)
             })
         };
+        let (starting, ended) = (find(|_| 0), find(|it| it.load.len() + it.trap.len()));
         let found = match kind {
-            FrameKind::Return => find(|_| 0),
-
-            FrameKind::Interrupted => find(|it| it.load.len() + it.trap.len())
-                .or_else(|| find(|it| it.load.len()))
-                .or_else(|| find(|_| 0)),
+            FrameKind::Return => starting,
+            FrameKind::Interrupted => ended.or_else(|| find(|it| it.load.len())).or(starting),
         };
         let offset = found?.offset;
-        Some(Self { offset, adjoining: find(|_| 0).map(|it| it.offset).filter(|&it| it != offset) })
+        Some(Self {
+            offset,
+            adjoining: starting.map(|it| it.offset).filter(|&it| it != offset),
+            has_trapped: ended.is_some() && starting.is_none(),
+        })
+    }
+
+    /// The registers in a frame at sp, if the task still has the same ones. An arm64 kernel takes
+    /// a while to point sp, pc and last lr at a handler, and a sample can see a mix of old and new.
+    pub fn half_entered(registers: &Registers, stack: &Stack) -> Option<Registers> {
+        let arch = registers.arch();
+        let slot = Self::AARCH64.offset + u64::from(arch.lr()) * arch.word_size();
+        let saved_lr = || stack.word(arch, registers.sp()?.wrapping_add(slot)).ok();
+        if arch != Arch::Aarch64 || saved_lr()? != registers.get(arch.lr())? {
+            return None;
+        }
+        let saved = Self::AARCH64.restore(registers, stack).ok()?;
+        // The last is the frame pointer, which the kernel sets too.
+        let mut untouched = arch.preserved().rev().skip(1);
+        (saved.sp().is_some() && untouched.all(|it| saved.get(it) == registers.get(it)))
+            .then_some(saved)
+    }
+
+    /// Whether an arm64 kernel has restored sp but not yet pc, which then lies below the dump.
+    /// Until then, lr is the trampoline's address or the one in the frame.
+    pub fn is_half_left(self, registers: &Registers, stack: &Stack) -> bool {
+        let arch = registers.arch();
+        let (Some(lr), Some(pc)) = (registers.get(arch.lr()), registers.pc()) else { return false };
+        let size = (AARCH64[0].load.len() + AARCH64[0].trap.len()) as u64;
+        arch == Arch::Aarch64
+            && self.has_trapped
+            && lr.wrapping_add(size) != pc.0
+            && !self.restore(registers, stack).is_ok_and(|saved| saved.get(arch.lr()) == Some(lr))
     }
 
     /// The interrupted registers. Their sp is unknown if it lies on another stack.

@@ -44,7 +44,7 @@ impl Unwinder {
     ) -> End {
         self.cache.trim();
         let mut walk = Walk { cache: &mut self.cache, x86: &mut self.x86, stack, space };
-        let mut next = walk.interrupted(*registers, Via::Registers);
+        let mut next = walk.leaf(registers);
         for _ in 0..MAX_FRAMES {
             match &next {
                 Ok(position) => {
@@ -66,6 +66,28 @@ struct Walk<'a, Space> {
 }
 
 impl<Space: AddressSpace> Walk<'_, Space> {
+    fn leaf(&mut self, sampled: &Registers) -> Result<Position, End> {
+        let saved = SignalFrame::half_entered(sampled, self.stack);
+        let registers = saved.filter(|_| !self.returns_to_trampoline(sampled)).unwrap_or(*sampled);
+        let mut leaf = self.interrupted(registers, Via::Registers)?;
+        let signal_frame = leaf.site.ok().and_then(|site| self.cache.sites[site].signal_frame);
+        if let Some(frame) = signal_frame.filter(|frame| frame.has_trapped) {
+            // The pc is in whatever follows the trampoline, which must not lend its name.
+            leaf.frame.kind = FrameKind::Return;
+            if frame.is_half_left(&registers, self.stack) {
+                leaf.site = Err(End::MissingRegister);
+            }
+        }
+        Ok(leaf)
+    }
+
+    /// A handler that interrupted another at its start has the same lr, yet is wholly entered.
+    fn returns_to_trampoline(&mut self, registers: &Registers) -> bool {
+        let arch = registers.arch();
+        let site = registers.get(arch.lr()).map(|lr| self.site(arch, lr, FrameKind::Return));
+        matches!(site, Some(Ok(site)) if self.cache.sites[site].signal_frame.is_some())
+    }
+
     fn step(&mut self, position: &Position) -> Result<Position, End> {
         let site = position.site?;
         if let Some(frame) = self.cache.sites[site].signal_frame {

@@ -2,6 +2,7 @@
 
 mod damage;
 mod functions;
+mod signals;
 mod walks;
 
 use stackwire_unwind::{
