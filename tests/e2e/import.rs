@@ -11,11 +11,11 @@ fn import(board: &Lease, arguments: &str, symbols: &Workload, arch: Arch) -> (Ho
     board.run(&format!("rm -f /tmp/perf.data; perf record -q -N {arguments}"));
     board.pull("/tmp/perf.data", &host.path("perf.data")).unwrap();
     board.pull("/proc/kallsyms", &host.path("kallsyms")).unwrap();
+    board.run("rm /tmp/perf.data");
+    // A compressed file has unaligned records, on which 32-bit ARM's perf can die of SIGBUS.
+    let script = ["script", "-G", "-F", "event", "-i", "perf.data"];
     let mut expected = BTreeMap::<String, u64>::new();
-    for event in board
-        .run("perf script -G -F event -i /tmp/perf.data && rm /tmp/perf.data")
-        .split_whitespace()
-    {
+    for event in host.program("perf").args(script).read().unwrap().split_whitespace() {
         *expected.entry(event.trim_end_matches(':').into()).or_default() += 1;
     }
 

@@ -32,6 +32,7 @@ pub const TESTS: &[&str] = &[
     "golang-go",
     "iproute2",
     "libssl-dev",
+    "linux-perf",
     "lld",
     "mold",
     "nodejs",
