@@ -4,6 +4,8 @@ use crate::harness::*;
 use crate::sched::functions;
 use serde_json::Value;
 
+const SECOND: u64 = 1_000_000_000;
+
 fn triggers(host: &Host) -> Vec<String> {
     let info = host.info();
     let text = |trigger: &Value| trigger["text"].as_str().unwrap().to_owned();
@@ -33,8 +35,15 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
     for (wait, function) in worst.into_iter().zip(["read_settings", "load_sample"]) {
         assert!(functions(wait).contains(&function), "{wait:#}");
     }
-    let seconds: Vec<_> = host.script().iter().map(|of| of.offset_ns / 1_000_000_000).collect();
-    assert!(!seconds.contains(&0) && !seconds.contains(&5) && host.info().lost == 0);
+    // How long the job takes to start varies, so the quiet seconds are placed by the triggers.
+    let info = host.info();
+    let [first, second] = [0, 1].map(|n| info.other["triggers"][n]["offset_ns"].as_u64().unwrap());
+    let middle = first.midpoint(second);
+    let quiet = [0..first - 2 * SECOND, middle - SECOND / 2..middle + SECOND / 2];
+    for Sample { offset_ns, .. } in host.script() {
+        assert!(!quiet.iter().any(|span| span.contains(&offset_ns)), "{offset_ns} in {quiet:?}");
+    }
+    assert_eq!(info.lost, 0, "{info:?}");
 }
 
 #[test]
