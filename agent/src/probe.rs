@@ -10,7 +10,7 @@ use crate::failure::Result;
 use crate::ring::Ring;
 use crate::{clock, events, sys};
 
-const THIS_THREAD: Pid = Pid::from_raw(0);
+pub const THIS_THREAD: Pid = Pid::from_raw(0);
 const RING_BYTES: usize = 64 << 10;
 /// Dozens of samples at the rate that the host probes with.
 const SPIN: u64 = 40 * clock::MILLISECOND;

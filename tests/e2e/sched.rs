@@ -22,6 +22,8 @@ fn assert_is(actor: &Value, comm: &str, chain: [&str; 2]) {
 fn record_faults(board: &Lease) -> Host {
     let dropout = board.install(&Workload::new("dropout.c"));
     let host = Host::on(board);
+    // Fetching binaries makes a flood of switches, so a first run fills the cache.
+    host.run(&["record", "root@board", "--sched", "--", &dropout, "0.2", "20"]).success();
     // A busy host stalls an emulated core for longer than the default rings last.
     let flags = ["--sched", "--memory", "64M", "--agent-cpu", "1"];
     host.run(&[&["record", "root@board"], &flags[..], &["--", &dropout], &FAULTS].concat())
@@ -94,13 +96,13 @@ fn planted_faults_come_first_without_the_macro() {
 }
 
 #[test]
-fn agent_cpu_pins_the_threads_that_drain_and_send_but_not_the_command() {
+fn agent_cpu_pins_every_thread_of_the_agent_but_not_the_command() {
     let board = guest(Spec::a9());
     let cpus = "sleep 0.5; awk '/Cpus_allowed_list/ { printf \"<%s>\", $2 }' /proc/$PPID/task/*/status /proc/$$/status";
     Host::on(&board)
         .run(&["record", "root@board", "--agent-cpu", "1", "--no-fetch", "--", "sh", "-c", cpus])
         .success()
-        .prints("<0-1><1><1><0-1>");
+        .prints("<1><1><1><0-1>");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use stackwire_protocol::message::{Failure, Job, Plan};
 
 use crate::failure::{Error, Result};
@@ -26,6 +27,7 @@ pub struct Capture {
     running: File,
     thread: JoinHandle<()>,
     _boost: Boost,
+    _moved: Option<Moved>,
 }
 
 /// Threads that outrank ordinary load until this is dropped, with their nice values before.
@@ -46,10 +48,23 @@ impl Drop for Boost {
     }
 }
 
-/// The main thread stays, since a command would inherit its CPUs.
-fn move_with_the_writer(cpu: u32) -> nix::Result<()> {
-    probe::move_to(cpu)?;
-    crate::outbox::writer().map_or(Ok(()), |writer| probe::pin(writer, cpu))
+/// The CPUs that the main thread had. It gets them back, since a later command would inherit them.
+struct Moved(CpuSet);
+
+impl Moved {
+    /// Moves the link's writer and this thread, which serves files. New threads follow this one.
+    fn to(cpu: u32) -> nix::Result<Self> {
+        let moved = Self(sched_getaffinity(probe::THIS_THREAD)?);
+        probe::move_to(cpu)?;
+        crate::outbox::writer().map_or(Ok(()), |writer| probe::pin(writer, cpu))?;
+        Ok(moved)
+    }
+}
+
+impl Drop for Moved {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(probe::THIS_THREAD, &self.0);
+    }
 }
 
 impl Capture {
@@ -57,12 +72,12 @@ impl Capture {
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
         let (stop, running) = command::pipe()?;
         let _boost = Boost::new(&plan);
+        let _moved = plan.cpu.map(Moved::to).transpose()?;
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
         let report = verdict.clone();
         let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
             sys::set_thread_nice(0, plan.nice);
-            let moved = plan.cpu.map_or(Ok(()), move_with_the_writer).map_err(Error::from);
-            match moved.and_then(|()| Drain::start(&job, plan, command)) {
+            match Drain::start(&job, plan, command) {
                 Ok(drain) => {
                     let _ = report.set(Ok(drain.ring_bytes()));
                     drain.run_until_closed(&stop);
@@ -71,7 +86,7 @@ impl Capture {
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((Self { running, thread, _boost }, ring_bytes))
+        Ok((Self { running, thread, _boost, _moved }, ring_bytes))
     }
 
     /// Returns once the last chunk is in the outbox and the events are closed.
