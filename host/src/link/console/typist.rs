@@ -4,7 +4,7 @@
 //! out of its history, which may be on flash, and makes the echo exact. Enter follows a command
 //! only when its echo was right, and each answer is printed twice.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use stackwire_protocol::line::CTRL_C;
@@ -68,6 +68,9 @@ impl Typist {
                     break;
                 }
             }
+            // Lines that were in flight reach the user's shell, which is slow to echo them.
+            let start = Instant::now();
+            while start.elapsed() < ANSWER_LIMIT / 3 && self.screen.listen(ECHO_LIMIT / 2)? {}
             // Whatever is there now is not ours to interrupt.
             wake::reach_shell(&mut self.screen).inspect_err(|_| self.screen.port.release())?;
             if self.start_loop()?.is_some() {
