@@ -69,7 +69,10 @@ fn lean_gives_the_chains_of_raw(spec: Spec) {
     let (raw, lean) = (host.script(), host.script_with(&["lean.rec"]));
     assert!(raw.iter().any(|sample| sample.has_chain(&["burn", "handler"])));
     assert!(raw.iter().any(|sample| sample.functions().contains(&"lean")));
-    assert!(raw.len() == lean.len() && lean_samples * 100 > raw.len() * 98, "{lean_samples}");
+    assert_eq!(raw.len(), lean.len());
+    // A process that is exiting has no stack to make lean, and takes longer on a busy host.
+    let stacks = host.info().user_stacks as usize;
+    assert!(lean_samples * 100 > stacks * 98, "{lean_samples} of {stacks}");
     let chain = |sample: &Sample| {
         // The copy has no kallsyms, which tell the kernel's modules apart.
         let place =
