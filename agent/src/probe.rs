@@ -10,7 +10,7 @@ use crate::failure::Result;
 use crate::ring::Ring;
 use crate::{clock, events, sys};
 
-pub const THIS_THREAD: Pid = Pid::from_raw(0);
+const THIS_THREAD: Pid = Pid::from_raw(0);
 const RING_BYTES: usize = 64 << 10;
 /// Dozens of samples at the rate that the host probes with.
 const SPIN: u64 = 40 * clock::MILLISECOND;
@@ -79,17 +79,31 @@ pub fn pin(thread: Pid, cpu: u32) -> nix::Result<()> {
     sched_setaffinity(thread, &only)
 }
 
+/// The CPUs that the calling thread may run on. Dropping this gives them back.
+pub struct SavedCpus(CpuSet);
+
+impl SavedCpus {
+    pub fn new() -> nix::Result<Self> {
+        sched_getaffinity(THIS_THREAD).map(Self)
+    }
+}
+
+impl Drop for SavedCpus {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(THIS_THREAD, &self.0);
+    }
+}
+
 /// Probes on each CPU that we may run on: a PMU's interrupt can be wired to only some of them.
 fn probe_each_cpu(attr: &Attr) -> Result<Probed> {
-    let allowed = sched_getaffinity(THIS_THREAD)?;
+    let allowed = SavedCpus::new()?;
     let mut result = Ok(Probed::default());
-    for cpu in (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)) {
+    for cpu in (0..CpuSet::count()).filter(|&cpu| allowed.0.is_set(cpu) == Ok(true)) {
         let _ = move_to(cpu as u32);
         result = probe_on(attr, Activity::Spin, cpu as i32);
         if !result.as_ref().is_ok_and(|probed| probed.sampled) {
             break;
         }
     }
-    let _ = sched_setaffinity(THIS_THREAD, &allowed);
     result
 }

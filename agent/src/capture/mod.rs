@@ -15,10 +15,10 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use stackwire_protocol::message::{Failure, Job, Plan};
 
 use crate::failure::{Error, Result};
+use crate::probe::SavedCpus;
 use crate::{command, probe, procfs, sys};
 use drain::Drain;
 
@@ -27,7 +27,7 @@ pub struct Capture {
     running: File,
     thread: JoinHandle<()>,
     _boost: Boost,
-    _moved: Option<Moved>,
+    _cpus: Option<SavedCpus>,
 }
 
 /// Threads that outrank ordinary load until this is dropped, with their nice values before.
@@ -48,23 +48,13 @@ impl Drop for Boost {
     }
 }
 
-/// The CPUs that the main thread had. It gets them back, since a later command would inherit them.
-struct Moved(CpuSet);
-
-impl Moved {
-    /// Moves the link's writer and this thread, which serves files. New threads follow this one.
-    fn to(cpu: u32) -> nix::Result<Self> {
-        let moved = Self(sched_getaffinity(probe::THIS_THREAD)?);
-        probe::move_to(cpu)?;
-        crate::outbox::writer().map_or(Ok(()), |writer| probe::pin(writer, cpu))?;
-        Ok(moved)
-    }
-}
-
-impl Drop for Moved {
-    fn drop(&mut self) {
-        let _ = sched_setaffinity(probe::THIS_THREAD, &self.0);
-    }
+/// Moves the link's writer and this thread, which serves files. New threads follow this one.
+/// It gets its CPUs back afterwards, since a later command would inherit them.
+fn move_with_the_writer(cpu: u32) -> nix::Result<SavedCpus> {
+    let saved = SavedCpus::new()?;
+    probe::move_to(cpu)?;
+    crate::outbox::writer().map_or(Ok(()), |writer| probe::pin(writer, cpu))?;
+    Ok(saved)
 }
 
 impl Capture {
@@ -72,7 +62,7 @@ impl Capture {
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
         let (stop, running) = command::pipe()?;
         let _boost = Boost::new(&plan);
-        let _moved = plan.cpu.map(Moved::to).transpose()?;
+        let _cpus = plan.cpu.map(move_with_the_writer).transpose()?;
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
         let report = verdict.clone();
         let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
@@ -86,7 +76,7 @@ impl Capture {
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((Self { running, thread, _boost, _moved }, ring_bytes))
+        Ok((Self { running, thread, _boost, _cpus }, ring_bytes))
     }
 
     /// Returns once the last chunk is in the outbox and the events are closed.
