@@ -52,6 +52,7 @@ fn shellcheck() -> Result<()> {
     let scripts = [
         ".ci/run",
         "xtask/lab/init",
+        "xtask/src/unpack-aside.sh",
         "host/emulator/src/init.sh",
         "host/emulator/src/switch-root.sh",
     ];
