@@ -1,0 +1,118 @@
+//! What releases have promised: their recordings give the same answers, and their flags still parse.
+//!
+//! tests/recordings/README.md says where the files come from, and when a snapshot may change.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use stackwire_protocol::codec::{Chunk, Decoder};
+use stackwire_protocol::record::Record;
+
+const READERS: [&str; 8] = [
+    "info",
+    "info --json",
+    "report --tree",
+    "report --lines",
+    "report --json",
+    "script",
+    "script --json",
+    "sched --all",
+];
+/// Of a longer answer, a snapshot keeps this many lines, and a checksum of the rest.
+const LINES_KEPT: usize = 120;
+const COLUMNS_KEPT: usize = 400;
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/recordings")
+}
+
+fn recordings() -> Vec<PathBuf> {
+    let files = fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path());
+    let mut found: Vec<_> = files.filter(|path| path.extension().unwrap() == "rec").collect();
+    found.sort();
+    assert_eq!(found.len(), 12);
+    found
+}
+
+/// The exit code, stderr and stdout, on a machine that has nothing but `recording`.
+fn run(line: &str, recording: Option<&[u8]>) -> String {
+    let home = tempfile::tempdir().unwrap();
+    recording.iter().for_each(|bytes| fs::write(home.path().join("stackwire.rec"), bytes).unwrap());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_stackwire"));
+    command.args(line.split(' ')).current_dir(&home).env_clear().env("HOME", home.path());
+    let output = command.output().unwrap();
+    let printed = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+    format!("exit {}\n{printed}", output.status.code().unwrap())
+}
+
+fn shortened(text: &str) -> String {
+    let lines = text.lines().take(LINES_KEPT).map(|line| format!("{line:.COLUMNS_KEPT$}\n"));
+    let kept: String = lines.collect();
+    match kept == text {
+        true => kept,
+        false => {
+            format!("{kept}[of {} bytes: {:08x}]\n", text.len(), crc32fast::hash(text.as_ref()))
+        }
+    }
+}
+
+/// Each whole block's kind, and the place of its payload.
+fn blocks(recording: &[u8]) -> impl Iterator<Item = (u8, std::ops::Range<usize>)> {
+    let mut at = 16;
+    std::iter::from_fn(move || {
+        let header = recording.get(at..at + 12)?;
+        let start = at + 12;
+        at = start + u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize;
+        (at <= recording.len()).then_some((header[3], start..at))
+    })
+}
+
+/// The readers use stored stacks, so they would not notice a change in the raw ones.
+fn decoded_stream(recording: &[u8]) -> String {
+    let (mut decoder, mut text) = (Decoder::default(), String::new());
+    for (_, payload) in blocks(recording).filter(|(kind, _)| *kind == 2) {
+        let (_, chunk): (u32, Chunk) = postcard::from_bytes(&recording[payload]).unwrap();
+        let describe = |record: Record| match record {
+            Record::Sample(sample) => {
+                let (all, time) = (crc32fast::hash(format!("{sample:?}").as_ref()), sample.time);
+                writeln!(text, "{time} sample {all:08x}").unwrap()
+            }
+            Record::Note(note) => writeln!(text, "{} {:?}", note.time, note.kind).unwrap(),
+        };
+        decoder.decode(&chunk, describe).unwrap();
+    }
+    text
+}
+
+#[test]
+fn released_recordings_give_the_answers_that_they_always_gave() {
+    for path in recordings() {
+        let recording = fs::read(&path).unwrap();
+        let answer =
+            |line| format!("$ stackwire {line}\n{}\n", shortened(&run(line, Some(&recording))));
+        let now = READERS.map(answer).concat() + &shortened(&decoded_stream(&recording));
+        let snapshot = path.with_extension("txt");
+        if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+            fs::write(&snapshot, &now).unwrap();
+        }
+        let then = fs::read_to_string(&snapshot).unwrap();
+        for (line, (now, then)) in now.lines().zip(then.lines()).enumerate() {
+            assert_eq!(now, then, "{}:{}", snapshot.display(), line + 1);
+        }
+        assert_eq!(now.len(), then.len(), "{}", snapshot.display());
+    }
+}
+
+#[test]
+fn released_flags_are_still_known() {
+    for line in include_str!("recordings/released-flags.txt").lines() {
+        let (command, flags) = line.split_once(' ').unwrap();
+        assert!(run(&format!("{command} --no-such-flag"), None).contains("unexpected argument"));
+        for flag in flags.split(' ') {
+            let answer = run(&format!("{command} {flag}"), None);
+            assert!(!answer.contains("unexpected argument"), "{command} {flag}: {answer}");
+        }
+    }
+}
