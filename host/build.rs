@@ -1,17 +1,15 @@
 //! Leaves the three agents in `OUT_DIR`, for the host to embed. There is no host without them.
+//!
+//! It takes those that `cargo xtask agents` has built for size. Failing that, it builds plain ones
+//! with rustup's targets, so that `cargo install` works by itself.
 
-#[path = "build/agents.rs"]
-mod agents;
-#[path = "build/reuse.rs"]
-mod reuse;
+#[path = "build/shared.rs"]
+mod shared;
 
-use agents::{AGENTS, Route};
+use shared::AGENTS;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
-
-/// What the agents are made from, in the workspace.
-const SOURCES: [&str; 4] = ["agent", "Cargo.toml", "Cargo.lock", "host/build"];
 
 fn main() -> ExitCode {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
@@ -24,7 +22,7 @@ fn main() -> ExitCode {
             println!("cargo::rerun-if-changed={}", folder.display());
             take(&folder, &out).map_err(|error| format!("STACKWIRE_AGENTS: {error}"))
         }
-        None => build(&workspace, &out),
+        None => take_or_build(&workspace, &out),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;
@@ -38,32 +36,26 @@ fn take(folder: &Path, out: &Path) -> Result<(), String> {
     files.try_for_each(|file| install(&folder.join(file), &out.join(file)))
 }
 
-fn build(workspace: &Path, out: &Path) -> Result<(), String> {
-    let sources = SOURCES.map(|source| workspace.join(source));
-    for source in SOURCES {
-        println!("cargo::rerun-if-changed=../{source}");
+fn take_or_build(workspace: &Path, out: &Path) -> Result<(), String> {
+    println!("cargo::rerun-if-changed=../agent");
+    if let Some(folder) = shared::agents_folder(workspace).ok().filter(|folder| folder.is_dir()) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+        return take(&folder, out);
     }
-    let route = Route::find().ok_or_else(no_route)?;
-    let locate_kept = || match &route {
-        Route::Prepared(folder) => reuse::folder_for(&folder.join("agents"), &sources).ok(),
-        Route::Rustup => None,
-    };
-    let kept = locate_kept();
-    if kept.as_ref().is_some_and(|kept| take(kept, out).is_ok()) {
-        return Ok(());
+    let targets = Path::new(&shared::ask_rustc("--print=sysroot")).join("lib/rustlib");
+    if !AGENTS.iter().all(|agent| targets.join(agent.target).is_dir()) {
+        return Err(no_route());
     }
-    // One folder beside `debug` and `release` serves every profile, and clippy too.
-    let target = out.ancestors().nth(4).unwrap_or(out).join("agents");
-    for agent in &AGENTS {
-        let built = route.build(agent, workspace, &target)?;
-        install(&built, &out.join(agent.file))?;
-    }
-    // A source that was edited meanwhile would file these agents under the wrong hash.
-    if let Some(kept) = kept.filter(|kept| locate_kept().as_ref() == Some(kept)) {
-        // Failing to keep them only costs the next checkout some time.
-        let _ = reuse::keep(&AGENTS.map(|agent| out.join(agent.file)), &kept);
-    }
-    Ok(())
+    let target = out.join("agents");
+    AGENTS.iter().try_for_each(|agent| {
+        let built = agent.cargo("build", workspace, &target, &[]).output();
+        let built = built.map_err(|error| format!("cannot run cargo: {error}"))?;
+        if !built.status.success() {
+            let log = String::from_utf8_lossy(&built.stderr);
+            return Err(format!("cannot build for {}:\n{log}", agent.target));
+        }
+        install(&agent.built_in(&target), &out.join(agent.file))
+    })
 }
 
 fn install(agent: &Path, to: &Path) -> Result<(), String> {
@@ -77,9 +69,10 @@ fn install(agent: &Path, to: &Path) -> Result<(), String> {
 
 fn no_route() -> String {
     format!(
-        "stackwire carries agents for the boards, and this Rust cannot build them yet. Run\n\n    \
+        "stackwire carries agents for the boards, and none are built from these sources. Run\n\n    \
          rustup target add {}\n\n\
-         and try again. Where rustup cannot download, run `cargo xtask setup` in a checkout.",
+         and try again. Or, in a checkout, run `cargo xtask setup` once, and `cargo xtask agents` \
+         after each change to agent/.",
         AGENTS.map(|agent| agent.target).join(" "),
     )
 }

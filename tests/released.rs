@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use stackwire_protocol::codec::{Chunk, Decoder};
-use stackwire_protocol::record::Record;
+use stackwire_stream::codec::{Chunk, Decoder};
+use stackwire_stream::record::Record;
 
 const READERS: [&str; 8] = [
     "info",
@@ -79,7 +79,9 @@ fn decoded_stream(recording: &[u8]) -> String {
                 let (all, time) = (crc32fast::hash(format!("{sample:?}").as_ref()), sample.time);
                 writeln!(text, "{time} sample {all:08x}").unwrap()
             }
-            Record::Note(note) => writeln!(text, "{} {:?}", note.time, note.kind).unwrap(),
+            Record::SideBand(side_band) => {
+                writeln!(text, "{} {:?}", side_band.time, side_band.kind).unwrap()
+            }
         };
         decoder.decode(&chunk, describe).unwrap();
     }
@@ -102,6 +104,51 @@ fn released_recordings_give_the_answers_that_they_always_gave() {
             assert_eq!(now, then, "{}:{}", snapshot.display(), line + 1);
         }
         assert_eq!(now.len(), then.len(), "{}", snapshot.display());
+    }
+}
+
+#[test]
+fn any_one_damaged_block_is_named_and_only_a_chunk_costs_samples() {
+    let samples = |answer: &str| -> u64 {
+        let info: serde_json::Value = answer[answer.find("\n{").expect(answer)..].parse().unwrap();
+        info["samples"].as_u64().unwrap()
+    };
+    for name in ["arm-raw-lz4", "aarch64-lean-deflate", "sched"] {
+        let sound = fs::read(folder().join(format!("version-1-{name}.rec"))).unwrap();
+        let all = samples(&run("info --json", Some(&sound)));
+        for (kind, payload) in blocks(&sound) {
+            let mut damaged = sound.clone();
+            damaged[payload.start.midpoint(payload.end)] ^= 0x55;
+            let answer = run("info --json", Some(&damaged));
+            // With nothing sound after it, a damaged block looks like a cut.
+            let cause = if payload.end == sound.len() { "was cut off" } else { "are damaged" };
+            assert!(answer.starts_with("exit 0") && answer.contains(cause), "{kind}: {answer}");
+            assert!(samples(&answer) == all || kind == 2, "{name}, kind {kind}: {answer}");
+            assert!(run("report", Some(&damaged)).starts_with("exit 0"));
+        }
+    }
+}
+
+#[test]
+fn a_recording_of_today_has_a_copy_of_its_metadata() {
+    let home = tempfile::tempdir().unwrap();
+    let record = ["record", "local", "-ecpu-clock", "--", "sh", "-c", "seq 3000000 >/dev/null"];
+    let mut command = Command::new(env!("CARGO_BIN_EXE_stackwire"));
+    command.args(record).current_dir(&home).env("XDG_CACHE_HOME", home.path()).output().unwrap();
+    let mut recording = fs::read(home.path().join("stackwire.rec")).unwrap();
+    let sound = run("script", Some(&recording));
+    recording[40] ^= 0x55;
+    let damaged = run("script", Some(&recording));
+    assert!(sound.contains("cpu-clock:") && damaged.contains("are damaged"), "{damaged}");
+    assert!(damaged.ends_with(sound.strip_prefix("exit 0\n").unwrap()));
+}
+
+#[test]
+fn a_variable_that_is_meant_for_tests_is_warned_of() {
+    for name in ["STACKWIRE_HIDE_TABLES", "STACKWIRE_PRETEND_MISSING"] {
+        let mut info = Command::new(env!("CARGO_BIN_EXE_stackwire"));
+        let said = info.arg("info").arg(&recordings()[0]).env(name, "1").output().unwrap().stderr;
+        assert!(said.starts_with(format!("warning: {name} is set").as_bytes()));
     }
 }
 

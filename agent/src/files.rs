@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
-use stackwire_protocol::elf;
-use stackwire_protocol::record::MappedFile;
+use stackwire_stream::elf;
+use stackwire_stream::record::MappedFile;
 
 use crate::failure::{Result, lock};
 use crate::procfs::{self, Area, FileId};

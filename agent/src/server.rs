@@ -9,7 +9,8 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use stackwire_protocol::message::{Answer, Ending, Request, Source, System, ToHost};
-use stackwire_protocol::{codec, wire};
+use stackwire_protocol::wire;
+use stackwire_stream::codec;
 
 use crate::command::Command;
 use crate::failure::Result;

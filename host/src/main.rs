@@ -1,21 +1,17 @@
-//! The `stackwire` command. Data flows one way: link, capture, recording, resolve, profile, views.
+//! The `stackwire` command.
+//!
+//! Each module uses only those before it: `terminal`, `interrupt` and `test_settings`, then
+//! `link`, `board`, `plan`, `fetch`, `capture`, `commands`.
 
-mod cache;
+mod board;
 mod capture;
 mod commands;
-mod glob;
-mod import;
+mod fetch;
 mod interrupt;
 mod link;
-mod profile;
-mod recording;
-mod resolve;
-mod symbols;
-mod syscalls;
+mod plan;
 mod terminal;
-mod timeline;
-mod units;
-mod views;
+mod test_settings;
 
 fn main() -> std::process::ExitCode {
     commands::main()

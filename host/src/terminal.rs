@@ -1,45 +1,25 @@
 //! Messages for people, on stderr.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use stackwire_profile::text::printable;
+use stackwire_views::style::Style;
 
 /// The progress line on show, which a message has to step around.
 static PROGRESS: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Text that cannot move the cursor, change colours or reorder what is around it.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let mut escaped = String::new();
-    for c in text.chars() {
-        match c as u32 {
-            _ if !is_unsafe(c) => escaped.push(c),
-            code @ ..0x100 => escaped += &format!("\\x{code:02x}"),
-            code => escaped += &format!("\\u{{{code:x}}}"),
-        }
-    }
-    escaped.into()
-}
-
-/// Bytes that are not UTF-8 are spelled `\xNN`, so that different names stay different.
-pub fn lossless(bytes: &[u8]) -> String {
-    let spell =
-        |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
-    bytes.utf8_chunks().map(spell).collect()
-}
-
 /// Whether to colour what goes to `stream`.
-pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub fn stdout_style() -> Style {
+    Style { colour: wants_colour(&std::io::stdout()) }
 }
 
 pub fn say(message: impl Display) {
@@ -86,6 +66,13 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Shows `message` until the result is dropped.
+    pub fn busy(message: &str) -> Box<dyn std::any::Any> {
+        let progress = Self::status();
+        progress.set_message(message);
+        Box::new(progress)
+    }
+
     pub fn status() -> Self {
         Self::show(None, "{wide_msg}")
     }
@@ -120,15 +107,5 @@ impl Drop for Progress {
         if let Ok(mut shown) = PROGRESS.lock() {
             *shown = self.covered.take();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escapes_and_direction_overrides_become_text() {
-        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\x1b[2J\x0a\x9b\u{202e}é");
     }
 }

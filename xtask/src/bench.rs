@@ -24,6 +24,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("slowdown", "what sampling costs a job on the board, beside perf", board::slowdown),
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),
+    ("live", "the host's memory in top and trace", host::live_memory),
     ("gate", "the CI gate on a busy host", gate::run),
     ("serial", "a 115200-baud console on a Cortex-A9", serial::on_arm),
     ("serial-aarch64", "the same on aarch64", serial::on_aarch64),

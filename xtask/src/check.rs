@@ -21,7 +21,7 @@ const STEPS: &[Step] = &[
 /// Installs the tools, and fetches or builds the kernels and guests.
 pub fn setup() -> Result<()> {
     packages::install(&[packages::DEMO, packages::TESTS].concat())?;
-    cross::prepare()?;
+    cross::build_agents()?;
     lab::prepare()
 }
 

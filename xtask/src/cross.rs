@@ -1,8 +1,8 @@
-//! Prepares what the size-optimized agents are built with: Rust's library source, and musl.
+//! Builds the agents for size, which takes unstable flags and Rust's library rebuilt from source.
 
-use crate::agents::{self, AGENTS, Agent, Route};
+use crate::agents::{self, AGENTS, Agent};
 use crate::run::Run;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use stackwire_emulator::debian;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,9 @@ use std::process::Command;
 /// An agent crosses a serial line before anything else can happen.
 const ARM_AGENT_LIMIT: u64 = 256 * 1024;
 
-/// Makes the folder that the host's build script looks for, unless it is there.
+/// The library's source, which fits one compiler only, and musl.
 pub fn prepare() -> Result<PathBuf> {
-    crate::cache().folder(&agents::prepared_name(), |folder| {
+    crate::cache().folder(&format!("cross/{}", rust_version()), |folder| {
         eprintln!("Fetching Rust's library source and Debian's musl, to build the agents");
         fetch_library_source(&folder.join("library"))?;
         for (agent, arch) in AGENTS.iter().zip(["armhf", "arm64", "amd64"]) {
@@ -26,7 +26,7 @@ pub fn prepare() -> Result<PathBuf> {
 fn fetch_library_source(to: &Path) -> Result<()> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let scratch = tempfile::tempdir()?;
-    let mut library = agents::sysroot().join(LIBRARY);
+    let mut library = Path::new(&agents::ask_rustc("--print=sysroot")).join(LIBRARY);
     if !library.is_dir() {
         let mut rustup = Command::new("rustup");
         if let Err(rustup_error) = rustup.args(["component", "add", "rust-src"]).read() {
@@ -34,7 +34,7 @@ fn fetch_library_source(to: &Path) -> Result<()> {
             Command::new("micromamba")
                 .args(["create", "--quiet", "--yes", "--channel=conda-forge", "--prefix"])
                 .arg(&prefix)
-                .arg(format!("rust-src={}", agents::rust_version()))
+                .arg(format!("rust-src={}", rust_version()))
                 .read()
                 .context(rustup_error)
                 .context("neither rustup nor micromamba could fetch `rust-src`")?;
@@ -57,10 +57,33 @@ fn fetch_c_libraries(arch: &str, to: &Path) -> Result<()> {
     shell.args(["-c", copy]).arg(to).current_dir(root).run()
 }
 
-/// Builds the agents that we ship, prints their sizes, and fails if an ARM one is too large.
-pub fn check_sizes() -> Result<()> {
+pub fn rust_version() -> String {
+    agents::ask_rustc("--version").split(' ').nth(1).unwrap_or_default().to_owned()
+}
+
+/// Builds the agents that we ship, and returns the folder where the host's build script finds them.
+pub fn build_agents() -> Result<PathBuf> {
+    let mut built = Vec::new();
     for agent in &AGENTS {
-        let size = build(agent)?.metadata()?.len();
+        cargo("build", agent)?.arg("--quiet").run()?;
+        built.push(fs::read(agent.built_in(&target_folder()))?);
+    }
+    let folder = agents::agents_folder(crate::workspace())?;
+    fs::create_dir_all(&folder)?;
+    for (agent, bytes) in AGENTS.iter().zip(built) {
+        // A new time on the file would make cargo build the host again.
+        if fs::read(folder.join(agent.file)).ok().as_ref() != Some(&bytes) {
+            fs::write(folder.join(agent.file), bytes)?;
+        }
+    }
+    Ok(folder)
+}
+
+/// Builds them, prints their sizes, and fails if an ARM one is too large.
+pub fn check_sizes() -> Result<()> {
+    let folder = build_agents()?;
+    for agent in &AGENTS {
+        let size = folder.join(agent.file).metadata()?.len();
         println!("{:14} {size:7} bytes", agent.file);
         ensure!(
             size <= ARM_AGENT_LIMIT || agent.target.starts_with("x86"),
@@ -72,29 +95,48 @@ pub fn check_sizes() -> Result<()> {
 }
 
 pub fn copy_agents(to: &Path) -> Result<()> {
+    let folder = build_agents()?;
     fs::create_dir_all(to)?;
     for agent in &AGENTS {
-        fs::copy(build(agent)?, to.join(agent.file))?;
+        fs::copy(folder.join(agent.file), to.join(agent.file))?;
     }
     Ok(())
-}
-
-fn build(agent: &Agent) -> Result<PathBuf> {
-    let built = Route::Prepared(prepare()?).build(agent, crate::workspace(), &target_folder());
-    built.map_err(|error| anyhow!(error))
 }
 
 /// Lints the agent as ARM sees it, where integer widths and `cfg`s differ from the host's.
 pub fn clippy() -> Result<()> {
-    let route = Route::Prepared(prepare()?);
     for agent in AGENTS.iter().filter(|a| !a.target.starts_with("x86")) {
-        let mut cargo = route.cargo("clippy", agent, crate::workspace(), &target_folder());
-        cargo.args(["--quiet", "--", "-Dwarnings"]).run()?;
+        cargo("clippy", agent)?.args(["--quiet", "--", "-Dwarnings"]).run()?;
     }
     Ok(())
 }
 
-/// The same folder as the host's build script uses.
+fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
+    let prepared = prepare()?;
+    let mut flags = SMALLEST.map(String::from).to_vec();
+    flags.push(format!("-L{}", prepared.join(agent.target).display()));
+    if agent.target.starts_with("armv7") {
+        flags.push("-Ctarget-feature=+thumb-mode".into());
+        // lld sometimes pads the file with a whole page, which by default is 64 KiB.
+        flags.push("-Clink-arg=-zmax-page-size=4096".into());
+    }
+    let mut cargo = agent.cargo(subcommand, crate::workspace(), &target_folder(), &flags);
+    // Cargo has no other way to be told of a source that rustup did not install.
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", prepared.join("library"));
+    cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features=optimize_for_size"]);
+    Ok(cargo)
+}
+
+const SMALLEST: [&str; 6] = [
+    "-Zunstable-options",
+    "-Cpanic=immediate-abort",
+    "-Zlocation-detail=none",
+    "-Cforce-unwind-tables=no",
+    "-Clink-arg=--icf=all",
+    // Debian's musl calls helpers that only gcc's library has.
+    "-Clink-arg=-lgcc",
+];
+
 fn target_folder() -> PathBuf {
     crate::target_folder().join("agents")
 }

@@ -1,6 +1,6 @@
 //! The project's chores, and the QEMU lab that the tests and benchmarks share.
 
-#[path = "../../host/build/agents.rs"]
+#[path = "../../host/build/shared.rs"]
 pub mod agents;
 pub mod bench;
 pub mod check;
@@ -34,7 +34,7 @@ pub fn cache() -> Cache {
 /// Builds the `stackwire` command with a cargo profile, `dev` or `release`, and returns its path.
 pub fn build_host(profile: &str) -> anyhow::Result<PathBuf> {
     use run::Run;
-    cross::prepare()?;
+    cross::build_agents()?;
     let arguments = ["build", "--locked", "--package=stackwire", "--profile"];
     run::cargo().args(arguments).arg(profile).run()?;
     let folder = if profile == "dev" { "debug" } else { profile };

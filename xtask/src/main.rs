@@ -27,7 +27,7 @@ enum Chore {
     Dist(Dist),
 }
 
-/// Install what is missing, and prepare to cross-build the agents.
+/// Install what is missing, and build the agents.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "setup")]
 struct Setup {
@@ -81,7 +81,7 @@ fn run(chore: Chore) -> Result<()> {
         Chore::Setup(Setup { tests: true }) => check::setup(),
         Chore::Setup(_) => {
             xtask::packages::install(xtask::packages::DEMO)?;
-            cross::prepare().map(drop)
+            cross::build_agents().map(drop)
         }
         Chore::Demo(_) => demo::run(),
         Chore::Test(_) => check::run(),

@@ -1,8 +1,4 @@
-//! What the agent adds to the entry of a system call: the task's width, and what arguments point at.
-//!
-//! It follows the kernel's own fields in the sample's payload: a byte that is 1 for a 32-bit task
-//! on a 64-bit kernel, then for each argument that could be read its number, a 16-bit length and
-//! the bytes. Recordings hold this.
+//! Which arguments of system calls the agent reads. [`stackwire_stream::pointees`] gives the result.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,14 +32,4 @@ pub enum Target {
     Address,
     /// A `msghdr`, which starts with a pointer to an address, and its length.
     Message,
-}
-
-/// The arguments that were read, from the bytes after the width.
-pub fn pointees(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    std::iter::from_fn(move || {
-        let (&[argument, low, high], rest) = bytes.split_first_chunk()?;
-        let data;
-        (data, bytes) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
-        Some((argument, data))
-    })
 }

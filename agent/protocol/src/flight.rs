@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-
-use crate::record::{Cause, Sample};
+use stackwire_stream::Departure;
+use stackwire_stream::record::{Cause, Sample};
 
 /// Has the agent hold the last seconds back until a trigger.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,28 +37,6 @@ pub struct SchedulerLayout {
     pub prev_state: u16,
     pub next_pid: u16,
     pub woken_pid: u16,
-}
-
-/// What became of a thread that left its CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Departure {
-    Preempted,
-    Asleep,
-    /// As in a wait for a disk.
-    Uninterruptible,
-    Gone,
-}
-
-impl Departure {
-    /// From `prev_state`. The flag for preemption moves between kernels, but never into these bits.
-    pub fn of(state: u32) -> Self {
-        match state & 0xff {
-            0 => Self::Preempted,
-            2 if state == 2 => Self::Uninterruptible,
-            bits if bits & 0x70 != 0 => Self::Gone,
-            _ => Self::Asleep,
-        }
-    }
 }
 
 /// Times the waits of the threads that have limits.

@@ -1,8 +1,7 @@
 //! Lean stacks: only the words that point into code or up the stack, which is all that a walk needs.
 
 use rustc_hash::FxHashMap;
-
-use crate::record::{MAX_REGISTERS, Note, NoteKind, Sample, UserState};
+use stackwire_stream::record::{MAX_REGISTERS, Sample, SideBand, SideBandKind, UserState};
 
 /// How far above itself a saved stack pointer may point: the largest frame that we can step over.
 const STACK_REACH: u64 = 8 << 20;
@@ -53,7 +52,7 @@ impl Code {
     }
 }
 
-/// Follows each process's executable ranges. Give it notes and samples in the order they arrive.
+/// Follows each process's executable ranges. Give it side-band records and samples in the order they arrive.
 #[derive(Default)]
 pub struct Filter {
     processes: FxHashMap<u32, Code>,
@@ -62,23 +61,27 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn note(&mut self, note: &Note) {
-        match &note.kind {
-            NoteKind::Map(map) => {
+    pub fn side_band(&mut self, side_band: &SideBand) {
+        match &side_band.kind {
+            SideBandKind::Map(map) => {
                 let code = self.processes.entry(map.pid).or_default();
                 code.add(map.start, map.start.saturating_add(map.len));
             }
-            NoteKind::Comm { pid, exec: true, .. } => {
-                self.processes.insert(*pid, Code { ranges: Vec::new(), since: note.time });
+            SideBandKind::Comm { pid, exec: true, .. } => {
+                self.processes.insert(*pid, Code { ranges: Vec::new(), since: side_band.time });
             }
-            NoteKind::Fork { pid, parent_pid, .. } if pid != parent_pid => {
+            SideBandKind::Fork { pid, parent_pid, .. } if pid != parent_pid => {
                 match self.processes.get(parent_pid).cloned() {
-                    Some(code) => self.processes.insert(*pid, Code { since: note.time, ..code }),
+                    Some(code) => {
+                        self.processes.insert(*pid, Code { since: side_band.time, ..code })
+                    }
                     None => self.processes.remove(pid),
                 };
             }
-            NoteKind::Exit { pid, tid } if pid == tid => drop(self.processes.remove(pid)),
-            NoteKind::Lost { what: crate::record::Loss::Tracking, .. } => self.processes.clear(),
+            SideBandKind::Exit { pid, tid } if pid == tid => drop(self.processes.remove(pid)),
+            SideBandKind::Lost { what: stackwire_stream::record::Loss::Tracking, .. } => {
+                self.processes.clear()
+            }
             _ => {}
         }
         if self.processes.len() > MAX_PROCESSES {
@@ -138,7 +141,7 @@ pub fn round_period(period: u64) -> u64 {
 /// For a timer's or a PMU's sample, whose nanoseconds say nothing. Taking the sample keeps the CPU
 /// for longer than this adds, so the order of its records stays.
 pub fn round_time(time: u64) -> u64 {
-    time.checked_next_multiple_of(crate::codec::COARSE_TIME).unwrap_or(time)
+    time.checked_next_multiple_of(stackwire_stream::codec::COARSE_TIME).unwrap_or(time)
 }
 
 /// Where perf puts the program counter, told by how many registers the architecture has.
@@ -152,8 +155,9 @@ fn program_counter(registers: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use stackwire_stream::record::Mapping;
+
     use super::*;
-    use crate::record::Mapping;
 
     const SP: u64 = 0x7fff_0000;
 
@@ -161,7 +165,7 @@ mod tests {
         let mut filter = Filter::default();
         let map =
             Mapping { pid: 1, start, len: 0x1000, offset: 0, path: <_>::default(), file: None };
-        filter.note(&Note { time: 5, kind: NoteKind::Map(map) });
+        filter.side_band(&SideBand { time: 5, kind: SideBandKind::Map(map) });
         filter
     }
 

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
+use stackwire_stream::codec::{Chunk, Compression};
+
 use crate::attr::Attr;
 use crate::calls::Calls;
-use crate::codec::{Chunk, Compression};
 use crate::flight::Flight;
 
 /// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
@@ -21,7 +22,7 @@ pub enum Request {
     Read { source: Source, offset: u64, len: u32, deflate: bool },
     /// Answered with the names, each followed by a zero byte.
     ListFolder { path: String },
-    /// Answered with [`crate::elf::content_hash`] of a mapped file.
+    /// Answered with [`stackwire_stream::elf::content_hash`] of a mapped file.
     HashFile { file: u32 },
     /// Answered with lines of `/proc/kallsyms`, deflated: those with these names, and those of the
     /// symbols around some addresses. `steps` leads from 0 through the addresses, in rising order.

@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::codec::varint::{self, Reader};
+use stackwire_stream::codec::varint::{self, Reader};
 
 /// The agent's first bytes. Whatever comes before them is a login banner or the like.
 pub const GREETING: &[u8] = b"\x00stackwire agent\x00";

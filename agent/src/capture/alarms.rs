@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use nix::libc::O_NONBLOCK;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use stackwire_protocol::record::Cause;
+use stackwire_stream::record::Cause;
 
 use crate::failure::Result;
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use stackwire_protocol::message::BlockedReads;
-use stackwire_protocol::record::{Sample, UserState};
+use stackwire_stream::record::{Sample, UserState};
 
 use super::parse::{PROGRAM_COUNTER, STACK_POINTER};
 use super::stream::Stream;

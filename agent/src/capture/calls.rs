@@ -4,7 +4,7 @@
 //! what they said then: the stack, which the kernel copied at the call, and mapped program files.
 
 use stackwire_protocol::calls::{Calls, Target};
-use stackwire_protocol::record::{Loss, Note, NoteKind, Sample};
+use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
 use super::known::Known;
 use crate::files;
@@ -30,12 +30,12 @@ impl Reader {
         Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
     }
 
-    pub fn note(&mut self, note: &Note) {
+    pub fn side_band(&mut self, side_band: &SideBand) {
         // After such a loss, a process may be running another program than we think.
-        if matches!(note.kind, NoteKind::Lost { what: Loss::Tracking, .. }) {
+        if matches!(side_band.kind, SideBandKind::Lost { what: Loss::Tracking, .. }) {
             self.known = Known::default();
         }
-        self.known.apply(note.clone(), true);
+        self.known.apply(side_band.clone(), true);
     }
 
     /// Adds what it reads to the payload. None for a call of the link's own.

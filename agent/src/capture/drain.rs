@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use stackwire_protocol::attr::{flag, kind};
 use stackwire_protocol::lean;
 use stackwire_protocol::message::{Job, Plan};
-use stackwire_protocol::record::{Loss, MAX_BYTES, NoteKind};
+use stackwire_stream::record::{Loss, MAX_BYTES, SideBandKind};
 
 use super::alarms::Alarms;
 use super::attach::{self, Attachment};
@@ -58,10 +58,10 @@ impl Drain {
         drain.attachment.enable(false);
         tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
-        drain.stream.note(drain.now(), NoteKind::Begin);
+        drain.stream.side_band(drain.now(), SideBandKind::Begin);
         let (mut pids, tids) = (job.pids.clone(), job.tids.clone());
         pids.extend(command.filter(|_| job.pids.is_empty() && tids.is_empty()));
-        drain.stream.note(0, NoteKind::Job { pids, tids });
+        drain.stream.side_band(0, SideBandKind::Job { pids, tids });
         drain.attachment.enable(true);
         Ok(drain)
     }
@@ -99,7 +99,7 @@ impl Drain {
         self.empty_rings();
         self.collect_last_losses();
         self.read_clocks(MAX_CLOCK_ERROR);
-        self.stream.note(end, NoteKind::End);
+        self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
     }
 
@@ -126,7 +126,7 @@ impl Drain {
     /// Says whether the wall clock has to be read again.
     fn answer_alarms(&mut self) -> bool {
         if let Some(cause) = self.alarms.line() {
-            self.stream.note(self.now(), NoteKind::Trigger(cause));
+            self.stream.side_band(self.now(), SideBandKind::Trigger(cause));
         }
         self.alarms.clock_has_stepped()
     }
@@ -152,7 +152,7 @@ impl Drain {
             return self.pending_reading.take().is_none() && is_good;
         }
         if is_good {
-            self.stream.note(after - error, NoteKind::Clock { unix_ns: unix as i64 });
+            self.stream.side_band(after - error, SideBandKind::Clock { unix_ns: unix as i64 });
         }
         is_good
     }
@@ -226,19 +226,21 @@ impl Drain {
             Parsed::Map(area) => tracking::report_area(&mut self.stream, time, &area),
             Parsed::Lost(count) => {
                 let what = if ring.holds_samples { Loss::Ring } else { Loss::Tracking };
-                self.stream
-                    .note(time, NoteKind::Lost { since: ring.time, cpu: Some(cpu), what, count });
+                self.stream.side_band(
+                    time,
+                    SideBandKind::Lost { since: ring.time, cpu: Some(cpu), what, count },
+                );
             }
-            Parsed::Note(NoteKind::Comm { tid, .. }) if tid == self.own_tid => {
+            Parsed::SideBand(SideBandKind::Comm { tid, .. }) if tid == self.own_tid => {
                 let (monotonic, unix) = self.pending_reading.take()?;
                 self.clock_offset = time.wrapping_sub(monotonic);
-                self.stream.note(time, NoteKind::Clock { unix_ns: unix as i64 });
+                self.stream.side_band(time, SideBandKind::Clock { unix_ns: unix as i64 });
             }
-            Parsed::Note(kind) => {
-                if let NoteKind::Exit { tid, .. } = kind {
+            Parsed::SideBand(kind) => {
+                if let SideBandKind::Exit { tid, .. } = kind {
                     self.chosen_ids.retain(|key, _| key >> 32 != tid.into());
                 }
-                self.stream.note(time, kind);
+                self.stream.side_band(time, kind);
             }
         }
         Some(())

@@ -1,86 +1,88 @@
-//! What processes have mapped and what their threads are called, as the notes that would say so.
+//! What processes have mapped and what their threads are called, as the side-band records that would say so.
 
-use stackwire_protocol::record::{Mapping, Note, NoteKind};
+use stackwire_stream::record::{Mapping, SideBand, SideBandKind};
 
 #[derive(Default)]
 pub struct Known {
     /// Each with whether the host has it.
-    notes: Vec<(Note, bool)>,
+    side_bands: Vec<(SideBand, bool)>,
 }
 
 impl Known {
-    pub fn apply(&mut self, note: Note, is_sent: bool) {
-        match note.kind {
-            NoteKind::Map(ref new) => self.remove(&|kind| {
-                matches!(kind, NoteKind::Map(old) if old.pid == new.pid
+    pub fn apply(&mut self, side_band: SideBand, is_sent: bool) {
+        match side_band.kind {
+            SideBandKind::Map(ref new) => self.remove(&|kind| {
+                matches!(kind, SideBandKind::Map(old) if old.pid == new.pid
                     && new.start <= old.start && old.start - new.start + old.len <= new.len)
             }),
-            NoteKind::Comm { pid, tid, exec, .. } => self.remove(&|kind| match kind {
-                NoteKind::Comm { tid: old, .. } => *old == tid,
-                NoteKind::Map(map) => exec && map.pid == pid,
+            SideBandKind::Comm { pid, tid, exec, .. } => self.remove(&|kind| match kind {
+                SideBandKind::Comm { tid: old, .. } => *old == tid,
+                SideBandKind::Map(map) => exec && map.pid == pid,
                 _ => false,
             }),
-            NoteKind::Fork { pid, tid, parent_pid, parent_tid } => {
-                for index in 0..self.notes.len() {
-                    let kind = match &self.notes[index].0.kind {
-                        NoteKind::Map(map) if map.pid == parent_pid && pid != parent_pid => {
-                            NoteKind::Map(Mapping { pid, ..map.clone() })
+            SideBandKind::Fork { pid, tid, parent_pid, parent_tid } => {
+                for index in 0..self.side_bands.len() {
+                    let kind = match &self.side_bands[index].0.kind {
+                        SideBandKind::Map(map) if map.pid == parent_pid && pid != parent_pid => {
+                            SideBandKind::Map(Mapping { pid, ..map.clone() })
                         }
-                        NoteKind::Comm { tid: parent, name, .. } if *parent == parent_tid => {
-                            NoteKind::Comm { pid, tid, name: name.clone(), exec: false }
+                        SideBandKind::Comm { tid: parent, name, .. } if *parent == parent_tid => {
+                            SideBandKind::Comm { pid, tid, name: name.clone(), exec: false }
                         }
                         _ => continue,
                     };
-                    self.notes.push((Note { time: note.time, kind }, is_sent));
+                    self.side_bands.push((SideBand { time: side_band.time, kind }, is_sent));
                 }
                 return;
             }
-            NoteKind::Exit { pid, tid } => return self.exit(pid, tid),
+            SideBandKind::Exit { pid, tid } => return self.exit(pid, tid),
             _ if is_sent => return,
-            NoteKind::Clock { .. } => {
+            SideBandKind::Clock { .. } => {
                 // The reading that dates the start comes before `Begin`, and stays.
-                let mut later = self.notes.iter().rev().map(|(note, _)| &note.kind);
-                let is_clock = |kind: &NoteKind| matches!(kind, NoteKind::Clock { .. });
+                let mut later = self.side_bands.iter().rev().map(|(side_band, _)| &side_band.kind);
+                let is_clock = |kind: &SideBandKind| matches!(kind, SideBandKind::Clock { .. });
                 if let Some(back) =
-                    later.position(|kind| is_clock(kind) || *kind == NoteKind::Begin)
-                    && is_clock(&self.notes[self.notes.len() - 1 - back].0.kind)
+                    later.position(|kind| is_clock(kind) || *kind == SideBandKind::Begin)
+                    && is_clock(&self.side_bands[self.side_bands.len() - 1 - back].0.kind)
                 {
-                    self.notes.remove(self.notes.len() - 1 - back);
+                    self.side_bands.remove(self.side_bands.len() - 1 - back);
                 }
             }
-            NoteKind::Lost { .. } | NoteKind::Throttled | NoteKind::Round => return,
+            SideBandKind::Lost { .. } | SideBandKind::Throttled | SideBandKind::Round => return,
             _ => {}
         }
-        self.notes.push((note, is_sent));
+        self.side_bands.push((side_band, is_sent));
     }
 
     fn exit(&mut self, pid: u32, tid: u32) {
-        self.remove(&|kind| matches!(kind, NoteKind::Comm { tid: old, .. } if *old == tid));
+        self.remove(&|kind| matches!(kind, SideBandKind::Comm { tid: old, .. } if *old == tid));
         let is_thread =
-            |kind: &NoteKind| matches!(kind, NoteKind::Comm { pid: of, .. } if *of == pid);
-        if !self.notes.iter().any(|(note, _)| is_thread(&note.kind)) {
-            self.remove(&|kind| matches!(kind, NoteKind::Map(map) if map.pid == pid));
+            |kind: &SideBandKind| matches!(kind, SideBandKind::Comm { pid: of, .. } if *of == pid);
+        if !self.side_bands.iter().any(|(side_band, _)| is_thread(&side_band.kind)) {
+            self.remove(&|kind| matches!(kind, SideBandKind::Map(map) if map.pid == pid));
         }
     }
 
-    fn remove(&mut self, is_obsolete: &dyn Fn(&NoteKind) -> bool) {
-        self.notes.retain(|(note, _)| !is_obsolete(&note.kind));
+    fn remove(&mut self, is_obsolete: &dyn Fn(&SideBandKind) -> bool) {
+        self.side_bands.retain(|(side_band, _)| !is_obsolete(&side_band.kind));
     }
 
     /// Hands over what the host does not have yet.
-    pub fn catch_up(&mut self, send: &mut dyn FnMut(&Note)) {
-        for (note, is_sent) in &mut self.notes {
+    pub fn catch_up(&mut self, send: &mut dyn FnMut(&SideBand)) {
+        for (side_band, is_sent) in &mut self.side_bands {
             if !std::mem::replace(is_sent, true) {
-                send(note);
+                send(side_band);
             }
         }
-        self.remove(&|kind| !matches!(kind, NoteKind::Map(_) | NoteKind::Comm { .. }));
+        self.remove(&|kind| !matches!(kind, SideBandKind::Map(_) | SideBandKind::Comm { .. }));
     }
 
     /// The latest executable mapping that covers an address.
     pub fn mapping(&self, pid: u32, address: u64) -> Option<&Mapping> {
-        self.notes.iter().rev().find_map(|(note, _)| match &note.kind {
-            NoteKind::Map(map) if map.pid == pid && address.wrapping_sub(map.start) < map.len => {
+        self.side_bands.iter().rev().find_map(|(side_band, _)| match &side_band.kind {
+            SideBandKind::Map(map)
+                if map.pid == pid && address.wrapping_sub(map.start) < map.len =>
+            {
                 Some(map)
             }
             _ => None,
@@ -97,12 +99,12 @@ mod tests {
         let map = Mapping { pid: 1, start: 8, len: 8, offset: 0, path: <_>::default(), file: None };
         let mut known = Known::default();
         for kind in [
-            NoteKind::Comm { pid: 1, tid: 1, name: <_>::default(), exec: true },
-            NoteKind::Map(map),
-            NoteKind::Fork { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 },
-            NoteKind::Exit { pid: 1, tid: 1 },
+            SideBandKind::Comm { pid: 1, tid: 1, name: <_>::default(), exec: true },
+            SideBandKind::Map(map),
+            SideBandKind::Fork { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 },
+            SideBandKind::Exit { pid: 1, tid: 1 },
         ] {
-            known.apply(Note { time: 1, kind }, false);
+            known.apply(SideBand { time: 1, kind }, false);
         }
         assert!(known.mapping(1, 9).is_none() && known.mapping(2, 9).is_some());
         let mut sent = 0;

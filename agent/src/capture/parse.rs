@@ -1,7 +1,7 @@
 //! The kernel's records, taken apart. A record that is too short gives None.
 
 use stackwire_protocol::attr::{Attr, sample};
-use stackwire_protocol::record::{NoteKind, Sample, UserState};
+use stackwire_stream::record::{Sample, SideBandKind, UserState};
 
 use crate::procfs::{Area, FileId};
 
@@ -93,7 +93,7 @@ pub enum Parsed<'a> {
     Sample(u64),
     Map(Area<'a>),
     Lost(u64),
-    Note(NoteKind),
+    SideBand(SideBandKind),
 }
 
 pub fn record(record: &[u8]) -> Option<Parsed<'_>> {
@@ -118,17 +118,22 @@ pub fn record(record: &[u8]) -> Option<Parsed<'_>> {
         LOST => Parsed::Lost(fields.words(2)?.last()?),
         COMM => {
             let (pid, tid, exec) = (fields.u32()?, fields.u32()?, misc & COMM_EXEC != 0);
-            Parsed::Note(NoteKind::Comm { pid, tid, name: fields.text().to_vec().into(), exec })
+            Parsed::SideBand(SideBandKind::Comm {
+                pid,
+                tid,
+                name: fields.text().to_vec().into(),
+                exec,
+            })
         }
         EXIT | FORK => {
             let (pid, parent_pid, tid, parent_tid) =
                 (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-            Parsed::Note(match kind {
-                EXIT => NoteKind::Exit { pid, tid },
-                _ => NoteKind::Fork { pid, tid, parent_pid, parent_tid },
+            Parsed::SideBand(match kind {
+                EXIT => SideBandKind::Exit { pid, tid },
+                _ => SideBandKind::Fork { pid, tid, parent_pid, parent_tid },
             })
         }
-        THROTTLE => Parsed::Note(NoteKind::Throttled),
+        THROTTLE => Parsed::SideBand(SideBandKind::Throttled),
         _ => return None,
     })
 }

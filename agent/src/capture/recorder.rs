@@ -1,13 +1,13 @@
 //! The flight recorder: the last seconds as whole segments, shipped only after a trigger.
 //!
-//! Notes are held beside the segments and not in them. When a segment is evicted, its notes are
+//! Side-band records are held beside the segments and not in them. When a segment is evicted, its side-band records are
 //! folded into what is [`Known`], so that later samples still have their mappings and names.
 
 use std::collections::VecDeque;
 
-use stackwire_protocol::codec::{Chunk, Encoder};
 use stackwire_protocol::flight::{Flight, Stopwatch};
-use stackwire_protocol::record::{Cause, Loss, Note, NoteKind, Sample};
+use stackwire_stream::codec::{Chunk, Encoder};
+use stackwire_stream::record::{Cause, Loss, Sample, SideBand, SideBandKind};
 
 use super::known::Known;
 use super::stream::send;
@@ -17,14 +17,14 @@ use crate::{clock, outbox};
 const SEGMENTS: u64 = 4;
 /// What follows a trigger often explains it.
 const AFTERMATH: u64 = 100 * clock::MILLISECOND;
-const NOTE_BYTES: usize = 160;
+const SIDE_BAND_BYTES: usize = 160;
 /// One shipment names this many triggers at most.
 const MAX_TRIGGERS: u32 = 16;
 
 #[derive(Default)]
 struct Segment {
     chunks: Vec<Chunk>,
-    notes: Vec<Note>,
+    side_bands: Vec<SideBand>,
     bytes: usize,
     /// The time of its latest record.
     until: u64,
@@ -59,27 +59,27 @@ impl Recorder {
             cause = Some(Cause::Event(sample.event));
         }
         if let Some(cause) = cause {
-            self.note(Note { time: sample.time, kind: NoteKind::Trigger(cause) });
+            self.side_band(SideBand { time: sample.time, kind: SideBandKind::Trigger(cause) });
         }
     }
 
-    pub fn note(&mut self, note: Note) {
-        match note.kind {
-            NoteKind::Trigger(_) if self.triggers >= MAX_TRIGGERS => return,
-            NoteKind::Trigger(_) => {
+    pub fn side_band(&mut self, side_band: SideBand) {
+        match side_band.kind {
+            SideBandKind::Trigger(_) if self.triggers >= MAX_TRIGGERS => return,
+            SideBandKind::Trigger(_) => {
                 if self.triggers == 0 {
-                    self.first_trigger = note.time;
+                    self.first_trigger = side_band.time;
                 }
                 self.triggers += 1;
             }
-            NoteKind::Lost { what: Loss::Ring, .. } => self.stopwatch.forget(),
+            SideBandKind::Lost { what: Loss::Ring, .. } => self.stopwatch.forget(),
             // The state at the start is not part of any segment.
-            _ if note.time == 0 => return self.known.apply(note, false),
+            _ if side_band.time == 0 => return self.known.apply(side_band, false),
             _ => {}
         }
-        self.open.until = self.open.until.max(note.time);
-        self.open.bytes += NOTE_BYTES;
-        self.open.notes.push(note);
+        self.open.until = self.open.until.max(side_band.time);
+        self.open.bytes += SIDE_BAND_BYTES;
+        self.open.side_bands.push(side_band);
     }
 
     /// Takes what the encoder has ready, and stays within the budget.
@@ -116,13 +116,13 @@ impl Recorder {
         let Some(segment) = self.held.pop_front() else { return };
         self.held_bytes -= segment.bytes;
         self.evicted_until = self.evicted_until.max(segment.until);
-        segment.notes.into_iter().for_each(|note| self.known.apply(note, false));
+        segment.side_bands.into_iter().for_each(|side_band| self.known.apply(side_band, false));
     }
 
     /// Every record from before `now` must have been seen.
     pub fn tick(&mut self, encoder: &mut Encoder, now: u64) {
         while let Some(cause) = self.stopwatch.overdue(now) {
-            self.note(Note { time: now, kind: NoteKind::Trigger(cause) });
+            self.side_band(SideBand { time: now, kind: SideBandKind::Trigger(cause) });
         }
         let is_due = self.triggers > 0 && now >= self.first_trigger + AFTERMATH;
         if is_due && outbox::backlog() <= self.budget / 2 {
@@ -144,11 +144,13 @@ impl Recorder {
 
     fn ship(&mut self, encoder: &mut Encoder, only_times: bool) {
         self.close_segment(encoder);
-        let mut write = |note: &Note| {
-            let is_state =
-                matches!(note.kind, NoteKind::Map(_) | NoteKind::Comm { .. } | NoteKind::File(_));
+        let mut write = |side_band: &SideBand| {
+            let is_state = matches!(
+                side_band.kind,
+                SideBandKind::Map(_) | SideBandKind::Comm { .. } | SideBandKind::File(_)
+            );
             if !(only_times && is_state) {
-                encoder.note(note);
+                encoder.side_band(side_band);
             }
             if encoder.is_full() {
                 send(encoder.take_chunk());
@@ -157,17 +159,21 @@ impl Recorder {
         self.known.catch_up(&mut write);
         if self.evicted_until > self.shipped_until {
             let (since, what) = (self.shipped_until, Loss::Evicted);
-            let kind = NoteKind::Lost { since, cpu: None, what, count: 0 };
-            write(&Note { time: self.evicted_until, kind });
+            let kind = SideBandKind::Lost { since, cpu: None, what, count: 0 };
+            write(&SideBand { time: self.evicted_until, kind });
         }
-        for note in self.held.iter_mut().flat_map(|segment| std::mem::take(&mut segment.notes)) {
-            write(&note);
-            self.known.apply(note, true);
+        for side_band in
+            self.held.iter_mut().flat_map(|segment| std::mem::take(&mut segment.side_bands))
+        {
+            write(&side_band);
+            self.known.apply(side_band, true);
         }
         send(encoder.end_segment());
         self.held.drain(..).flat_map(|segment| segment.chunks).for_each(|chunk| send(Some(chunk)));
         // Two rounds let the host release all that it has.
-        (0..2).for_each(|_| encoder.note(&Note { time: self.opened, kind: NoteKind::Round }));
+        (0..2).for_each(|_| {
+            encoder.side_band(&SideBand { time: self.opened, kind: SideBandKind::Round })
+        });
         send(encoder.end_segment());
         (self.shipped_until, self.held_bytes, self.triggers) = (self.opened, 0, 0);
     }

@@ -1,9 +1,9 @@
 //! Records on their way out: shed if the link is behind, made lean if asked, encoded and queued.
 
-use stackwire_protocol::codec::{Chunk, Encoder};
 use stackwire_protocol::lean;
 use stackwire_protocol::message::{Notice, Plan};
-use stackwire_protocol::record::{Loss, Note, NoteKind, Sample};
+use stackwire_stream::codec::{Chunk, Encoder};
+use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
 use super::calls;
 use super::recorder::Recorder;
@@ -23,7 +23,7 @@ pub struct Stream {
     /// The share of a sample that is due to be kept, in bytes of room in the queue.
     credit: usize,
     shed: Dropped,
-    dropped_notes: Dropped,
+    dropped_side_bands: Dropped,
     /// Whether a record has been written since the last round.
     has_news: bool,
     pub needs_rescan: bool,
@@ -59,7 +59,7 @@ impl Stream {
             segment_samples: 0,
             credit: 0,
             shed: Dropped::default(),
-            dropped_notes: Dropped::default(),
+            dropped_side_bands: Dropped::default(),
             has_news: false,
             needs_rescan: false,
         }
@@ -97,29 +97,29 @@ impl Stream {
         self.wrote();
     }
 
-    pub fn note(&mut self, time: u64, kind: NoteKind) {
+    pub fn side_band(&mut self, time: u64, kind: SideBandKind) {
         let can_be_rescanned = matches!(
             kind,
-            NoteKind::Map(_)
-                | NoteKind::Comm { .. }
-                | NoteKind::Fork { .. }
-                | NoteKind::Exit { .. }
+            SideBandKind::Map(_)
+                | SideBandKind::Comm { .. }
+                | SideBandKind::Fork { .. }
+                | SideBandKind::Exit { .. }
         );
         let is_jammed = self.recorder.is_none() && outbox::backlog() > 2 * self.queue_bytes;
         if can_be_rescanned && time != 0 && is_jammed {
-            return self.dropped_notes.add(time);
+            return self.dropped_side_bands.add(time);
         }
-        self.needs_rescan |= matches!(kind, NoteKind::Lost { what: Loss::Tracking, .. });
-        let note = Note { time, kind };
+        self.needs_rescan |= matches!(kind, SideBandKind::Lost { what: Loss::Tracking, .. });
+        let side_band = SideBand { time, kind };
         if let Some(filter) = &mut self.lean {
-            filter.note(&note);
+            filter.side_band(&side_band);
         }
         if let Some(calls) = &mut self.calls {
-            calls.note(&note);
+            calls.side_band(&side_band);
         }
         match &mut self.recorder {
-            Some(recorder) => recorder.note(note),
-            None => self.encoder.note(&note),
+            Some(recorder) => recorder.side_band(side_band),
+            None => self.encoder.side_band(&side_band),
         }
         self.wrote();
     }
@@ -145,15 +145,15 @@ impl Stream {
         }
         let dropped = [
             (Loss::Link, std::mem::take(&mut self.shed)),
-            (Loss::Tracking, std::mem::take(&mut self.dropped_notes)),
+            (Loss::Tracking, std::mem::take(&mut self.dropped_side_bands)),
         ];
         for (what, Dropped { since, until, count }) in dropped {
             if count > 0 {
-                self.note(until, NoteKind::Lost { since, cpu: None, what, count });
+                self.side_band(until, SideBandKind::Lost { since, cpu: None, what, count });
             }
         }
         if std::mem::take(&mut self.has_news) {
-            self.encoder.note(&Note { time: now, kind: NoteKind::Round });
+            self.encoder.side_band(&SideBand { time: now, kind: SideBandKind::Round });
             send(self.encoder.take_chunk());
         }
     }

@@ -1,7 +1,7 @@
 //! Telling the host what processes have mapped and what their threads are called.
 
 use stackwire_protocol::message::Job;
-use stackwire_protocol::record::{EVERY_PROCESS, Mapping, NoteKind};
+use stackwire_stream::record::{EVERY_PROCESS, Mapping, SideBandKind};
 
 use super::stream::Stream;
 use crate::files;
@@ -12,10 +12,10 @@ pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
 }
 
 fn report_area_of(pid: u32, stream: &mut Stream, time: u64, area: &Area) {
-    let file = files::identify(area, &mut |file| stream.note(time, NoteKind::File(file)));
+    let file = files::identify(area, &mut |file| stream.side_band(time, SideBandKind::File(file)));
     let Area { start, len, offset, .. } = *area;
     let path = area.path.to_vec().into();
-    stream.note(time, NoteKind::Map(Mapping { pid, start, len, offset, path, file }));
+    stream.side_band(time, SideBandKind::Map(Mapping { pid, start, len, offset, path, file }));
 }
 
 /// Reports what is there already, of which the kernel says nothing.
@@ -31,7 +31,10 @@ pub fn scan(stream: &mut Stream, time: u64, tracked: &Job) {
         for tid in procfs::threads(pid) {
             let name = procfs::comm(tid);
             if !name.is_empty() {
-                stream.note(time, NoteKind::Comm { pid, tid, name: name.into(), exec: false });
+                stream.side_band(
+                    time,
+                    SideBandKind::Comm { pid, tid, name: name.into(), exec: false },
+                );
             }
         }
         procfs::executable_areas(pid, &mut |area| report_area(stream, time, &area));

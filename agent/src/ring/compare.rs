@@ -1,12 +1,12 @@
 //! Comparing a stack in the ring with its last copy, which is most of the agent's work.
 
 #[cfg(not(target_arch = "arm"))]
-pub use stackwire_protocol::codec::equal_blocks;
+pub use stackwire_stream::codec::equal_blocks;
 
 /// As the codec's own, in 2 instructions a word. The compiler's best takes 4.5.
 #[cfg(target_arch = "arm")]
 pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
-    use stackwire_protocol::codec::BLOCK;
+    use stackwire_stream::codec::BLOCK;
     const _: () = assert!(BLOCK == 64);
 
     #[unsafe(naked)]

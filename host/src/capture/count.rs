@@ -4,17 +4,17 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, anyhow};
 use stackwire_boards::Quirk;
+use stackwire_profile::{Counted, Series, Unit};
 use stackwire_protocol::attr::{Attr, flag, kind};
 use stackwire_protocol::message::{Activity, Count, Ending, EventPlan, Job, Outcome, Request};
 
-use super::abilities::{self, Abilities};
-use super::args::EventArgs;
-use super::events::{self, Spec};
+use super::JobArgs;
 use super::follow::Follower;
 use super::job::Input;
-use super::{Device, JobArgs, fallback, refusal};
+use crate::board::facts::Abilities;
+use crate::board::spec::Spec;
+use crate::board::{Device, abilities, events, refusal};
 use crate::interrupt::Graceful;
-use crate::profile::{Counted, Series, Unit};
 use crate::terminal::{self, Progress};
 
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
@@ -32,17 +32,17 @@ pub struct Repeats {
 pub fn count(
     device: &Device,
     args: &JobArgs,
-    events: &EventArgs,
+    events: &[(String, Option<String>)],
     repeats: &Repeats,
 ) -> Result<(Counted, Ending)> {
-    let abilities = Abilities::probe(device)?;
-    let defaults = EventArgs(vec![(DEFAULT_EVENTS.into(), None)]);
-    let mut specs = events::resolve(device, if events.0.is_empty() { &defaults } else { events })?;
+    let abilities = abilities::find(device)?;
+    let defaults = [(DEFAULT_EVENTS.into(), None)];
+    let mut specs = events::resolve(device, if events.is_empty() { &defaults } else { events })?;
     let mut refusals = Vec::new();
     for spec in &mut specs {
         refusals.push(try_to_open(device, &abilities, spec)?);
     }
-    if device.has(Quirk::ApproximateInstructions)
+    if device.basics.has(Quirk::ApproximateInstructions)
         && specs.iter().any(|spec| spec.name == "instructions")
     {
         terminal::warn(
@@ -58,7 +58,7 @@ pub fn count(
     let (outcomes, ending) = run_all(device, args, &opening, repeats)?;
 
     let mut counted =
-        Counted { arch: device.arch.into(), runs: outcomes.len(), events: Vec::new() };
+        Counted { arch: device.basics.arch, runs: outcomes.len(), events: Vec::new() };
     let mut columns = (0..).map(|index| {
         outcomes
             .iter()
@@ -93,8 +93,8 @@ pub fn count(
 /// Why the event cannot be counted, if it cannot.
 fn try_to_open(device: &Device, abilities: &Abilities, spec: &mut Spec) -> Result<Option<String>> {
     if !abilities.kernel {
-        if spec.attr.flags & flag::EXCLUDE_USER != 0 || fallback::needs_the_macro(spec) {
-            return refusal::privilege(device, "count in the kernel", 1).map(Some);
+        if spec.attr.flags & flag::EXCLUDE_USER != 0 || spec.needs_the_macro() {
+            return Ok(Some(refusal::privilege(&device.basics, "count in the kernel", 1)));
         }
         // A clock counts both modes, whatever it is told.
         let name = spec.name.clone();
@@ -104,7 +104,7 @@ fn try_to_open(device: &Device, abilities: &Abilities, spec: &mut Spec) -> Resul
         }
     }
     let failure = abilities::probe(device, spec.attr, Activity::None)?.err();
-    failure.map(|failure| refusal::of_counter(device, &spec.name, &failure)).transpose()
+    Ok(failure.map(|failure| refusal::of_counter(&device.basics, &spec.name, &failure)))
 }
 
 fn run_all(
@@ -152,7 +152,7 @@ fn open(device: &Device, job: &Job, specs: &[&Spec]) -> Result<()> {
         return Ok(());
     };
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-    Err(anyhow!(refusal::of_start(device, &names, job.whole_system, &failure)?))
+    Err(anyhow!(refusal::of_start(&device.basics, &names, job.whole_system, &failure)))
 }
 
 /// A counter's values over the runs, or why they cannot be believed.

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use stackwire_protocol::codec::Chunk;
 use stackwire_protocol::message::{Ending, Notice, Outcome, Request};
+use stackwire_stream::codec::Chunk;
 
-use super::Device;
 use super::job::{self, Input};
+use crate::board::Device;
 use crate::interrupt::Graceful;
 
 /// How a loader that lacks a library exits, and a shell that lacks a command.

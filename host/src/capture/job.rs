@@ -1,20 +1,55 @@
 //! Getting a job ready on the board, and letting it go.
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use stackwire_profile::units;
 use stackwire_protocol::message::{Answer, Ending, Job, Request, Source};
 
-use super::{Device, JobArgs, refusal};
+use crate::board::{Device, refusal};
 use crate::link::unexpected;
 use crate::terminal::{self, Progress};
 
 const PUSH_BYTES: usize = 32 << 10;
 const INPUT_BYTES: usize = 16 << 10;
 
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Job")]
+#[command(group = clap::ArgGroup::new("job").required(true).multiple(true))]
+pub struct JobArgs {
+    /// Running processes, by pid or by name, with the threads and children that they go on to start
+    #[arg(short, long = "pid", value_name = "PID|NAME", value_delimiter = ',', group = "job")]
+    pub processes: Vec<String>,
+    /// Running threads
+    #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',', group = "job")]
+    pub threads: Vec<u32>,
+    /// The whole system
+    #[arg(short, long = "all-cpus", conflicts_with_all = ["processes", "threads"], group = "job")]
+    pub all: bool,
+    /// Only these CPUs, as in 0,2-3. Without -p, -t or a command, everything that runs on them
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = crate::board::parse_cpu_list, group = "job")]
+    pub cpus: Option<std::vec::Vec<u32>>,
+    /// End after this long, as in 10, 10s or 500ms
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    pub duration: Option<Duration>,
+    /// Copy a file into a fresh folder on the board, where the command starts
+    #[arg(long, value_name = "FILE", requires = "command")]
+    pub push: Vec<PathBuf>,
+    /// A command to run on the board, with its children and threads
+    #[arg(last = true, group = "job")]
+    pub command: Vec<OsString>,
+}
+
 impl JobArgs {
+    pub fn is_whole_system(&self) -> bool {
+        self.all || self.processes.is_empty() && self.threads.is_empty() && self.command.is_empty()
+    }
+
     /// Finds what is wrong on this side, before the board is touched.
     pub fn check(&self) -> Result<()> {
         for (index, path) in self.push.iter().enumerate() {
@@ -71,7 +106,7 @@ impl JobArgs {
             whole_system: self.is_whole_system(),
             pids,
             tids: self.threads.clone(),
-            cpus: self.cpus.clone().unwrap_or_else(|| device.online_cpus.clone()),
+            cpus: self.cpus.clone().unwrap_or_else(|| device.basics.online_cpus.clone()),
             duration_ns: self.duration.map(|duration| duration.as_nanos() as u64),
         })
     }
@@ -97,7 +132,8 @@ impl JobArgs {
                     && device.agent.read_part(Source::Path(program.to_string()), 0, 1)?.is_ok();
             let advice = device.agent.start_advice().map(|advice| format!("\n{advice}"));
             bail!(
-                refusal::of_exec(device, &program, &failure, exists) + &advice.unwrap_or_default()
+                refusal::of_exec(&device.basics, &program, &failure, exists)
+                    + &advice.unwrap_or_default()
             );
         }
         Ok(opened)

@@ -1,33 +1,11 @@
-//! Deciding what to ask of the agent, and keeping what it sends. All policy lives here.
+//! Running a job on a board, and keeping what the agent sends.
 
-mod abilities;
-mod abridge;
-mod args;
-mod budget;
-mod clock;
+mod changes;
 pub mod count;
-mod device;
-pub mod doctor;
-pub mod events;
-mod fallback;
-pub mod fetch;
-mod flight;
 mod follow;
 mod job;
-mod kernel;
-pub mod offer;
-mod plan;
-mod pmu;
-mod refusal;
-mod remote;
-pub mod sched;
 mod session;
-mod slow_link;
-pub mod trace;
+mod survey;
 
-pub use args::{EventArgs, JobArgs, SamplingArgs};
-pub use device::Device;
-pub use flight::FlightArgs;
-pub use job::failure_of;
-pub use plan::Planner;
+pub use job::{JobArgs, failure_of};
 pub use session::{Options, Recorded, record};

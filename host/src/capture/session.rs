@@ -7,21 +7,22 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use stackwire_profile::recording::{self, Block, Writer};
+use stackwire_profile::{Health, Metadata, Profile, Warning, WarningCode, units};
 use stackwire_protocol::message::{Ending, Request};
+use stackwire_resolve::symbols::{Finder, KernelNames};
+use stackwire_resolve::{Resolver, Sink, Sources, Store};
 
 use super::follow::Follower;
 use super::job::{Input, failure_of};
-use super::plan::Planned;
-use super::remote::BoardFiles;
-use super::{Device, JobArgs, Planner, refusal};
+use super::{JobArgs, changes, survey};
+use crate::board::{Device, kernel, refusal};
+use crate::fetch::BoardFiles;
 use crate::interrupt::Graceful;
-use crate::profile::{Health, Origin, Profile, Warning};
-use crate::recording::{self, Block, Writer};
-use crate::resolve::{Resolver, Sources, Store};
-use crate::symbols::{Finder, KernelNames};
-use crate::{terminal, units};
+use crate::plan::{self, Planned, Settings};
+use crate::terminal;
 
-const OBSERVE_INTERVAL: Duration = Duration::from_millis(100);
+const DELIVERY_INTERVAL: Duration = Duration::from_millis(100);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Options<'a> {
@@ -30,8 +31,7 @@ pub struct Options<'a> {
     pub finder: Finder,
     pub fetch: bool,
     pub output_to_stderr: bool,
-    /// Sees the profile as it grows, with helper events still in it. False ends the job.
-    pub observe: &'a mut dyn FnMut(&Profile) -> bool,
+    pub sink: &'a mut dyn Sink,
 }
 
 pub struct Recorded {
@@ -41,12 +41,12 @@ pub struct Recorded {
 }
 
 /// The recording. After an error it takes nothing more, and ends the job.
-struct Sink {
+struct Output {
     writer: Mutex<Result<Option<Writer>>>,
     stop: AtomicBool,
 }
 
-impl Sink {
+impl Output {
     fn write(&self, block: &Block) {
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
         if let Ok(Some(Err(error))) =
@@ -67,21 +67,52 @@ impl Sink {
     }
 }
 
-pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
-    let (device, job) = (planner.device, planner.job);
-    let Options { file, mut finder, fetch, output_to_stderr, observe } = options;
-    let mut planned = planner.finish()?;
-    if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
-        super::kernel::read_deferred(device, &mut planned.kernel)?;
+/// Plans the capture, and gets the board ready for it.
+fn prepare(device: &Device, settings: &Settings) -> Result<(Planned, KernelNames)> {
+    let facts = survey::survey(device, settings)?;
+    let mut planned = plan::plan(&facts, settings)?;
+    changes::apply(device, &mut planned)?;
+    let mut names = KernelNames::default();
+    if facts.abilities.kernel {
+        (names.info, names.kallsyms) = kernel::read(device)?;
+        if names.kallsyms.is_empty() && names.info.text_start.is_none() {
+            let why = kernel::explain_absence(device)?;
+            planned.warnings.push(Warning::new(WarningCode::NoKernelSymbols, why));
+        }
     }
-    let (origin, interrupt) = start(device, job, &mut planned)?;
-    let Planned { kernel: (kernel, kallsyms), mut warnings, .. } = planned;
+    planned.warnings.iter().for_each(|warning| terminal::warn(&warning.message));
+    if let Some(flight) = &settings.flight {
+        let kept = units::duration(flight.keep_ns);
+        terminal::say(format_args!(
+            "The board keeps the last {kept}, and sends them after each trigger."
+        ));
+    }
+    planned.warnings.extend(crate::test_settings::warnings());
+    Ok((planned, names))
+}
 
-    let sink =
-        Sink { writer: Mutex::new(Ok(file.map(Writer::create).transpose()?)), stop: false.into() };
-    sink.write(&Block::Origin(origin.clone()));
-    sink.write(&Block::Kernel(kernel.clone()));
-    warnings.iter().for_each(|warning| sink.write(&Block::Warning(warning.clone())));
+pub fn record(
+    device: &Device,
+    job: &JobArgs,
+    settings: Settings,
+    options: Options,
+) -> Result<Recorded> {
+    let Options { file, mut finder, fetch, output_to_stderr, sink } = options;
+    let settings = Settings { cpus: job.cpus.clone(), ..settings };
+    let (mut planned, mut kernel) = prepare(device, &settings)?;
+    if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
+        kernel::read_deferred(device, &mut kernel)?;
+    }
+    let (metadata, interrupt) = start(device, job, &settings, &mut planned)?;
+    let mut warnings = planned.warnings;
+
+    let output = Output {
+        writer: Mutex::new(Ok(file.map(Writer::create).transpose()?)),
+        stop: false.into(),
+    };
+    output.write(&Block::Metadata(metadata.clone()));
+    output.write(&Block::Kernel(kernel.info.clone()));
+    warnings.iter().for_each(|warning| output.write(&Block::Warning(warning.clone())));
     if device.is_this_machine {
         finder.add_own_root();
     }
@@ -94,51 +125,52 @@ pub fn record(planner: Planner, options: Options) -> Result<Recorded> {
         saw_them_mapped: true,
         interrupt: Some(&interrupt).filter(|_| file.is_none()),
     });
-    let sources =
-        Sources { finder, remote: Some(remote), kernel: KernelNames::new(kernel, kallsyms) };
-    let mut resolver = Resolver::new(origin, sources, Store::default().saving());
+    let sources = Sources { finder, remote: Some(remote), kernel };
+    let store = if file.is_some() { Store::default().saving() } else { Store::default() };
+    let mut resolver = Resolver::new(metadata, sources, store);
 
-    let follower = Follower { device, interrupt: &interrupt, stop: &sink.stop, output_to_stderr };
+    let follower = Follower { device, interrupt: &interrupt, stop: &output.stop, output_to_stderr };
     let outcome = std::thread::scope(|scope| {
         let (sender, chunks) = channel();
-        let (sink, mut number) = (&sink, 0);
+        let (output, mut number) = (&output, 0);
         let listener = scope.spawn(move || {
             follower.follow(Input::new(job), |chunk| {
                 let block = Block::Chunk(number, chunk);
-                sink.write(&block);
+                output.write(&block);
                 let _ = sender.send(block);
                 number += 1;
             })
         });
-        let (mut observed, mut saved) = (Instant::now(), Instant::now());
+        let (mut delivered, mut saved) = (Instant::now(), Instant::now());
         loop {
-            match chunks.recv_timeout(OBSERVE_INTERVAL) {
+            match chunks.recv_timeout(DELIVERY_INTERVAL) {
                 Ok(Block::Chunk(number, chunk)) => resolver.feed(number, &chunk),
                 Err(RecvTimeoutError::Disconnected) => break,
                 _ => {}
             }
-            if is_due(&mut observed, OBSERVE_INTERVAL) && !resolver.peek(&mut *observe) {
-                sink.stop.store(true, Ordering::Relaxed);
+            if is_due(&mut delivered, DELIVERY_INTERVAL) {
+                resolver.deliver(sink);
+                output.stop.fetch_or(sink.is_closed(), Ordering::Relaxed);
             }
             if is_due(&mut saved, SAVE_INTERVAL) {
-                sink.save(&mut resolver);
+                output.save(&mut resolver);
             }
         }
         listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     resolver.flush();
-    resolver.peek(observe);
-    sink.save(&mut resolver);
+    resolver.deliver(sink);
+    output.save(&mut resolver);
     let wire_bytes = device.agent.wire_bytes();
     if let Some(failure) = outcome.as_ref().ok().and_then(|outcome| failure_of(outcome.ending)) {
-        let warning = Warning::new("command-failed", failure);
-        sink.write(&Block::Warning(warning.clone()));
+        let warning = Warning::new(WarningCode::CommandFailed, failure);
+        output.write(&Block::Warning(warning.clone()));
         warnings.push(warning);
     }
     if outcome.is_ok() {
-        sink.write(&Block::Ending(recording::Ending { wire_bytes }));
+        output.write(&Block::Ending(recording::Ending { wire_bytes }));
     }
-    let written = sink.writer.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let written = output.writer.into_inner().unwrap_or_else(PoisonError::into_inner);
     let ending = written.and(outcome).map(|outcome| outcome.ending);
     let mut profile = resolver.finish();
     warnings.append(&mut profile.health.warnings);
@@ -155,21 +187,27 @@ fn is_due(last: &mut Instant, interval: Duration) -> bool {
 }
 
 /// Opens the events and lets the job go. From then on, Ctrl-C ends it in good order.
-fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Origin, Graceful)> {
+fn start(
+    device: &Device,
+    args: &JobArgs,
+    settings: &Settings,
+    planned: &mut Planned,
+) -> Result<(Metadata, Graceful)> {
     let job = args.prepare(device)?;
-    let origin = Origin {
+    let metadata = Metadata {
         target: device.agent.name.clone(),
-        arch: device.arch.into(),
+        arch: device.basics.arch.into(),
         kernel: device.agent.system.release.clone(),
         hostname: device.agent.system.hostname.clone(),
-        board: device.board.as_ref().map(|board| board.name.clone()),
+        board: device.basics.board.as_ref().map(|board| board.name.clone()),
         cpus: job.cpus.clone(),
-        skips_cpus: device.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
+        skips_cpus: device.basics.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
         command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         events: planned.events.clone(),
         stack_size: planned.stack_size,
-        clock_offset: super::clock::offset(device)?,
-        ..planned.origin.clone()
+        clock_offset: crate::board::clock::offset(device)?,
+        sched: settings.sched,
+        traced_calls: settings.trace.as_ref().map(|trace| trace.patterns.clone()),
     };
     let whole_system =
         job.whole_system || planned.plan.events.iter().any(|event| event.whole_system);
@@ -177,8 +215,9 @@ fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Orig
         match device.agent.number(Request::Capture(job, planned.plan.clone().into()))? {
             Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),
             Err(failure) => {
-                let names: Vec<_> = origin.events.iter().map(|event| event.name.as_str()).collect();
-                Err(anyhow!(refusal::of_start(device, &names, whole_system, &failure)?))
+                let names: Vec<_> =
+                    metadata.events.iter().map(|event| event.name.as_str()).collect();
+                Err(anyhow!(refusal::of_start(&device.basics, &names, whole_system, &failure)))
             }
         }
     })?;
@@ -189,7 +228,7 @@ fn start(device: &Device, args: &JobArgs, planned: &mut Planned) -> Result<(Orig
             units::size(ring_bytes)
         );
         terminal::warn(&message);
-        planned.warnings.push(Warning::new("small-rings", message));
+        planned.warnings.push(Warning::new(WarningCode::SmallRings, message));
     }
-    Ok((origin, interrupt))
+    Ok((metadata, interrupt))
 }

@@ -5,16 +5,16 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use stackwire_profile::Profile;
+use stackwire_views::diff::gates::{Limits, Verdict};
+use stackwire_views::diff::{self, Comparison, Counters};
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::selection::Selection;
+use stackwire_views::style::Style;
 
 use super::input::SymbolArgs;
 use super::{Exit, output, usage};
-use crate::profile::Profile;
 use crate::terminal;
-use crate::views::diff::gates::{Limits, Verdict};
-use crate::views::diff::{self, Comparison, Counters};
-use crate::views::filter::Filter;
-use crate::views::selection::Selection;
-use crate::views::text::Style;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -159,7 +159,12 @@ impl Args {
             |default| self.limit.map_or(default, |rows| if rows == 0 { usize::MAX } else { rows });
         let text = || {
             output::to_stdout(|out| {
-                diff::text::write(out, comparison, rows(TABLE_ROWS), Style::of_stdout())
+                diff::text::write(
+                    out,
+                    comparison,
+                    rows(TABLE_ROWS),
+                    crate::terminal::stdout_style(),
+                )
             })
         };
         let to_stdout = self.output == Path::new("-");
@@ -177,7 +182,7 @@ impl Args {
             return text();
         }
         for gate in comparison.gates.iter().filter(|gate| gate.verdict != Verdict::Passed) {
-            terminal::error(terminal::printable(&gate.message));
+            terminal::error(stackwire_profile::text::printable(&gate.message));
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use stackwire_profile::text::printable;
 
 use super::{Exit, output};
-use crate::capture::Device;
-use crate::capture::doctor::{self, Diagnosis, Status};
+use crate::board::Device;
+use crate::board::doctor::{self, Diagnosis, Status};
 use crate::link::TargetArgs;
-use crate::terminal::{self, printable};
-use crate::views::text::Style;
+use crate::terminal;
 
 /// Check what works on a board, and show the fix for what does not
 #[derive(clap::Args)]
@@ -48,7 +48,8 @@ pub fn run(args: Args) -> Result<Exit> {
             doctor::patch_for(&device).context("only arm and arm64 kernels need the patch")?.into()
         }
         Some(Cure::DeviceTree) => {
-            let node = device.board.as_ref().and_then(|board| board.device_tree_fix.as_deref());
+            let node =
+                device.basics.board.as_ref().and_then(|board| board.device_tree_fix.as_deref());
             format!("{}\n", node.context("no device-tree fix is known for this board. If it is one that we know, name it with --board.")?.trim())
         }
         Some(Cure::Config) => {
@@ -66,7 +67,7 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 fn table(diagnosis: &Diagnosis) -> String {
-    let (style, target) = (Style::of_stdout(), printable(&diagnosis.target));
+    let (style, target) = (crate::terminal::stdout_style(), printable(&diagnosis.target));
     let board = diagnosis.board.as_deref().unwrap_or("no board file matches");
     let mut text = format!("{target}: {}, {board}\n\n", diagnosis.arch);
     for check in &diagnosis.checks {

@@ -4,16 +4,15 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use stackwire_profile::units::counted;
+use stackwire_views::export::{self, firefox, folded, html, perfetto, pprof, svg};
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::sources::SourceArgs;
+use stackwire_views::sched::Weighing;
 
 use super::input::Input;
 use super::{Exit, output, usage};
 use crate::terminal;
-use crate::views::export::{self, firefox, folded, html, perfetto, pprof, svg};
-use crate::views::filter::Filter;
-use crate::views::sched::Weighing;
-use crate::views::selection::Selection;
-use crate::views::sources::SourceArgs;
-use crate::views::text::counted;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -86,7 +85,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     output::refuse_to_overwrite(&args.input.file, &args.output)?;
     let profile = args.input.open()?;
-    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
+    let selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
     output::explain(&selection);
     let title = args.title.unwrap_or_else(|| export::title(&profile));
     output::to_path(&args.output, |out| match format {

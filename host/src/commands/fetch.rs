@@ -3,17 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use stackwire_profile::recording::Writer;
+use stackwire_profile::units::counted;
+use stackwire_resolve::symbols::Finder;
 
-use super::Exit;
 use super::input::{DEFAULT_FILE, SymbolArgs};
-use crate::capture::Device;
-use crate::capture::fetch::{self, Fetched, Lack};
+use super::{Exit, output};
+use crate::board::Device;
+use crate::fetch::{self, Fetched, Missing};
 use crate::link::TargetArgs;
-use crate::recording::Writer;
-use crate::symbols::Finder;
-use crate::views::summary;
-use crate::views::text::counted;
-use crate::{resolve, terminal};
+use crate::terminal;
 
 /// Get the binaries and kernel names that a recording still lacks. It resumes where it stopped
 #[derive(clap::Args)]
@@ -35,20 +34,20 @@ Examples:
 
 pub fn run(args: Args) -> Result<Exit> {
     let (file, finder) = (&args.file, args.symbols.finder(&[])?);
-    let lack = Lack::of(&resolve::open(file, Finder::new(&[], &[])?)?);
-    if lack.is_nothing() {
+    let missing = Missing::of(&super::input::open(file, Finder::new(&[], &[])?)?);
+    if missing.is_nothing() {
         terminal::say(format_args!("{} lacks nothing.", file.display()));
         return Ok(Exit::Done);
     }
     Writer::append(file)?;
     let device = Device::connect(&args.target, &[])?;
-    let Fetched { profile, is_finished } = fetch::complete(&device, file, finder, &lack, false)?;
-    summary::print(&profile, file, file.as_os_str() == DEFAULT_FILE);
+    let Fetched { profile, is_finished } = fetch::complete(&device, file, finder, &missing, false)?;
+    output::summarize(&profile, file);
     if !is_finished.as_ref().is_ok_and(|&is_finished| is_finished) {
         fetch::say_how_to_resume(&device, file);
         return is_finished.map(|_| Exit::Done);
     }
-    match Lack::of(&profile).stacks as u64 {
+    match Missing::of(&profile).stacks as u64 {
         0 => Ok(Exit::Done),
         stacks => anyhow::bail!(
             "the board does not have the binaries for {}. Give copies with --symbols or --sysroot.",

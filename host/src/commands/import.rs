@@ -6,15 +6,16 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use stackwire_profile::recording::Writer;
+use stackwire_profile::units::{self, counted};
+use stackwire_profile::{End, Profile, Sample};
+use stackwire_resolve::Sink;
+use stackwire_resolve::import::Import;
+use stackwire_views::query::health;
 
 use super::input::{DEFAULT_FILE, SymbolArgs};
 use super::{Exit, output, usage};
-use crate::import::Import;
-use crate::profile::{End, Profile};
-use crate::recording::Writer;
-use crate::views::health;
-use crate::views::text::counted;
-use crate::{terminal, units};
+use crate::terminal::{self, Progress};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,16 +53,27 @@ pub fn run(args: Args) -> Result<Exit> {
     let kallsyms = args.kallsyms.as_deref().map(read_kallsyms).transpose()?.unwrap_or_default();
     let finder = args.symbols.finder(&[])?;
     let profile = Import::open(source, &name)
-        .and_then(|import| import.run(&args.output, finder, &kallsyms))
+        .and_then(|import| {
+            import.run(&args.output, finder, &kallsyms, &mut Counter(Progress::status()))
+        })
         .with_context(|| format!("cannot import {name}"))?;
     summarize(&profile, &args.output);
     Ok(Exit::Done)
 }
 
+struct Counter(Progress);
+
+impl Sink for Counter {
+    fn take(&mut self, profile: &Profile, _: &[Sample]) {
+        let samples = units::count(profile.samples.len() as u64);
+        self.0.set_message(&format!("Importing: {samples} samples"));
+    }
+}
+
 fn read_kallsyms(path: &Path) -> Result<String> {
     let text =
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let is_empty = crate::symbols::Kallsyms::parse(&text).is_empty();
+    let is_empty = stackwire_resolve::symbols::Kallsyms::parse(&text).is_empty();
     ensure!(!is_empty, "{} has no kernel addresses. Copy /proc/kallsyms as root.", path.display());
     Ok(text)
 }
@@ -72,7 +84,7 @@ fn summarize(profile: &Profile, file: &Path) {
     }
     let samples = counted(profile.samples.len() as u64, "sample");
     let mut summary = format!("Imported {samples} into {}", file.display());
-    if profile.origin.stack_size > 0 && profile.user_stacks() > 0 {
+    if profile.metadata.stack_size > 0 && profile.user_stacks() > 0 {
         summary += &format!(
             ", {} with whole stacks",
             units::share(profile.complete_stacks(), profile.user_stacks())
@@ -83,7 +95,7 @@ fn summarize(profile: &Profile, file: &Path) {
     let stacks = &profile.stacks;
     let has_unnamed = |kernel: bool| {
         let mut frames = (0..stacks.locations().len() as u32)
-            .flat_map(|id| stacks.frames_at(crate::profile::LocationId(id)));
+            .flat_map(|id| stacks.frames_at(stackwire_profile::LocationId(id)));
         frames.any(|frame| {
             frame.module.kernel == kernel
                 && frame.symbol.function.is_none()

@@ -3,11 +3,10 @@
 use std::io::Write;
 
 use anyhow::Result;
+use stackwire_views::text::info;
 
 use super::input::Input;
 use super::{Exit, output};
-use crate::views::text::Style;
-use crate::views::{health, info};
 
 /// Show what was recorded, and how well
 #[derive(clap::Args)]
@@ -22,10 +21,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    health::warn_of_defects(&profile);
+    output::caution(&profile);
     output::to_stdout(|out| match args.json {
         true => writeln!(out, "{:#}", info::json(&profile)),
-        false => info::write_text(out, &profile, Style::of_stdout()),
+        false => info::write_text(out, &profile, crate::terminal::stdout_style()),
     })?;
     Ok(Exit::Done)
 }

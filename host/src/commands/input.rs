@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use stackwire_profile::{Profile, WarningCode};
+use stackwire_resolve::Opened;
+use stackwire_resolve::symbols::Finder;
 
-use crate::profile::Profile;
-use crate::symbols::Finder;
+use crate::terminal::{self, Progress};
 
 pub const DEFAULT_FILE: &str = "stackwire.rec";
 
@@ -35,7 +37,7 @@ impl Input {
     pub fn open(&self) -> Result<Profile> {
         let mut profile = self.symbols.open(&self.file)?;
         if self.host_clock {
-            let offset = profile.origin.clock_offset.take();
+            let offset = profile.metadata.clock_offset.take();
             let offset = offset.context("this recording does not know the host's clock")?;
             profile.clock = profile.clock.of_host(offset);
         }
@@ -45,11 +47,21 @@ impl Input {
 
 impl SymbolArgs {
     pub fn open(&self, file: &Path) -> Result<Profile> {
-        crate::resolve::open(file, self.finder(&[])?)
+        open(file, self.finder(&[])?)
     }
 
     /// Files that are pushed to the board need not be fetched back.
     pub fn finder(&self, pushed: &[PathBuf]) -> Result<Finder> {
-        Ok(Finder::new(&self.symbols, &self.sysroot)?.also_trying(pushed))
+        let mut finder = Finder::new(&self.symbols, &self.sysroot)?;
+        finder.hides_tables = crate::test_settings::hides_tables();
+        Ok(finder.also_trying(pushed).showing_waits(Progress::busy))
     }
+}
+
+pub fn open(file: &Path, finder: Finder) -> Result<Profile> {
+    let Opened { profile, new_warnings } = stackwire_resolve::open(file, finder)?;
+    // Damage is among the defects, which each reader reports in its own way.
+    let news = new_warnings.iter().filter(|warning| warning.code != WarningCode::DamagedRecording);
+    news.for_each(|warning| terminal::warn(&warning.message));
+    Ok(profile)
 }

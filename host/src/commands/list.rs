@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use stackwire_profile::glob::glob;
+use stackwire_profile::text::printable;
 
 use super::{Exit, output};
-use crate::capture::{Device, offer};
-use crate::glob::glob;
+use crate::board::{Device, events};
 use crate::link::TargetArgs;
-use crate::terminal::printable;
 
 /// Show the events that a board has
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ Examples:
   stackwire list root@board cache";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let mut events = offer::events(&Device::connect(&args.target, &[])?)?;
+    let mut events = events::available(&Device::connect(&args.target, &[])?)?;
     if let Some(pattern) = &args.pattern {
         events.retain(|(name, family)| family == pattern || glob(&format!("*{pattern}*"), name));
         if events.is_empty() {

@@ -4,6 +4,7 @@ mod diff;
 mod doctor;
 mod export;
 mod fetch;
+mod flight;
 mod import;
 mod info;
 mod input;
@@ -11,6 +12,7 @@ mod list;
 mod output;
 mod record;
 mod report;
+mod sampling;
 mod sched;
 mod script;
 mod shell;
@@ -101,7 +103,9 @@ fn run(command: Command) -> anyhow::Result<Exit> {
 }
 
 pub fn main() -> ExitCode {
-    let exit = run(Cli::parse().command).unwrap_or_else(|error| {
+    let command = Cli::parse().command;
+    crate::test_settings::warnings().for_each(|warning| terminal::warn(warning.message));
+    let exit = run(command).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return Exit::Done;
         }

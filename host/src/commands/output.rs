@@ -5,10 +5,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use stackwire_profile::Profile;
+use stackwire_views::query::health;
+use stackwire_views::query::selection::Selection;
+use stackwire_views::text::summary;
 
 use crate::terminal;
-use crate::views::health;
-use crate::views::selection::Selection;
 
 pub type Output = BufWriter<Box<dyn Write>>;
 
@@ -41,15 +43,27 @@ pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Every reader starts with this.
+pub fn caution(profile: &Profile) {
+    health::cautions(profile).iter().for_each(|warning| terminal::warn(&warning.message));
+}
+
+pub fn summarize(profile: &Profile, file: &Path) {
+    let summary = summary::summary(profile, file, file == super::input::DEFAULT_FILE);
+    summary.lines.iter().for_each(terminal::say);
+    summary.warnings.iter().for_each(|warning| terminal::warn(&warning.message));
+    summary.next_step.iter().for_each(terminal::say);
+}
+
 /// Says on stderr what is missing from a selection, and why it is empty if it is.
 pub fn explain(selection: &Selection) {
-    health::warn_of_defects(selection.profile);
+    caution(selection.profile);
     if selection.sample_count() == 0 {
         explain_emptiness(selection.profile);
     }
 }
 
-pub fn explain_emptiness(profile: &crate::profile::Profile) {
+pub fn explain_emptiness(profile: &Profile) {
     if !profile.samples.is_empty() {
         return terminal::warn("no sample passes these filters.");
     }

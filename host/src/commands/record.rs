@@ -4,16 +4,24 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
+use stackwire_profile::recording::Writer;
+use stackwire_profile::text::printable;
+use stackwire_profile::{Profile, Sample};
+use stackwire_resolve::Sink;
+use stackwire_resolve::symbols::Finder;
+use stackwire_views::query::moment::Clock;
+use stackwire_views::text::summary::{self, Tally};
 
-use super::Exit;
+use super::flight::FlightArgs;
 use super::input::{DEFAULT_FILE, SymbolArgs};
-use crate::capture::{self, Device, FlightArgs, JobArgs, Options, Planner, Recorded, SamplingArgs};
+use super::sampling::SamplingArgs;
+use super::{Exit, output};
+use crate::board::Device;
+use crate::capture::{self, JobArgs, Options, Recorded};
+use crate::fetch::{self, Missing};
 use crate::link::TargetArgs;
-use crate::profile::Profile;
-use crate::recording::Writer;
+use crate::plan::Settings;
 use crate::terminal::{self, Progress};
-use crate::views::script::Clock;
-use crate::views::summary::{self, Tally};
 
 /// Sample a command, running processes or the whole system, with their stacks
 #[derive(clap::Args)]
@@ -49,51 +57,88 @@ Examples:
   stackwire record me@board --sudo -a -e sched:sched_switch";
 
 pub fn run(mut args: Args) -> Result<Exit> {
-    args.sched |= args.flight.is_wanted();
+    let flight = args.flight.settings();
+    let sched = args.sched || flight.is_some();
     // Any thread can be the one in the way, so all are sampled. The job still sets the time.
-    args.job.all |= args.sched;
+    args.job.all |= sched;
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     Writer::check(&args.output)?;
     let device = Device::connect(&args.target, &args.job.push)?;
-    let mut planner = Planner::new(&device, &args.job, &args.sampling)?;
-    planner.add_requested()?;
-    match args.sched {
-        true => capture::sched::add(&mut planner)?,
-        false => capture::sched::warn_of_borrowed_stacks(&mut planner),
-    }
-    args.flight.add_to(&mut planner)?;
-    let mut marks = 0;
-    let mut shown = None;
-    let mut tally = Tally::default();
-    let mut observe = |profile: &Profile| {
-        let (progress, start) = shown.get_or_insert_with(|| {
-            terminal::say(summary::opening(&profile.origin));
-            (Progress::status(), Instant::now())
-        });
-        for mark in &profile.marks[std::mem::replace(&mut marks, profile.marks.len())..] {
-            let time = Clock::Date.show(profile, mark.offset_ns);
-            terminal::say(format_args!("{time}  {}", terminal::printable(&mark.text)));
-        }
-        progress.set_message(&tally.line(profile, start.elapsed(), device.agent.wire_bytes()));
-        true
-    };
+    let settings = Settings { sched, flight, ..args.sampling.settings() };
+    let mut status = Status { device: &device, shown: None, tally: Tally::default(), marks: 0 };
     let options = Options {
         file: Some(&args.output),
         finder,
         fetch: !args.no_fetch,
         output_to_stderr: false,
-        observe: &mut observe,
+        sink: &mut status,
     };
-    let recorded = capture::record(planner, options)?;
-    drop(shown);
+    let recorded = capture::record(&device, &args.job, settings, options)?;
+    drop(status);
     let finder = (!args.no_fetch).then(|| args.symbols.finder(&args.job.push)).transpose()?;
-    let recorded = capture::fetch::after_capture(&device, recorded, &args.output, finder);
+    let recorded = fetch_afterwards(&device, recorded, &args.output, finder);
     conclude(recorded, &args.output)
 }
 
+/// The line of progress. Every sample stays, for the summary.
+struct Status<'a> {
+    device: &'a Device,
+    shown: Option<(Progress, Instant)>,
+    tally: Tally,
+    marks: usize,
+}
+
+impl Sink for Status<'_> {
+    fn take(&mut self, profile: &Profile, fresh: &[Sample]) {
+        let (progress, start) = self.shown.get_or_insert_with(|| {
+            terminal::say(summary::opening(&profile.metadata));
+            (Progress::status(), Instant::now())
+        });
+        for mark in &profile.marks[std::mem::replace(&mut self.marks, profile.marks.len())..] {
+            let time = Clock::Date.show(profile, mark.offset_ns);
+            terminal::say(format_args!("{time}  {}", printable(&mark.text)));
+        }
+        self.tally.add(profile, fresh);
+        let wire_bytes = self.device.agent.wire_bytes();
+        progress.set_message(&self.tally.line(profile, start.elapsed(), wire_bytes));
+    }
+}
+
+/// On a slow link, fetching waits until the capture has ended. `finder` is None if it is not wanted.
+fn fetch_afterwards(
+    device: &Device,
+    mut recorded: Recorded,
+    file: &Path,
+    finder: Option<Finder>,
+) -> Recorded {
+    let missing = Missing::of(&recorded.profile);
+    if device.agent.traits().bytes_per_second.is_none() || missing.is_nothing() || !file.is_file() {
+        return recorded;
+    }
+    let mut is_done = false;
+    if let Some(finder) = finder.filter(|_| recorded.ending.is_ok()) {
+        if missing.stacks > 0 {
+            terminal::say(
+                "The recording is safe. Ctrl-C stops the fetching, which can be resumed.",
+            );
+        }
+        let finished = fetch::complete(device, file, finder, &missing, true).and_then(|fetched| {
+            recorded.profile = fetched.profile;
+            fetched.is_finished
+        });
+        is_done = finished
+            .inspect_err(|error| terminal::warn(format_args!("{error:#}")))
+            .unwrap_or(false);
+    }
+    if !is_done {
+        fetch::say_how_to_resume(device, file);
+    }
+    recorded
+}
+
 fn conclude(Recorded { profile, ending }: Recorded, file: &Path) -> Result<Exit> {
-    summary::print(&profile, file, file == Path::new(DEFAULT_FILE));
+    output::summarize(&profile, file);
     let ending = ending.map_err(|error| {
         anyhow::anyhow!("{error:#}\n{} keeps what came before.", file.display())
     })?;

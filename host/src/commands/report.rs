@@ -1,14 +1,12 @@
 //! `stackwire report`
 
 use anyhow::Result;
+use stackwire_views::query::filter::Filter;
+use stackwire_views::sched::Weighing;
+use stackwire_views::text::report::{self, Options, Report};
 
 use super::input::Input;
 use super::{Exit, output};
-use crate::views::filter::Filter;
-use crate::views::report::{self, Options, Report};
-use crate::views::sched::Weighing;
-use crate::views::selection::Selection;
-use crate::views::text::Style;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,7 +37,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    let mut selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
+    let mut selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
     if args.filter.event.is_empty() {
         selection.drop_scheduler_events();
     }
@@ -47,7 +45,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let report = Report::new(&selection, &args.options)?;
     output::to_stdout(|out| match args.json {
         true => report::write_json(out, &report),
-        false => report::write_text(out, &report, Style::of_stdout()),
+        false => report::write_text(out, &report, crate::terminal::stdout_style()),
     })?;
     Ok(Exit::Done)
 }

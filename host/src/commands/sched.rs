@@ -3,15 +3,12 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::moment::Clock;
+use stackwire_views::sched::{self, Focus, History, NEEDS_SCHED};
 
 use super::input::Input;
 use super::{Exit, output};
-use crate::views::filter::Filter;
-use crate::views::health;
-use crate::views::sched::{self, Focus, History};
-use crate::views::script::Clock;
-use crate::views::selection::NEEDS_SCHED;
-use crate::views::text::Style;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +41,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    health::warn_of_defects(&profile);
+    output::caution(&profile);
     let history = History::new(&profile).context(NEEDS_SCHED)?;
     if profile.samples.is_empty() {
         output::explain_emptiness(&profile);
@@ -53,7 +50,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let report = focus.report(args.limit);
     output::to_stdout(|out| match args.json {
         true => writeln!(out, "{:#}", sched::json(&report)),
-        false => sched::write_text(out, &report, args.clock, Style::of_stdout()),
+        false => sched::write_text(out, &report, args.clock, crate::terminal::stdout_style()),
     })?;
     Ok(Exit::Done)
 }

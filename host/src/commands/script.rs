@@ -1,12 +1,13 @@
 //! `stackwire script`
 
 use anyhow::Result;
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::moment::Clock;
+use stackwire_views::text::script::Script;
+use stackwire_views::text::trace;
 
 use super::input::Input;
 use super::{Exit, output};
-use crate::views::filter::Filter;
-use crate::views::script::{Clock, Script};
-use crate::views::{health, trace};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,12 +33,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    health::warn_of_defects(&profile);
+    output::caution(&profile);
     let scope = args.filter.scope(&profile)?;
     if !profile.samples.iter().any(|sample| scope.keeps(sample)) {
         output::explain_emptiness(&profile);
     }
-    if profile.origin.traced_calls.is_some() {
+    if profile.metadata.traced_calls.is_some() {
         let clock = (!args.json).then_some(args.clock);
         output::to_stdout(|out| trace::write_recorded(out, &profile, &scope, clock))?;
         return Ok(Exit::Done);

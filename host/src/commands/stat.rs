@@ -3,13 +3,15 @@
 use std::io::Write;
 
 use anyhow::Result;
+use stackwire_views::text::stat;
 
+use super::sampling::EventArgs;
 use super::{Exit, output};
+use crate::board::Device;
 use crate::capture::count::{self, Repeats};
-use crate::capture::{self, Device, EventArgs, JobArgs};
+use crate::capture::{self, JobArgs};
 use crate::link::TargetArgs;
 use crate::terminal;
-use crate::views::stat;
 
 /// Count events over a whole run
 #[derive(clap::Args)]
@@ -45,7 +47,7 @@ pub fn run(args: Args) -> Result<Exit> {
     args.job.check()?;
     let device = Device::connect(&args.target, &args.job.push)?;
     let repeats = Repeats { warmup: args.warmup, runs: args.repeat, output_to_stderr: args.json };
-    let (counted, ending) = count::count(&device, &args.job, &args.events, &repeats)?;
+    let (counted, ending) = count::count(&device, &args.job, &args.events.0, &repeats)?;
     let failure = capture::failure_of(ending);
     output::to_stdout(|out| match args.json {
         true => writeln!(out, "{:#}", stat::json(&counted, failure.is_none())),

@@ -4,16 +4,18 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use stackwire_profile::{Profile, Sample, WarningCode, units};
+use stackwire_resolve::{Retention, Sink};
+use stackwire_views::text::report::Sort;
+use stackwire_views::text::top::Screen;
 
 use super::input::SymbolArgs;
+use super::sampling::SamplingArgs;
 use super::{Exit, output};
-use crate::capture::{self, Device, JobArgs, Options, Planner, Recorded, SamplingArgs};
+use crate::board::Device;
+use crate::capture::{self, JobArgs, Options, Recorded};
 use crate::link::TargetArgs;
-use crate::profile::Profile;
-use crate::views::report::Sort;
-use crate::views::text::Style;
-use crate::views::top::Screen;
-use crate::{terminal, units};
+use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,38 +60,56 @@ pub fn run(args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     let device = Device::connect(&args.target, &args.job.push)?;
-    let mut planner = Planner::new(&device, &args.job, &args.sampling)?;
-    planner.add_requested()?;
-
-    let (mut drawn, mut grew, mut samples) = (Instant::now(), Instant::now(), 0);
-    let mut shown = Ok(());
-    let mut observe = |profile: &Profile| {
-        if std::mem::replace(&mut samples, profile.samples.len()) != samples {
-            grew = Instant::now();
-        }
-        if shown.is_ok() && drawn.elapsed() >= args.delay {
-            // An idle job sends nothing, but its old samples must still age.
-            shown = args.show(profile, profile.duration_ns + grew.elapsed().as_nanos() as u64);
-            drawn = Instant::now();
-        }
-        shown.is_ok()
-    };
+    let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;
-    let options =
-        Options { file: None, finder, fetch, output_to_stderr: true, observe: &mut observe };
-    let Recorded { profile, ending } = capture::record(planner, options)?;
-    shown?;
+    let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };
+    let Recorded { profile, ending } =
+        capture::record(&device, &args.job, args.sampling.settings(), options)?;
+    live.shown?;
     args.show(&profile, profile.duration_ns)?;
     if std::io::stdout().is_terminal() {
         // They were drawn over.
-        let warnings =
-            profile.health.warnings.iter().filter(|warning| warning.code != "command-failed");
+        let warnings = profile
+            .health
+            .warnings
+            .iter()
+            .filter(|warning| warning.code != WarningCode::CommandFailed);
         warnings.for_each(|warning| terminal::warn(&warning.message));
     }
     Ok(capture::failure_of(ending?).map_or(Exit::Done, |failure| {
         terminal::error(failure);
         Exit::CommandFailed
     }))
+}
+
+struct Live<'a> {
+    args: &'a Args,
+    drawn: Instant,
+    /// When the last sample came.
+    grew: Instant,
+    shown: Result<()>,
+}
+
+impl Sink for Live<'_> {
+    fn take(&mut self, profile: &Profile, fresh: &[Sample]) {
+        if !fresh.is_empty() {
+            self.grew = Instant::now();
+        }
+        if self.shown.is_ok() && self.drawn.elapsed() >= self.args.delay {
+            // An idle job sends nothing, but its old samples must still age.
+            let now_ns = profile.duration_ns + self.grew.elapsed().as_nanos() as u64;
+            self.shown = self.args.show(profile, now_ns);
+            self.drawn = Instant::now();
+        }
+    }
+
+    fn retention(&mut self) -> Retention<'_> {
+        Retention::Window(self.args.window.as_nanos() as u64)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shown.is_err()
+    }
 }
 
 impl Args {
@@ -100,7 +120,8 @@ impl Args {
         let room = |cells: u16| usize::from(cells).saturating_sub(1);
         let (rows, columns) = size
             .map_or((ROWS_INTO_A_PIPE, usize::MAX), |(rows, columns)| (room(rows), room(columns)));
-        let screen = Screen { rows, columns, sort: self.sort, style: Style::of_stdout() };
+        let screen =
+            Screen { rows, columns, sort: self.sort, style: crate::terminal::stdout_style() };
         let lines =
             screen.draw(profile, now_ns.saturating_sub(self.window.as_nanos() as u64), now_ns);
         output::to_stdout(|out| match size {

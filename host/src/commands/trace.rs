@@ -5,17 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use stackwire_profile::recording::Writer;
+use stackwire_profile::units::{self, counted};
+use stackwire_profile::{Profile, Sample};
+use stackwire_resolve::{Retention, Sink};
+use stackwire_views::query::moment::Clock;
+use stackwire_views::text::trace::{self, Item, Pairing, Summary};
 
 use super::input::SymbolArgs;
+use super::sampling::{parse_memory, parse_stack_size};
 use super::{Exit, output};
-use crate::capture::{self, Device, JobArgs, Options, Planner, Recorded, SamplingArgs};
+use crate::board::Device;
+use crate::capture::{self, JobArgs, Options, Recorded};
 use crate::link::TargetArgs;
-use crate::profile::Profile;
-use crate::recording::Writer;
-use crate::views::script::Clock;
-use crate::views::text::counted;
-use crate::views::trace::{self, Item, Pairing, Summary};
-use crate::{terminal, units};
+use crate::plan::{Settings, Stacks, TraceSettings};
+use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,12 +61,12 @@ pub struct Args {
     /// Take no binaries from the board
     #[arg(long)]
     no_fetch: bool,
-    /// How much of the stack to take, for -g and to find paths and addresses in [default: 32K]
-    #[arg(long, value_name = "BYTES")]
-    stack_size: Option<String>,
+    /// How much of the stack to take, for -g and to find paths and addresses in
+    #[arg(long, value_name = "BYTES", default_value = "32K", value_parser = parse_stack_size)]
+    stack_size: u32,
     /// The most memory that the agent may take, from 2M [default: 8M a CPU, less on a small board]
-    #[arg(long, value_name = "BYTES")]
-    memory: Option<String>,
+    #[arg(long, value_name = "BYTES", value_parser = parse_memory)]
+    memory: Option<u64>,
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
@@ -70,12 +74,17 @@ pub struct Args {
 }
 
 impl Args {
-    fn sampling(&self) -> Result<SamplingArgs, clap::Error> {
-        let flags = [("--stack-size", &self.stack_size), ("--memory", &self.memory)].into_iter();
-        let words = flags.filter_map(|(flag, value)| Some(format!("{flag}={}", value.as_ref()?)));
-        let command = <SamplingArgs as clap::Args>::augment_args(clap::Command::new("trace"));
-        let matches = command.no_binary_name(true).try_get_matches_from(words)?;
-        clap::FromArgMatches::from_arg_matches(&matches)
+    fn settings(&self) -> Settings {
+        // strace users type `-e trace=openat`.
+        let wanted = self.events.iter().map(|text| text.trim_start_matches("trace=").to_string());
+        let (tracepoints, patterns): (Vec<_>, _) = wanted.partition(|text| text.contains(':'));
+        Settings {
+            events: tracepoints.into_iter().map(|name| (name, None)).collect(),
+            stacks: Stacks::Dump(self.stack_size),
+            memory: self.memory,
+            trace: Some(TraceSettings { patterns, stacks: self.stacks }),
+            ..Settings::default()
+        }
     }
 
     fn show(&self, profile: &Profile, mut items: Vec<Item>, summary: &mut Summary) -> Result<()> {
@@ -94,37 +103,52 @@ impl Args {
     }
 }
 
+/// Prints each call as it returns, and forgets it.
+struct Printer<'a> {
+    args: &'a Args,
+    pairing: Pairing,
+    summary: Summary,
+    has_begun: bool,
+    shown: Result<()>,
+}
+
+impl Sink for Printer<'_> {
+    fn take(&mut self, profile: &Profile, fresh: &[Sample]) {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            terminal::say(format_args!("Tracing on {}. Ctrl-C ends it.", profile.metadata.target));
+        }
+        if self.shown.is_ok() {
+            let items = self.pairing.advance(profile, fresh);
+            self.shown = self.args.show(profile, items, &mut self.summary);
+        }
+    }
+
+    fn retention(&mut self) -> Retention<'_> {
+        Retention::Held(self.pairing.entries())
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shown.is_err()
+    }
+}
+
 pub fn run(args: Args) -> Result<Exit> {
-    let sampling = args.sampling().unwrap_or_else(|error| error.exit());
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     args.output.as_deref().map(Writer::check).transpose()?;
-    // strace users type `-e trace=openat`.
-    let wanted = args.events.iter().map(|text| text.trim_start_matches("trace=").to_string());
-    let (tracepoints, calls): (Vec<_>, Vec<_>) = wanted.partition(|text| text.contains(':'));
     let device = Device::connect(&args.target, &args.job.push)?;
-    let mut planner = Planner::new(&device, &args.job, &sampling)?;
-    capture::trace::add(&mut planner, &calls, &tracepoints, args.stacks)?;
-
-    let (mut pairing, mut summary) = (Pairing::default(), Summary::default());
-    let (mut shown, mut has_begun) = (Ok(()), false);
-    let mut observe = |profile: &Profile| {
-        if !std::mem::replace(&mut has_begun, true) {
-            terminal::say(format_args!("Tracing on {}. Ctrl-C ends it.", profile.origin.target));
-        }
-        if shown.is_ok() {
-            shown = args.show(profile, pairing.advance(profile), &mut summary);
-        }
-        shown.is_ok()
-    };
+    let (pairing, summary) = Default::default();
+    let mut printer = Printer { args: &args, pairing, summary, has_begun: false, shown: Ok(()) };
     let options = Options {
         file: args.output.as_deref(),
         finder,
         fetch: !args.no_fetch,
         output_to_stderr: args.json,
-        observe: &mut observe,
+        sink: &mut printer,
     };
-    let Recorded { profile, ending } = capture::record(planner, options)?;
+    let Recorded { profile, ending } =
+        capture::record(&device, &args.job, args.settings(), options)?;
+    let Printer { mut pairing, mut summary, shown, .. } = printer;
     shown?;
     // A finished profile has made one event of the entries' parts, and the first is that one.
     let mut unfinished = pairing.finish();

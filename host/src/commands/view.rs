@@ -5,15 +5,14 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use stackwire_views::export::{self, html};
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::sources::SourceArgs;
+use stackwire_views::sched::Weighing;
 
 use super::input::Input;
 use super::{Exit, output};
 use crate::terminal;
-use crate::views::export::{self, html};
-use crate::views::filter::Filter;
-use crate::views::sched::Weighing;
-use crate::views::selection::Selection;
-use crate::views::sources::SourceArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +40,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
-    let selection = Selection::weighed(&profile, &args.filter, args.weighing)?;
+    let selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
     output::explain(&selection);
     let page = page_path(&args.input.file)?;
     output::to_path(&page, |out| {

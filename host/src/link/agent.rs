@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use stackwire_protocol::codec;
 use stackwire_protocol::message::{Answer, Failure, Notice, Request, Source, System, ToHost};
 use stackwire_protocol::wire::{self, Inbox};
+use stackwire_stream::codec;
 
 use super::{Carrier, Connection, Traits};
 
@@ -30,11 +30,11 @@ pub struct Agent {
     /// Held from a request to its reply, because replies come in order.
     replies: Mutex<Receiver<Reply>>,
     notices: Mutex<Receiver<Notice>>,
-    hearing: Arc<Hearing>,
+    received: Arc<Received>,
     carrier: Box<dyn Carrier>,
 }
 
-struct Hearing {
+struct Received {
     last: Mutex<Option<Instant>>,
     chunk_bytes: AtomicU64,
     other_bytes: AtomicU64,
@@ -50,17 +50,17 @@ impl Agent {
         let limit = carrier.traits().silence_limit;
         let ((requests, to_send), (reply, replies), (notice, notices)) =
             (channel(), channel(), channel());
-        let hearing = Arc::new(Hearing {
+        let received = Arc::new(Received {
             last: Some(Instant::now()).into(),
             chunk_bytes: 0.into(),
             other_bytes: 0.into(),
         });
-        let heard = hearing.clone();
+        let heard = received.clone();
         std::thread::spawn(move || listen(reader, &reply, &notice, &heard));
         std::thread::spawn(move || speak(writer, &to_send, limit.is_some()));
         let (replies, notices) = (replies.into(), notices.into());
         let mut agent =
-            Self { system: System::default(), name, requests, replies, notices, hearing, carrier };
+            Self { system: System::default(), name, requests, replies, notices, received, carrier };
         match agent
             .call(Request::Hello { silence_limit_s: limit.map(|limit| limit.as_secs() as u32) })??
         {
@@ -84,7 +84,7 @@ impl Agent {
 
     /// What the capture stream has cost the link so far, with framing and resends.
     pub fn wire_bytes(&self) -> u64 {
-        let [chunks, other] = [&self.hearing.chunk_bytes, &self.hearing.other_bytes]
+        let [chunks, other] = [&self.received.chunk_bytes, &self.received.other_bytes]
             .map(|bytes| bytes.load(Ordering::Relaxed));
         self.carrier.received_bytes().map_or(chunks, |all| all.saturating_sub(other))
     }
@@ -141,7 +141,7 @@ impl Agent {
 
     /// Once one wait has given up, so do all, however patient they are.
     fn is_given_up(&self, limit: Duration) -> bool {
-        let mut last = lock(&self.hearing.last);
+        let mut last = lock(&self.received.last);
         last.take_if(|last| last.elapsed() > limit);
         last.is_none()
     }
@@ -247,7 +247,7 @@ fn listen(
     mut link: Box<dyn Read + Send>,
     replies: &Sender<Reply>,
     notices: &Sender<Notice>,
-    hearing: &Hearing,
+    received: &Received,
 ) {
     let mut inbox = Inbox::default();
     let mut buffer = vec![0; 64 << 10];
@@ -257,13 +257,13 @@ fn listen(
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
             _ => return,
         }
-        if let Some(last) = &mut *lock(&hearing.last) {
+        if let Some(last) = &mut *lock(&received.last) {
             *last = Instant::now();
         }
         while let Some(taken) = inbox.take().transpose() {
             let Ok((message, size)) = taken else { return };
             let is_chunk = matches!(message, ToHost::Notice(Notice::Chunk(_)));
-            let counter = if is_chunk { &hearing.chunk_bytes } else { &hearing.other_bytes };
+            let counter = if is_chunk { &received.chunk_bytes } else { &received.other_bytes };
             counter.fetch_add(size as u64, Ordering::Relaxed);
             // With no one left to hear it, we still read, so that the agent is not held up.
             match message {

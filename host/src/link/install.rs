@@ -54,7 +54,7 @@ pub fn install(shell: &mut dyn Shell, folder: Option<&str>) -> Result<String> {
     bail!(
         "found no place on the board for the agent ({}):{tried}\n\
          Name a folder where you can write and run programs with --agent-dir.",
-        crate::units::size(agent.0.len() as u64)
+        stackwire_profile::units::size(agent.0.len() as u64)
     )
 }
 

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use stackwire_boards::{Arch, Board};
 use stackwire_emulator::{Cache, Clock, Launch, Running, emulation};
+use stackwire_profile::units;
 use stackwire_protocol::wire::GREETING;
+use stackwire_resolve::cache;
 
 use super::embedded::Executable;
 use super::shell::read_until;
 use super::{Carrier, Connection, Traits};
 use crate::terminal::Progress;
-use crate::{cache, units};
 
 const HEADING: &str = "Emulated board (qemu:BOARD)";
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);

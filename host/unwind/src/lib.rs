@@ -5,7 +5,6 @@
 
 mod address;
 mod analysis;
-mod arch;
 mod bytes;
 mod cache;
 mod call_site;
@@ -15,22 +14,22 @@ mod frame;
 mod lazy_binder;
 pub mod measure;
 mod module;
-mod origin;
 mod registers;
 mod rule;
 mod signal;
 mod source;
 mod stack;
 mod tables;
+mod thread_start;
 mod unwinder;
 mod x86;
 
 pub use address::{AddressSpace, ElfAddress, FileOffset, Location, RuntimeAddress};
 pub use analysis::KERNEL_HELPERS;
-pub use arch::Arch;
 pub use bytes::Bytes;
 pub use frame::{End, Frame, FrameKind, Via};
 pub use module::{Damage, Function, Hidden, Module};
 pub use registers::Registers;
 pub use stack::Stack;
+pub use stackwire_stream::Arch;
 pub use unwinder::Unwinder;

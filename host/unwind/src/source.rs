@@ -2,7 +2,7 @@
 
 use crate::rule::Answer;
 use crate::tables::{Exidx, Flavor};
-use crate::{Arch, FrameKind, Module, Via, origin};
+use crate::{Arch, FrameKind, Module, Via, thread_start};
 
 /// Entry code is no longer than this.
 const ENTRY_CODE_SIZE: u64 = 128;
@@ -77,11 +77,11 @@ impl Module {
         let answer = self.note(self.cfi(flavor)?.answer(address))?;
         let is_origin = answer == Answer::NoCaller
             && (self.is_near_entry(address)
-                || origin::follows_system_call(self.arch(), self.elf.view(address), address));
+                || thread_start::follows_system_call(self.arch(), self.elf.view(address), address));
         Some(match answer {
             _ if is_origin => Answer::Origin,
             Answer::Caller(rule)
-                if origin::is_cloning(self.arch(), self.elf.view(address), address) =>
+                if thread_start::is_cloning(self.arch(), self.elf.view(address), address) =>
             {
                 Answer::CallerUnlessNewThread(rule)
             }

@@ -5,7 +5,7 @@ use crate::rule::Answer;
 use crate::signal::SignalFrame;
 use crate::{
     AddressSpace, Arch, End, Frame, FrameKind, Location, Module, Registers, RuntimeAddress, Stack,
-    Via, origin, x86,
+    Via, thread_start, x86,
 };
 
 /// The largest dump, filled with the smallest frames.
@@ -165,7 +165,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let arch = registers.arch();
         let raw = registers.get(arch.pc()).unwrap_or(0);
         if raw == 0 {
-            let is_initial = |sp| origin::is_initial_stack_pointer(arch, self.stack, sp);
+            let is_initial = |sp| thread_start::is_initial_stack_pointer(arch, self.stack, sp);
             let complete = registers.sp().is_some_and(is_initial);
             return Err(if complete { End::Complete } else { End::BadReturnAddress });
         }

@@ -1,8 +1,8 @@
 //! Lean stacks lose nothing that a walk needs.
 
-use stackwire_protocol::codec::{Chunk, Compression, Decoder, Encoder};
 use stackwire_protocol::lean::Filter;
-use stackwire_protocol::record::Record;
+use stackwire_stream::codec::{Chunk, Compression, Decoder, Encoder};
+use stackwire_stream::record::Record;
 
 use crate::harness::*;
 
@@ -28,9 +28,9 @@ fn made_lean(recording: &[u8]) -> (Vec<u8>, usize) {
                 let (number, chunk): (u32, Chunk) =
                     postcard::from_bytes(&block[BLOCK_HEADER..]).unwrap();
                 let decoded = decoder.decode(&chunk, |record| match record {
-                    Record::Note(note) => {
-                        filter.note(&note);
-                        encoder.note(&note);
+                    Record::SideBand(side_band) => {
+                        filter.side_band(&side_band);
+                        encoder.side_band(&side_band);
                     }
                     Record::Sample(sample) => {
                         let sample = filter.apply(sample);

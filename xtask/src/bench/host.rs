@@ -166,3 +166,30 @@ fn best_of(runs: usize, bench: &Bench, command: &Command) -> Result<Cost> {
         .min_by(|a, b| a.cpu_seconds.total_cmp(&b.cpu_seconds))
         .context("there is a run")
 }
+
+/// `top` and `trace` are left running for days, so ten times the samples must cost no more memory.
+pub fn live_memory(bench: &Bench) -> Result<()> {
+    packages::install(&["time"])?;
+    let guest = Guest::reuse_or_boot(&Spec::a9())?;
+    // New processes, new stacks and system calls keep coming.
+    let job = format!("while :; do {JOB}; ls -lR /usr/lib >/dev/null; done");
+    for command in [&["top", "-ecpu-clock"][..], &["trace"], &["trace", "-g"]] {
+        let peak = |seconds: u32| -> Result<f64> {
+            let mut live = bench.stackwire_on(&guest)?;
+            live.args(command).args(["root@board", "--duration", &seconds.to_string()]);
+            let job = if command[0] == "top" {
+                &job
+            } else {
+                "while :; do ls -lR /usr/lib; done >/dev/null"
+            };
+            Ok(best_of(1, bench, live.args(["--", "sh", "-c", job]))?.mebibytes)
+        };
+        let (short, long) = (peak(15)?, peak(150)?);
+        println!(
+            "{}: {short:.1} MiB in 15 s, {long:.1} MiB in 150 s, which is {:.2} times (target: 1.2)",
+            command.join(" "),
+            long / short
+        );
+    }
+    Ok(())
+}

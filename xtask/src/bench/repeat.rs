@@ -5,8 +5,8 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use stackwire_protocol::codec::{Chunk, Compression, Decoder, Encoder};
-use stackwire_protocol::record::{Note, NoteKind, Record, Sample};
+use stackwire_stream::codec::{Chunk, Compression, Decoder, Encoder};
+use stackwire_stream::record::{Record, Sample, SideBand, SideBandKind};
 
 /// Longer than any of the short inputs.
 const SHIFT_NS: u64 = 1_000_000_000_000;
@@ -44,8 +44,10 @@ pub fn recording(from: &Path, samples: usize, to: &Path) -> Result<()> {
                     encoder.sample(&Sample { time: sample.time + shift, ..sample });
                     written += 1;
                 }
-                Record::Note(note) if shift == 0 || !matches!(note.kind, NoteKind::File(_)) => {
-                    encoder.note(&Note { time: note.time + shift, ..note })
+                Record::SideBand(side_band)
+                    if shift == 0 || !matches!(side_band.kind, SideBandKind::File(_)) =>
+                {
+                    encoder.side_band(&SideBand { time: side_band.time + shift, ..side_band })
                 }
                 _ => {}
             };

@@ -1,6 +1,6 @@
 //! Cross-compiles the small programs in `tests/workloads/`, once for each set of flags.
 
-use crate::agents::{self, AGENTS};
+use crate::agents::AGENTS;
 use crate::run::{self, Run};
 use crate::{cache, cross};
 use anyhow::{Context, Result};
@@ -103,7 +103,7 @@ impl Workload {
     fn compile_rust(&self, arch: Arch, output: &Path) -> Result<()> {
         let (prepared, name) = (cross::prepare()?, &self.name);
         let target = AGENTS[usize::from(arch == Arch::Aarch64)].target;
-        let project = cache().root().join(format!("rust-{}", agents::rust_version()));
+        let project = cache().root().join(format!("rust-{}", cross::rust_version()));
         let _project = cache().lock("rust-workloads")?;
         fs::create_dir_all(&project)?;
         let manifest = format!(

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use stackwire_profile::units;
 
 use super::screen::{Screen, contains};
 use super::typist::{GONE, MAX_LINE, Typist, answering};
 use crate::link::shell::{Ran, Shell, printf_formats, quote};
 use crate::terminal::{self, Progress};
-use crate::units;
 
 /// Stores each `#:N:DATA:N` in `$vN`, until `#.`. Anything else ends our loop: someone is typing.
 /// If a line strays to the user's shell it is a comment, and its tail alone is no command's name.

@@ -1,0 +1,13 @@
+//! What a recording stores of a capture: records, and their codec.
+//!
+//! Released recordings hold these bytes, so their meaning changes only with the format's version.
+//! docs/recording-format.md specifies them.
+
+mod arch;
+pub mod codec;
+pub mod elf;
+mod payload;
+pub mod record;
+
+pub use arch::Arch;
+pub use payload::{Departure, pointees};

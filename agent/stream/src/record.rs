@@ -1,0 +1,147 @@
+//! What a capture consists of. Recordings hold these, so a new variant needs a new format version.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::elf::Layout;
+
+/// The most registers that a sample can have: aarch64's.
+pub const MAX_REGISTERS: usize = 33;
+/// The kernel's records are under 64 KiB, so nothing in a sample is larger.
+pub const MAX_BYTES: usize = 1 << 16;
+/// The pid of a mapping that the kernel gives to all processes.
+pub const EVERY_PROCESS: u32 = u32::MAX;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record<'a> {
+    Sample(Sample<'a>),
+    SideBand(SideBand),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sample<'a> {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: u16,
+    pub event: u16,
+    pub period: u64,
+    /// Leaf first. Empty if the sample was taken in user mode.
+    pub kernel_chain: &'a [u64],
+    /// Leaf first, where the kernel walked the user's stack itself.
+    pub user_chain: &'a [u64],
+    /// A tracepoint's data.
+    pub payload: &'a [u8],
+    pub user: Option<UserState<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UserState<'a> {
+    /// Whether the task is a 64-bit one.
+    pub wide: bool,
+    /// Indexed by perf's register numbers.
+    pub registers: &'a [u64],
+    /// A bit for each register that holds a true value.
+    pub known: u64,
+    /// The address of the stack's first byte.
+    pub sp: u64,
+    /// A whole number of words.
+    pub stack: &'a [u8],
+    /// The dump is as long as it was allowed to be, so the stack may go on.
+    pub full: bool,
+    /// A zero stands for a word that was left out.
+    pub lean: bool,
+}
+
+/// Anything in a capture that is not a sample. The name is perf's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SideBand {
+    /// By the clock of the samples. Zero for the state before the capture began.
+    pub time: u64,
+    pub kind: SideBandKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SideBandKind {
+    /// Every ring has been read. What follows the next round is later than all that came before.
+    Round,
+    Begin,
+    End,
+    /// It comes before the first mapping that refers to it.
+    File(MappedFile),
+    Map(Mapping),
+    Comm {
+        pid: u32,
+        tid: u32,
+        name: ByteBuf,
+        exec: bool,
+    },
+    Fork {
+        pid: u32,
+        tid: u32,
+        parent_pid: u32,
+        parent_tid: u32,
+    },
+    Exit {
+        pid: u32,
+        tid: u32,
+    },
+    /// Records went missing between `since` and its time.
+    Lost {
+        since: u64,
+        cpu: Option<u16>,
+        what: Loss,
+        count: u64,
+    },
+    Throttled,
+    Clock {
+        unix_ns: i64,
+    },
+    /// The processes and threads that the user chose, or the command.
+    Job {
+        pids: Vec<u32>,
+        tids: Vec<u32>,
+    },
+    Trigger(Cause),
+}
+
+/// Why the flight recorder shipped what it held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    Wait { tid: u32, waited_ns: u64 },
+    Event(u16),
+    Line(ByteBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Loss {
+    /// Samples that did not fit the kernel's ring.
+    Ring,
+    /// Samples that the agent shed because the link was behind.
+    Link,
+    /// Mappings, forks and exits that did not fit their ring.
+    Tracking,
+    /// Everything that the flight recorder let go, with no trigger to ship it. It is not counted.
+    Evicted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MappedFile {
+    pub id: u32,
+    pub size: u64,
+    /// None for what is not an ELF image, such as `[vectors]`.
+    pub layout: Option<Layout>,
+}
+
+/// Executable memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mapping {
+    /// Or [`EVERY_PROCESS`].
+    pub pid: u32,
+    pub start: u64,
+    pub len: u64,
+    pub offset: u64,
+    pub path: ByteBuf,
+    /// None if there is no file, or the agent could not open it.
+    pub file: Option<u32>,
+}

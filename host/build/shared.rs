@@ -1,0 +1,102 @@
+//! What the host's build script and xtask agree on: the agents, and where xtask leaves them.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+/// One build of the agent.
+pub struct Agent {
+    /// Its file name in `OUT_DIR` and in `STACKWIRE_AGENTS`.
+    pub file: &'static str,
+    pub target: &'static str,
+}
+
+pub const AGENTS: [Agent; 3] = [
+    Agent { file: "agent-armv7", target: "armv7-unknown-linux-musleabihf" },
+    Agent { file: "agent-aarch64", target: "aarch64-unknown-linux-musl" },
+    Agent { file: "agent-x86_64", target: "x86_64-unknown-linux-musl" },
+];
+
+impl Agent {
+    /// `cargo SUBCOMMAND` in the target folder `out`, with no flag inherited from an outer build.
+    pub fn cargo(
+        &self,
+        subcommand: &str,
+        workspace: &Path,
+        out: &Path,
+        flags: &[String],
+    ) -> Command {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        for (name, _) in env::vars_os() {
+            if name.to_str().is_some_and(steers_a_build) {
+                cargo.env_remove(name);
+            }
+        }
+        cargo
+            .current_dir(workspace)
+            .args([subcommand, "--locked", "--package=stackwire-agent"])
+            .args(["--profile=agent", "--target", self.target, "--target-dir"])
+            .arg(out);
+        let linking =
+            ["-Clinker=rust-lld", "-Clink-self-contained=yes", "-Crelocation-model=static"];
+        let flags = [&linking.map(String::from), flags].concat();
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        cargo
+    }
+
+    pub fn built_in(&self, out: &Path) -> PathBuf {
+        out.join(self.target).join("agent/stackwire-agent")
+    }
+}
+
+fn steers_a_build(variable: &str) -> bool {
+    const PREFIXES: [&str; 9] = [
+        "RUSTFLAGS",
+        "RUSTC_WORKSPACE_WRAPPER",
+        "CLIPPY_",
+        "CARGO_BUILD_TARGET",
+        "CARGO_CFG_",
+        "CARGO_FEATURE_",
+        "CARGO_INCREMENTAL",
+        "CARGO_PROFILE_",
+        "CARGO_TARGET_",
+    ];
+    PREFIXES.iter().any(|prefix| variable.starts_with(prefix))
+}
+
+/// The cache of cross libraries, kernels and guests, outside any checkout.
+pub fn lab_folder() -> PathBuf {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    if let Some(folder) = variable("STACKWIRE_LAB") {
+        return folder.into();
+    }
+    let home = || env::home_dir().unwrap_or_default().join(".cache");
+    let caches = variable("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    caches.join("stackwire-lab")
+}
+
+/// Where xtask leaves the agents of this checkout. A host must never get those of other sources.
+pub fn agents_folder(workspace: &Path) -> io::Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    hash_tree(&workspace.join("agent"), &mut hasher)?;
+    Ok(lab_folder().join(format!("agents/{:016x}", hasher.finish())))
+}
+
+fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    path.file_name().hash(hasher);
+    if !path.is_dir() {
+        return fs::read(path).map(|bytes| bytes.hash(hasher));
+    }
+    let children = fs::read_dir(path)?.map(|child| Ok(child?.path()));
+    let mut children = children.collect::<io::Result<Vec<_>>>()?;
+    children.sort();
+    children.iter().try_for_each(|child| hash_tree(child, hasher))
+}
+
+pub fn ask_rustc(question: &str) -> String {
+    let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
+    let answer = Command::new(rustc).arg(question).output();
+    let answer = answer.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&answer).trim().to_owned()
+}

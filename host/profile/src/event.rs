@@ -1,0 +1,84 @@
+//! The events that a recording holds.
+
+use super::{Context, Format};
+
+/// A tracepoint's decoded fields, by name.
+pub type Fields = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    /// In perf's spelling, such as `cpu-clock` or `sched:sched_switch`.
+    pub name: String,
+    pub unit: Unit,
+    /// Samples a second, if the event was sampled by frequency.
+    pub frequency: Option<u64>,
+    /// Whether its samples were to carry user stacks of their own.
+    pub has_stacks: bool,
+    pub role: Role,
+    /// A tracepoint's layout.
+    pub format: Option<Format>,
+    /// It is the rest of the event before it. In a finished profile the two are one.
+    pub continues: bool,
+}
+
+/// What a sample's period counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unit {
+    Nanoseconds,
+    #[default]
+    Count,
+}
+
+impl Unit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "nanoseconds",
+            Self::Count => "count",
+        }
+    }
+}
+
+/// An event's part in getting user stacks from a kernel that gives tracepoints none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Own,
+    /// It takes its user stacks from helpers, which are the rest.
+    Joined,
+    SyscallEntry,
+    SyscallExit,
+    ScheduleCall,
+    BlockedRead,
+}
+
+impl Role {
+    /// Helpers come last among the events. A finished profile has neither them nor their samples.
+    pub fn is_helper(self) -> bool {
+        !matches!(self, Self::Own | Self::Joined)
+    }
+}
+
+impl Event {
+    pub fn fields(&self, payload: &[u8]) -> Fields {
+        self.format.as_ref().map(|format| format.decode(payload)).unwrap_or_default()
+    }
+
+    pub fn context(&self, payload: &[u8]) -> Option<Context> {
+        const HARD_IRQ_OR_NMI: i64 = 0x08 | 0x40;
+        const SOFT_IRQ: i64 = 0x10;
+        Some(match self.format.as_ref()?.field("common_flags")?.number(payload)? {
+            flags if flags & HARD_IRQ_OR_NMI != 0 => Context::Irq,
+            flags if flags & SOFT_IRQ != 0 => Context::Softirq,
+            _ => Context::Task,
+        })
+    }
+
+    /// Whether it fires once whenever a thread leaves a CPU.
+    pub fn is_switch(&self) -> bool {
+        ["sched:sched_switch", "context-switches"].iter().any(|name| self.name.starts_with(name))
+    }
+
+    pub fn fires_in_switch(&self) -> bool {
+        self.is_switch() || self.name.starts_with("sched:sched_stat_wait")
+    }
+}

@@ -1,0 +1,70 @@
+//! Where and how a recording was made.
+
+use crate::{Arch, ClockOffset, Event};
+
+#[derive(Clone, Debug, Default)]
+pub struct Metadata {
+    /// The target as the user typed it.
+    pub target: String,
+    pub arch: Machine,
+    /// The kernel's release, as `uname -r` prints it.
+    pub kernel: String,
+    pub hostname: String,
+    pub board: Option<String>,
+    pub cpus: Vec<u32>,
+    /// The board has CPUs that were not watched.
+    pub skips_cpus: bool,
+    pub command: Vec<String>,
+    pub events: Vec<Event>,
+    /// Bytes of user stack asked for with each sample.
+    pub stack_size: u32,
+    pub clock_offset: Option<ClockOffset>,
+    /// It was made with `--sched`.
+    pub sched: bool,
+    /// In a recording of `trace`: the patterns that chose its system calls.
+    pub traced_calls: Option<Vec<String>>,
+}
+
+/// The kernel's architecture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Machine {
+    Known(Arch),
+    /// perf's name for one that cannot be unwound. Its call chains can still be imported.
+    Other(String),
+}
+
+impl Machine {
+    pub fn named(name: &str) -> Self {
+        let known = Arch::ALL.into_iter().find(|arch| arch.name() == name);
+        known.map_or_else(|| Self::Other(name.into()), Self::Known)
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Known(arch) => arch.name(),
+            Self::Other(name) => name,
+        }
+    }
+
+    pub fn known(&self) -> Option<Arch> {
+        if let Self::Known(arch) = self { Some(*arch) } else { None }
+    }
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
+}
+
+impl From<Arch> for Machine {
+    fn from(arch: Arch) -> Self {
+        Self::Known(arch)
+    }
+}
+
+impl std::fmt::Display for Machine {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(self.name())
+    }
+}

@@ -1,0 +1,16 @@
+//! The tracepoints that both the planner and the views know by name.
+
+pub const SWITCH: &str = "sched:sched_switch";
+/// The first fires in the waker. Before Linux 4.3 there is only the second, which may not.
+pub const WAKEUPS: [&str; 2] = ["sched:sched_waking", "sched:sched_wakeup"];
+pub const BIRTH: &str = "sched:sched_wakeup_new";
+pub const MIGRATION: &str = "sched:sched_migrate_task";
+/// All that `--sched` chooses among.
+pub const SCHED: [&str; 5] = [SWITCH, WAKEUPS[0], WAKEUPS[1], BIRTH, MIGRATION];
+
+pub const SYSCALL_ENTRY: &str = "raw_syscalls:sys_enter";
+pub const SYSCALL_EXIT: &str = "raw_syscalls:sys_exit";
+
+pub fn is_added_by_sched(name: &str) -> bool {
+    SCHED.contains(&name)
+}

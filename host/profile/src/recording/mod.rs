@@ -1,0 +1,25 @@
+//! The recording: an append-only file of checksummed blocks. docs/recording-format.md specifies it.
+
+mod block;
+mod reader;
+mod stored;
+mod writer;
+
+pub use block::{Block, Ending, KernelInfo, KernelSymbol, Resolved, SampleKey, StackBatch};
+pub use reader::Reader;
+pub use writer::Writer;
+
+const MAGIC: &[u8; 12] = b"stackwire\0\r\n";
+pub const FORMAT_VERSION: u32 = 1;
+
+/// A block starts with these bytes, its kind, its length and its checksum.
+const SYNC: [u8; 3] = [0xf5, b'S', b'W'];
+const HEADER_BYTES: usize = 12;
+const MAX_BLOCK: usize = 64 << 20;
+
+fn checksum(kind: u8, payload: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&[kind]);
+    hasher.update(payload);
+    hasher.finalize()
+}

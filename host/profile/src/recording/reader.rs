@@ -1,0 +1,101 @@
+//! Reading a recording: up to a cut, and around damage.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::block::CHUNK;
+use super::{Block, FORMAT_VERSION, HEADER_BYTES, MAGIC, MAX_BLOCK, SYNC, checksum};
+
+const FIRST_BLOCK: u64 = MAGIC.len() as u64 + 4;
+/// A file made of false block headers would otherwise be read over and over.
+const MAX_FALSE_STARTS: u32 = 256;
+
+pub struct Reader {
+    file: BufReader<File>,
+    len: u64,
+    pub version: u32,
+    /// Bytes that belong to no sound block, although one follows them.
+    pub damaged_bytes: u64,
+    /// The file ends in the middle of a block.
+    pub is_cut: bool,
+    /// Where its last sound block ends.
+    pub sound_end: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let found = match std::fs::metadata(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                bail!(
+                    "there is no recording at {name}. Make one with `stackwire record TARGET -- COMMAND`."
+                )
+            }
+            found => found.with_context(|| format!("cannot read {name}"))?,
+        };
+        if !found.is_file() {
+            bail!("{name} is not a file, so it is not a recording");
+        }
+        let mut file = BufReader::with_capacity(
+            1 << 16,
+            File::open(path).with_context(|| format!("cannot read {name}"))?,
+        );
+        let mut head = Vec::new();
+        file.by_ref()
+            .take(FIRST_BLOCK)
+            .read_to_end(&mut head)
+            .with_context(|| format!("cannot read {name}"))?;
+        let (magic, version) = head.split_at(head.len().min(MAGIC.len()));
+        let version = version.try_into().map_or(FORMAT_VERSION, u32::from_le_bytes);
+        if head.is_empty() {
+            bail!("{name} is empty, so it is not a recording");
+        } else if head.starts_with(b"PERFILE2") {
+            bail!("{name} was made by perf. Convert it with `stackwire import {name}`.");
+        } else if !MAGIC.starts_with(magic) || version == 0 {
+            bail!("{name} is not a stackwire recording");
+        } else if version > FORMAT_VERSION {
+            bail!(
+                "{name} was made by a newer release: it has format version {version}, and this one \
+                 reads up to {FORMAT_VERSION}. Upgrade stackwire."
+            );
+        }
+        Ok(Self { file, len: found.len(), version, damaged_bytes: 0, is_cut: false, sound_end: 0 })
+    }
+
+    /// Goes through the file, for either its chunks or all of its other blocks.
+    pub fn read(&mut self, chunks: bool, mut visit: impl FnMut(Block) -> Result<()>) -> Result<()> {
+        let (mut position, mut sound_end, mut false_starts) = (FIRST_BLOCK, FIRST_BLOCK, 0);
+        let (mut header, mut payload) = ([0; HEADER_BYTES], Vec::new());
+        self.damaged_bytes = 0;
+        self.file.seek(SeekFrom::Start(position))?;
+        while position + HEADER_BYTES as u64 <= self.len && false_starts < MAX_FALSE_STARTS {
+            self.file.read_exact(&mut header)?;
+            let [[sync @ .., kind], len, sum] =
+                [0, 1, 2].map(|field| header.as_chunks::<4>().0[field]);
+            let len = u32::from_le_bytes(len) as usize;
+            let end = position + (HEADER_BYTES + len) as u64;
+            let is_plausible = sync == SYNC && len <= MAX_BLOCK && end <= self.len;
+            payload.resize(if is_plausible { len } else { 0 }, 0);
+            self.file.read_exact(&mut payload)?;
+            if !is_plausible || checksum(kind, &payload) != u32::from_le_bytes(sum) {
+                false_starts += u32::from(is_plausible);
+                position += 1;
+                self.file.seek_relative(1 - (HEADER_BYTES + payload.len()) as i64)?;
+                continue;
+            }
+            self.damaged_bytes += position - sound_end;
+            (position, sound_end) = (end, end);
+            if (kind == CHUNK) == chunks {
+                match Block::decode(kind, &payload) {
+                    Ok(block) => block.map_or(Ok(()), &mut visit)?,
+                    Err(_) => self.damaged_bytes += len as u64,
+                }
+            }
+        }
+        (self.is_cut, self.sound_end) = (sound_end != self.len, sound_end);
+        Ok(())
+    }
+}

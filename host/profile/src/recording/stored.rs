@@ -1,0 +1,219 @@
+//! The format's own types. The profile's can change freely, since only these reach a file.
+//!
+//! postcard stores a struct's fields in order and without names, so none of those may change within
+//! a version. JSON objects may gain keys.
+
+use serde::{Deserialize, Serialize};
+
+use super::{KernelSymbol, Resolved, SampleKey};
+use crate::{self as live, LocationId, ModuleId, StackId, WarningCode};
+
+/// A stored enum with the variants of a profile's. A new variant does not compile until it is here.
+macro_rules! stored_enum {
+    ($name:ident: $($variant:ident),*) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        enum $name { $($variant),* }
+
+        impl From<live::$name> for $name {
+            fn from(value: live::$name) -> Self {
+                match value { $(live::$name::$variant => Self::$variant),* }
+            }
+        }
+
+        impl From<$name> for live::$name {
+            fn from(value: $name) -> Self {
+                match value { $($name::$variant => Self::$variant),* }
+            }
+        }
+    };
+}
+
+stored_enum!(Unit: Nanoseconds, Count);
+stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead);
+// postcard stores each of these as its place in the list.
+stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
+    FramePointer);
+stored_enum!(End: Complete, NoUserStack, NotRecorded, Truncated, MissingBinary, NoRule, Unmapped,
+    AbsentStackPage, AlternateSignalStack, BadReturnAddress, MissingRegister, Coroutine, Damaged,
+    TooDeep, NoRegisters, CallChain);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metadata {
+    target: String,
+    arch: String,
+    kernel: String,
+    hostname: String,
+    board: Option<String>,
+    cpus: Vec<u32>,
+    skips_cpus: bool,
+    command: Vec<String>,
+    events: Vec<Event>,
+    stack_size: u32,
+    clock_offset: Option<ClockOffset>,
+    sched: bool,
+    traced_calls: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ClockOffset {
+    board_ahead_ns: i64,
+    error_ns: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Event {
+    name: String,
+    unit: Option<Unit>,
+    frequency: Option<u64>,
+    has_stacks: bool,
+    role: Option<Role>,
+    format: Option<String>,
+    continues: bool,
+}
+
+impl From<live::Metadata> for Metadata {
+    fn from(of: live::Metadata) -> Self {
+        let event = |of: live::Event| Event {
+            name: of.name,
+            unit: Some(of.unit.into()),
+            frequency: of.frequency,
+            has_stacks: of.has_stacks,
+            role: Some(of.role.into()),
+            format: of.format.map(|format| format.text),
+            continues: of.continues,
+        };
+        let offset = |live::ClockOffset { board_ahead_ns, error_ns }| ClockOffset {
+            board_ahead_ns,
+            error_ns,
+        };
+        Self {
+            target: of.target,
+            arch: of.arch.name().into(),
+            kernel: of.kernel,
+            hostname: of.hostname,
+            board: of.board,
+            cpus: of.cpus,
+            skips_cpus: of.skips_cpus,
+            command: of.command,
+            events: of.events.into_iter().map(event).collect(),
+            stack_size: of.stack_size,
+            clock_offset: of.clock_offset.map(offset),
+            sched: of.sched,
+            traced_calls: of.traced_calls,
+        }
+    }
+}
+
+impl From<Metadata> for live::Metadata {
+    fn from(stored: Metadata) -> Self {
+        let event = |stored: Event| live::Event {
+            name: stored.name,
+            unit: stored.unit.map_or(live::Unit::Count, Into::into),
+            frequency: stored.frequency,
+            has_stacks: stored.has_stacks,
+            role: stored.role.map_or(live::Role::Own, Into::into),
+            format: stored.format.map(Into::into),
+            continues: stored.continues,
+        };
+        let offset = |ClockOffset { board_ahead_ns, error_ns }| live::ClockOffset {
+            board_ahead_ns,
+            error_ns,
+        };
+        Self {
+            target: stored.target,
+            arch: live::Machine::named(&stored.arch),
+            kernel: stored.kernel,
+            hostname: stored.hostname,
+            board: stored.board,
+            cpus: stored.cpus,
+            skips_cpus: stored.skips_cpus,
+            command: stored.command,
+            events: stored.events.into_iter().map(event).collect(),
+            stack_size: stored.stack_size,
+            clock_offset: stored.clock_offset.map(offset),
+            sched: stored.sched,
+            traced_calls: stored.traced_calls,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Warning {
+    pub code: WarningCode,
+    pub message: String,
+}
+
+/// A path, a build id, and whether it is the kernel's.
+type Module = (String, Option<String>, bool);
+/// A module, an address, whether that is a return address, and how it was found.
+type Location = (u32, u64, bool, Via);
+/// A function, a file and a line.
+type Symbol = (Option<String>, Option<String>, Option<u32>);
+/// A chunk and a place in it, then the kernel's stack, the user's stack, and why that ends.
+type Sample = (u32, u32, u32, u32, End);
+
+#[derive(Serialize, Deserialize)]
+pub struct StackBatch {
+    before: [u32; 3],
+    modules: Vec<Module>,
+    locations: Vec<Location>,
+    nodes: Vec<(u32, u32)>,
+    symbols: Vec<(u32, Vec<Symbol>)>,
+    samples: Vec<Sample>,
+    kernel_symbols: Vec<KernelSymbol>,
+}
+
+fn each<A, B>(items: impl IntoIterator<Item = A>, convert: impl FnMut(A) -> B) -> Vec<B> {
+    items.into_iter().map(convert).collect()
+}
+
+impl From<&super::StackBatch> for StackBatch {
+    fn from(batch: &super::StackBatch) -> Self {
+        let symbol = |of: &live::Symbol| (of.function.clone(), of.file.clone(), of.line);
+        Self {
+            before: batch.before,
+            modules: each(&batch.modules, |of| (of.path.clone(), of.build_id.clone(), of.kernel)),
+            locations: each(&batch.locations, |of| {
+                (of.module.0, of.address, of.is_return_address, of.via.into())
+            }),
+            nodes: each(&batch.nodes, |(caller, leaf)| (caller.0, leaf.0)),
+            symbols: each(&batch.symbols, |(location, all)| (location.0, each(all, symbol))),
+            samples: each(&batch.samples, |(key, of)| {
+                (key.chunk, key.index, of.kernel_stack.0, of.user_stack.0, of.end.into())
+            }),
+            kernel_symbols: batch.kernel_symbols.clone(),
+        }
+    }
+}
+
+impl From<StackBatch> for super::StackBatch {
+    fn from(batch: StackBatch) -> Self {
+        let symbol = |(function, file, line)| live::Symbol { function, file, line };
+        Self {
+            before: batch.before,
+            modules: each(batch.modules, |(path, build_id, kernel)| live::Module {
+                path,
+                build_id,
+                kernel,
+            }),
+            locations: each(batch.locations, |(module, address, is_return_address, via)| {
+                live::Location {
+                    module: ModuleId(module),
+                    address,
+                    is_return_address,
+                    via: via.into(),
+                }
+            }),
+            nodes: each(batch.nodes, |(caller, leaf)| (StackId(caller), LocationId(leaf))),
+            symbols: each(batch.symbols, |(id, all)| (LocationId(id), each(all, symbol))),
+            samples: each(batch.samples, |(chunk, index, kernel, user, end)| {
+                let (kernel_stack, user_stack) = (StackId(kernel), StackId(user));
+                (SampleKey { chunk, index }, Resolved { kernel_stack, user_stack, end: end.into() })
+            }),
+            kernel_symbols: batch.kernel_symbols,
+        }
+    }
+}

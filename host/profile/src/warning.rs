@@ -1,0 +1,63 @@
+//! What is wrong with a recording or a comparison, under codes that scripts can rely on.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Warning {
+    pub code: WarningCode,
+    /// What is wrong, why, and what to do.
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(code: WarningCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// Recordings and JSON spell these in kebab case, so a released one keeps its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WarningCode {
+    CommandFailed,
+    CutOff,
+    DamagedBinary,
+    DamagedPerfData,
+    DamagedRecording,
+    DebuginfodFailed,
+    DifferentSystems,
+    FetchFailed,
+    KprobeUnused,
+    LostMappings,
+    LostSamples,
+    MismatchedBinary,
+    MissingDebugFile,
+    Multiplexed,
+    NoCallerRegs,
+    NoKernelSymbols,
+    NoSamples,
+    NoSchedstats,
+    NoStackDumps,
+    NoisyGate,
+    NotTheWaitersStack,
+    PmuExcludeUnsupported,
+    PmuFallback,
+    RateLowered,
+    SingleRun,
+    SmallRings,
+    StacksNotJoined,
+    TestSetting,
+    Throttled,
+    Unsupported,
+    UnverifiedBinary,
+    UserModeOnly,
+    /// One that a later release stored.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl std::fmt::Display for WarningCode {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}

@@ -1,0 +1,290 @@
+//! Records in time order, gathered into a profile.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stackwire_profile::{
+    End, Gap, Job, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread,
+    Warning, WarningCode,
+};
+use stackwire_stream::record::{Loss, SideBand, SideBandKind};
+
+use super::tracepoints::{describe_trigger, true_context};
+use super::walker::Walker;
+use super::{Retention, Sink};
+use crate::timeline::{Item, Map, OwnedSample, Tasks};
+
+/// The fewest new samples that make it worth looking for what can be forgotten.
+const SWEEP_SAMPLES: usize = 4096;
+
+pub struct Builder<'a> {
+    pub walker: Walker<'a>,
+    /// All but its stacks, which are the walker's until the end.
+    profile: Profile,
+    tasks: Tasks,
+    threads: FxHashMap<(u32, u32, Option<Rc<str>>), u32>,
+    begin: Option<u64>,
+    end: Option<u64>,
+    /// The wall clock as it was read before the capture began.
+    early_reading: Option<(u64, i64)>,
+    /// Each thread's latest samples, if they were in the kernel and found no user stack.
+    stackless: FxHashMap<u32, Vec<usize>>,
+    /// Threads whose user registers belong to a program that is gone.
+    between_programs: FxHashSet<u32>,
+    reported_warnings: usize,
+    lacks_binaries: bool,
+    /// How many samples the sink has seen, and how many make the next sweep due.
+    delivered: usize,
+    next_sweep: usize,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(metadata: Metadata, walker: Walker<'a>) -> Self {
+        let profile = Profile {
+            format_version: stackwire_profile::recording::FORMAT_VERSION,
+            metadata,
+            ..Profile::default()
+        };
+        let (tasks, threads, stackless, between_programs) = Default::default();
+        Self {
+            walker,
+            profile,
+            tasks,
+            threads,
+            begin: None,
+            end: None,
+            early_reading: None,
+            stackless,
+            between_programs,
+            reported_warnings: 0,
+            lacks_binaries: false,
+            delivered: 0,
+            next_sweep: SWEEP_SAMPLES,
+        }
+    }
+
+    pub fn add_all(&mut self, items: Vec<Item>) {
+        for item in items {
+            match item {
+                Item::Sample(sample) => self.add_sample(&sample),
+                Item::SideBand(side_band) => self.add_side_band(side_band),
+            }
+        }
+    }
+
+    fn offset(&self, time: u64) -> u64 {
+        time.saturating_sub(self.begin.unwrap_or(u64::MAX))
+    }
+
+    fn add_side_band(&mut self, SideBand { time, kind }: SideBand) {
+        match kind {
+            SideBandKind::Round => {}
+            SideBandKind::Begin => self.begin_at(time),
+            SideBandKind::End => self.end = Some(time),
+            SideBandKind::File(file) => self.walker.binaries.add_file(file),
+            SideBandKind::Map(mapping) => {
+                let (start, offset, binary) = (mapping.start, mapping.offset, self.walker.binaries.number_of(&mapping));
+                self.tasks.map(mapping.pid, Map { start, end: start.saturating_add(mapping.len), offset, binary });
+            }
+            SideBandKind::Comm { pid, tid, name, exec } => {
+                self.tasks.rename((pid, tid), &name);
+                if exec {
+                    self.tasks.exec(pid);
+                }
+                // Before Linux 3.16, an exec looks like any other renaming of a process.
+                if pid == tid && time != 0 {
+                    self.leave_program(tid);
+                }
+            }
+            SideBandKind::Fork { pid, tid, parent_pid, parent_tid } => {
+                self.tasks.fork((pid, tid), (parent_pid, parent_tid));
+                self.between_programs.remove(&tid);
+            }
+            SideBandKind::Exit { tid, .. } => {
+                self.tasks.exit(tid);
+                self.leave_program(tid);
+            }
+            SideBandKind::Lost { what: Loss::Tracking, .. } => self.warn(
+                WarningCode::LostMappings,
+                "processes came and went faster than the agent could follow, so some samples lack \
+                 names and stacks. A larger --memory helps.",
+            ),
+            SideBandKind::Lost { since, cpu, what, count } => {
+                let cause = match what {
+                    Loss::Ring => LossCause::Ring,
+                    Loss::Evicted => LossCause::Evicted,
+                    _ => LossCause::Link,
+                };
+                let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
+                self.profile.health.gaps.push(Gap { from_ns, to_ns, cpu, cause, samples: count });
+            }
+            SideBandKind::Job { pids, tids } => self.profile.job = Job { pids, tids },
+            SideBandKind::Trigger(cause) => {
+                let text = describe_trigger(&cause, &self.profile.metadata, &self.tasks);
+                self.profile.marks.push(Mark { offset_ns: self.offset(time), text });
+            }
+            SideBandKind::Throttled => self.warn(
+                WarningCode::Throttled,
+                "the kernel throttled sampling, so some time is not covered. Lower the rate with -F, \
+                 or raise the sysctl kernel.perf_event_max_sample_rate.",
+            ),
+            SideBandKind::Clock { unix_ns } if self.begin.is_none() => self.early_reading = Some((time, unix_ns)),
+            SideBandKind::Clock { unix_ns } => self.profile.clock.readings.push((self.offset(time), unix_ns)),
+        }
+    }
+
+    fn begin_at(&mut self, time: u64) {
+        self.begin.get_or_insert(time);
+        if let Some((then, unix_ns)) = self.early_reading.take() {
+            self.profile
+                .clock
+                .readings
+                .push((0, unix_ns.saturating_add_unsigned(time.saturating_sub(then))));
+        }
+    }
+
+    /// `exit` and `exec` drop a program's memory some time before the kernel reports them. Samples
+    /// from that time on have no user stack to lose, so they do not count as broken ones.
+    fn leave_program(&mut self, tid: u32) {
+        for index in self.stackless.remove(&tid).unwrap_or_default() {
+            let sample = &mut self.profile.samples[index];
+            (sample.user_stack, sample.end) = (StackId::EMPTY, End::NoUserStack);
+        }
+        self.between_programs.insert(tid);
+    }
+
+    fn add_sample(&mut self, owned: &OwnedSample) {
+        let sample = owned.get();
+        let Some(event) = self.profile.metadata.events.get(usize::from(sample.event)) else {
+            return;
+        };
+        let (has_stacks, context) = (event.has_stacks, event.context(sample.payload));
+        let mut resolved = match self.walker.store.stored(owned.key) {
+            Some(stored) if !self.walker.store.afresh => stored,
+            _ => {
+                let walked = self.walker.walk(&sample, self.tasks.maps(sample.pid));
+                self.walker.store.settle(owned.key, walked)
+            }
+        };
+        self.lacks_binaries |= resolved.end == End::MissingBinary;
+        let in_kernel = !sample.kernel_chain.is_empty();
+        if !has_stacks && !matches!(resolved.end, End::CallChain) {
+            resolved.end = End::NotRecorded;
+        } else if !in_kernel || resolved.end == End::Complete {
+            self.between_programs.remove(&sample.tid);
+            self.stackless.remove(&sample.tid);
+        } else if self.between_programs.contains(&sample.tid)
+            && (owned.had_empty_stack || resolved.end == End::Unmapped)
+        {
+            (resolved.user_stack, resolved.end) = (StackId::EMPTY, End::NoUserStack);
+        } else if sample.user.is_some() && owned.had_empty_stack {
+            self.stackless.entry(sample.tid).or_default().push(self.profile.samples.len());
+        } else {
+            self.stackless.remove(&sample.tid);
+        }
+        let context = true_context(context, &self.walker.store.stacks, resolved.kernel_stack);
+        self.begin_at(sample.time);
+        let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
+        let payload_start = u32::try_from(self.profile.payloads.len()).ok();
+        let payload = if payload_start.is_some() { sample.payload } else { &[] };
+        self.profile.payloads.extend_from_slice(payload);
+        self.profile.duration_ns = self.profile.duration_ns.max(offset_ns);
+        self.profile.samples.push(Sample {
+            offset_ns,
+            period: sample.period,
+            thread,
+            event: sample.event,
+            cpu: sample.cpu,
+            kernel_stack: resolved.kernel_stack,
+            user_stack: resolved.user_stack,
+            end: resolved.end,
+            stack_source: StackSource::Sampled,
+            context,
+            payload_start: payload_start.unwrap_or(0),
+            payload_len: payload.len() as u16,
+        });
+    }
+
+    fn thread(&mut self, pid: u32, tid: u32) -> u32 {
+        *self.threads.entry((pid, tid, self.tasks.name(tid).cloned())).or_insert_with_key(
+            |(_, _, name)| {
+                let unnamed = if tid == 0 { "swapper" } else { "[unknown]" };
+                self.profile.threads.push(Thread {
+                    pid,
+                    tid,
+                    comm: name.as_deref().unwrap_or(unnamed).into(),
+                });
+                self.profile.threads.len() as u32 - 1
+            },
+        )
+    }
+
+    fn warn(&mut self, code: WarningCode, message: &str) {
+        self.profile.health.add_warning(Warning::new(code, message));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    pub fn deliver(&mut self, sink: &mut dyn Sink) {
+        let count = self.profile.samples.len();
+        let fresh = std::mem::replace(&mut self.delivered, count)..;
+        std::mem::swap(&mut self.profile.stacks, &mut self.walker.store.stacks);
+        sink.take(&self.profile, &self.profile.samples[fresh]);
+        std::mem::swap(&mut self.profile.stacks, &mut self.walker.store.stacks);
+        if count < self.next_sweep {
+            return;
+        }
+        match sink.retention() {
+            Retention::Everything => {}
+            Retention::Held(held) => self.forget(count, held),
+            Retention::Window(length) => {
+                let start = self.profile.duration_ns.saturating_sub(length);
+                let old = self.profile.samples.partition_point(|sample| sample.offset_ns < start);
+                self.forget(old, Vec::new());
+            }
+        }
+    }
+
+    fn forget(&mut self, count: usize, mut held: Vec<&mut Sample>) {
+        self.profile.forget(count, &mut held);
+        self.delivered -= count;
+        // A sweep costs as much as it keeps, so the next one waits for a share of that.
+        self.next_sweep = self.delivered + SWEEP_SAMPLES + (self.delivered + held.len()) / 4;
+        self.walker.forget_stacks_but(self.profile.samples.iter_mut().chain(held));
+        self.threads.clear();
+        self.stackless.clear();
+        self.tasks.forget_exited();
+        self.between_programs.retain(|&tid| self.tasks.name(tid).is_some());
+    }
+
+    pub fn take_new_warnings(&mut self) -> Vec<Warning> {
+        let binaries = &mut self.walker.binaries;
+        if std::mem::take(&mut self.lacks_binaries) {
+            // With the missing binary, a later walk will get into files that none has reached yet.
+            binaries.hash_all(&mut self.walker.store);
+        }
+        binaries.warn_of_damage();
+        binaries
+            .finder
+            .warnings
+            .drain(..)
+            .for_each(|warning| self.profile.health.add_warning(warning));
+        let warnings = &self.profile.health.warnings;
+        warnings[std::mem::replace(&mut self.reported_warnings, warnings.len())..].to_vec()
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.take_new_warnings();
+        let ended = self.end.map_or(0, |end| self.offset(end));
+        let mut profile = Profile { stacks: self.walker.store.stacks, ..self.profile };
+        profile.duration_ns = profile.duration_ns.max(ended);
+        profile.clock.readings.sort_by_key(|reading| reading.0);
+        profile.health.gaps.sort_by_key(|gap| gap.from_ns);
+        if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {
+            profile.samples.sort_by_key(|sample| sample.offset_ns);
+        }
+        profile
+    }
+}

@@ -1,0 +1,250 @@
+//! The records of a `perf.data` file, in either of perf's layouts, compressed or not.
+
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::fields::Fields;
+use super::header::{self, Header};
+use super::zstd::Inflater;
+
+/// From here on, records are perf's own and not the kernel's.
+const ATTR: u32 = 64;
+const TRACING_DATA: u32 = 66;
+const BUILD_ID: u32 = 67;
+pub const ROUND: u32 = 68;
+const AUX_TRACE: u32 = 71;
+const FEATURE: u32 = 80;
+const COMPRESSED: u32 = 81;
+const COMPRESSED_ALIGNED: u32 = 83;
+
+const PIPE_HEADER_BYTES: u64 = 16;
+const FILE_HEADER_BYTES: usize = 104;
+const LARGEST_SECTION: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct PerfRecord {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: Vec<u8>,
+}
+
+pub struct Reader<R> {
+    pub header: Header,
+    /// Why the records ended before they should have.
+    pub cut: Option<String>,
+    source: BufReader<R>,
+    /// The bytes of records still to come. A pipe does not say.
+    left: Option<u64>,
+    /// Pipe mode's header ends where the first of the kernel's records has been read.
+    peeked: Option<PerfRecord>,
+    inflater: Inflater,
+    at_end: bool,
+}
+
+impl<R: Read + Seek> Reader<R> {
+    pub fn open(source: R) -> Result<Self> {
+        let (header, cut, left, peeked, inflater, at_end) = Default::default();
+        // Small enough to stay in the CPU's cache.
+        let source = BufReader::with_capacity(256 << 10, source);
+        let mut reader = Self { header, cut, source, left, peeked, inflater, at_end };
+        let mut start = Vec::new();
+        reader.source.by_ref().take(PIPE_HEADER_BYTES).read_to_end(&mut start)?;
+        match start.split_at_checked(8) {
+            Some((b"PERFILE2", size)) if size == PIPE_HEADER_BYTES.to_le_bytes() => {
+                let mut first = PerfRecord::default();
+                while reader.peeked.is_none() && reader.next(&mut first)? {
+                    reader.peeked = (first.kind < ATTR).then(|| std::mem::take(&mut first));
+                }
+            }
+            Some((b"PERFILE2", _)) => reader.read_file_header()?,
+            Some((b"2ELIFREP", _)) => {
+                bail!("it comes from a big-endian machine, which is not supported")
+            }
+            Some((b"PERFFILE", _)) => bail!("it was made by a perf older than Linux 3.4"),
+            _ => bail!("it is not a perf.data file"),
+        }
+        ensure!(!reader.header.events.is_empty(), "it describes no events");
+        Ok(reader)
+    }
+
+    fn read_file_header(&mut self) -> Result<()> {
+        const DAMAGED: &str = "its header is damaged or cut short";
+        let seeks = "only `perf record -o -` can be piped in; give this file by its name";
+        self.source.stream_position().context(seeks)?;
+        let bytes = self.section(0, FILE_HEADER_BYTES as u64).context(DAMAGED)?;
+        let words: Vec<_> = super::fields::words(&bytes).collect();
+        let &[_, _, attr_size, attrs_at, attrs_size, data_at, data_size, _, _, features, ..] =
+            &words[..]
+        else {
+            bail!(DAMAGED)
+        };
+        ensure!(
+            features >> header::DIRECTORY & 1 == 0,
+            "it is part of a folder; record without --threads"
+        );
+        ensure!((16..=4096).contains(&attr_size), DAMAGED);
+        let mut id_bytes_left = LARGEST_SECTION;
+        for entry in
+            self.section(attrs_at, attrs_size).context(DAMAGED)?.chunks_exact(attr_size as usize)
+        {
+            let (attr, place) = entry.split_at(entry.len() - 16);
+            let ids = self.section_at(place).context(DAMAGED)?;
+            id_bytes_left = id_bytes_left.checked_sub(ids.len() as u64).context(DAMAGED)?;
+            self.header.add_event(attr, &ids).context(DAMAGED)?;
+        }
+
+        // perf fills in the size, and appends the features, only when it ends well.
+        self.left = (data_size > 0).then_some(data_size);
+        self.cut = (data_size == 0).then(|| "perf did not finish writing it".into());
+        let present = (0..64).filter(|feature| data_size > 0 && features >> feature & 1 == 1);
+        for (feature, index) in
+            present.zip(0..).filter(|(feature, _)| header::USED_FEATURES.contains(feature))
+        {
+            let place =
+                self.section(data_at.saturating_add(data_size).saturating_add(16 * index), 16);
+            if let Some(bytes) = place.and_then(|place| self.section_at(&place)) {
+                self.header.add_feature(feature, &bytes);
+            }
+        }
+        self.source.seek(SeekFrom::Start(data_at)).context(DAMAGED)?;
+        Ok(())
+    }
+
+    fn section_at(&mut self, place: &[u8]) -> Option<Vec<u8>> {
+        let mut place = Fields(place);
+        self.section(place.u64()?, place.u64()?)
+    }
+
+    fn section(&mut self, offset: u64, size: u64) -> Option<Vec<u8>> {
+        let (source, mut bytes) = (self.source.get_mut(), Vec::new());
+        source.seek(SeekFrom::Start(offset)).ok()?;
+        source.take(size.min(LARGEST_SECTION)).read_to_end(&mut bytes).ok()?;
+        (bytes.len() as u64 == size).then_some(bytes)
+    }
+
+    /// False at the end. Damage ends the records early, and [`Self::cut`] then says why.
+    pub fn next(&mut self, record: &mut PerfRecord) -> io::Result<bool> {
+        if let Some(peeked) = self.peeked.take() {
+            *record = peeked;
+            return Ok(true);
+        }
+        loop {
+            match self.advance(record) {
+                Ok(found) => return Ok(found),
+                Err(error) => match error.downcast::<io::Error>() {
+                    Ok(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                        self.end(Some("it is cut short".into()))
+                    }
+                    Ok(error) => return Err(error),
+                    Err(damage) => {
+                        self.inflater = Inflater::default();
+                        self.end(Some(damage.to_string()));
+                    }
+                },
+            }
+        }
+    }
+
+    fn end(&mut self, cut: Option<String>) {
+        let unfinished =
+            (!self.inflater.is_whole()).then(|| "its compressed data is cut short".into());
+        (self.cut, self.at_end) = (self.cut.take().or(cut).or(unfinished), true);
+    }
+
+    fn advance(&mut self, record: &mut PerfRecord) -> Result<bool> {
+        loop {
+            if self.take_inflated(record)? {
+                return Ok(true);
+            }
+            if self.at_end {
+                return Ok(false);
+            }
+            if self.inflater.step()? {
+                continue;
+            }
+            if !self.read_stored(record)? {
+                self.end(None);
+            } else if self.absorb(record)? {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn take_inflated(&mut self, record: &mut PerfRecord) -> Result<bool> {
+        let Some(header) = self.inflater.available().first_chunk() else { return Ok(false) };
+        let size = parse_header(header, record)?;
+        if size > self.inflater.available().len() {
+            return Ok(false);
+        }
+        record.body.clear();
+        record.body.extend(&self.inflater.take(size)[8..]);
+        Ok(true)
+    }
+
+    fn read_stored(&mut self, record: &mut PerfRecord) -> Result<bool> {
+        use std::io::BufRead;
+        if self
+            .left
+            .map_or_else(|| self.source.fill_buf().map(<[u8]>::is_empty), |left| Ok(left == 0))?
+        {
+            return Ok(false);
+        }
+        let mut header = [0; 8];
+        self.source.read_exact(&mut header)?;
+        let size = parse_header(&header, record)?;
+        record.body.resize(size - 8, 0);
+        self.source.read_exact(&mut record.body)?;
+        self.left = self.left.map(|left| left.saturating_sub(size as u64));
+        Ok(true)
+    }
+
+    /// Deals with perf's own records. Returns whether the caller should see this one.
+    fn absorb(&mut self, record: &PerfRecord) -> Result<bool> {
+        const DAMAGED: &str = "one of perf's own records is damaged";
+        let mut fields = Fields(&record.body);
+        match record.kind {
+            ..ATTR | ROUND => return Ok(true),
+            ATTR => {
+                let size =
+                    record.body.get(4..).and_then(|rest| Fields(rest).u32()).context(DAMAGED)?;
+                let attr = fields.bytes(size.into()).context(DAMAGED)?;
+                self.header.add_event(attr, fields.0).context(DAMAGED)?;
+            }
+            FEATURE => _ = self.header.add_feature(fields.u64().context(DAMAGED)?, fields.0),
+            BUILD_ID => _ = self.header.add_build_id(record.misc, fields.0),
+            // These two are followed by data that their size leaves out.
+            TRACING_DATA => {
+                let size = fields
+                    .u32()
+                    .map(u64::from)
+                    .filter(|&size| size <= LARGEST_SECTION)
+                    .context(DAMAGED)?;
+                let mut data = Vec::new();
+                self.source.by_ref().take(size).read_to_end(&mut data)?;
+                self.header.add_feature(header::TRACING_DATA, &data);
+            }
+            AUX_TRACE => {
+                let size = fields.u64().context(DAMAGED)?;
+                io::copy(&mut self.source.by_ref().take(size), &mut io::sink())?;
+                self.left = self.left.map(|left| left.saturating_sub(size));
+            }
+            COMPRESSED => self.inflater.feed(fields.0),
+            COMPRESSED_ALIGNED => {
+                let size = fields.u64().context(DAMAGED)?;
+                self.inflater.feed(fields.bytes(size).context(DAMAGED)?);
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+}
+
+/// Returns the record's size, header included.
+fn parse_header(header: &[u8; 8], record: &mut PerfRecord) -> Result<usize> {
+    let header = u64::from_le_bytes(*header);
+    (record.kind, record.misc) = (header as u32, (header >> 32) as u16);
+    let size = (header >> 48) as usize;
+    ensure!(size >= 8, "a record's size is damaged");
+    Ok(size)
+}

@@ -1,0 +1,92 @@
+//! One of perf's samples as one of ours.
+
+use stackwire_protocol::attr::kind;
+use stackwire_stream::record::{MAX_REGISTERS, Sample, UserState};
+
+use super::event::{PerfEvent, PerfSample};
+use super::fields::words;
+use super::reader::PerfRecord;
+
+const MODE_MASK: u16 = 7;
+const USER_MODE: u16 = 2;
+const WIDE_ABI: u64 = 2;
+/// In a call chain, these say whose addresses follow.
+const FIRST_MARKER: u64 = -4095i64 as u64;
+const USER_MARKER: u64 = -512i64 as u64;
+
+#[derive(Default)]
+pub struct Scratch {
+    kernel_chain: Vec<u64>,
+    user_chain: Vec<u64>,
+    registers: Vec<u64>,
+}
+
+impl Scratch {
+    /// The sample's `event` is left for the caller.
+    pub fn sample<'a>(
+        &'a mut self,
+        event: &PerfEvent,
+        record: &'a PerfRecord,
+        stack_pointer: usize,
+    ) -> Option<Sample<'a>> {
+        let sample = event.sample(&record.body)?;
+        self.read_chains(&sample, record.misc & MODE_MASK == USER_MODE);
+        let known = self.read_registers(&sample, event.register_mask);
+        // Without `perf_arch_fetch_caller_regs`, the kernel passes zeros off as registers.
+        let sp = self
+            .registers
+            .get(stack_pointer)
+            .copied()
+            .filter(|&sp| sp != 0 && event.stack_size > 0);
+        let wide = sample.abi == WIDE_ABI;
+        let user = sp.map(|sp| UserState {
+            wide,
+            registers: &self.registers,
+            known,
+            sp,
+            stack: &sample.stack[..sample.stack.len() & if wide { !7 } else { !3 }],
+            full: sample.stack_is_full,
+            lean: false,
+        });
+        let PerfSample { time, pid, tid, cpu, period, .. } = sample;
+        Some(Sample {
+            time,
+            pid,
+            tid,
+            cpu,
+            event: 0,
+            period,
+            kernel_chain: &self.kernel_chain,
+            user_chain: if user.is_some() { &[] } else { &self.user_chain },
+            payload: if event.kind == kind::TRACEPOINT { sample.payload } else { &[] },
+            user,
+        })
+    }
+
+    fn read_chains(&mut self, sample: &PerfSample, in_user_mode: bool) {
+        let mut chains = [&mut self.kernel_chain, &mut self.user_chain];
+        chains.iter_mut().for_each(|chain| chain.clear());
+        let mut is_user = in_user_mode;
+        for address in words(sample.chain).filter(|&address| address != 0) {
+            match address {
+                FIRST_MARKER.. => is_user = address == USER_MARKER,
+                _ => chains[usize::from(is_user)].push(address),
+            }
+        }
+        let own = &mut chains[usize::from(in_user_mode)];
+        if own.is_empty() && sample.ip != 0 {
+            own.push(sample.ip);
+        }
+    }
+
+    /// Puts each register at its number, and returns which are there.
+    fn read_registers(&mut self, sample: &PerfSample, mask: u64) -> u64 {
+        self.registers.clear();
+        let numbers = (0..MAX_REGISTERS).filter(|number| mask >> number & 1 == 1);
+        for (number, value) in numbers.zip(words(sample.registers)) {
+            self.registers.resize(number, 0);
+            self.registers.push(value);
+        }
+        mask & ((1 << self.registers.len()) - 1)
+    }
+}

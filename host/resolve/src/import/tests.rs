@@ -1,0 +1,124 @@
+//! What a guest's perf cannot be made to write: damage, old layouts, and losses on demand.
+
+use std::io::Cursor;
+
+use proptest::prelude::*;
+
+use super::*;
+
+const IP_THREAD_TIME_AND_CHAIN: u64 = 0b10_0111;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
+const USER_MARKER: u64 = -512i64 as u64;
+const THREAD: u64 = 7 << 32 | 7;
+
+fn bytes(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn record(kind: u64, body: &[u8]) -> Vec<u8> {
+    [&bytes(&[kind | (body.len() as u64 + 8) << 48]), body].concat()
+}
+
+fn sample(time: u64) -> Vec<u8> {
+    record(9, &bytes(&[0x1010, THREAD, time, 3, USER_MARKER, 0x1010, 0x1020]))
+}
+
+fn round() -> Vec<u8> {
+    record(68, &[])
+}
+
+/// A file in pipe mode, with `cpu-clock` in the 64-byte attribute of the first kernels.
+fn piped(records: &[Vec<u8>]) -> Vec<u8> {
+    let attr = bytes(&[1 | 64 << 32, 0, 1000, IP_THREAD_TIME_AND_CHAIN, 0, SAMPLE_ID_ALL, 0, 0]);
+    let comm = record(3, &[&bytes(&[THREAD]), &b"app\0\0\0\0\0"[..], &bytes(&[0, 0])].concat());
+    [b"PERFILE2".to_vec(), bytes(&[16]), record(64, &attr), comm, records.concat()].concat()
+}
+
+/// As `perf record -z` writes them: one stream that never ends, here of stored blocks.
+fn compressed(batches: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let one_kib_window = record(81, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0]);
+    let blocks = batches.iter().map(|batch| {
+        let block = [&((batch.len() as u32) << 3).to_le_bytes()[..3], batch].concat();
+        let (front, back) = block.split_at(block.len() / 2);
+        [record(81, front), record(81, back), round()].concat()
+    });
+    [one_kib_window].into_iter().chain(blocks).collect()
+}
+
+fn import(file: &[u8]) -> Result<Profile> {
+    let folder = tempfile::tempdir()?;
+    Import::open(Cursor::new(file), "perf.data")?.run(
+        &folder.path().join("out"),
+        Finder::new(&[], &[])?,
+        "",
+        &mut Unwatched,
+    )
+}
+
+struct Unwatched;
+
+impl Sink for Unwatched {
+    fn take(&mut self, _: &Profile, _: &[stackwire_profile::Sample]) {}
+}
+
+#[test]
+fn compressed_samples_that_arrive_a_round_late_keep_their_order() {
+    // The second CPU's samples arrive a round late.
+    let batches: Vec<_> =
+        (0..100).map(|i| [sample(1100 + 100 * i), sample(1050 + 100 * i)].concat()).collect();
+    let profile = import(&piped(&compressed(&batches))).unwrap();
+    let offsets: Vec<_> = profile.samples.iter().map(|sample| sample.offset_ns).collect();
+    assert_eq!(offsets, (0..200).map(|i| 50 * i).collect::<Vec<_>>());
+    assert!(profile.health.finished);
+    assert_eq!(
+        (&*profile.metadata.events[0].name, &*profile.threads[0].comm),
+        ("cpu-clock", "app")
+    );
+}
+
+#[test]
+fn loss_that_perf_reports_twice_counts_once() {
+    let lost = |total| {
+        let records =
+            [sample(1), record(2, &bytes(&[0, 5, THREAD, 2])), record(13, &bytes(&[total, 0, 0]))];
+        import(&piped(&records)).unwrap().health.lost()
+    };
+    assert_eq!([lost(0), lost(5), lost(8)], [5, 5, 8]);
+}
+
+#[test]
+fn file_cut_at_any_byte_keeps_the_samples_before_the_cut_and_says_so() {
+    let (start, file) = (piped(&[]).len(), piped(&[sample(1), sample(2), sample(3)]));
+    for cut in start..file.len() {
+        let profile = import(&file[..cut]).unwrap();
+        assert_eq!(profile.samples.len(), (cut - start) / sample(0).len());
+        assert_eq!(profile.health.finished, (cut - start) % sample(0).len() == 0);
+    }
+}
+
+#[test]
+fn other_files_are_refused_with_the_reason() {
+    let refusal = |file: &[u8]| format!("{:#}", import(file).err().unwrap());
+    assert_eq!(refusal(b""), "it is not a perf.data file");
+    assert!(refusal(b"2ELIFREP\0\0\0\0\0\0\0\x68").contains("big-endian"));
+    let endless_events = bytes(&[104, 112, 104, u64::MAX, 0, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(
+        refusal(&[&b"PERFILE2"[..], &endless_events].concat()),
+        "its header is damaged or cut short"
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn damage_anywhere_never_panics_or_invents_samples(damage: Vec<(prop::sample::Index, u8)>, zipped: bool) {
+        let mapping = record(1, &[&bytes(&[THREAD, 0x1000, 0x1000, 0]), &b"/app\0\0\0\0"[..], &bytes(&[0, 0])].concat());
+        let records = [mapping, sample(5), round(), sample(6), round()];
+        let mut file = if zipped { piped(&compressed(&records)) } else { piped(&records) };
+        for (at, byte) in damage.into_iter().take(4) {
+            *at.get_mut(&mut file) = byte;
+        }
+        prop_assert!(import(&file).map_or(0, |profile| profile.samples.len()) <= 3);
+    }
+}

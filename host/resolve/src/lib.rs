@@ -1,0 +1,164 @@
+//! From a capture's records to a profile: each sample is unwound against what was mapped at its time.
+//!
+//! A recording keeps the results. Opening one goes through the same steps as making it, but takes
+//! a stored result wherever there is one.
+
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
+mod binaries;
+mod builder;
+pub mod cache;
+pub mod import;
+mod joins;
+mod replay;
+mod salvage;
+mod sink;
+mod store;
+pub mod symbols;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod tracepoints;
+mod walker;
+
+use stackwire_profile::WarningCode;
+use stackwire_stream::codec::{Chunk, Decoder};
+use stackwire_stream::record::{Record, SideBandKind};
+
+pub use replay::{Opened, improve, open};
+pub use sink::{Retention, Sink};
+pub use store::Store;
+
+use stackwire_profile::recording::{Block, SampleKey};
+use stackwire_profile::{LossCause, Metadata, Profile, Warning};
+
+use crate::symbols::{Finder, KernelNames, Remote};
+use crate::timeline::{Item, Order, OwnedSample};
+use binaries::Binaries;
+use builder::Builder;
+use walker::Walker;
+
+pub struct Resolver<'a> {
+    decoder: Decoder,
+    next_chunk: u32,
+    undecodable_chunks: u64,
+    order: Order,
+    builder: Builder<'a>,
+}
+
+/// Where a resolver gets what it needs.
+pub struct Sources<'a> {
+    pub finder: Finder,
+    pub remote: Option<Box<dyn Remote + 'a>>,
+    pub kernel: KernelNames,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(metadata: Metadata, sources: Sources<'a>, store: Store) -> Self {
+        let walker = Walker::new(
+            &metadata,
+            Binaries::new(sources.finder, sources.remote),
+            sources.kernel,
+            store,
+        );
+        let builder = Builder::new(metadata, walker);
+        Self {
+            decoder: Decoder::default(),
+            next_chunk: 0,
+            undecodable_chunks: 0,
+            order: Order::default(),
+            builder,
+        }
+    }
+
+    /// Chunks are numbered from 0.
+    pub fn feed(&mut self, number: u32, chunk: &Chunk) {
+        if std::mem::replace(&mut self.next_chunk, number.wrapping_add(1)) != number {
+            self.decoder.skip_segment();
+        }
+        let mut key = SampleKey { chunk: number, index: 0 };
+        let (order, builder) = (&mut self.order, &mut self.builder);
+        let decoded = self.decoder.decode(chunk, |record| {
+            match record {
+                Record::SideBand(side_band) if side_band.kind == SideBandKind::Round => {
+                    builder.add_all(order.round())
+                }
+                // A file belongs to no moment, and must be known before any mapping of it.
+                Record::SideBand(side_band) if matches!(side_band.kind, SideBandKind::File(_)) => {
+                    builder.add_all(vec![Item::SideBand(side_band)])
+                }
+                Record::SideBand(side_band) => order.push(Item::SideBand(side_band)),
+                Record::Sample(sample) => {
+                    order.push(Item::Sample(OwnedSample::new(
+                        key,
+                        &sample,
+                        builder.walker.store.needs_walk(key),
+                    )));
+                    key.index += 1;
+                }
+            }
+            if order.is_overfull() {
+                builder.add_all(order.everything());
+            }
+        });
+        self.undecodable_chunks += u64::from(decoded.is_err());
+    }
+
+    /// Resolves what was held back in case something older was still to come.
+    pub fn flush(&mut self) {
+        self.builder.add_all(self.order.everything());
+    }
+
+    /// Gives `sink` the samples that are new, and forgets those that it no longer needs.
+    pub fn deliver(&mut self, sink: &mut dyn Sink) {
+        self.builder.deliver(sink);
+    }
+
+    /// Hands over what the recording does not hold yet.
+    pub fn save(&mut self, write: &mut dyn FnMut(&Block)) {
+        for warning in self.builder.take_new_warnings() {
+            write(&Block::Warning(warning));
+        }
+        self.builder.walker.store.save(write);
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.flush();
+        let has_ended = self.builder.has_ended();
+        let mut profile = self.builder.finish();
+        if self.undecodable_chunks > 0 {
+            let message = format!(
+                "{} chunks of samples cannot be decoded, and are missing.",
+                self.undecodable_chunks
+            );
+            profile.health.warnings.push(Warning::new(WarningCode::DamagedRecording, message));
+        }
+        joins::join(&mut profile);
+        tracepoints::merge_parts(&mut profile);
+        // A recording that was cut off says that instead.
+        if has_ended && profile.samples.is_empty() && !profile.metadata.events.is_empty() {
+            profile
+                .health
+                .add_warning(Warning::new(WarningCode::NoSamples, why_no_samples(&profile)));
+        }
+        profile
+    }
+}
+
+fn why_no_samples(profile: &Profile) -> String {
+    let length = stackwire_profile::units::duration(profile.duration_ns);
+    if profile.health.gaps.iter().any(|gap| gap.cause == LossCause::Evicted) {
+        return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
+    }
+    let why = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
+        Some(hertz) => format!(
+            "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\
+             Record for longer, raise -F, or see where it waits with -e sched:sched_switch.",
+            stackwire_profile::units::duration(1_000_000_000 / hertz.max(1))
+        ),
+        None => "the events did not occur in the job, or not as often as -c asks.\n\
+                 Check any --filter, or watch the whole system with -a."
+            .into(),
+    };
+    format!("there are no samples in {length}: {why}")
+}

@@ -1,0 +1,27 @@
+//! Where resolved samples go while a capture runs.
+
+use stackwire_profile::{Profile, Sample};
+
+pub trait Sink {
+    /// `fresh` are the last of the profile's samples, and may be none. They include those of helper
+    /// events, and nothing is joined yet.
+    fn take(&mut self, profile: &Profile, fresh: &[Sample]);
+
+    fn retention(&mut self) -> Retention<'_> {
+        Retention::Everything
+    }
+
+    /// Whether it wants the capture to end.
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+/// The samples that a sink still needs.
+pub enum Retention<'a> {
+    Everything,
+    /// Those of the last so many nanoseconds.
+    Window(u64),
+    /// Only these copies of its own, which may get other thread, stack and payload numbers.
+    Held(Vec<&'a mut Sample>),
+}

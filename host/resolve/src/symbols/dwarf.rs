@@ -1,0 +1,105 @@
+//! Files, lines and inlined functions from DWARF.
+
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use gimli::{EndianRcSlice, LittleEndian, Reader};
+use object::{
+    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget,
+    SectionIndex, SectionKind,
+};
+use stackwire_profile::Symbol;
+
+use super::demangle;
+
+type Slice = EndianRcSlice<LittleEndian>;
+
+/// Deflate cannot shrink anything by more. A header that claims so would only take our memory.
+const MAX_EXPANSION: u64 = 1032;
+const MAX_INLINE_DEPTH: usize = 256;
+
+pub struct Dwarf(addr2line::Context<Slice>);
+
+impl Dwarf {
+    pub fn load(file: &object::File, shared: Option<&object::File>) -> Result<Self> {
+        let mut dwarf = gimli::Dwarf::load(|id| section(file, id))?;
+        if let Some(shared) = shared {
+            dwarf.load_sup(|id| section(shared, id))?;
+        }
+        Ok(Self(addr2line::Context::from_dwarf(dwarf)?))
+    }
+
+    /// The innermost inlined function first. Empty if the DWARF does not cover `address`.
+    pub fn symbols(&self, address: u64) -> Result<Vec<Symbol>> {
+        let mut frames = self.0.find_frames(address).skip_all_loads()?;
+        let mut symbols = Vec::new();
+        while let Some(frame) = frames.next()?.filter(|_| symbols.len() < MAX_INLINE_DEPTH) {
+            let function = frame
+                .function
+                .and_then(|function| Some(demangle(&function.name.to_string_lossy().ok()?)));
+            let (file, line) =
+                frame.location.map_or((None, None), |place| (place.file, place.line));
+            symbols.push(Symbol {
+                function,
+                file: file.map(String::from),
+                line: line.filter(|&line| line > 0),
+            });
+        }
+        Ok(symbols)
+    }
+}
+
+/// Where we pretend that a section lies. In a kernel module they all start at 0, so its code
+/// sections are set apart. Anything that is linked has its addresses already.
+pub fn section_base(file: &object::File, index: SectionIndex) -> u64 {
+    const SPACING: u64 = 1 << 22;
+    let is_code =
+        || file.section_by_index(index).is_ok_and(|section| section.kind() == SectionKind::Text);
+    if file.kind() == ObjectKind::Relocatable && is_code() { index.0 as u64 * SPACING } else { 0 }
+}
+
+fn section(file: &object::File, id: gimli::SectionId) -> Result<Slice> {
+    use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
+    let is_needed =
+        !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
+    let Some(section) = file.section_by_name(id.name()).filter(|_| is_needed) else {
+        return Ok(Slice::new(Rc::from([]), LittleEndian));
+    };
+    let packed = section.compressed_data()?;
+    if packed.uncompressed_size
+        > (packed.data.len() as u64).saturating_mul(MAX_EXPANSION).min(super::elf_file::MAX_FILE)
+    {
+        bail!("{} claims to hold {} bytes", id.name(), packed.uncompressed_size);
+    }
+    let mut bytes = packed.decompress()?;
+    if file.kind() == ObjectKind::Relocatable {
+        for (offset, relocation) in section.relocations() {
+            relocate(file, bytes.to_mut(), offset as usize, &relocation);
+        }
+    }
+    Ok(Slice::new(Rc::from(bytes), LittleEndian))
+}
+
+fn relocate(
+    file: &object::File,
+    bytes: &mut [u8],
+    offset: usize,
+    relocation: &object::Relocation,
+) -> Option<()> {
+    let (RelocationKind::Absolute, RelocationTarget::Symbol(symbol)) =
+        (relocation.kind(), relocation.target())
+    else {
+        return None;
+    };
+    let symbol = file.symbol_by_index(symbol).ok()?;
+    let place = bytes.get_mut(offset..)?.get_mut(..usize::from(relocation.size() / 8).min(8))?;
+    let mut implicit = [0; 8];
+    if relocation.has_implicit_addend() {
+        implicit[..place.len()].copy_from_slice(place);
+    }
+    let target = section_base(file, symbol.section_index()?).wrapping_add(symbol.address());
+    let value =
+        target.wrapping_add_signed(relocation.addend()).wrapping_add(u64::from_le_bytes(implicit));
+    place.copy_from_slice(&value.to_le_bytes()[..place.len()]);
+    Some(())
+}

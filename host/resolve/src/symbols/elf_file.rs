@@ -1,0 +1,105 @@
+//! An ELF file on the host, and what it is good for.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection};
+use stackwire_stream::elf::{self, Layout};
+use stackwire_unwind::Bytes;
+
+use super::{Identity, hex};
+
+/// A debug build of a browser is about half of this.
+pub const MAX_FILE: u64 = 4 << 30;
+
+#[derive(Clone)]
+pub struct ElfFile {
+    pub bytes: Bytes,
+    /// None if it did not come from a folder of the user's.
+    pub path: Option<PathBuf>,
+}
+
+impl ElfFile {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), path: None }
+    }
+
+    pub fn read(path: &Path) -> Option<Self> {
+        // A pipe or a device in a root file system must not be opened.
+        path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE)?;
+        Some(Self { bytes: std::fs::read(path).ok()?.into(), path: Some(path.into()) })
+    }
+
+    pub fn parse(&self) -> object::Result<object::File<'_>> {
+        object::File::parse(&*self.bytes)
+    }
+
+    pub fn layout(&self) -> Option<Layout> {
+        elf::layout(&|offset, len| elf::slice_at(&self.bytes, offset, len))
+    }
+
+    pub fn build_id(&self) -> Option<String> {
+        let from_sections = || Some(hex(self.parse().ok()?.build_id().ok()??));
+        self.layout()
+            .filter(|layout| !layout.build_id.is_empty())
+            .map(|layout| hex(&layout.build_id))
+            .or_else(from_sections)
+    }
+
+    pub fn is(&self, identity: &Identity) -> bool {
+        match identity {
+            Identity::BuildId(id) => self.build_id().as_ref() == Some(id),
+            Identity::ContentHash(hash) => {
+                elf::content_hash(
+                    &|offset, len| elf::slice_at(&self.bytes, offset, len),
+                    self.bytes.len() as u64,
+                ) == *hash
+            }
+        }
+    }
+
+    fn has_contents(&self, section: &str) -> Option<bool> {
+        Some(self.parse().ok()?.section_by_name(section)?.file_range().is_some())
+    }
+
+    /// A debug file keeps the headers of its code, but not the bytes.
+    pub fn has_code(&self) -> bool {
+        self.has_contents(".text") != Some(false)
+    }
+
+    /// How well it names things: 2 with DWARF, 1 with a full symbol table.
+    pub fn richness(&self) -> u8 {
+        let has = |section| self.has_contents(section) == Some(true);
+        if has(".debug_info") { 2 } else { has(".symtab").into() }
+    }
+
+    /// The name of its debug file, and that file's checksum.
+    pub fn debug_link(&self) -> Option<(String, u32)> {
+        let (name, checksum) = self.parse().ok()?.gnu_debuglink().ok()??;
+        Some((String::from_utf8_lossy(name).into(), checksum))
+    }
+
+    /// The path and build id of the file that `dwz` moved shared DWARF into.
+    pub fn shared_dwarf_link(&self) -> Option<(String, String)> {
+        let (path, id) = self.parse().ok()?.gnu_debugaltlink().ok()??;
+        Some((String::from_utf8_lossy(path).into(), hex(id)))
+    }
+}
+
+/// A file's layout, without reading all of it. Kernel modules have their build id in a section only.
+pub fn peek(path: &Path) -> Option<Layout> {
+    let file = File::open(path).ok()?;
+    let mut layout = elf::layout(&|offset, len| {
+        let mut bytes = vec![0; len];
+        let count = file.read_at(&mut bytes, offset).unwrap_or(0);
+        bytes.truncate(count);
+        bytes
+    })?;
+    if layout.build_id.is_empty() && path.extension().is_none_or(|extension| extension != "o") {
+        let reader = object::ReadCache::new(file);
+        let id = object::File::parse(&reader).ok().and_then(|parsed| parsed.build_id().ok()?);
+        layout.build_id.extend_from_slice(id.unwrap_or_default());
+    }
+    Some(layout)
+}

@@ -1,0 +1,48 @@
+//! Naming an address in one binary, from its symbols and its DWARF together.
+
+use stackwire_profile::Symbol;
+
+use super::demangle;
+use super::dwarf::Dwarf;
+use super::finder::Found;
+use super::table::SymbolTable;
+
+pub struct Names {
+    pub(super) table: SymbolTable,
+    dwarf: Option<Dwarf>,
+    /// The first thing in its DWARF that could not be read.
+    pub damage: Option<String>,
+}
+
+impl Names {
+    pub fn new(found: &Found) -> Self {
+        let files = [&found.debug, &found.image].into_iter().flatten();
+        let files: Vec<_> = files.filter_map(|file| file.parse().ok()).collect();
+        let shared = found.shared_dwarf.as_ref().and_then(|file| file.parse().ok());
+        let dwarf = files.first().map(|file| Dwarf::load(file, shared.as_ref())).transpose();
+        let damage = dwarf.as_ref().err().map(ToString::to_string);
+        Self { table: SymbolTable::new(&files), dwarf: dwarf.ok().flatten(), damage }
+    }
+
+    /// The innermost inlined function first. The last has no name unless the files give it one.
+    pub fn symbols(&mut self, address: u64) -> Vec<Symbol> {
+        let mut symbols = match self.dwarf.as_ref().map(|dwarf| dwarf.symbols(address)) {
+            Some(Ok(symbols)) if !symbols.is_empty() => symbols,
+            result => {
+                self.damage = self.damage.take().or_else(|| Some(result?.err()?.to_string()));
+                vec![Symbol::default()]
+            }
+        };
+        // The symbol table has `malloc` where DWARF has `__GI___libc_malloc`.
+        if let (Some(function), Some(outermost)) = (self.table.around(address), symbols.last_mut())
+        {
+            outermost.function = Some(demangle(&function.name));
+        }
+        symbols
+    }
+
+    /// For a function whose extent was found in some other way.
+    pub fn starting_at(&self, address: u64) -> Option<String> {
+        self.table.starting_at(address).map(|function| demangle(&function.name))
+    }
+}

@@ -1,0 +1,114 @@
+//! The functions in ELF symbol tables.
+
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+
+use super::dwarf::section_base;
+
+/// MiniDebugInfo holds only symbols, so this is generous.
+const MAX_MINI_DEBUG_INFO: usize = 256 << 20;
+
+pub struct Function {
+    pub start: u64,
+    /// Zero if the assembler was not told.
+    pub size: u64,
+    pub name: String,
+    is_local: bool,
+    is_weak: bool,
+}
+
+#[derive(Default)]
+pub struct SymbolTable(Vec<Function>);
+
+impl SymbolTable {
+    pub fn new<'a>(files: impl IntoIterator<Item = &'a object::File<'a>>) -> Self {
+        let mut table = Self::default();
+        for file in files {
+            table.add(file);
+            let mini = mini_debug_info(file);
+            mini.iter()
+                .filter_map(|bytes| object::File::parse(&bytes[..]).ok())
+                .for_each(|file| table.add(&file));
+        }
+        // Of several names for one function, the one that callers use comes first.
+        table.0.sort_by_cached_key(|function| {
+            let underscores = function.name.bytes().take_while(|&byte| byte == b'_').count();
+            (
+                function.start,
+                function.size == 0,
+                function.is_local,
+                underscores,
+                function.is_weak,
+                function.name.len(),
+                function.name.clone(),
+            )
+        });
+        // A binary and its debug file, or its two symbol tables, list the same functions.
+        table.0.dedup_by(|a, b| (a.start, &a.name) == (b.start, &b.name));
+        table
+    }
+
+    fn add(&mut self, file: &object::File) {
+        let thumb_bit = u64::from(file.architecture() == Architecture::Arm);
+        for symbol in file.symbols().chain(file.dynamic_symbols()) {
+            let Some(index) = symbol.section_index() else { continue };
+            let in_code = || {
+                file.section_by_index(index)
+                    .is_ok_and(|section| section.kind() == SectionKind::Text)
+            };
+            // Entry points in assembly often have no type. Local labels are no functions.
+            let is_function = symbol.kind() == SymbolKind::Text
+                || symbol.is_global() && symbol.kind() != SymbolKind::Data && in_code();
+            let name = symbol.name_bytes().unwrap_or_default();
+            if is_function && !name.is_empty() && !name.starts_with(b"$") {
+                self.0.push(Function {
+                    start: section_base(file, index).wrapping_add(symbol.address()) & !thumb_bit,
+                    size: symbol.size(),
+                    name: stackwire_profile::text::lossless(name),
+                    is_local: symbol.is_local(),
+                    is_weak: symbol.is_weak(),
+                });
+            }
+        }
+    }
+
+    pub fn starting_at(&self, start: u64) -> Option<&Function> {
+        self.0
+            .get(self.0.partition_point(|function| function.start < start))
+            .filter(|function| function.start == start)
+    }
+
+    /// The function that is declared to hold `address`.
+    pub fn around(&self, address: u64) -> Option<&Function> {
+        /// Entry points without a size can lie inside a function that has one.
+        const LOOK_BACK: usize = 16;
+        let before = &self.0[..self.0.partition_point(|function| function.start <= address)];
+        let holder = before
+            .iter()
+            .rev()
+            .take(LOOK_BACK)
+            .find(|function| address - function.start < function.size)?;
+        self.starting_at(holder.start)
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Function> {
+        self.0.iter().filter(move |function| function.name == name)
+    }
+}
+
+fn mini_debug_info(file: &object::File) -> Option<Vec<u8>> {
+    struct Bounded(Vec<u8>);
+    impl std::io::Write for Bounded {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            let fits = self.0.len() + bytes.len() <= MAX_MINI_DEBUG_INFO;
+            self.0.write(if fits { bytes } else { &[] })
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let mut plain = Bounded(Vec::new());
+    lzma_rs::xz_decompress(&mut packed, &mut plain).ok()?;
+    Some(plain.0)
+}

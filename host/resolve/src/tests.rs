@@ -1,0 +1,110 @@
+//! Recordings of released formats open whole, and cut or damaged ones as far as they can.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use stackwire_profile::Profile;
+use stackwire_stream::record::Record;
+
+use crate::symbols::Finder;
+
+/// `tests/workloads/chain.c` on the emulated Cortex-A9. Never record it again.
+const VERSION_1: &[u8] = include_bytes!("../../../tests/recordings/version-1.rec");
+const VERSION_1_SAMPLES: usize = 35;
+
+fn open(bytes: &[u8]) -> anyhow::Result<Profile> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, bytes)?;
+    super::open(file.path(), Finder::new(&[], &[])?).map(|opened| opened.profile)
+}
+
+fn times(profile: &Profile) -> Vec<u64> {
+    profile.samples.iter().map(|sample| sample.offset_ns).collect()
+}
+
+#[test]
+fn version_1_opens_whole_with_its_names_lines_fields_and_clock() {
+    let profile = open(VERSION_1).unwrap();
+    assert!(profile.health.finished && profile.format_version == 1);
+    assert_eq!((profile.samples.len(), profile.complete_stacks()), (VERSION_1_SAMPLES, 35));
+    let places = |stack| -> Vec<_> {
+        let frames = profile.stacks.frames(stack);
+        frames
+            .map(|frame| (frame.symbol.function.as_deref().unwrap_or("?"), frame.symbol.line))
+            .collect()
+    };
+    let plain = [("burn", 8), ("plain_c", 9), ("plain_b", 10), ("plain_a", 11), ("main", 35)]
+        .map(|(name, line)| (name, Some(line)));
+    assert!(profile.samples.iter().any(|sample| places(sample.user_stack).starts_with(&plain)));
+    let exec = profile
+        .samples
+        .iter()
+        .find(|sample| profile.event(sample).name == "sched:sched_process_exec")
+        .unwrap();
+    assert_eq!(profile.fields(exec)["filename"], "./chain");
+    assert!(places(exec.kernel_stack).iter().any(|&(name, _)| name == "sys_execve"));
+    assert!(profile.clock.unix_ns(0).is_some());
+}
+
+#[test]
+fn another_kind_of_file_and_a_newer_version_are_told_apart() {
+    let error = |bytes: &[u8]| open(bytes).err().unwrap().to_string();
+    assert!(error(b"").contains("is empty"));
+    assert!(error(b"\x7fELF and so on, and on").contains("is not a stackwire recording"));
+    assert!(error(b"PERFILE2").contains("stackwire import"));
+    assert!(error(&[&VERSION_1[..12], &[2, 0, 0, 0]].concat()).contains("a newer release"));
+}
+
+/// Where each block of `VERSION_1` ends, and its kind.
+fn blocks() -> impl Iterator<Item = (usize, u8)> {
+    std::iter::successors(Some((16, 0)), |&(start, _)| {
+        let header = VERSION_1.get(start..start + 12)?;
+        Some((
+            start + 12 + u32::from_le_bytes(header[4..8].try_into().unwrap()) as usize,
+            header[3],
+        ))
+    })
+}
+
+fn samples_in_whole_chunks(cut: usize) -> usize {
+    let mut decoder = stackwire_stream::codec::Decoder::default();
+    let mut count = 0;
+    for ((start, _), (end, _)) in
+        blocks().zip(blocks().skip(1)).filter(|&(_, (end, kind))| kind == 2 && end <= cut)
+    {
+        let (_, chunk): (u32, _) = postcard::from_bytes(&VERSION_1[start + 12..end]).unwrap();
+
+        decoder
+            .decode(&chunk, |record| count += usize::from(matches!(record, Record::Sample(_))))
+            .unwrap();
+    }
+    count
+}
+
+fn any_cut() -> impl Strategy<Value = usize> {
+    let edges: Vec<_> = blocks()
+        .flat_map(|(end, _)| [end - 1, end, end + 1])
+        .filter(|&cut| cut < VERSION_1.len())
+        .collect();
+    prop_oneof![1..40usize, 1..VERSION_1.len(), proptest::sample::select(edges)]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
+    #[test]
+    fn a_recording_cut_at_any_byte_opens_up_to_the_cut(cut in any_cut()) {
+        let (part, whole) = (open(&VERSION_1[..cut]).unwrap(), times(&open(VERSION_1).unwrap()));
+        prop_assert!(!part.health.finished);
+        prop_assert_eq!(part.samples.len(), samples_in_whole_chunks(cut));
+        prop_assert!(times(&part).iter().all(|time| whole.contains(time)));
+    }
+
+    #[test]
+    fn a_damaged_byte_is_noticed_and_invents_no_sample(at in 16..VERSION_1.len(), flip in 1..=255u8) {
+        let mut bytes = VERSION_1.to_vec();
+        bytes[at] ^= flip;
+        let (damaged, whole) = (open(&bytes).unwrap(), times(&open(VERSION_1).unwrap()));
+        prop_assert!(!damaged.health.finished);
+        prop_assert!(times(&damaged).iter().all(|time| whole.contains(time)));
+    }
+}

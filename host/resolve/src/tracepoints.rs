@@ -1,0 +1,76 @@
+//! What tracepoints need before a view can take them at their word.
+
+use stackwire_profile::{Context, Metadata, Profile, StackId, Stacks, units};
+use stackwire_stream::record::Cause;
+
+use crate::timeline::Tasks;
+
+/// Makes one event of each that was opened in several parts, with a filter for each.
+pub fn merge_parts(profile: &mut Profile) {
+    let events = &mut profile.metadata.events;
+    if events.iter().skip(1).all(|event| !event.continues) {
+        return;
+    }
+    events[0].continues = false;
+    let wholes = events.iter().scan(0u16, |count, event| {
+        *count = count.saturating_add((!event.continues).into());
+        Some(*count - 1)
+    });
+    let wholes: Vec<_> = wholes.collect();
+    events.retain(|event| !event.continues);
+    profile.samples.iter_mut().for_each(|sample| sample.event = wholes[usize::from(sample.event)]);
+}
+
+/// Old kernels flag a softirq whenever softirqs are merely disabled, as they are while a process
+/// sends a packet. A stack that reaches a system call without passing a softirq shows that.
+pub fn true_context(flagged: Option<Context>, stacks: &Stacks, stack: StackId) -> Option<Context> {
+    if flagged != Some(Context::Softirq) {
+        return flagged;
+    }
+    for name in stacks.frames(stack).filter_map(|frame| frame.symbol.function.as_deref()) {
+        if name.contains("softirq") || name.contains("irq_exit") {
+            break;
+        }
+        let bare = name.trim_start_matches('_');
+        if ["sys_", "SyS_", "se_sys_", "arm64_sys_"].iter().any(|prefix| bare.starts_with(prefix)) {
+            return Some(Context::Task);
+        }
+    }
+    flagged
+}
+
+pub fn describe_trigger(cause: &Cause, metadata: &Metadata, tasks: &Tasks) -> String {
+    let what = match cause {
+        Cause::Wait { tid, waited_ns } => {
+            let name = tasks.name(*tid).map_or("thread", |name| name);
+            format!("{name} ({tid}) waited {}", units::duration(*waited_ns))
+        }
+        Cause::Event(index) => {
+            let event = metadata.events.get(usize::from(*index));
+            format!("{} fired", event.map_or("an event", |event| &event.name))
+        }
+        Cause::Line(line) => {
+            format!("the FIFO got \"{}\"", stackwire_profile::text::lossless(line))
+        }
+    };
+    format!("Trigger: {what}")
+}
+
+#[cfg(test)]
+mod tests {
+    use stackwire_profile::examples::Builder;
+
+    use super::*;
+
+    #[test]
+    fn a_send_with_softirqs_disabled_is_still_the_senders() {
+        let context = |path| {
+            let profile = Builder::new().add(path, 1).finish();
+            true_context(Some(Context::Softirq), &profile.stacks, profile.samples[0].kernel_stack)
+        };
+        assert_eq!(context("SyS_sendto_[k];dev_queue_xmit_[k]"), Some(Context::Task));
+        let interrupted = "SyS_read_[k];__do_softirq_[k];igmp_ifc_timer_expire_[k]";
+        assert_eq!(context(interrupted), Some(Context::Softirq));
+        assert_eq!(context(""), Some(Context::Softirq));
+    }
+}

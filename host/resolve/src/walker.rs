@@ -1,0 +1,270 @@
+//! One sample's addresses and raw stack, turned into named stacks.
+
+use rustc_hash::FxHashMap;
+use stackwire_profile::recording::Resolved;
+use stackwire_profile::{End, Location, LocationId, Metadata, Module, StackId, Via};
+use stackwire_stream::record::{Sample, UserState};
+use stackwire_unwind::{
+    self as unwind, AddressSpace, Arch, ElfAddress, FrameKind, Registers, RuntimeAddress, Stack,
+    Unwinder,
+};
+
+use super::Store;
+use super::binaries::Binaries;
+use crate::symbols::KernelNames;
+use crate::timeline::Maps;
+
+/// After a sweep every address has to be named again, so a few stacks are not worth one.
+const SWEEP_NODES: usize = 1 << 14;
+
+pub struct Walker<'a> {
+    pub binaries: Binaries<'a>,
+    pub store: Store,
+    kernel: KernelNames,
+    arch: Arch,
+    unwinder: Unwinder,
+    frames: Vec<unwind::Frame>,
+    /// The last stack, root first, with the mappings that it was walked in.
+    last: Vec<(unwind::Frame, StackId)>,
+    last_maps: (u32, u64),
+    /// The locations that this run has named. Kernel addresses have no binary.
+    named: FxHashMap<(Option<usize>, u64, bool, Via), LocationId>,
+    next_sweep: usize,
+}
+
+struct Space<'s, 'a> {
+    maps: Maps<'s>,
+    arch: Arch,
+    binaries: &'s mut Binaries<'a>,
+    store: &'s mut Store,
+}
+
+impl AddressSpace for Space<'_, '_> {
+    fn locate(&mut self, RuntimeAddress(address): RuntimeAddress) -> unwind::Location<'_> {
+        let Some(map) = self.maps.find(address) else { return unwind::Location::Unmapped };
+        let (binary, address) = self.binaries.locate(map, address, self.arch, self.store);
+        match &binary.module {
+            Some(module) => unwind::Location::Code { module, address },
+            None if binary.is_vdso => unwind::Location::MissingVdso,
+            None => unwind::Location::Missing,
+        }
+    }
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(
+        metadata: &Metadata,
+        binaries: Binaries<'a>,
+        kernel: KernelNames,
+        store: Store,
+    ) -> Self {
+        // Only call chains are imported from another machine, and they have no Thumb bit either.
+        let arch = metadata.arch.known().unwrap_or(Arch::X86_64);
+        Self {
+            binaries,
+            store,
+            kernel,
+            arch,
+            unwinder: Unwinder::new(),
+            frames: Vec::new(),
+            last: Vec::new(),
+            last_maps: (0, 0),
+            named: <_>::default(),
+            next_sweep: SWEEP_NODES,
+        }
+    }
+
+    /// A recording refers to its stacks by number, so they all stay while one is being written.
+    pub fn forget_stacks_but<'s>(
+        &mut self,
+        kept: impl Iterator<Item = &'s mut stackwire_profile::Sample>,
+    ) {
+        let (is_saved, stacks) = (self.store.is_saving(), &mut self.store.stacks);
+        if stacks.nodes().len() >= self.next_sweep && !is_saved {
+            stacks.keep_only(kept);
+            self.next_sweep = 2 * stacks.nodes().len() + SWEEP_NODES;
+            self.last.clear();
+            self.named.clear();
+        }
+    }
+
+    pub fn walk(&mut self, sample: &Sample, maps: Maps) -> Resolved {
+        let mut kernel_stack = StackId::EMPTY;
+        for (depth, &address) in sample.kernel_chain.iter().enumerate().rev() {
+            let leaf = self.kernel_location(address, depth > 0);
+            kernel_stack = self.store.stacks.push(kernel_stack, leaf);
+        }
+        let mut user_stack = StackId::EMPTY;
+        let end = if let Some(user) = &sample.user {
+            let (arch, end) = self.unwind(user, maps);
+            user_stack = self.stack_of_frames(maps, arch);
+            end
+        } else if !sample.user_chain.is_empty() {
+            let thumb_bit = u64::from(self.arch != Arch::X86_64);
+            for (depth, &address) in sample.user_chain.iter().enumerate().rev() {
+                let leaf = self.user_location(
+                    maps,
+                    self.arch,
+                    address & !thumb_bit,
+                    depth > 0,
+                    Via::CallChain,
+                );
+                user_stack = self.store.stacks.push(user_stack, leaf);
+            }
+            End::CallChain
+        } else if sample.kernel_chain.is_empty() {
+            End::NoRegisters
+        } else {
+            End::NoUserStack
+        };
+        Resolved { kernel_stack, user_stack, end }
+    }
+
+    /// Leaves the frames in `self.frames`, and gives the task's architecture.
+    fn unwind(&mut self, user: &UserState, maps: Maps) -> (Arch, End) {
+        let known =
+            user.registers.iter().enumerate().filter(|(index, _)| user.known >> index & 1 == 1);
+        let registers =
+            Registers::from_perf(self.arch, !user.wide, user.known, known.map(|(_, &value)| value));
+        let stack = Stack {
+            base: user.sp,
+            bytes: user.stack,
+            cut_by_dump_size: user.full,
+            zero_is_unknown: user.lean,
+        };
+        let mut space = Space {
+            maps,
+            arch: registers.arch(),
+            binaries: &mut self.binaries,
+            store: &mut self.store,
+        };
+        self.frames.clear();
+        (
+            registers.arch(),
+            end(self.unwinder.unwind(&registers, &stack, &mut space, &mut self.frames)),
+        )
+    }
+
+    /// Most of a stack is the same as the one before it, and need not be looked up again.
+    fn stack_of_frames(&mut self, maps: Maps, arch: Arch) -> StackId {
+        if std::mem::replace(&mut self.last_maps, maps.version) != maps.version {
+            self.last.clear();
+        }
+        let shared = self
+            .frames
+            .iter()
+            .rev()
+            .zip(&self.last)
+            .take_while(|(new, (old, _))| *new == old)
+            .count();
+        self.last.truncate(shared);
+        let mut stack = self.last.last().map_or(StackId::EMPTY, |&(_, stack)| stack);
+        for index in (0..self.frames.len() - shared).rev() {
+            let frame = self.frames[index];
+            let leaf = self.user_location(
+                maps,
+                arch,
+                frame.address.0,
+                frame.kind == FrameKind::Return,
+                via(frame.via),
+            );
+            stack = self.store.stacks.push(stack, leaf);
+            self.last.push((frame, stack));
+        }
+        stack
+    }
+
+    fn user_location(
+        &mut self,
+        maps: Maps,
+        arch: Arch,
+        address: u64,
+        is_return_address: bool,
+        via: Via,
+    ) -> LocationId {
+        // A call can be the last instruction of its function, and even of its mapping.
+        let back = u64::from(is_return_address);
+        let Some(map) = maps.find(address.wrapping_sub(back)) else {
+            let module = self.store.stacks.add_module(Module {
+                path: "[unknown]".into(),
+                build_id: None,
+                kernel: false,
+            });
+            return self.store.stacks.add_location(Location {
+                module,
+                address,
+                is_return_address,
+                via,
+            });
+        };
+        let (binary, ElfAddress(inside)) =
+            self.binaries.locate(map, address.wrapping_sub(back), arch, &mut self.store);
+        let location = Location {
+            module: binary.id,
+            address: inside.wrapping_add(back),
+            is_return_address,
+            via,
+        };
+        *self.named.entry((Some(map.binary), inside, is_return_address, via)).or_insert_with(|| {
+            let id = self.store.stacks.add_location(location);
+            self.store.name(id, self.binaries.symbols(map.binary, ElfAddress(inside)));
+            id
+        })
+    }
+
+    fn kernel_location(&mut self, address: u64, is_return_address: bool) -> LocationId {
+        let via = Via::CallChain;
+        *self.named.entry((None, address, is_return_address, via)).or_insert_with(|| {
+            let is_return_address =
+                is_return_address && !self.kernel.kallsyms.is_planted_return(address);
+            let inside = address.wrapping_sub(is_return_address.into());
+            let listed = self.kernel.kallsyms.around(inside).cloned();
+            let name = listed.as_ref().and_then(|symbol| symbol.module.as_deref());
+            let path = format!("[{}]", name.unwrap_or("kernel"));
+            let module = self.store.stacks.add_module(Module {
+                path,
+                build_id: self.kernel.build_id(name).cloned(),
+                kernel: true,
+            });
+            let id = self.store.stacks.add_location(Location {
+                module,
+                address,
+                is_return_address,
+                via,
+            });
+            listed.iter().for_each(|symbol| self.store.keep_kernel_symbol(symbol));
+            self.store
+                .name(id, self.kernel.symbols(inside, listed.as_ref(), &mut self.binaries.finder));
+            id
+        })
+    }
+}
+
+fn via(via: unwind::Via) -> Via {
+    match via {
+        unwind::Via::Registers => Via::Registers,
+        unwind::Via::EhFrame => Via::EhFrame,
+        unwind::Via::DebugFrame => Via::DebugFrame,
+        unwind::Via::Exidx => Via::Exidx,
+        unwind::Via::Analysis => Via::Analysis,
+        unwind::Via::SignalFrame => Via::SignalFrame,
+        unwind::Via::FramePointer => Via::FramePointer,
+    }
+}
+
+fn end(end: unwind::End) -> End {
+    match end {
+        unwind::End::Complete => End::Complete,
+        unwind::End::Truncated => End::Truncated,
+        unwind::End::AbsentStackPage => End::AbsentStackPage,
+        unwind::End::MissingBinary => End::MissingBinary,
+        unwind::End::NoRule => End::NoRule,
+        unwind::End::BadReturnAddress => End::BadReturnAddress,
+        unwind::End::MissingRegister => End::MissingRegister,
+        unwind::End::Unmapped => End::Unmapped,
+        unwind::End::AlternateSignalStack => End::AlternateSignalStack,
+        unwind::End::Coroutine => End::Coroutine,
+        unwind::End::Damaged => End::Damaged,
+        unwind::End::TooDeep => End::TooDeep,
+    }
+}

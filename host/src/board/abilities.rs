@@ -1,0 +1,78 @@
+//! What the board's kernel can do, found by trying it. Vendors backport, so versions say nothing.
+
+use anyhow::{Result, bail};
+use stackwire_protocol::attr::{Attr, flag, kind, sample};
+use stackwire_protocol::message::{Activity, Answer, Probed, Request};
+
+use super::facts::{Abilities, CLOCK_MONOTONIC};
+use super::refusal;
+use super::spec::software;
+use crate::board::Device;
+use crate::link::{Reply, unexpected};
+
+pub fn probe(device: &Device, attr: Attr, activity: Activity) -> Result<Reply<Probed>> {
+    probed(device.agent.call(Request::Probe { attr, activity })?)
+}
+
+fn probed(reply: Reply) -> Result<Reply<Probed>> {
+    match reply {
+        Ok(Answer::Probed(probed)) => Ok(Ok(probed)),
+        Ok(other) => Err(unexpected(&other)),
+        Err(failure) => Ok(Err(failure)),
+    }
+}
+
+/// Fails, saying what to change, if the kernel lets us open no event at all.
+pub fn find(device: &Device) -> Result<Abilities> {
+    try_to_find(device)?.or_else(|failure| bail!(refusal::of_perf(&device.basics, &failure)))
+}
+
+pub fn try_to_find(device: &Device) -> Result<Reply<Abilities>> {
+    let plain = Attr {
+        kind: kind::SOFTWARE,
+        config: software::CPU_CLOCK,
+        flags: flag::EXCLUDE_KERNEL,
+        sample_type: sample::ALWAYS,
+        ..Attr::default()
+    };
+    let with = |flags| Attr { flags: plain.flags | flags, ..plain };
+    let dumping = sample::ALWAYS | sample::USER_REGISTERS | sample::USER_STACK;
+    let trials = [
+        plain,
+        Attr { flags: 0, ..plain },
+        Attr {
+            sample_type: dumping,
+            user_registers: device.basics.user_registers(),
+            user_stack_size: 64,
+            ..plain
+        },
+        Attr { clock_id: CLOCK_MONOTONIC, ..with(flag::USE_CLOCK_ID) },
+        Attr { config: software::DUMMY, ..plain },
+        with(flag::MMAP | flag::MMAP2),
+    ];
+    // It asks for no stack: with blank registers, the kernel would write past the record.
+    let switches = Attr { config: software::CONTEXT_SWITCHES, period: 1, flags: 0, ..plain };
+    let requests = trials.into_iter().map(|attr| Request::Probe { attr, activity: Activity::None });
+    let replies = device
+        .agent
+        .call_all(requests.chain([Request::Probe { attr: switches, activity: Activity::Sleep }]))?;
+    let replies = replies.into_iter().map(probed).collect::<Result<Vec<_>>>()?;
+    if let Err(failure) = &replies[0] {
+        return Ok(Err(failure.clone()));
+    }
+    let has = |index: usize, name| {
+        replies[index].is_ok() && !crate::test_settings::pretends_to_lack(name)
+    };
+    Ok(Ok(Abilities {
+        kernel: replies[1].is_ok(),
+        stack_dumps: has(2, "stack-dumps"),
+        clock_id: has(3, "clockid"),
+        dummy_event: has(4, "dummy"),
+        mmap2: has(5, "mmap2"),
+        caller_registers: replies[6]
+            .as_ref()
+            .ok()
+            .filter(|probed| probed.sampled)
+            .map(|probed| !probed.blank_registers),
+    }))
+}

@@ -1,0 +1,14 @@
+//! What a board is and can do. [`facts`], [`spec`] and [`refusal`] are plain data; the rest asks it.
+
+pub mod abilities;
+pub mod clock;
+mod device;
+pub mod doctor;
+pub mod events;
+pub mod facts;
+pub mod kernel;
+pub mod pmu;
+pub mod refusal;
+pub mod spec;
+
+pub use device::{Device, parse_cpu_list};

@@ -1,0 +1,42 @@
+//! Whether the PMU samples. Without a working interrupt it opens, counts, and stays silent.
+
+use anyhow::Result;
+use stackwire_boards::Quirk;
+use stackwire_protocol::attr::{Attr, flag, kind, sample};
+use stackwire_protocol::message::{Activity, Request};
+
+use super::abilities;
+use super::facts::Pmu;
+use super::refusal::errno::EOPNOTSUPP;
+use crate::board::Device;
+use crate::board::facts::Abilities;
+
+/// Short enough for dozens of samples within the probe, even at 100 MHz.
+const PROBE_PERIOD: u64 = 100_000;
+const MAX_SAMPLE_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+
+/// `asked_for` is whether the user named a PMU event, which overrides the board file's warning.
+pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool) -> Result<Pmu> {
+    if device.basics.has(Quirk::PmuSamplingUnsafe) && !asked_for {
+        return Ok(Pmu::Unsafe);
+    }
+    // The kernel lowers this for good when the PMU's interrupts are slow.
+    if let Some(rate) = device.agent.text(MAX_SAMPLE_RATE)? {
+        let path = MAX_SAMPLE_RATE.into();
+        // Only root may write it, and others can do nothing about that.
+        let _ = device.agent.call(Request::Set { path, value: rate.clone(), undo: rate })?;
+    }
+    let flags = if abilities.kernel { 0 } else { flag::EXCLUDE_KERNEL };
+    let cycles =
+        Attr { kind: kind::HARDWARE, flags, sample_type: sample::ALWAYS, ..Attr::default() };
+    Ok(match abilities::probe(device, Attr { period: PROBE_PERIOD, ..cycles }, Activity::Spin)? {
+        Ok(probed) if probed.sampled => Pmu::Samples,
+        Ok(probed) if probed.count > 0 => Pmu::CountsOnly,
+        Ok(_) => Pmu::Dead,
+        Err(_) => match abilities::probe(device, cycles, Activity::None)? {
+            Ok(_) => Pmu::CountsOnly,
+            Err(failure) if failure.errno == EOPNOTSUPP && !abilities.kernel => Pmu::NeedsPrivilege,
+            Err(_) => Pmu::Missing,
+        },
+    })
+}

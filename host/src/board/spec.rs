@@ -1,0 +1,92 @@
+//! An event as this board's kernel knows it.
+
+use stackwire_profile::{Format, Unit};
+use stackwire_protocol::attr::{Attr, flag, kind};
+
+pub mod software {
+    pub const CPU_CLOCK: u64 = 0;
+    pub const TASK_CLOCK: u64 = 1;
+    pub const CONTEXT_SWITCHES: u64 = 3;
+    pub const CPU_MIGRATIONS: u64 = 4;
+    pub const EMULATION_FAULTS: u64 = 8;
+    pub const DUMMY: u64 = 9;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Spec {
+    pub name: String,
+    /// Which event it is, and the modes that it leaves out.
+    pub attr: Attr,
+    pub format: Option<Format>,
+    pub filter: Option<String>,
+    /// It is the rest of the event before it, opened apart to take less with each sample.
+    pub continues: bool,
+}
+
+impl Spec {
+    pub fn new(name: &str, kind: u32, config: u64) -> Self {
+        Self {
+            name: name.into(),
+            attr: Attr { kind, config, ..Attr::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn cpu_clock() -> Self {
+        Self::new("cpu-clock", kind::SOFTWARE, software::CPU_CLOCK)
+    }
+
+    pub fn is_clock(&self) -> bool {
+        self.attr.kind == kind::SOFTWARE
+            && matches!(self.attr.config, software::CPU_CLOCK | software::TASK_CLOCK)
+    }
+
+    pub fn uses_pmu(&self) -> bool {
+        !matches!(self.attr.kind, kind::SOFTWARE | kind::TRACEPOINT)
+    }
+
+    pub fn is_cycles(&self) -> bool {
+        (self.attr.kind, self.attr.config) == (kind::HARDWARE, 0)
+    }
+
+    /// Whether the event would get its registers from `perf_arch_fetch_caller_regs`.
+    pub fn needs_the_macro(&self) -> bool {
+        match self.attr.kind {
+            // System calls and probes are handed the real registers.
+            kind::TRACEPOINT => {
+                !self.name.starts_with("syscalls:")
+                    && self
+                        .format
+                        .as_ref()
+                        .is_none_or(|format| format.field("__probe_ip").is_none())
+            }
+            kind::SOFTWARE => {
+                matches!(self.attr.config, software::CONTEXT_SWITCHES | software::CPU_MIGRATIONS)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn needs_schedstats(&self) -> bool {
+        self.name.starts_with("sched:sched_stat_")
+    }
+
+    pub fn unit(&self) -> Unit {
+        if self.is_clock() { Unit::Nanoseconds } else { Unit::Count }
+    }
+
+    pub fn excluded_modes(&self) -> u64 {
+        self.attr.flags & (flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL)
+    }
+
+    /// The same event with other modes left out, and named accordingly.
+    pub fn excluding(&self, modes: u64) -> Self {
+        let suffix = match modes {
+            flag::EXCLUDE_KERNEL => ":u",
+            flag::EXCLUDE_USER => ":k",
+            _ => "",
+        };
+        let name = format!("{}{suffix}", self.name.trim_end_matches(":u").trim_end_matches(":k"));
+        Self { name, attr: Attr { flags: modes, ..self.attr }, ..self.clone() }
+    }
+}

@@ -1,0 +1,159 @@
+//! Choosing events that work here, and saying what each sample is to carry.
+
+use anyhow::{Result, bail};
+use stackwire_profile::{Event, Role, WarningCode};
+use stackwire_protocol::attr::{Attr, flag, kind, sample};
+use stackwire_protocol::message::EventPlan;
+
+use super::{Change, Planner, Stacks, Usage};
+use crate::board::facts::Pmu;
+use crate::board::refusal;
+use crate::board::spec::Spec;
+
+impl Planner<'_> {
+    /// Adds events of the job's own, or what can stand in for those that the PMU cannot sample.
+    pub(super) fn add_sampled(&mut self, specs: &[Spec]) -> Result<()> {
+        for spec in specs.iter().cloned() {
+            let spec = match self.facts.pmu {
+                Some(pmu) if spec.uses_pmu() => self.fit_to_pmu(spec, pmu)?,
+                _ => spec,
+            };
+            let is_same = |other: &Spec| (&other.name, &other.filter) == (&spec.name, &spec.filter);
+            if !self.chosen.iter().any(|(other, _)| is_same(other)) {
+                self.add(spec, Usage { stacks: true, whole_system: false })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&mut self, mut spec: Spec, usage: Usage) -> Result<()> {
+        if !self.facts.abilities.kernel {
+            // These happen in the kernel alone, and would open only to stay silent.
+            if spec.attr.flags & flag::EXCLUDE_USER != 0 || spec.needs_the_macro() {
+                bail!(refusal::privilege(
+                    &self.facts.basics,
+                    &format!("record `{}`", spec.name),
+                    1
+                ));
+            }
+            spec.attr.flags |= flag::EXCLUDE_KERNEL;
+        }
+        let is_silent = spec.needs_schedstats() && self.facts.schedstats_are_off;
+        if is_silent && !self.changes.contains(&Change::EnableSchedstats) {
+            self.changes.push(Change::EnableSchedstats);
+        }
+        self.chosen.push((spec, usage));
+        Ok(())
+    }
+
+    fn fit_to_pmu(&mut self, spec: Spec, pmu: Pmu) -> Result<Spec> {
+        let modes = spec.excluded_modes();
+        let refuses_modes = self.facts.refused_modes.contains(&spec.name);
+        let no_modes =
+            format!("this PMU cannot tell user from kernel mode, so it refuses `{}`.", spec.name);
+        let clock = Spec::cpu_clock().excluding(modes);
+        let (code, why, instead) = match pmu.objection(&spec.name) {
+            _ if refuses_modes && spec.is_cycles() => {
+                (WarningCode::PmuExcludeUnsupported, no_modes, clock)
+            }
+            Some(why) if spec.is_cycles() => (WarningCode::PmuFallback, why, clock),
+            Some(why) if spec.attr.kind <= kind::RAW => bail!(
+                "{why}\nUse -e cpu-clock. {} shows the fix, if there is one.",
+                self.facts.basics.doctor()
+            ),
+            _ if refuses_modes => (WarningCode::PmuExcludeUnsupported, no_modes, spec.excluding(0)),
+            _ => return Ok(spec),
+        };
+        let more = if pmu == Pmu::CountsOnly { "shows the device-tree fix" } else { "says more" };
+        self.warn(
+            code,
+            format!(
+                "{why}\nRecording with `{}`. {} {more}.",
+                instead.name,
+                self.facts.basics.doctor()
+            ),
+        );
+        Ok(instead)
+    }
+
+    pub(super) fn describe_chosen(
+        &self,
+        stack_size: u32,
+        frequency: u64,
+    ) -> Vec<(Event, EventPlan)> {
+        let describe = |(spec, usage): &(Spec, Usage)| {
+            if self.has_caller_registers() || !spec.needs_the_macro() {
+                return self.describe(spec, *usage, Role::Own, frequency);
+            }
+            let role = if usage.stacks && stack_size > 0 { Role::Joined } else { Role::Own };
+            self.describe(spec, Usage { stacks: false, ..*usage }, role, frequency)
+        };
+        self.chosen.iter().map(describe).collect()
+    }
+
+    pub(super) fn describe(
+        &self,
+        spec: &Spec,
+        usage: Usage,
+        role: Role,
+        frequency: u64,
+    ) -> (Event, EventPlan) {
+        let mut attr = spec.attr;
+        let period = self.settings.period.filter(|_| !role.is_helper() && !usage.whole_system);
+        let frequency =
+            (period.is_none() && (spec.is_clock() || spec.uses_pmu())).then_some(frequency);
+        attr.period = match frequency {
+            Some(frequency) if spec.is_clock() => 1_000_000_000 / frequency,
+            Some(frequency) => {
+                attr.flags |= flag::FREQ;
+                frequency
+            }
+            None => period.unwrap_or(1),
+        };
+        // Asking for the period makes a software event sample every hit, whatever period was set.
+        if attr.flags & flag::FREQ != 0 || attr.period == 1 {
+            attr.sample_type |= sample::PERIOD;
+        }
+        if spec.format.is_some() && !role.is_helper() {
+            attr.sample_type |= sample::RAW;
+        }
+        let has_stacks = usage.stacks && self.settings.stacks != Stacks::None;
+        if usage.stacks {
+            self.ask_for_stacks(&mut attr, role);
+        }
+        let format = spec.format.clone().filter(|_| !role.is_helper());
+        let event = Event {
+            name: spec.name.clone(),
+            unit: spec.unit(),
+            frequency,
+            has_stacks,
+            role,
+            format,
+            continues: spec.continues,
+        };
+        (
+            event,
+            EventPlan {
+                attr: self.facts.abilities.finish(attr),
+                filter: spec.filter.clone(),
+                whole_system: usage.whole_system,
+            },
+        )
+    }
+
+    fn ask_for_stacks(&self, attr: &mut Attr, role: Role) {
+        if !role.is_helper() {
+            attr.sample_type |= sample::CALL_CHAIN;
+        }
+        match self.settings.stacks {
+            Stacks::Dump(_) if self.facts.abilities.stack_dumps => {
+                attr.sample_type |= sample::USER_REGISTERS | sample::USER_STACK;
+                attr.flags |= flag::EXCLUDE_USER_CHAIN;
+                (attr.user_registers, attr.user_stack_size) =
+                    (self.facts.basics.user_registers(), self.settings.stack_size());
+            }
+            Stacks::None => attr.flags |= flag::EXCLUDE_USER_CHAIN,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! From what the user asked for to what this board can do, with a warning for each difference.
+//!
+//! Planning is a pure function. It knows neither the command line nor a live board.
+
+mod budget;
+mod events;
+pub mod fallback;
+mod flight;
+mod rate;
+mod sched;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod trace;
+
+use anyhow::{Result, bail};
+use stackwire_profile::{Event, Role, Warning, WarningCode};
+use stackwire_protocol::message::Plan;
+use stackwire_stream::codec::Compression;
+
+pub use settings::{FlightSettings, MIN_MEMORY, Settings, Stacks, TraceSettings};
+
+use crate::board::facts::Facts;
+use crate::board::refusal;
+use crate::board::spec::Spec;
+use budget::Budget;
+
+pub struct Planned {
+    pub plan: Plan,
+    /// The same events, as the recording describes them.
+    pub events: Vec<Event>,
+    pub stack_size: u32,
+    /// What must be done to the board before the plan works. The agent undoes it all.
+    pub changes: Vec<Change>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Change {
+    EnableSchedstats,
+    MakeFifo(String),
+    /// The kernel picks its id, which then belongs in the plan's `event`.
+    ProbeSchedule {
+        event: usize,
+    },
+}
+
+/// How an event is recorded.
+#[derive(Clone, Copy)]
+struct Usage {
+    stacks: bool,
+    /// On every CPU, whichever processes the job is.
+    whole_system: bool,
+}
+
+/// What has been decided so far.
+struct Planner<'a> {
+    facts: &'a Facts,
+    settings: &'a Settings,
+    chosen: Vec<(Spec, Usage)>,
+    changes: Vec<Change>,
+    warnings: Vec<Warning>,
+}
+
+pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
+    let Facts { basics, abilities, .. } = facts;
+    let mut cpus = settings.cpus.iter().flatten().chain(&settings.agent_cpu);
+    if let Some(cpu) = cpus.find(|cpu| !basics.online_cpus.contains(cpu)) {
+        bail!("the board has no CPU {cpu} online. It has {:?}.", basics.online_cpus);
+    }
+    let (chosen, changes, warnings) = Default::default();
+    let mut planner = Planner { facts, settings, chosen, changes, warnings };
+    planner.warn_of_missing_abilities();
+    let calls = settings.trace.as_ref().map(|of| trace::add(&mut planner, of)).transpose()?;
+    if calls.is_none() {
+        planner.add_sampled(&facts.requested)?;
+    }
+    if settings.needs_default_event(&facts.requested) {
+        planner.add_sampled(&facts.default_events)?;
+    }
+    match settings.sched {
+        true => sched::add(&mut planner)?,
+        false => sched::warn_of_borrowed_stacks(&mut planner),
+    }
+    let flight = settings.flight.as_ref().map(|of| flight::add(&mut planner, of)).transpose()?;
+
+    let stack_size = if abilities.stack_dumps { settings.stack_size() } else { 0 };
+    let frequency = rate::choose(&mut planner);
+    let mut described = planner.describe_chosen(stack_size, frequency);
+    let blocked_reads = planner.add_helpers(&mut described)?;
+    let (mut events, plans): (Vec<_>, Vec<_>) = described.into_iter().unzip();
+    events.extend(blocked_reads.iter().map(|_| Event {
+        name: "/proc".into(),
+        has_stacks: true,
+        role: Role::BlockedRead,
+        ..Event::default()
+    }));
+    let budget = Budget::new(basics, settings.memory, &events, stack_size);
+    let is_slow = basics.slow_link.is_some();
+    let plan = Plan {
+        events: plans,
+        tracker: abilities.tracker(),
+        online_cpus: basics.online_cpus.clone(),
+        ring_bytes: budget.ring,
+        queue_bytes: budget.queue,
+        history_bytes: budget.history,
+        // Each flush costs deflate a table of codes. The flight recorder looks at the time as often.
+        flush_ms: if is_slow && flight.is_none() { 500 } else { 250 },
+        compression: if is_slow { Compression::Deflate } else { Compression::Lz4 },
+        lean: settings.lean.unwrap_or(is_slow),
+        nice: settings.agent_nice,
+        carriers: Vec::from_iter(facts.processes.carrier),
+        cpu: settings.agent_cpu,
+        blocked_reads,
+        flight,
+        calls,
+    };
+    Ok(Planned { plan, events, stack_size, changes: planner.changes, warnings: planner.warnings })
+}
+
+impl Planner<'_> {
+    fn warn(&mut self, code: WarningCode, message: impl Into<String>) {
+        self.warnings.push(Warning::new(code, message));
+    }
+
+    fn has_caller_registers(&self) -> bool {
+        self.facts.abilities.caller_registers != Some(false)
+    }
+
+    fn warn_of_missing_abilities(&mut self) {
+        let Facts { basics, abilities, .. } = self.facts;
+        if !abilities.kernel {
+            let why = refusal::privilege(basics, "watch the kernel", 1);
+            self.warn(WarningCode::UserModeOnly, format!("recording user mode only: {why}"));
+        }
+        if !abilities.stack_dumps && self.settings.stack_size() > 0 {
+            self.warn(
+                WarningCode::NoStackDumps,
+                "this kernel cannot dump user stacks: that came with Linux 3.13 on arm and 3.15 on arm64.\n\
+                 Recording the kernel's own walk of frame pointers. Build with -marm -mapcs-frame \
+                 -fno-omit-frame-pointer to get callers from it.",
+            );
+        }
+    }
+}

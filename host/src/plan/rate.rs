@@ -1,0 +1,55 @@
+//! How often to sample: as asked, within what the link, the kernel and its timers allow.
+
+use stackwire_profile::WarningCode;
+
+use super::Planner;
+
+const DEFAULT_FREQUENCY: u64 = 997;
+const USUAL_KERNEL_LIMIT: u64 = 100_000;
+/// What a sample may cost, generously. Raw stacks take four times as much.
+const LEAN_SAMPLE_BYTES: u64 = 40;
+/// Primes, which do not beat with a timer's tick.
+const RATES: [u64; 16] = [997, 701, 499, 349, 241, 173, 127, 89, 61, 43, 31, 19, 13, 7, 3, 1];
+
+pub(super) fn choose(planner: &mut Planner) -> u64 {
+    let wanted =
+        planner.settings.frequency.or(fitting_the_link(planner)).unwrap_or(DEFAULT_FREQUENCY);
+    let limit = planner.facts.max_sample_rate.unwrap_or(USUAL_KERNEL_LIMIT).max(1);
+    if wanted > limit && wanted != u64::MAX {
+        let message = format!(
+            "the kernel throttles sampling above {limit} Hz, so that is the rate. The sysctl kernel.perf_event_max_sample_rate raises it."
+        );
+        planner.warn(WarningCode::RateLowered, message);
+    }
+    fit_to_timers(planner, wanted.min(limit))
+}
+
+/// Otherwise each sample would stand for less time than has passed since the last.
+fn fit_to_timers(planner: &mut Planner, wanted: u64) -> u64 {
+    if !planner.chosen.iter().any(|(spec, _)| spec.is_clock()) {
+        return wanted;
+    }
+    let tick = planner.facts.timer_resolution_ns.unwrap_or(1);
+    let limit = (1_000_000_000 / tick.max(1)).max(1);
+    if wanted > limit {
+        let message = format!(
+            "this kernel's timers fire at most {limit} times a second, so that is the rate. {} shows the fix.",
+            planner.facts.basics.doctor()
+        );
+        planner.warn(WarningCode::RateLowered, message);
+    }
+    wanted.min(limit)
+}
+
+/// The rate at which the events fit the link with every CPU busy. None if the link is fast.
+fn fitting_the_link(planner: &Planner) -> Option<u64> {
+    let basics = &planner.facts.basics;
+    let timed = planner.chosen.iter().filter(|(spec, _)| spec.is_clock() || spec.uses_pmu());
+    let raw_factor = if planner.settings.lean == Some(false) { 4 } else { 1 };
+    let streams = basics.online_cpus.len() * timed.count().max(1) * raw_factor;
+    Some(rate_within(u64::from(basics.slow_link?) / streams as u64))
+}
+
+fn rate_within(bytes_per_second: u64) -> u64 {
+    RATES.into_iter().find(|rate| rate * LEAN_SAMPLE_BYTES <= bytes_per_second).unwrap_or(1)
+}

@@ -1,0 +1,169 @@
+//! Plans for kernels that the lab cannot boot, each a table of what it has.
+
+use stackwire_profile::names::{SCHED, SYSCALL_ENTRY, SYSCALL_EXIT, WAKEUPS};
+use stackwire_profile::{Arch, Format};
+use stackwire_protocol::attr::{flag, kind, sample};
+use stackwire_resolve::symbols::Kallsyms;
+
+use super::*;
+use crate::board::facts::{Abilities, Basics, LinkProcesses, Pmu};
+
+const KERNELS: [(u32, u32); 4] = [(3, 14), (4, 1), (4, 16), (6, 1)];
+const FIELDS: &str = "field:long id; offset:8; size:4; signed:1;
+    field:char prev_comm[16]; offset:8; size:16; signed:0;
+    field:pid_t prev_pid; offset:24; size:4; signed:1;
+    field:pid_t pid; offset:24; size:4; signed:1;
+    field:long prev_state; offset:32; size:4; signed:1;
+    field:pid_t next_pid; offset:52; size:4; signed:1;";
+
+fn tracepoint(name: &str) -> Spec {
+    Spec { format: Some(Format::from(FIELDS.to_string())), ..Spec::new(name, kind::TRACEPOINT, 7) }
+}
+
+/// Root on two Cortex-A9s over SSH, with a mainline kernel of this version.
+fn linux(version: (u32, u32)) -> Facts {
+    let calls = [SYSCALL_ENTRY, SYSCALL_EXIT, "syscalls:sys_enter_futex"];
+    let names = SCHED.into_iter().filter(|&name| name != WAKEUPS[0] || version >= (4, 3));
+    Facts {
+        basics: Basics {
+            target: "root@board".into(),
+            arch: Arch::Arm,
+            board: None,
+            online_cpus: vec![0, 1],
+            available_memory: Some(500 << 20),
+            is_root: true,
+            perf_event_paranoid: Some(2),
+            slow_link: None,
+            counts_instructions: false,
+        },
+        abilities: Abilities {
+            kernel: true,
+            stack_dumps: version >= (3, 13),
+            dummy_event: version >= (3, 12),
+            mmap2: version >= (3, 16),
+            clock_id: version >= (4, 1),
+            caller_registers: Some(version >= (4, 2)),
+        },
+        requested: Vec::new(),
+        default_events: vec![Spec::new("cycles", kind::HARDWARE, 0)],
+        trigger_events: Vec::new(),
+        tracepoints: names.chain(calls).map(tracepoint).collect(),
+        pmu: Some(Pmu::Samples),
+        refused_modes: Vec::new(),
+        schedstats_are_off: version >= (4, 6),
+        max_sample_rate: Some(100_000),
+        timer_resolution_ns: Some(1),
+        kprobe_symbols: Kallsyms::parse("c0001000 t arm_singlestep"),
+        processes: LinkProcesses { agent: 90, ssh_server: Some(80), ..<_>::default() },
+    }
+}
+
+fn sched() -> Settings {
+    Settings { sched: true, ..Settings::default() }
+}
+
+fn names(planned: &Planned) -> Vec<&str> {
+    planned.events.iter().map(|event| event.name.rsplit(':').next().unwrap()).collect()
+}
+
+fn codes(planned: &Planned) -> Vec<String> {
+    planned.warnings.iter().map(|warning| warning.code.to_string()).collect()
+}
+
+#[test]
+fn each_kernel_is_asked_only_for_what_it_has() {
+    let both = flag::MMAP2 | flag::USE_CLOCK_ID;
+    for (version, flags) in KERNELS.into_iter().zip([0, both, both, both]) {
+        let planned = plan(&linux(version), &Settings::default()).unwrap();
+        assert_eq!((names(&planned), codes(&planned)), (vec!["cycles"], vec![]), "{version:?}");
+        assert_eq!(planned.plan.tracker.flags & both, flags, "{version:?}");
+        let attr = planned.plan.events[0].attr;
+        assert_eq!(attr.flags & both, flags & flag::USE_CLOCK_ID);
+        assert_eq!((attr.period, attr.user_registers, attr.user_stack_size), (997, 0xffff, 32768));
+    }
+}
+
+#[test]
+fn before_4_2_sched_asks_for_no_stack_of_its_own_and_borrows_those_of_system_calls() {
+    for version in &KERNELS[..2] {
+        let planned = plan(&linux(*version), &sched()).unwrap();
+        let own =
+            ["cycles", "sched_switch", "sched_wakeup", "sched_wakeup_new", "sched_migrate_task"];
+        assert_eq!(names(&planned), [&own[..], &["sys_enter_futex", "sys_exit"]].concat());
+        assert_eq!(codes(&planned), ["no-caller-regs"]);
+        // The kernel would write past the record.
+        assert_eq!(planned.plan.events[1].attr.sample_type & sample::USER_STACK, 0);
+        assert_eq!(planned.events[1].role, Role::Joined);
+        assert!(planned.plan.events[5].whole_system);
+    }
+}
+
+#[test]
+fn later_kernels_give_sched_its_own_stacks_except_those_of_the_link() {
+    for version in &KERNELS[2..] {
+        let planned = plan(&linux(*version), &sched()).unwrap();
+        assert_eq!(
+            names(&planned)[1..5],
+            ["sched_switch", "sched_switch", "sched_waking", "sched_waking"]
+        );
+        assert_eq!(codes(&planned), [""; 0]);
+        let [with, without] = [1, 2].map(|index| &planned.plan.events[index]);
+        assert!(with.filter.as_ref().unwrap().contains("prev_pid != 80"));
+        assert_eq!([with, without].map(|event| event.attr.user_stack_size), [32768, 0]);
+    }
+}
+
+#[test]
+fn a_vendors_3_14_without_system_call_events_reads_proc_or_takes_a_kprobe_on_request() {
+    let mut facts = linux((3, 14));
+    facts.tracepoints.retain(|spec| !spec.name.starts_with("syscalls:"));
+    let planned = plan(&facts, &sched()).unwrap();
+    assert_eq!(planned.plan.blocked_reads.unwrap().after_events, [1]);
+    assert_eq!(planned.changes, []);
+
+    let probing = Settings { kprobe: true, ..sched() };
+    let planned = plan(&facts, &probing).unwrap();
+    assert_eq!(planned.changes, [Change::ProbeSchedule { event: 5 }]);
+    assert_eq!(planned.events[5].role, Role::ScheduleCall);
+    facts.kprobe_symbols = Kallsyms::parse("c0001000 t t16_emulate_push");
+    assert!(plan(&facts, &probing).err().unwrap().to_string().contains("THUMB2"));
+}
+
+#[test]
+fn schedstats_are_turned_on_only_where_they_have_a_switch() {
+    for (version, changes) in KERNELS.into_iter().zip([0, 0, 1, 1]) {
+        let requested = ["sched:sched_stat_wait", "sched:sched_stat_sleep"].map(tracepoint).into();
+        let planned = plan(&Facts { requested, ..linux(version) }, &Settings::default()).unwrap();
+        assert_eq!(planned.changes.len(), changes, "{version:?}");
+        assert_eq!(planned.warnings[0].code, WarningCode::NotTheWaitersStack);
+    }
+}
+
+#[test]
+fn trace_dumps_stacks_for_paths_only_where_the_kernel_can() {
+    let trace = Some(TraceSettings { patterns: Vec::new(), stacks: false });
+    let settings = Settings { trace, ..Settings::default() };
+    for (version, dumping) in KERNELS.into_iter().zip([0, 0, 1, 1]) {
+        let events = plan(&linux(version), &settings).unwrap().plan.events;
+        let dumps = events.iter().filter(|event| event.attr.user_stack_size > 0);
+        assert_eq!((dumps.count(), events.len()), (dumping, 2 + dumping), "{version:?}");
+    }
+}
+
+#[test]
+fn a_silent_pmu_and_coarse_timers_give_the_clock_at_their_rate() {
+    let (pmu, timer_resolution_ns) = (Some(Pmu::CountsOnly), Some(10_000_000));
+    let planned =
+        plan(&Facts { pmu, timer_resolution_ns, ..linux((3, 14)) }, &<_>::default()).unwrap();
+    assert_eq!((names(&planned), planned.events[0].frequency), (vec!["cpu-clock"], Some(100)));
+    assert_eq!(codes(&planned), ["pmu-fallback", "rate-lowered"]);
+}
+
+#[test]
+fn a_user_who_may_not_watch_the_kernel_is_told_the_setting() {
+    let mut facts = linux((4, 16));
+    (facts.basics.is_root, facts.abilities.kernel) = (false, false);
+    let planned = plan(&facts, &Settings::default()).unwrap();
+    assert_ne!(planned.plan.events[0].attr.flags & flag::EXCLUDE_KERNEL, 0);
+    assert!(plan(&facts, &sched()).err().unwrap().to_string().contains("perf_event_paranoid=1"));
+}

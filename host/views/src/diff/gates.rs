@@ -1,0 +1,138 @@
+//! Limits on growth, and their verdicts.
+
+use stackwire_profile::{Warning, WarningCode};
+
+use super::{Change, Comparison, EventChange};
+use crate::style::parse_percent;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Gates")]
+pub struct Limits {
+    /// Exit 3 if an event's total grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    pub fail_above: Option<f64>,
+    /// Exit 3 if this function, with all that it calls, grew by more than this
+    #[arg(long, value_name = "FUNCTION=PERCENT", value_parser = function_limit)]
+    pub fail_function: Vec<(String, f64)>,
+}
+
+fn function_limit(text: &str) -> Result<(String, f64), &'static str> {
+    let (function, percent) =
+        text.rsplit_once('=').ok_or("expected FUNCTION=PERCENT, as in mix=5")?;
+    Ok((function.into(), parse_percent(percent)?))
+}
+
+pub struct Gate {
+    /// None if no event has the function.
+    pub event: Option<String>,
+    pub function: Option<String>,
+    pub limit_percent: f64,
+    pub verdict: Verdict,
+    /// The verdict's reason, as a sentence.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Passed,
+    Failed,
+    /// The measurements cannot be trusted to say.
+    Unknown,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Comparison {
+    pub fn judge(&mut self, limits: &Limits) {
+        let events = std::mem::take(&mut self.events);
+        if let Some(limit) = limits.fail_above {
+            for event in events.iter().filter(|event| event.gated) {
+                self.add_gate(event, None, event.total, limit);
+            }
+            if self.gates.is_empty() {
+                self.add_unknown(None, limit, "there is no event to judge".into());
+            }
+        }
+        for (name, limit) in &limits.fail_function {
+            let before = self.gates.len();
+            for event in &events {
+                for found in
+                    event.functions.iter().filter(|found| is_called(&found.function.name, name))
+                {
+                    self.add_gate(event, Some(&found.function.name), found.total, *limit);
+                }
+            }
+            if self.gates.len() == before {
+                self.add_unknown(
+                    Some(name),
+                    *limit,
+                    format!("neither side has a sample in `{name}`"),
+                );
+            }
+        }
+        self.events = events;
+    }
+
+    /// The worst verdict. None if there are no gates.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.gates.iter().map(|gate| gate.verdict).max()
+    }
+
+    fn add_gate(
+        &mut self,
+        event: &EventChange,
+        function: Option<&String>,
+        change: Change,
+        limit: f64,
+    ) {
+        let subject = match function {
+            Some(function) => format!("{} in {function}", event.name),
+            None => event.name.clone(),
+        };
+        let (percent, noise) = (change.percent_text(), change.noise_percent());
+        let (verdict, reason) = match (self.defects.first(), change.percent() > limit) {
+            (Some(defect), _) => {
+                (Verdict::Unknown, format!("cannot be judged. {}", defect.message))
+            }
+            (None, false) => (Verdict::Passed, format!("{percent}, within the limit of {limit}%")),
+            (None, true) if change.is_significant() => {
+                (Verdict::Failed, format!("{percent}, above the limit of {limit}%"))
+            }
+            (None, true) => {
+                (Verdict::Passed, format!("{percent}, within the noise of {noise:.2}%"))
+            }
+        };
+        if verdict == Verdict::Passed && noise > limit && limit > 0.0 {
+            let message = format!(
+                "noise of {noise:.2}% in {subject} can hide a change of {limit}%. \
+                 Use a longer job, a higher -F or more runs."
+            );
+            self.warnings.push(Warning::new(WarningCode::NoisyGate, message));
+        }
+        self.gates.push(Gate {
+            event: Some(event.name.clone()),
+            function: function.cloned(),
+            limit_percent: limit,
+            verdict,
+            message: format!("{subject}: {reason}"),
+        });
+    }
+
+    fn add_unknown(&mut self, function: Option<&String>, limit_percent: f64, message: String) {
+        let (function, verdict) = (function.cloned(), Verdict::Unknown);
+        self.gates.push(Gate { event: None, function, limit_percent, verdict, message });
+    }
+}
+
+/// A C++ function can be named without its parameters.
+fn is_called(name: &str, wanted: &str) -> bool {
+    name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+}

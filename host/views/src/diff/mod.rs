@@ -1,0 +1,129 @@
+//! What changed between two recordings or two results of `stat`, and whether that is too much.
+
+mod counters;
+pub mod flame;
+pub mod gates;
+pub mod json;
+pub mod junit;
+pub mod markdown;
+mod recordings;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+pub use counters::{Counters, compare_counters};
+pub use recordings::compare_recordings;
+
+use stackwire_profile::{Warning, units};
+
+use crate::query::filter::some_of;
+use crate::query::tree::{CallTree, Function};
+
+#[derive(Default)]
+pub struct Comparison {
+    pub old_name: String,
+    pub new_name: String,
+    pub events: Vec<EventChange>,
+    /// Reasons why no gate may pass.
+    pub defects: Vec<Warning>,
+    pub warnings: Vec<Warning>,
+    pub gates: Vec<gates::Gate>,
+}
+
+pub struct EventChange {
+    pub name: String,
+    pub unit: String,
+    pub total: Change,
+    /// Whether `--fail-above` applies to it.
+    pub gated: bool,
+    /// The likeliest cause of the total's change comes first.
+    pub functions: Vec<FunctionChange>,
+    /// Old and new. Results of `stat` have none.
+    pub trees: Option<[CallTree; 2]>,
+}
+
+pub struct FunctionChange {
+    pub function: Function,
+    pub own: Change,
+    pub total: Change,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Change {
+    pub old: f64,
+    pub new: f64,
+    /// The largest difference that chance explains.
+    pub noise: f64,
+}
+
+impl Change {
+    pub fn delta(self) -> f64 {
+        self.new - self.old
+    }
+
+    /// Infinite for what is new.
+    pub fn percent(self) -> f64 {
+        if self.delta() == 0.0 { 0.0 } else { 100.0 * self.delta() / self.old }
+    }
+
+    pub fn noise_percent(self) -> f64 {
+        if self.old == 0.0 { 0.0 } else { 100.0 * self.noise / self.old }
+    }
+
+    pub fn is_significant(self) -> bool {
+        self.delta().abs() > self.noise
+    }
+
+    pub fn percent_text(self) -> String {
+        match self.percent() {
+            f64::INFINITY => "new".into(),
+            percent => format!("{percent:+.2}%"),
+        }
+    }
+}
+
+impl EventChange {
+    pub fn amount(&self, value: f64) -> String {
+        let nanoseconds = match self.unit.as_str() {
+            "ns" | "nanoseconds" => 1.0,
+            "ms" | "msec" | "milliseconds" => 1e6,
+            "s" | "seconds" => 1e9,
+            _ => return units::count(value.round() as u64),
+        };
+        if value == 0.0 {
+            "0".into()
+        } else {
+            units::duration((value * nanoseconds).round() as u64)
+        }
+    }
+
+    pub fn signed_amount(&self, value: f64) -> String {
+        let sign = if value < 0.0 { "-" } else { "+" };
+        if value == 0.0 { "0".into() } else { format!("{sign}{}", self.amount(value.abs())) }
+    }
+
+    /// The functions that changed at all, up to `rows` of them.
+    pub fn changed(&self, rows: usize) -> impl Iterator<Item = &FunctionChange> {
+        let changed = |f: &&FunctionChange| f.own.delta() != 0.0 || f.total.is_significant();
+        self.functions.iter().filter(changed).take(rows)
+    }
+}
+
+fn ensure_same_arch(old: &str, new: &str) -> Result<()> {
+    ensure!(old == new, "one ran on {old} and the other on {new}");
+    Ok(())
+}
+
+fn ensure_same_events(old: BTreeSet<&str>, new: BTreeSet<&str>) -> Result<()> {
+    let hint = match old.intersection(&new).next() {
+        Some(shared) => format!("Pick an event that both have, as in `-e {shared}`"),
+        None => "Measure both with the same -e".into(),
+    };
+    let list = |names: &BTreeSet<&str>| some_of(names.iter().copied());
+    ensure!(old == new, "one has {} and the other has {}. {hint}.", list(&old), list(&new));
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! A selection in the formats of other tools. Each holds every sample of every series.
+
+/// Declares protobuf messages. A field is its tag, its name, its Rust type and its wire type.
+macro_rules! messages {
+    ($($message:ident { $($tag:tt $field:ident: $type:ty [$($wire:tt)*],)* })*) => {$(
+        #[derive(Clone, prost::Message)]
+        pub struct $message {
+            $(#[prost($($wire)*, tag = $tag)] pub $field: $type,)*
+        }
+    )*};
+}
+
+pub mod firefox;
+pub mod folded;
+pub mod html;
+mod paths;
+pub mod perfetto;
+pub mod pprof;
+pub mod svg;
+#[cfg(test)]
+mod tests;
+
+use stackwire_profile::units::counted;
+use stackwire_profile::{LossCause, Profile};
+
+use crate::query::schedule::Wait;
+use crate::query::selection::Selection;
+
+/// The recorded command, or else where the recording was made.
+pub fn title(profile: &Profile) -> String {
+    let metadata = &profile.metadata;
+    let choices = [metadata.command.join(" "), metadata.hostname.clone(), metadata.target.clone()];
+    choices.into_iter().find(|title| !title.is_empty()).unwrap_or_else(|| "Profile".into())
+}
+
+/// Something to show on a timeline beside the samples.
+struct Annotation {
+    kind: &'static str,
+    from_ns: u64,
+    to_ns: u64,
+    text: String,
+}
+
+/// The marks, losses and worst waits that touch a selection's window, in time order.
+fn annotations(selection: &Selection) -> Vec<Annotation> {
+    let profile = selection.profile;
+    let marks = profile
+        .marks
+        .iter()
+        .map(|mark| ("Marks", mark.offset_ns, mark.offset_ns, mark.text.clone()));
+    let gaps = profile.health.gaps.iter().map(|gap| {
+        let text = match gap.cause {
+            LossCause::Evicted => "Not sent: there was no trigger".into(),
+            cause => format!("{} lost in the {}", counted(gap.samples, "sample"), cause.name()),
+        };
+        ("Lost data", gap.from_ns, gap.to_ns, text)
+    });
+    let waits = selection.schedule.worst.iter().map(|Wait { span, .. }| {
+        let text = format!("{} {}", profile.threads[span.thread as usize].comm, span.state.name());
+        ("Worst waits", span.from_ns, span.to_ns, text)
+    });
+    let notes = marks.chain(gaps).chain(waits);
+    let mut notes: Vec<_> = notes
+        .map(|(kind, from_ns, to_ns, text)| Annotation { kind, from_ns, to_ns, text })
+        .collect();
+    notes.retain(|note| {
+        note.to_ns >= *selection.window.start() && note.from_ns <= *selection.window.end()
+    });
+    notes.sort_by_key(|note| note.from_ns);
+    notes
+}

@@ -1,0 +1,16 @@
+//! From a [`Profile`](stackwire_profile::Profile) to an answer.
+//!
+//! Each module uses only those before it: [`style`], [`query`], [`sched`], [`text`], `flame`,
+//! [`diff`] and [`export`]. They write to what they are given, and know nothing of boards.
+
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
+pub mod diff;
+pub mod export;
+mod flame;
+pub mod query;
+pub mod sched;
+pub mod style;
+#[cfg(test)]
+mod testing;
+pub mod text;

@@ -1,0 +1,256 @@
+//! The flags that pick samples by event, thread, CPU and time. Every view shares them.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use stackwire_profile::glob::glob;
+use stackwire_profile::{Profile, Sample, Thread, units};
+
+use crate::query::frames::interrupt;
+use crate::query::moment::{self, Moment};
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filter {
+    /// Only this event; * matches anything
+    #[arg(short, long, value_name = "EVENT", value_delimiter = ',')]
+    pub event: Vec<String>,
+    /// Only this process, with all its threads
+    #[arg(short, long, value_name = "PID|NAME", value_delimiter = ',')]
+    pub pid: Vec<String>,
+    /// Only this thread; * matches anything
+    #[arg(short, long, visible_aliases = ["tid", "comm"], value_name = "TID|NAME")]
+    pub thread: Vec<String>,
+    /// Only these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
+    pub cpu: Vec<RangeInclusive<u16>>,
+    /// Start here: an offset (1.5s), Unix seconds, or a time as Wireshark or tcpdump prints it
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<Moment>,
+    /// Stop here
+    #[arg(long, value_name = "TIME")]
+    pub to: Option<Moment>,
+    /// Both at once, as perf takes them; either can be left out
+    #[arg(long, value_name = "FROM,TO", value_parser = time_range, conflicts_with_all = ["from", "to"])]
+    pub time: Option<(Option<Moment>, Option<Moment>)>,
+    /// Only what happened close to this time
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["from", "to", "time"])]
+    pub at: Option<Moment>,
+    /// How close to --at, on either side [default: 5ms]
+    #[arg(long, value_name = "DURATION", requires = "at", value_parser = units::parse_duration)]
+    pub within: Option<Duration>,
+}
+
+/// A filter, applied to one profile.
+#[derive(Clone)]
+pub struct Scope {
+    /// Offsets into the recording.
+    pub window: RangeInclusive<u64>,
+    events: Vec<bool>,
+    /// None if no thread was named.
+    threads: Option<Vec<bool>>,
+    cpus: Vec<RangeInclusive<u16>>,
+}
+
+impl Scope {
+    pub fn keeps(&self, sample: &Sample) -> bool {
+        let owner_fits = match interrupt(sample) {
+            Some(_) => self.threads.is_none(),
+            None => self.keeps_thread(sample.thread),
+        };
+        owner_fits
+            && self.window.contains(&sample.offset_ns)
+            && self.keeps_event(sample.event)
+            && self.keeps_cpu(sample.cpu)
+    }
+
+    pub fn keeps_event(&self, event: u16) -> bool {
+        self.events[usize::from(event)]
+    }
+
+    pub fn keeps_thread(&self, thread: u32) -> bool {
+        self.threads.as_ref().is_none_or(|threads| threads[thread as usize])
+    }
+
+    pub fn keeps_cpu(&self, cpu: u16) -> bool {
+        self.cpus.is_empty() || self.cpus.iter().any(|range| range.contains(&cpu))
+    }
+}
+
+impl Filter {
+    /// Whether it asks for more than events.
+    pub fn picks_samples(&self) -> bool {
+        let has_window = self.from.or(self.to).or(self.at).is_some() || self.time.is_some();
+        has_window || !(self.pid.is_empty() && self.thread.is_empty() && self.cpu.is_empty())
+    }
+
+    /// Fails if the filter names something that the recording does not hold.
+    pub fn scope(&self, profile: &Profile) -> Result<Scope> {
+        Ok(Scope {
+            window: self.window(profile)?,
+            events: self.events(profile)?,
+            threads: self.threads(profile)?,
+            cpus: self.cpu.clone(),
+        })
+    }
+
+    fn events(&self, profile: &Profile) -> Result<Vec<bool>> {
+        let names = || profile.metadata.events.iter().map(|event| event.name.as_str());
+        let fits = |wanted: &str, name: &str| {
+            glob(wanted, name) || name.split(':').any(|part| part == wanted)
+        };
+        if let Some(wanted) = self.event.iter().find(|e| !names().any(|name| fits(e, name))) {
+            bail!("this recording has no event `{wanted}`. It has: {}", some_of(names()));
+        }
+        let kept = |name| self.event.is_empty() || self.event.iter().any(|e| fits(e, name));
+        Ok(names().map(kept).collect())
+    }
+
+    fn threads(&self, profile: &Profile) -> Result<Option<Vec<bool>>> {
+        if self.pid.is_empty() && self.thread.is_empty() {
+            return Ok(None);
+        }
+        let missing = |what: &str, wanted: &str| {
+            let names: Vec<_> =
+                profile.threads.iter().map(|t| format!("{} ({})", t.comm, t.tid)).collect();
+            let names = some_of(names.iter().map(String::as_str));
+            anyhow!("this recording has no {what} `{wanted}`. Its threads are: {names}")
+        };
+        let mut pids = BTreeSet::new();
+        for wanted in &self.pid {
+            let fits = |t: &&Thread| wanted.parse() == Ok(t.pid) || is_called(t, wanted);
+            ensure!(profile.threads.iter().any(|t| fits(&t)), missing("process", wanted));
+            pids.extend(profile.threads.iter().filter(fits).map(|thread| thread.pid));
+        }
+        let fits = |thread: &Thread, wanted: &str| {
+            is_called(thread, wanted)
+                || wanted.split(',').any(|w| w.parse() == Ok(thread.tid) || is_called(thread, w))
+        };
+        for wanted in &self.thread {
+            ensure!(profile.threads.iter().any(|t| fits(t, wanted)), missing("thread", wanted));
+        }
+        let kept = |t: &Thread| pids.contains(&t.pid) || self.thread.iter().any(|w| fits(t, w));
+        Ok(Some(profile.threads.iter().map(kept).collect()))
+    }
+
+    fn window(&self, profile: &Profile) -> Result<RangeInclusive<u64>> {
+        let offset = |moment: Option<Moment>| {
+            moment.map(|moment| moment.offset_in(profile)).transpose().map_err(anyhow::Error::msg)
+        };
+        let (from, to) = match offset(self.at)? {
+            Some(at) => {
+                let within = self.within.unwrap_or(Duration::from_millis(5)).as_nanos() as i64;
+                (at.saturating_sub(within), at.saturating_add(within))
+            }
+            None => {
+                let (from, to) = self.time.unwrap_or((self.from, self.to));
+                (offset(from)?.unwrap_or(i64::MIN), offset(to)?.unwrap_or(i64::MAX))
+            }
+        };
+        ensure!(from <= to, "the time window ends before it starts");
+        if to < 0 || from.max(0) as u64 > profile.duration_ns {
+            let clock = profile.clock.unix_ns(0).map(|start| {
+                let (date, unix) = (moment::date(start), moment::decimal_seconds(start));
+                format!(" from {date} ({unix}) by the board's clock")
+            });
+            let hint = profile
+                .metadata
+                .clock_offset
+                .map_or("", |_| ".\nFor a time by the host's clock, add --host-clock.");
+            bail!(
+                "the time window lies outside the recording, which ran for {}{}{hint}",
+                units::duration(profile.duration_ns),
+                clock.unwrap_or_default()
+            );
+        }
+        Ok(from.max(0) as u64..=if to == i64::MAX { u64::MAX } else { to as u64 })
+    }
+}
+
+/// The kernel keeps only the first 15 bytes of a name.
+fn is_called(thread: &Thread, name: &str) -> bool {
+    glob(name, &thread.comm) || (thread.comm.len() == 15 && name.starts_with(&thread.comm))
+}
+
+/// A list for an error message.
+pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let mut names: Vec<_> = names.take(13).map(stackwire_profile::text::printable).collect();
+    if let Some(last) = names.get_mut(12) {
+        *last = "...".into();
+    }
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
+
+fn cpu_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("expected CPU numbers such as 0,2-3"),
+    }
+}
+
+/// Wireshark's dates hold commas of their own, so each comma is tried as the divider.
+fn time_range(text: &str) -> Result<(Option<Moment>, Option<Moment>), &'static str> {
+    let end = |text: &str| match text.trim() {
+        "" => Some(None),
+        text => text.parse().ok().map(Some),
+    };
+    text.match_indices("..")
+        .chain(text.match_indices(','))
+        .find_map(|(at, divider)| Some((end(&text[..at])?, end(&text[at + divider.len()..])?)))
+        .ok_or("expected FROM,TO such as 1.5,2 or 15:55:56.7,15:55:57; --at takes one time")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use stackwire_profile::Context;
+    use stackwire_profile::examples::Builder;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        filter: Filter,
+    }
+
+    /// The milliseconds at which the kept samples were taken.
+    fn kept(flags: &[&str]) -> Result<Vec<u64>> {
+        let mut builder = Builder::new();
+        builder.add("main", 2).thread(100, 101, "audio").add("mix", 2);
+        builder.event("net:net_dev_xmit").add("send", 1).add("timer_[k]", 1);
+        builder.last().context = Some(Context::Softirq);
+        let profile = builder.finish();
+        let scope = Line::try_parse_from([&["x"], flags].concat())?.filter.scope(&profile)?;
+        let samples = profile.samples.iter().filter(|sample| scope.keeps(sample));
+        Ok(samples.map(|sample| sample.offset_ns / 1_000_000).collect())
+    }
+
+    #[test]
+    fn thread_filters_never_keep_the_interrupts_that_landed_on_it() {
+        assert_eq!(kept(&["-t", "aud*"]).unwrap(), [2, 3, 4]);
+        assert_eq!(kept(&["--tid", "101"]).unwrap(), [2, 3, 4]);
+        assert_eq!(kept(&["-p", "app"]).unwrap(), [0, 1, 2, 3, 4]);
+        assert_eq!(kept(&["-e", "net_dev_xmit"]).unwrap(), [4, 5]);
+    }
+
+    #[test]
+    fn windows_take_offsets_and_wall_clock_times() {
+        assert_eq!(kept(&["--from", "1ms", "--to", "0.003"]).unwrap(), [1, 2, 3]);
+        assert_eq!(kept(&["--time", "4ms,"]).unwrap(), [4, 5]);
+        assert_eq!(kept(&["--at", "1488124550.002", "--within", "1ms"]).unwrap(), [1, 2, 3]);
+        let dates = "Feb 26, 2017 15:55:50.001 UTC,Feb 26, 2017 15:55:50.002 UTC";
+        assert_eq!(kept(&["--time", dates]).unwrap(), [1, 2]);
+    }
+
+    #[test]
+    fn filter_that_misses_says_what_the_recording_has() {
+        let message = |flags| kept(flags).unwrap_err().to_string();
+        assert!(message(&["-e", "cycles"]).ends_with("It has: cpu-clock, net:net_dev_xmit"));
+        assert!(message(&["-t", "video"]).ends_with("app (100), audio (101)"));
+        assert!(message(&["--at", "1600000000"]).contains("2017-02-26 15:55:50.000000 UTC"));
+    }
+}

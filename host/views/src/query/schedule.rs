@@ -1,0 +1,52 @@
+//! What threads were doing when, for the views that draw a timeline.
+
+use stackwire_profile::StackId;
+
+/// Empty unless the recording has scheduler events.
+#[derive(Default)]
+pub struct Schedule {
+    /// In time order for each thread, and never overlapping. Time that is not known has no span.
+    pub spans: Vec<Span>,
+    /// Longest first.
+    pub worst: Vec<Wait>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ThreadState {
+    Running,
+    Runnable,
+    Blocked,
+}
+
+impl ThreadState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Runnable => "runnable",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// An index into the profile's threads.
+    pub thread: u32,
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub state: ThreadState,
+    /// Where a running thread ran, or a runnable one queued.
+    pub cpu: Option<u16>,
+    /// As the kernel counts it: below 100 is real-time, and 120 is ordinary.
+    pub priority: Option<i32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub span: Span,
+    /// The waiting thread's own stacks.
+    pub kernel_stack: StackId,
+    pub user_stack: StackId,
+    /// Sentences for people: who woke it, what ran instead, a priority inversion.
+    pub notes: Vec<String>,
+}

@@ -1,0 +1,166 @@
+//! The weighted samples that feed reports and exports.
+
+use std::ops::{AddAssign, RangeInclusive};
+
+use anyhow::Result;
+use stackwire_profile::{Context, Profile, Sample, Unit, units};
+
+use crate::query::filter::Filter;
+use crate::query::frames::{attributed, interrupt};
+use crate::query::schedule::{Schedule, ThreadState};
+
+pub struct Selection<'a> {
+    pub profile: &'a Profile,
+    /// Offsets into the recording, cut to its length.
+    pub window: RangeInclusive<u64>,
+    /// Weights of different series cannot be added.
+    pub series: Vec<Series>,
+    pub schedule: Schedule,
+}
+
+/// Samples that are weighed in one unit: those of one event, or stretches of threads' time.
+pub struct Series {
+    pub name: String,
+    pub unit: Unit,
+    /// False if each sample is a stretch of time, so that counting them says little.
+    pub sampled: bool,
+    /// In time order.
+    pub samples: Vec<Weighted>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Weighted {
+    /// Its period is the weight.
+    pub sample: Sample,
+    /// Shown as a last frame, such as `[blocked]`.
+    pub state: Option<ThreadState>,
+}
+
+/// What a sample is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    /// An index into the profile's threads.
+    Thread(u32),
+    Softirq,
+    Irq,
+}
+
+/// A number of samples, and their weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub samples: u64,
+    pub weight: u64,
+}
+
+impl<'a> Selection<'a> {
+    /// A series for each event that the filter keeps, weighed by period.
+    pub fn new(profile: &'a Profile, filter: &Filter) -> Result<Self> {
+        let scope = filter.scope(profile)?;
+        let mut kept = vec![Vec::new(); profile.metadata.events.len()];
+        for sample in profile.samples.iter().filter(|sample| scope.keeps(sample)) {
+            kept[usize::from(sample.event)].push(Weighted::new(sample));
+        }
+        let events = profile.metadata.events.iter().zip(kept).enumerate();
+        let mut series: Vec<_> = events
+            .filter(|&(index, _)| scope.keeps_event(index as u16))
+            .map(|(_, (event, samples))| Series {
+                name: event.name.clone(),
+                unit: event.unit,
+                sampled: true,
+                samples,
+            })
+            .collect();
+        // Viewers open on the first series.
+        series.sort_by_key(|series| series.samples.is_empty());
+        let end = profile.duration_ns.max(profile.samples.last().map_or(0, |last| last.offset_ns));
+        let window = *scope.window.start()..=end.min(*scope.window.end());
+        Ok(Self { profile, window, series, schedule: Schedule::default() })
+    }
+
+    /// Leaves out the events that `--sched` added. In a report, they would only bury the others.
+    pub fn drop_scheduler_events(&mut self) {
+        let is_sched = self.profile.metadata.sched;
+        self.series.retain(|series| {
+            !(is_sched && stackwire_profile::names::is_added_by_sched(&series.name))
+        });
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        self.series.iter().map(|series| series.samples.len() as u64).sum()
+    }
+}
+
+impl Series {
+    /// A weight as people read it.
+    pub fn amount(&self, weight: u64) -> String {
+        match self.unit {
+            Unit::Nanoseconds => units::duration(weight),
+            Unit::Count => units::count(weight),
+        }
+    }
+}
+
+impl Weighted {
+    pub fn new(sample: &Sample) -> Self {
+        // A sample without a period still happened once.
+        Self { sample: Sample { period: sample.period.max(1), ..attributed(sample) }, state: None }
+    }
+
+    pub fn cost(&self) -> Cost {
+        Cost { samples: 1, weight: self.sample.period }
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner::of(&self.sample)
+    }
+}
+
+impl Owner {
+    pub fn of(sample: &Sample) -> Self {
+        match interrupt(sample) {
+            None => Self::Thread(sample.thread),
+            Some(Context::Softirq) => Self::Softirq,
+            Some(_) => Self::Irq,
+        }
+    }
+
+    pub fn name(self, profile: &Profile) -> &str {
+        match self {
+            Self::Thread(index) => match profile.threads[index as usize].comm.as_str() {
+                "" => "[unnamed]",
+                comm => comm,
+            },
+            Self::Softirq => "[softirq]",
+            Self::Irq => "[irq]",
+        }
+    }
+
+    /// The process id and the thread id. An interrupt has none.
+    pub fn ids(self, profile: &Profile) -> Option<(u32, u32)> {
+        let Self::Thread(index) = self else { return None };
+        let thread = &profile.threads[index as usize];
+        Some((thread.pid, thread.tid))
+    }
+}
+
+impl Cost {
+    /// By weight.
+    pub fn percent_of(self, whole: Self) -> f64 {
+        100.0 * self.weight as f64 / whole.weight.max(1) as f64
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.weight = self.weight.saturating_add(other.weight);
+    }
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        let mut total = Self::default();
+        costs.for_each(|cost| total += cost);
+        total
+    }
+}

@@ -1,0 +1,205 @@
+//! What lay behind one wait: who ended it, and what had the CPU meanwhile.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use stackwire_profile::{Context, End, Frame, Profile, Sample, StackId};
+
+use super::Focus;
+use super::history::{Interval, Task, Wakeup};
+use super::worst::{self, Habit};
+use crate::query::frames::{attributed, interrupt};
+use crate::query::schedule::ThreadState;
+
+/// A CPU sample this shortly before a preemption stands in for a stack that the kernel did not give.
+const NEARBY_NS: u64 = 2_000_000;
+
+pub struct Explained<'a> {
+    pub task: &'a Task,
+    pub wait: &'a Interval,
+    pub stack: Option<Stack>,
+    pub waker: Option<Waker<'a>>,
+    /// Longest first.
+    pub ran_instead: Vec<(Actor<'a>, u64)>,
+    pub idle_ns: u64,
+    pub is_inversion: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Stack {
+    pub kernel: StackId,
+    pub user: StackId,
+    pub end: End,
+    pub source: &'static str,
+}
+
+/// A thread or an interrupt.
+pub struct Actor<'a> {
+    pub context: Context,
+    pub task: Option<&'a Task>,
+    pub handler: Option<&'a str>,
+    pub priority: Option<i32>,
+    pub cpu: u16,
+    pub stack: Option<Stack>,
+}
+
+pub struct Waker<'a> {
+    pub actor: Actor<'a>,
+    /// For a block that a thread ended: that thread's time during it, by [`ThreadState`], and the
+    /// stack at which it spent most.
+    pub meanwhile: Option<([u64; 3], Option<Stack>)>,
+}
+
+impl Stack {
+    fn of(sample: &Sample) -> Self {
+        let Sample { kernel_stack, user_stack, end, stack_source, .. } = attributed(sample);
+        Self { kernel: kernel_stack, user: user_stack, end, source: stack_source.name() }
+    }
+
+    pub fn frames(self, profile: &Profile) -> impl Iterator<Item = Frame<'_>> {
+        profile.stacks.frames(self.kernel).chain(profile.stacks.frames(self.user))
+    }
+}
+
+impl<'a> Explained<'a> {
+    pub fn new(focus: &Focus<'a>, task: &'a Task, wait: &'a Interval) -> Self {
+        let profile = focus.profile;
+        let waker = wait.wakeup.map(|wakeup| waker(focus, wait, wakeup));
+        let is_lower = |waker: &Waker| waker.actor.priority.is_some_and(|of| of > wait.priority);
+        // Without names for the C library, a futex in an unusual place is taken for a lock.
+        let is_odd_futex = || {
+            worst::functions(profile, wait).any(|name| name.contains("futex"))
+                && Habit::of(profile, task).is_some_and(|habit| habit.is_broken(profile, wait))
+        };
+        let is_inversion = wait.state == ThreadState::Blocked
+            && waker.as_ref().is_some_and(is_lower)
+            && (worst::is_for_lock(profile, wait) || is_odd_futex());
+        let mut ran_instead = ran_instead(focus, task, wait);
+        let busy: u64 = ran_instead.iter().map(|(_, time)| time).sum();
+        ran_instead.retain(|&(_, time)| time >= wait.length() / 1000);
+        let idle_ns = wait.length().saturating_sub(busy);
+        let stack = own_stack(profile, task, wait);
+        Self { task, wait, stack, waker, ran_instead, idle_ns, is_inversion }
+    }
+}
+
+fn own_stack(profile: &Profile, task: &Task, wait: &Interval) -> Option<Stack> {
+    let stack = Stack::of(&profile.samples[wait.switch?]);
+    if stack.end != End::NoRegisters || wait.state != ThreadState::Runnable || wait.wakeup.is_some()
+    {
+        return Some(stack);
+    }
+    let nearby =
+        samples_between(profile, task, wait.from.saturating_sub(NEARBY_NS), wait.from).last();
+    Some(nearby.map_or(stack, |sample| Stack { source: "nearby-sample", ..Stack::of(sample) }))
+}
+
+fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
+    let (profile, sample) = (focus.profile, &focus.profile.samples[wakeup.sample]);
+    let task = wakeup.by.map(|task| &focus.history.tasks[task]);
+    // A run has the priority that it ended with, so one that a lock lent it is gone by then.
+    let run =
+        task.and_then(|task| task.between(wakeup.time.saturating_sub(1), wakeup.time).first());
+    let actor = Actor {
+        context: interrupt(sample).unwrap_or(Context::Task),
+        task,
+        handler: None,
+        priority: run.map(|run| run.priority),
+        cpu: sample.cpu,
+        stack: Some(Stack::of(sample)),
+    };
+    let meanwhile = task.filter(|_| wait.state == ThreadState::Blocked).map(|task| {
+        let (mut time, intervals) = ([0; 3], task.between(wait.from, wait.to));
+        let overlap = |of: &Interval| overlap(of, wait.from, wait.to);
+        intervals.iter().for_each(|of| time[of.state as usize] += overlap(of));
+        let [running, runnable, blocked] = time;
+        let waits = intervals.iter().filter(|of| of.state != ThreadState::Running);
+        let stack = match running >= runnable + blocked {
+            true => commonest(profile, samples_between(profile, task, wait.from, wait.to)),
+            false => waits.max_by_key(|of| overlap(of)).and_then(|of| own_stack(profile, task, of)),
+        };
+        (time, stack)
+    });
+    Waker { actor, meanwhile }
+}
+
+fn overlap(interval: &Interval, from: u64, to: u64) -> u64 {
+    interval.to.min(to).saturating_sub(interval.from.max(from))
+}
+
+/// The CPUs on which the thread waited, each from one time to another.
+fn queues(task: &Task, wait: &Interval) -> Vec<(u16, u64, u64)> {
+    let mut queues = vec![(wait.cpu, wait.from, wait.to)];
+    let moves = task.migrations.iter().filter(|(time, _)| (wait.from..wait.to).contains(time));
+    for &(time, cpu) in moves {
+        queues.last_mut().into_iter().for_each(|last| last.2 = time);
+        queues.push((cpu, time, wait.to));
+    }
+    queues
+}
+
+fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Actor<'a>, u64)> {
+    let (profile, history) = (focus.profile, focus.history);
+    let interval = |&(task, index): &(usize, usize)| &history.tasks[task].intervals[index];
+    let mut threads: BTreeMap<(usize, u16), (u64, &Interval)> = BTreeMap::new();
+    let mut handlers: BTreeMap<(usize, u16), u64> = BTreeMap::new();
+    for (cpu, from, to) in queues(waiter, wait) {
+        let interrupts = |from, to| {
+            history.interrupts.cpus.get(&cpu).into_iter().flat_map(move |of| of.between(from, to))
+        };
+        for slice in interrupts(from, to) {
+            *handlers.entry((slice.handler, cpu)).or_default() += slice.to - slice.from;
+        }
+        let runs = history.runs.get(&cpu).map_or(&[][..], Vec::as_slice);
+        let runs = &runs[runs.partition_point(|run| interval(run).to <= from)..];
+        for run in runs.iter().take_while(|run| interval(run).from < to) {
+            let (task, run) = (run.0, interval(run));
+            let taken = interrupts(run.from.max(from), run.to.min(to)).map(|of| of.to - of.from);
+            let (time, longest) = threads.entry((task, cpu)).or_insert((0, run));
+            *time += overlap(run, from, to).saturating_sub(taken.sum());
+            if run.length() > longest.length() {
+                *longest = run;
+            }
+        }
+    }
+    let threads = threads.into_iter().map(|((task, cpu), (time, run))| {
+        let task = &history.tasks[task];
+        let samples = samples_between(profile, task, wait.from, wait.to).filter(|of| of.cpu == cpu);
+        let at_switch = || {
+            let stack = Stack::of(&profile.samples[run.switch?]);
+            Some(Stack { source: "switch-out", ..stack })
+        };
+        let stack = commonest(profile, samples).or_else(at_switch);
+        let (task, priority) = (Some(task), Some(run.priority));
+        (Actor { context: Context::Task, task, handler: None, priority, cpu, stack }, time)
+    });
+    let handlers = handlers.into_iter().map(|((handler, cpu), time)| {
+        let (context, name) = &history.interrupts.handlers[handler];
+        let handler = Some(name.as_str());
+        (Actor { context: *context, task: None, handler, priority: None, cpu, stack: None }, time)
+    });
+    let mut actors: Vec<_> = threads.chain(handlers).collect();
+    actors.sort_by_key(|&(_, time)| Reverse(time));
+    actors
+}
+
+fn samples_between<'a>(
+    profile: &'a Profile,
+    task: &'a Task,
+    from: u64,
+    to: u64,
+) -> impl Iterator<Item = &'a Sample> {
+    let first = task.cpu_samples.partition_point(|&of| profile.samples[of].offset_ns < from);
+    let samples = task.cpu_samples[first..].iter().map(|&index| &profile.samples[index]);
+    samples.take_while(move |sample| sample.offset_ns <= to)
+}
+
+/// A sample from the commonest path of functions.
+fn commonest<'a>(profile: &'a Profile, samples: impl Iterator<Item = &'a Sample>) -> Option<Stack> {
+    let mut paths = BTreeMap::new();
+    for sample in samples {
+        let path: Vec<_> = profile.frames(sample).map(|frame| &frame.symbol.function).collect();
+        paths.entry(path).or_insert((0, sample)).0 += 1;
+    }
+    paths.into_values().max_by_key(|&(count, _)| count).map(|(_, sample)| Stack::of(sample))
+}

@@ -1,0 +1,320 @@
+//! Each thread's time as intervals of running, being runnable and being blocked.
+//!
+//! A switch ends one thread's running and starts another's. The thread that left is runnable if it
+//! was preempted, and otherwise blocked until a wake-up. A gap in the recording ends every interval,
+//! on all CPUs because threads move, and nothing is assumed about a thread until it is seen again.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use stackwire_profile::{LossCause, Profile, Sample, StackId};
+use stackwire_stream::Departure;
+
+use super::events::{Named, Reader, SchedEvent};
+use super::interrupts::Interrupts;
+use crate::query::frames::interrupt;
+use crate::query::schedule::ThreadState;
+
+/// A thread can be woken from another CPU while it is still on its way off its own.
+const EARLY_WAKEUP_NS: u64 = 1_000_000;
+
+#[derive(Default)]
+pub struct History {
+    pub tasks: Vec<Task>,
+    /// For each CPU, what ran on it in time order: a task, and an index into its intervals.
+    pub runs: BTreeMap<u16, Vec<(usize, usize)>>,
+    pub interrupts: Interrupts,
+}
+
+/// One life of a thread.
+#[derive(Default)]
+pub struct Task {
+    pub tid: u32,
+    pub pid: Option<u32>,
+    /// Its last name.
+    pub comm: Vec<u8>,
+    /// Its entries among the profile's threads.
+    pub names: Vec<u32>,
+    pub is_of_job: bool,
+    pub has_user_stacks: bool,
+    /// In time order, like the next two.
+    pub intervals: Vec<Interval>,
+    /// Indexes into the profile's samples.
+    pub cpu_samples: Vec<usize>,
+    pub migrations: Vec<(u64, u16)>,
+    open: Option<Interval>,
+    early_wakeup: Option<Wakeup>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Interval {
+    pub state: ThreadState,
+    pub from: u64,
+    pub to: u64,
+    /// Where it ran, or where its wait began.
+    pub cpu: u16,
+    pub priority: i32,
+    /// The sample of the switch that began the wait, or that ended the run.
+    pub switch: Option<usize>,
+    /// What ended a block, which is also what began the wait for a CPU after it.
+    pub wakeup: Option<Wakeup>,
+    pub is_uninterruptible: bool,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy)]
+pub struct Wakeup {
+    pub sample: usize,
+    pub time: u64,
+    /// None for an interrupt.
+    pub by: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Seen,
+    /// It went on after the recording stopped.
+    Unfinished,
+    Lost,
+}
+
+impl Interval {
+    pub fn length(&self) -> u64 {
+        self.to - self.from
+    }
+}
+
+impl Task {
+    pub fn name(&self) -> String {
+        stackwire_profile::text::lossless(&self.comm)
+    }
+
+    /// The intervals that touch a window.
+    pub fn between(&self, from: u64, to: u64) -> &[Interval] {
+        let later = &self.intervals[self.intervals.partition_point(|of| of.to <= from)..];
+        &later[..later.partition_point(|of| of.from <= to)]
+    }
+}
+
+#[derive(Default)]
+struct Replay {
+    history: History,
+    living: FxHashMap<u32, usize>,
+    on_cpu: FxHashMap<u16, u32>,
+    /// The end of the last gap.
+    known_since: u64,
+    knows_migrations: bool,
+    /// How many switches took off the CPU the thread that the one before put there, and how many not.
+    consistent: u64,
+    inconsistent: u64,
+}
+
+impl History {
+    /// None unless the recording has every switch of the CPUs that it covers.
+    pub fn new(profile: &Profile) -> Option<Self> {
+        profile.metadata.events.iter().find(|event| event.name == "sched:sched_switch")?;
+        let reader = Reader::new(profile);
+        let mut replay = Replay { knows_migrations: reader.has_migrations(), ..Replay::default() };
+        let mut gaps = profile.health.gaps.iter().peekable();
+        for (index, sample) in profile.samples.iter().enumerate() {
+            while let Some(gap) = gaps.next_if(|gap| gap.from_ns < sample.offset_ns) {
+                replay.skip(gap.from_ns, gap.to_ns, gap.cause);
+            }
+            if let Some(event) = reader.read(sample)
+                && sample.offset_ns >= replay.known_since
+            {
+                replay.follow(profile, index, event);
+            }
+        }
+        gaps.for_each(|gap| replay.skip(gap.from_ns, gap.to_ns, gap.cause));
+        replay.skip(profile.duration_ns, profile.duration_ns, LossCause::Evicted);
+        (replay.inconsistent * 10 <= replay.consistent).then_some(replay.history)
+    }
+}
+
+impl Replay {
+    fn skip(&mut self, from: u64, to: u64, cause: LossCause) {
+        let ending = if cause == LossCause::Evicted { Ending::Unfinished } else { Ending::Lost };
+        for task in self.living.values().copied().collect::<Vec<_>>() {
+            self.close(task, from, ending);
+        }
+        self.on_cpu.clear();
+        self.history.interrupts.abandon(None);
+        self.known_since = self.known_since.max(to);
+    }
+
+    fn follow(&mut self, profile: &Profile, index: usize, event: SchedEvent) {
+        let sample = &profile.samples[index];
+        let (time, cpu) = (sample.offset_ns, sample.cpu);
+        match event {
+            SchedEvent::Switch { prev, departure, next } => {
+                self.history.interrupts.abandon(Some(cpu));
+                let expected = self.on_cpu.insert(cpu, next.tid);
+                self.consistent += u64::from(expected == Some(prev.tid));
+                if let Some(other) = expected.filter(|&expected| expected != prev.tid) {
+                    self.inconsistent += 1;
+                    self.lose_track(other);
+                }
+                if prev.tid != 0 {
+                    let task = self.named(prev);
+                    self.identify(task, profile, sample);
+                    if expected.is_none() && self.history.tasks[task].open.is_none() {
+                        self.open(task, ThreadState::Running, self.known_since, cpu, prev.priority);
+                    }
+                    self.leave(task, (index, sample), prev.priority, departure);
+                }
+                if next.tid != 0 {
+                    let task = self.named(next);
+                    self.arrive(task, time, cpu, next.priority);
+                }
+            }
+            SchedEvent::Wakeup { woken, cpu, by, is_birth } => {
+                let by = (interrupt(sample).is_none() && by != 0).then(|| self.task(by));
+                by.inspect(|&by| self.identify(by, profile, sample));
+                if is_birth {
+                    self.living.remove(&woken.tid);
+                }
+                let task = self.named(woken);
+                let tasks = &mut self.history.tasks;
+                tasks[task].is_of_job |= is_birth && by.is_some_and(|by| tasks[by].is_of_job);
+                self.wake(task, Wakeup { sample: index, time, by }, cpu, woken.priority);
+            }
+            SchedEvent::Migration { tid, cpu } => {
+                let task = self.task(tid);
+                self.history.tasks[task].migrations.push((time, cpu));
+            }
+            SchedEvent::InterruptEntry(context, name) => {
+                self.history.interrupts.enter(cpu, time, (context, name))
+            }
+            SchedEvent::InterruptExit => self.history.interrupts.exit(cpu, time),
+            SchedEvent::CpuSample => {
+                let tid = self.on_cpu.get(&cpu).copied().unwrap_or(profile.thread(sample).tid);
+                if tid != 0 && tid != u32::MAX {
+                    let task = self.task(tid);
+                    self.identify(task, profile, sample);
+                    self.history.tasks[task].cpu_samples.push(index);
+                }
+            }
+        }
+    }
+
+    fn task(&mut self, tid: u32) -> usize {
+        *self.living.entry(tid).or_insert_with(|| {
+            self.history.tasks.push(Task { tid, ..Task::default() });
+            self.history.tasks.len() - 1
+        })
+    }
+
+    fn named(&mut self, named: Named) -> usize {
+        let task = self.task(named.tid);
+        named.comm.clone_into(&mut self.history.tasks[task].comm);
+        task
+    }
+
+    /// Learns from a sample that was taken in the task.
+    fn identify(&mut self, task: usize, profile: &Profile, sample: &Sample) {
+        let (task, thread) = (&mut self.history.tasks[task], profile.thread(sample));
+        // The last switch of a thread that has been reaped carries no ids.
+        if thread.tid == 0 || thread.tid == u32::MAX || thread.pid == u32::MAX {
+            return;
+        }
+        task.has_user_stacks |= sample.user_stack != StackId::EMPTY;
+        if task.names.last() != Some(&sample.thread) {
+            task.names.push(sample.thread);
+            task.pid = Some(thread.pid);
+            task.is_of_job |= profile.job.includes(thread);
+            if task.comm.is_empty() {
+                task.comm = thread.comm.clone().into();
+            }
+        }
+    }
+
+    fn open(
+        &mut self,
+        task: usize,
+        state: ThreadState,
+        from: u64,
+        cpu: u16,
+        priority: i32,
+    ) -> &mut Interval {
+        self.history.tasks[task].open.insert(Interval {
+            state,
+            from,
+            to: from,
+            cpu,
+            priority,
+            switch: None,
+            wakeup: None,
+            is_uninterruptible: false,
+            ending: Ending::Seen,
+        })
+    }
+
+    fn close(&mut self, index: usize, time: u64, ending: Ending) {
+        let task = &mut self.history.tasks[index];
+        let Some(open) = task.open.take() else { return };
+        let from = open.from.max(task.intervals.last().map_or(0, |last| last.to));
+        if open.state == ThreadState::Running {
+            self.history.runs.entry(open.cpu).or_default().push((index, task.intervals.len()));
+        }
+        task.intervals.push(Interval { from, to: time.max(from), ending, ..open });
+    }
+
+    /// An event of this thread's is missing, so its open interval says nothing.
+    fn lose_track(&mut self, tid: u32) {
+        if let Some(&task) = self.living.get(&tid) {
+            self.history.tasks[task].open = None;
+        }
+    }
+
+    fn leave(&mut self, task: usize, switch: (usize, &Sample), priority: i32, how: Departure) {
+        let (time, cpu, switch) = (switch.1.offset_ns, switch.1.cpu, Some(switch.0));
+        let open = &mut self.history.tasks[task].open;
+        let run = open.filter(|open| open.state == ThreadState::Running);
+        *open = run.map(|run| Interval { switch, priority, ..run });
+        self.close(task, time, Ending::Seen);
+        let state = match how {
+            Departure::Gone => {
+                self.living.remove(&self.history.tasks[task].tid);
+                return;
+            }
+            Departure::Preempted => ThreadState::Runnable,
+            _ => ThreadState::Blocked,
+        };
+        let wait = self.open(task, state, time, cpu, priority);
+        (wait.switch, wait.is_uninterruptible) = (switch, how == Departure::Uninterruptible);
+    }
+
+    fn arrive(&mut self, index: usize, time: u64, cpu: u16, priority: i32) {
+        let task = &mut self.history.tasks[index];
+        let early_wakeup = task.early_wakeup.take();
+        task.open.take_if(|open| open.state == ThreadState::Running);
+        if let Some(wait) = &mut task.open {
+            let is_early = |wakeup: &Wakeup| wait.from.abs_diff(wakeup.time) < EARLY_WAKEUP_NS;
+            if wait.state == ThreadState::Blocked && early_wakeup.is_some_and(|of| is_early(&of)) {
+                (wait.state, wait.wakeup) = (ThreadState::Runnable, early_wakeup);
+            }
+            if wait.state == ThreadState::Runnable && !self.knows_migrations {
+                wait.cpu = cpu;
+            }
+        }
+        self.close(index, time, Ending::Seen);
+        self.open(index, ThreadState::Running, time, cpu, priority);
+    }
+
+    fn wake(&mut self, index: usize, wakeup: Wakeup, cpu: u16, priority: i32) {
+        let task = &mut self.history.tasks[index];
+        let switch = match &mut task.open {
+            Some(open) if open.state == ThreadState::Blocked => {
+                open.wakeup = Some(wakeup);
+                open.switch
+            }
+            Some(_) => return task.early_wakeup = Some(wakeup),
+            // It may be running on a CPU that has not switched yet. `leave` then drops this wait.
+            None => None,
+        };
+        self.close(index, wakeup.time, Ending::Seen);
+        let wait = self.open(index, ThreadState::Runnable, wakeup.time, cpu, priority);
+        (wait.switch, wait.wakeup) = (switch, Some(wakeup));
+    }
+}

@@ -1,0 +1,74 @@
+//! Off-CPU and wall-clock profiles: stacks weighed by how long a thread was at them.
+
+use stackwire_profile::{End, Sample, StackId, Unit};
+
+use super::Focus;
+use super::history::Task;
+use crate::query::schedule::ThreadState;
+use crate::query::selection::{Series, Weighted};
+
+#[derive(Clone, Copy, Default, clap::Args)]
+#[command(next_help_heading = "Time off the CPU (needs record --sched)")]
+pub struct Weighing {
+    /// Weigh stacks by how long threads were blocked or runnable at them
+    #[arg(long, conflicts_with_all = ["wall", "event"])]
+    pub off_cpu: bool,
+    /// Weigh stacks by all of each thread's time, on the CPU and off it
+    #[arg(long, visible_alias = "wall-clock", conflicts_with = "event")]
+    pub wall: bool,
+}
+
+impl<'a> Focus<'a> {
+    pub fn series(&self, with_running: bool) -> Series {
+        let mut samples = Vec::new();
+        for task in self.tasks() {
+            let (mut running, mut first_run) = (0, None);
+            for (interval, (from, to)) in self.intervals(task).filter(|(_, (from, to))| to > from) {
+                if interval.state == ThreadState::Running {
+                    running += to - from;
+                    first_run.get_or_insert(from);
+                    continue;
+                }
+                let switch = interval.switch.map(|index| self.profile.samples[index]);
+                samples.extend(switch.or_else(|| self.stackless(task)).map(|sample| Weighted {
+                    sample: Sample { offset_ns: from, period: to - from, ..sample },
+                    state: Some(interval.state),
+                }));
+            }
+            if let Some(first_run) = first_run.filter(|_| with_running) {
+                self.share_out(task, running, first_run, &mut samples);
+            }
+        }
+        samples.sort_by_key(|weighted| weighted.sample.offset_ns);
+        let name = if with_running { "wall-clock" } else { "off-cpu" }.into();
+        Series { name, unit: Unit::Nanoseconds, sampled: false, samples }
+    }
+
+    /// Running time is known exactly, and the thread's CPU samples say where it went.
+    fn share_out(&self, task: &Task, running: u64, first_run: u64, out: &mut Vec<Weighted>) {
+        let samples = task.cpu_samples.iter().map(|&index| self.profile.samples[index]);
+        let is_kept = |sample: &Sample| {
+            self.scope.window.contains(&sample.offset_ns) && self.scope.keeps_cpu(sample.cpu)
+        };
+        let mut samples: Vec<_> = samples.filter(is_kept).collect();
+        if samples.is_empty() {
+            samples.extend(self.stackless(task).map(|of| Sample { offset_ns: first_run, ..of }));
+        }
+        let count = samples.len() as u64;
+        out.extend(samples.into_iter().zip(0..).map(|(sample, index)| {
+            let period = running / count + u64::from(index < running % count);
+            Weighted { sample: Sample { period, ..sample }, state: None }
+        }));
+    }
+
+    fn stackless(&self, task: &Task) -> Option<Sample> {
+        Some(Sample {
+            thread: *task.names.first()?,
+            kernel_stack: StackId::EMPTY,
+            user_stack: StackId::EMPTY,
+            end: End::NotRecorded,
+            context: None,
+            ..*self.profile.samples.first()?
+        })
+    }
+}

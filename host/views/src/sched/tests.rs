@@ -1,0 +1,189 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use stackwire_profile::examples::{Builder, HOSTILE};
+use stackwire_profile::{Context, Gap, LossCause, Sample};
+
+use super::*;
+use crate::query::moment::Clock;
+use crate::style::Style;
+use crate::testing::written;
+
+const MS: u64 = 1_000_000;
+const AUDIO: u32 = 1;
+const LOGGER: u32 = 2;
+const HOG: u32 = 3;
+const THREADS: [(&str, u32); 4] = [("swapper", 120), ("audio", 49), ("logger", 120), (HOSTILE, 19)];
+
+/// Writes the events of one CPU.
+struct Scene {
+    builder: Builder,
+    payloads: Vec<u8>,
+    running: u32,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut builder = Builder::new();
+        builder.event("sched:sched_switch").event("sched:sched_waking");
+        (1..4).for_each(|tid| _ = builder.thread(AUDIO, tid, THREADS[tid as usize].0));
+        Self { builder, payloads: Vec::new(), running: 0 }
+    }
+
+    fn add(&mut self, ms: u64, event: u16, path: &str, words: &[u32]) -> &mut Self {
+        let sample = self.builder.add(path, 1).last();
+        let (payload_start, payload_len) = (self.payloads.len() as u32, 4 * words.len() as u16);
+        let (offset_ns, thread) = (ms * MS, self.running);
+        *sample = Sample { offset_ns, event, thread, payload_start, payload_len, ..*sample };
+        self.payloads.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        self
+    }
+
+    fn switch(&mut self, ms: u64, path: &str, state: u32, next: u32) -> &mut Self {
+        let words = [self.running, next].map(|tid| [tid, THREADS[tid as usize].1, 0x1b00 + tid]);
+        self.add(ms, 1, path, &[words.as_flattened(), &[state]].concat()).running = next;
+        self
+    }
+
+    fn wake(&mut self, ms: u64, path: &str, tid: u32) -> &mut Self {
+        self.add(ms, 2, path, &[tid, THREADS[tid as usize].1, 0x1b00 + tid, 0, self.running])
+    }
+
+    fn timer(&mut self, ms: u64, tid: u32) -> &mut Self {
+        self.wake(ms, "innocent;hrtimer_wakeup_[k]", tid).builder.last().context =
+            Some(Context::Irq);
+        self
+    }
+
+    /// Ten periods of 5 ms. The audio thread is asleep at the end.
+    fn periods(&mut self) -> &mut Self {
+        for ms in (0..50).step_by(5) {
+            self.timer(ms, AUDIO).switch(ms, "", 0, AUDIO).switch(ms + 1, "loop;sleep", 1, 0);
+        }
+        self
+    }
+
+    fn finish(&mut self) -> Profile {
+        let mut profile = self.builder.finish();
+        let format = |names: &str| {
+            let fields = names.split(' ').enumerate();
+            let fields =
+                fields.map(|(at, name)| format!("field:int {name};offset:{};size:4;\n", 4 * at));
+            Some(fields.collect::<String>().into())
+        };
+        let events = &mut profile.metadata.events;
+        events[0].frequency = Some(1000);
+        events[1].format =
+            format("prev_pid prev_prio prev_comm next_pid next_prio next_comm prev_state");
+        events[2].format = format("pid prio comm target_cpu common_pid");
+        profile.threads[0].tid = 0;
+        profile.payloads = std::mem::take(&mut self.payloads);
+        profile.duration_ns = profile.samples.last().map_or(0, |last| last.offset_ns);
+        profile
+    }
+}
+
+fn analysed<T>(profile: &Profile, look: impl FnOnce(&Focus) -> T) -> T {
+    let history = History::new(profile).unwrap();
+    look(&Focus::new(profile, &history, &Filter::default(), false).unwrap())
+}
+
+fn report(profile: &Profile) -> Value {
+    analysed(profile, |focus| json(&focus.report(3)))
+}
+
+fn leaf(of: &Value) -> &Value {
+    &of["frames"][0]["function"]
+}
+
+#[test]
+fn a_hog_is_blamed_and_the_thread_that_the_timer_interrupted_is_not() {
+    let mut scene = Scene::new();
+    scene.periods().switch(48, "", 0, HOG).timer(50, AUDIO).add(60, 0, "burn", &[]);
+    let profile = scene.switch(80, "rest", 1, AUDIO).finish();
+    let wait = &report(&profile)["worst"][0];
+    assert_eq!(
+        json!([wait["kind"], wait["duration_ns"], leaf(wait)]),
+        json!(["runnable", 30 * MS, "sleep"])
+    );
+    let (waker, hog) = (&wait["waker"], &wait["ran_instead"][0]);
+    assert_eq!(
+        json!([waker["context"], waker["tid"], waker["frames"][1]]),
+        json!(["irq", null, null])
+    );
+    assert_eq!(json!([hog["tid"], hog["priority"], leaf(hog)]), json!([HOG, 19, "burn"]));
+    let text = analysed(&profile, |focus| {
+        written(|out| write_text(out, &focus.report(3), Clock::Offset, Style::default()))
+    });
+    assert!(text.contains("RT 80) for 30.0 ms") && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
+fn a_lock_held_by_a_lower_priority_is_an_inversion_and_a_long_sleep_is_no_wait() {
+    let mut scene = Scene::new();
+    scene.switch(0, "", 0, HOG).switch(0, "rest", 1, 0).periods().timer(50, AUDIO);
+    scene.switch(50, "", 0, AUDIO).switch(51, "loop;pthread_mutex_lock", 1, LOGGER);
+    scene.add(60, 0, "flush", &[]).wake(71, "unlock", AUDIO).switch(71, "unlock", 0x100, AUDIO);
+    let wait = &report(&scene.finish())["worst"][0];
+    assert_eq!(json!([wait["duration_ns"], wait["priority_inversion"]]), json!([20 * MS, true]));
+    let waker = &wait["waker"];
+    assert_eq!(json!([leaf(waker), leaf(&waker["meanwhile"])]), json!(["unlock", "flush"]));
+}
+
+#[test]
+fn a_gap_is_never_counted_as_a_wait() {
+    let mut profile = Scene::new().periods().timer(50, AUDIO).switch(500, "", 0, AUDIO).finish();
+    let gap =
+        Gap { from_ns: 50 * MS, to_ns: 499 * MS, cpu: None, cause: LossCause::Ring, samples: 9 };
+    profile.health.gaps.push(gap);
+    let report = report(&profile);
+    assert_eq!(report["worst"][0]["duration_ns"], 0);
+    assert_eq!(report["threads"][0]["latency"]["max_ns"], 0);
+    assert_eq!(report["gaps"][0]["duration_ns"], 449 * MS);
+}
+
+#[test]
+fn a_wakeup_that_overtakes_the_switch_still_makes_the_thread_runnable() {
+    let mut scene = Scene::new();
+    scene.switch(0, "", 0, AUDIO).timer(5, AUDIO).switch(5, "read", 1, HOG);
+    let wait = &report(&scene.switch(9, "", 1, AUDIO).finish())["worst"][0];
+    assert_eq!(json!([wait["kind"], wait["duration_ns"]]), json!(["runnable", 4 * MS]));
+}
+
+#[test]
+fn switches_of_only_one_thread_make_no_history() {
+    let mut scene = Scene::new();
+    for ms in 0..5 {
+        scene.running = AUDIO;
+        scene.switch(ms, "sleep", 1, 0);
+    }
+    assert!(History::new(&scene.finish()).is_none());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..<_>::default() })]
+
+    #[test]
+    fn stretches_never_overlap_and_the_wall_profile_adds_up_to_them(
+        steps in prop::collection::vec((0..3u8, 0..4u32, 0..3u32), 1..60),
+    ) {
+        let mut scene = Scene::new();
+        for (&(kind, tid, state), ms) in steps.iter().zip(0..) {
+            match kind {
+                0 => scene.add(ms, 0, "work", &[]),
+                1 => scene.wake(ms, "post", tid.max(1)),
+                _ => scene.switch(ms, "wait", state, tid),
+            };
+        }
+        analysed(&scene.finish(), |focus| {
+            let named = focus.tasks().filter(|task| !task.names.is_empty());
+            let intervals = named.flat_map(|task| {
+                assert!(task.intervals.windows(2).all(|pair| pair[0].to <= pair[1].from));
+                &task.intervals
+            });
+            let weights = focus.series(true).samples.into_iter().map(|of| of.sample.period);
+            assert_eq!(intervals.map(Interval::length).sum::<u64>(), weights.sum::<u64>());
+            assert!(json(&focus.report(99))["worst"].is_array());
+        });
+    }
+}

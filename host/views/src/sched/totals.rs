@@ -1,0 +1,97 @@
+//! Each thread's time by state, and its wake-up latencies.
+
+use std::cmp::Reverse;
+
+use stackwire_profile::Context;
+
+use super::Focus;
+use super::history::{Ending, Task};
+use crate::query::schedule::ThreadState;
+
+/// As the kernel counts priorities, those below this are real-time.
+pub const ORDINARY: i32 = 100;
+const FIRST_BUCKET_NS: u64 = 1000;
+
+pub struct Totals<'a> {
+    pub task: &'a Task,
+    /// The one that it had most often.
+    pub priority: i32,
+    /// By [`ThreadState`].
+    pub time: [u64; 3],
+    pub preemptions: u64,
+    /// From each wake-up until it ran, shortest first.
+    pub latencies: Vec<u64>,
+}
+
+pub struct Bucket {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub count: u64,
+}
+
+/// Real-time threads first, then those that waited longest for a CPU.
+pub fn of_threads<'a>(focus: &Focus<'a>) -> Vec<Totals<'a>> {
+    let mut threads: Vec<_> = focus.tasks().filter_map(|task| Totals::new(focus, task)).collect();
+    threads.sort_by_key(|totals| {
+        let is_urgent = totals.priority < ORDINARY && totals.task.has_user_stacks;
+        (Reverse((is_urgent, totals.time[ThreadState::Runnable as usize])), totals.task.tid)
+    });
+    threads
+}
+
+/// Each handler with its time and its longest stay, the busiest first.
+pub fn of_interrupts<'a>(focus: &Focus<'a>) -> Vec<(&'a (Context, String), u64, u64)> {
+    let interrupts = &focus.history.interrupts;
+    let mut totals: Vec<_> = interrupts.handlers.iter().map(|handler| (handler, 0, 0)).collect();
+    let (from, to) = focus.scope.window.clone().into_inner();
+    let cpus = interrupts.cpus.iter().filter(|(cpu, _)| focus.scope.keeps_cpu(**cpu));
+    for slice in cpus.flat_map(|(_, cpu)| cpu.between(from, to)) {
+        let (_, total, longest) = &mut totals[slice.handler];
+        *total += slice.to - slice.from;
+        *longest = (slice.to - slice.from).max(*longest);
+    }
+    totals.retain(|&(_, total, _)| total > 0);
+    totals.sort_by_key(|&(_, total, _)| Reverse(total));
+    totals
+}
+
+impl<'a> Totals<'a> {
+    fn new(focus: &Focus<'a>, task: &'a Task) -> Option<Self> {
+        let (mut time, mut preemptions) = ([0; 3], 0);
+        let (mut latencies, mut priorities) = (Vec::new(), Vec::new());
+        for (interval, (from, to)) in focus.intervals(task) {
+            time[interval.state as usize] += to - from;
+            priorities.push(interval.priority);
+            match interval.wakeup {
+                _ if interval.state != ThreadState::Runnable => {}
+                Some(_) if interval.ending == Ending::Seen => latencies.push(interval.length()),
+                Some(_) => {}
+                None => preemptions += 1,
+            }
+        }
+        latencies.sort_unstable();
+        priorities.sort_unstable();
+        let priority = priorities.chunk_by(i32::eq).max_by_key(|same| same.len())?[0];
+        Some(Self { task, priority, time, preemptions, latencies })
+    }
+
+    /// The latency that so many thousandths of the wake-ups did not exceed.
+    pub fn latency(&self, thousandths: usize) -> Option<u64> {
+        let rank = (self.latencies.len() * thousandths).div_ceil(1000);
+        self.latencies.get(rank.saturating_sub(1)).copied()
+    }
+
+    /// Each bucket is twice as wide as the one before, from the shortest latency to the longest.
+    pub fn histogram(&self) -> Vec<Bucket> {
+        let (mut buckets, mut rest) = (Vec::new(), &self.latencies[..]);
+        let (mut from_ns, mut to_ns) = (0, FIRST_BUCKET_NS);
+        while !rest.is_empty() && from_ns < to_ns {
+            let count = rest.partition_point(|&latency| latency < to_ns);
+            if count > 0 || !buckets.is_empty() {
+                buckets.push(Bucket { from_ns, to_ns, count: count as u64 });
+            }
+            (rest, from_ns, to_ns) = (&rest[count..], to_ns, to_ns.saturating_mul(2));
+        }
+        buckets
+    }
+}

@@ -1,0 +1,60 @@
+//! Text from a board, made harmless for each kind of output.
+
+use std::fmt::Display;
+
+use stackwire_profile::text::printable;
+
+/// For the text and the attributes of XML, SVG and HTML.
+pub fn xml(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in printable(text).chars() {
+        match c {
+            '&' => escaped += "&amp;",
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '"' => escaped += "&quot;",
+            '\'' => escaped += "&#39;",
+            // XML has no way to write these.
+            '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
+            c => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// Printable, and at most `width` characters long.
+pub fn fitted(text: &str, width: usize) -> String {
+    let text = printable(text);
+    match text.chars().count() <= width {
+        true => text.into(),
+        false => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),
+    }
+}
+
+/// Emphasis for a terminal, where it is wanted.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub colour: bool,
+}
+
+impl Style {
+    pub fn bold(self, text: impl Display) -> String {
+        self.paint("1", text)
+    }
+
+    pub fn dim(self, text: impl Display) -> String {
+        self.paint("2", text)
+    }
+
+    pub fn paint(self, code: &str, text: impl Display) -> String {
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_string() }
+    }
+}
+
+/// Takes `2`, `2.5` and `2%`.
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("expected a percentage such as 2 or 0.5%")
+}

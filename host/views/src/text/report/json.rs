@@ -1,0 +1,116 @@
+//! The report for scripts.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::{Report, Section};
+use crate::query::branches::{self, Row, Toward};
+use crate::query::functions::call_costs;
+use crate::query::health;
+use crate::query::lines::line_costs;
+use crate::query::selection::Cost;
+use crate::query::sources::Sources;
+use crate::query::tree::{CallTree, Kind};
+
+pub fn write_json(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    let events: Vec<_> = report.sections.iter().map(|section| event(report, section)).collect();
+    let object = json!({
+        "samples": report.selection.sample_count(),
+        "events": events,
+        "warnings": health::warnings(report.selection.profile),
+    });
+    serde_json::to_writer(&mut *out, &object)?;
+    writeln!(out)
+}
+
+fn event(report: &Report, section: &Section) -> Value {
+    let (profile, options, tree) = (report.selection.profile, report.options, &section.tree);
+    let threads = section.owners().into_iter().map(|(owner, total)| {
+        let (pid, tid) = owner.ids(profile).unzip();
+        json!({"pid": pid, "tid": tid, "comm": owner.name(profile), "total": cost(tree, total)})
+    });
+    let mut event = json!({
+        "event": section.series.name,
+        "unit": section.series.unit.name(),
+        "samples": tree.total().samples,
+        "weight": tree.total().weight,
+        "threads": threads.collect::<Value>(),
+        "functions": functions(section, options.rows(usize::MAX)),
+    });
+    if options.tree {
+        event["tree"] = rows(tree, &branches::from_roots(tree, options.limits(usize::MAX)));
+    }
+    if let Some(wanted) = &options.callers {
+        event["callers"] = rows(tree, &section.around(wanted, Toward::Callers, options));
+    }
+    if let Some(wanted) = &options.callees {
+        event["callees"] = rows(tree, &section.around(wanted, Toward::Callees, options));
+    }
+    if options.lines {
+        event["lines"] = lines(report, section);
+    }
+    event
+}
+
+fn cost(tree: &CallTree, cost: Cost) -> Value {
+    json!({"samples": cost.samples, "weight": cost.weight, "percent": cost.percent_of(tree.total())})
+}
+
+fn function(tree: &CallTree, function: usize, total: Cost) -> Value {
+    let function = &tree.functions[function];
+    json!({
+        "function": function.name,
+        "module": Some(&function.module).filter(|module| !module.is_empty()),
+        "kernel": function.kind == Kind::Kernel,
+        "total": cost(tree, total),
+    })
+}
+
+fn functions(section: &Section, limit: usize) -> Value {
+    let tree = &section.tree;
+    let mut calls = vec![(Vec::new(), Vec::new()); tree.functions.len()];
+    for ((caller, callee), total) in call_costs(tree) {
+        calls[callee].0.push((caller, total));
+        calls[caller].1.push((callee, total));
+    }
+    let list = |calls: &[(usize, Cost)]| -> Value {
+        calls.iter().map(|&(other, total)| function(tree, other, total)).collect()
+    };
+    let entries = section.functions.iter().take(limit).map(|costs| {
+        let mut entry = function(tree, costs.function, costs.total);
+        entry["self"] = cost(tree, costs.own);
+        entry["callers"] = list(&calls[costs.function].0);
+        entry["callees"] = list(&calls[costs.function].1);
+        entry
+    });
+    entries.collect()
+}
+
+/// Flat, because JSON parsers refuse the nesting that a deep stack would need.
+fn rows(tree: &CallTree, rows: &[Row]) -> Value {
+    let entries = rows.iter().map(|row| {
+        let mut entry = function(tree, row.function, row.cost);
+        entry["depth"] = row.depth.into();
+        entry
+    });
+    entries.collect()
+}
+
+fn lines(report: &Report, section: &Section) -> Value {
+    let mut sources = Sources::new(&report.options.sources);
+    let lines = line_costs(report.selection.profile, section.series).into_iter();
+    let entries = lines.take(report.options.rows(usize::MAX)).map(|(line, own)| {
+        let (file, number) = line.place.unzip();
+        json!({
+            "function": line.function,
+            "module": line.module,
+            "file": file,
+            "line": number,
+            "local_file": file.and_then(|file| sources.path(file)),
+            "text": line.place.and_then(|(file, number)| sources.text(file, number)),
+            "self": cost(&section.tree, own),
+        })
+    });
+    entries.collect()
+}

@@ -1,0 +1,214 @@
+//! Every sample and event, in time order.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::Value;
+use stackwire_profile::text::printable;
+use stackwire_profile::{Context, Fields, Frame, LocationId, Profile, Sample};
+
+use crate::query::filter::Scope;
+use crate::query::frames::{JsonFrame, attributed, interrupt, marker};
+use crate::query::moment::Clock;
+use crate::query::selection::Owner;
+
+/// A sample in JSON, but for its frames.
+#[derive(Serialize)]
+struct Record<'a> {
+    offset_ns: u64,
+    time_ns: Option<i64>,
+    pid: Option<u32>,
+    tid: Option<u32>,
+    comm: Option<&'a str>,
+    cpu: u16,
+    event: &'a str,
+    period: u64,
+    context: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interrupted: Option<Value>,
+    fields: Fields,
+    stack_source: &'static str,
+    end: &'static str,
+}
+
+/// Writes samples, rendering each location only once.
+pub struct Script<'a> {
+    profile: &'a Profile,
+    rendered: FxHashMap<LocationId, Vec<u8>>,
+    /// None for JSON.
+    clock: Option<Clock>,
+}
+
+impl<'a> Script<'a> {
+    pub fn json(profile: &'a Profile) -> Self {
+        Self { profile, rendered: FxHashMap::default(), clock: None }
+    }
+
+    pub fn text(profile: &'a Profile, clock: Clock) -> Self {
+        Self { clock: Some(clock), ..Self::json(profile) }
+    }
+
+    pub fn write_all(&mut self, out: &mut impl Write, scope: &Scope) -> io::Result<()> {
+        for sample in self.profile.samples.iter().filter(|sample| scope.keeps(sample)) {
+            self.write(out, sample)?;
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
+        let sample = attributed(sample);
+        match self.clock {
+            Some(clock) => self.write_text(out, &sample, clock),
+            None => self.write_json(out, &sample, self.profile.fields(&sample)),
+        }
+    }
+
+    pub fn write_json(
+        &mut self,
+        out: &mut impl Write,
+        sample: &Sample,
+        fields: Fields,
+    ) -> io::Result<()> {
+        let (profile, thread) = (self.profile, self.profile.thread(sample));
+        let owner = interrupt(sample).is_none().then_some(thread);
+        let mut object = serde_json::to_vec(&Record {
+            offset_ns: sample.offset_ns,
+            time_ns: profile.clock.unix_ns(sample.offset_ns),
+            pid: owner.map(|thread| thread.pid),
+            tid: owner.map(|thread| thread.tid),
+            comm: owner.map(|thread| thread.comm.as_str()),
+            cpu: sample.cpu,
+            event: &profile.event(sample).name,
+            period: sample.period,
+            context: sample.context.map(Context::name),
+            interrupted: interrupt(sample).map(
+                |_| serde_json::json!({"pid": thread.pid, "tid": thread.tid, "comm": thread.comm}),
+            ),
+            fields,
+            stack_source: sample.stack_source.name(),
+            end: sample.end.name(),
+        })?;
+        // The frames go in before the closing brace.
+        object.pop();
+        object.extend(br#","frames":["#);
+        self.write_frames(&mut object, sample, |out, frame| {
+            serde_json::to_writer(&mut *out, &JsonFrame::from(frame))?;
+            out.write_all(b",")
+        })?;
+        object.pop_if(|last| *last == b',');
+        object.extend(b"]}\n");
+        out.write_all(&object)
+    }
+
+    fn write_text(
+        &mut self,
+        out: &mut impl Write,
+        sample: &Sample,
+        clock: Clock,
+    ) -> io::Result<()> {
+        let (profile, owner) = (self.profile, Owner::of(sample));
+        write!(out, "{}", printable(owner.name(profile)))?;
+        if let Some((pid, tid)) = owner.ids(profile) {
+            write!(out, " {pid}/{tid}")?;
+        }
+        let (time, event) = (clock.show(profile, sample.offset_ns), &profile.event(sample).name);
+        write!(out, " [{:03}] {time}: {} {}:", sample.cpu, sample.period, printable(event))?;
+        for (name, value) in profile.fields(sample) {
+            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
+            write!(out, " {}={}", printable(&name), printable(&value))?;
+        }
+        writeln!(out)?;
+        self.write_stack(out, sample)
+    }
+
+    pub fn write_stack(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
+        self.write_frames(out, sample, |out, frame| writeln!(out, "\t{}", frame_line(&frame)))?;
+        if let Some(marker) = marker(sample).filter(|_| sample.end.has_user_stack()) {
+            writeln!(out, "\t{:16} {marker}", "")?;
+        }
+        writeln!(out)
+    }
+
+    fn write_frames(
+        &mut self,
+        out: &mut impl Write,
+        sample: &Sample,
+        render: impl Fn(&mut Vec<u8>, Frame) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let stacks = &self.profile.stacks;
+        for location in stacks.walk(sample.kernel_stack).chain(stacks.walk(sample.user_stack)) {
+            let bytes = self.rendered.entry(location).or_default();
+            if bytes.is_empty() {
+                stacks.frames_at(location).try_for_each(|frame| render(bytes, frame))?;
+            }
+            out.write_all(bytes)?;
+        }
+        Ok(())
+    }
+}
+
+/// A frame as one printable line: address, function, module and place.
+pub fn frame_line(frame: &Frame) -> String {
+    let name = frame.symbol.function.as_deref().unwrap_or("[unknown]");
+    let mut line = format!("{:16x} {name} ({})", frame.location.address, frame.module.path);
+    if let Some((file, number)) = frame.symbol.file.as_ref().zip(frame.symbol.line) {
+        line += &format!(" {file}:{number}");
+    }
+    if frame.inlined {
+        line += " [inlined]";
+    }
+    printable(&line).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stackwire_profile::End;
+    use stackwire_profile::examples::Builder;
+
+    use super::*;
+    use crate::query::filter::Filter;
+    use crate::testing::written;
+
+    fn script(mut script: Script) -> String {
+        let scope = Filter::default().scope(script.profile).unwrap();
+        written(|out| script.write_all(out, &scope))
+    }
+
+    #[test]
+    fn json_lists_frames_leaf_first_with_inlined_ones_marked() {
+        let profile = Builder::new().add("main>helper;vfs_read_[k]", 1).add("", 1).finish();
+        let text = script(Script::json(&profile));
+        let lines: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+        let frames = lines[0]["frames"].as_array().unwrap().iter();
+        let frames: Vec<_> =
+            frames.map(|f| json!([f["function"], f["inlined"], f["kernel"]])).collect();
+        let expected =
+            json!([["vfs_read", false, true], ["helper", true, false], ["main", false, false]]);
+        assert_eq!(json!(frames), expected);
+        assert_eq!(lines[0]["time_ns"], 1_488_124_550_000_000_000i64);
+        assert_eq!(lines[1]["frames"], json!([]));
+    }
+
+    #[test]
+    fn interrupt_keeps_its_kernel_stack_and_is_not_blamed_on_the_process() {
+        let mut builder = Builder::new();
+        builder.add("main;igmp_send_[k]", 1).last().context = Some(Context::Softirq);
+        let profile = builder.finish();
+        let line: Value = script(Script::json(&profile)).parse().unwrap();
+        assert_eq!((&line["pid"], &line["interrupted"]["comm"]), (&Value::Null, &json!("app")));
+        assert_eq!(line["frames"].as_array().unwrap().len(), 1);
+        let text = script(Script::text(&profile, Clock::Unix));
+        assert!(text.starts_with("[softirq] [000] 1488124550.000000:"), "{text}");
+        assert!(!text.contains("main"), "{text}");
+    }
+
+    #[test]
+    fn text_marks_a_short_stack_with_its_reason() {
+        let mut builder = Builder::new();
+        builder.add("deep", 1).last().end = End::Truncated;
+        let text = script(Script::text(&builder.finish(), Clock::Offset));
+        assert!(text.ends_with("[incomplete: truncated]\n\n"), "{text}");
+    }
+}

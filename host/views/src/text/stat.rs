@@ -1,0 +1,119 @@
+//! The output of `stat`.
+
+use std::io::{Result, Write};
+
+use serde_json::{Map, Value, json};
+use stackwire_profile::text::printable;
+use stackwire_profile::units::{self, counted};
+use stackwire_profile::{Counted, Series, Unit};
+
+/// A figure's name, what it divides by what, and its words.
+const DERIVED: [(&str, &str, &str, &str); 5] = [
+    ("cpus_used", "task-clock", "elapsed", "CPUs in use"),
+    ("gigahertz", "cycles", "task-clock", "GHz"),
+    ("instructions_per_cycle", "instructions", "cycles", "instructions a cycle"),
+    ("branch_miss_ratio", "branch-misses", "branches", "of all branches"),
+    ("cache_miss_ratio", "cache-misses", "cache-references", "of all cache references"),
+];
+
+/// The figure that is derived from the event `name`: its key, its value and its words.
+fn derived(all: &Counted, name: &str) -> Option<(&'static str, f64, &'static str)> {
+    let (base, modifier) = name.split_at(name.find(':').unwrap_or(name.len()));
+    let &(key, _, divisor, words) = DERIVED.iter().find(|figure| figure.1 == base)?;
+    let mean =
+        |name: &str| Some(all.events.iter().find(|event| event.0 == name)?.1.as_ref().ok()?.mean());
+    let divisor = mean(&format!("{divisor}{modifier}")).filter(|&mean| mean > 0.0)?;
+    Some((key, mean(name)? / divisor, words))
+}
+
+pub fn json(all: &Counted, finished: bool) -> Value {
+    let describe = |series: &Series| {
+        let ([min, max], unit) =
+            (series.range(), if series.unit == Unit::Nanoseconds { "ns" } else { "count" });
+        json!({"unit": unit, "values": series.values, "mean": series.mean(), "stddev": series.stddev(),
+               "min": min, "max": max, "running_fraction": series.running_fraction})
+    };
+    let events = all.events.iter().map(|(name, series)| {
+        (name.clone(), series.as_ref().map_or_else(|why| json!({"unsupported": why}), describe))
+    });
+    let derived = all
+        .events
+        .iter()
+        .filter_map(|(name, _)| derived(all, name))
+        .map(|(key, value, _)| (key.into(), value.into()));
+    json!({"runs": all.runs, "arch": all.arch.name(), "finished": finished, "events": Map::from_iter(events), "derived": Map::from_iter(derived)})
+}
+
+pub fn text(out: &mut dyn Write, all: &Counted) -> Result<()> {
+    if all.runs > 1 {
+        writeln!(
+            out,
+            "The mean of {}, with its standard deviation and range:",
+            counted(all.runs as u64, "run")
+        )?;
+    }
+    let width = all.events.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (name, series) in &all.events {
+        let (value, remarks) = match series {
+            Ok(series) => {
+                (amount(series, series.mean().round() as u64), remarks(all, name, series))
+            }
+            Err(why) => ("not counted".into(), vec![why.replace('\n', " ")]),
+        };
+        let line = format!("{value:>16}  {name:width$}  {}", remarks.join("   "));
+        writeln!(out, "{}", printable(line.trim_end()))?;
+    }
+    Ok(())
+}
+
+fn amount(series: &Series, value: u64) -> String {
+    match series.unit {
+        Unit::Nanoseconds => format!("{:.3} ms", value as f64 / 1e6),
+        Unit::Count => units::count(value),
+    }
+}
+
+fn remarks(all: &Counted, name: &str, series: &Series) -> Vec<String> {
+    let [min, max] = series.range().map(|value| amount(series, value));
+    let spread = (all.runs > 1).then(|| {
+        format!("± {:5.2}%   {min} to {max}", 100.0 * series.stddev() / series.mean().max(1.0))
+    });
+    let figure = derived(all, name).map(|(key, value, words)| match key.ends_with("ratio") {
+        true => format!("{:.2}% {words}", 100.0 * value),
+        false => format!("{value:.2} {words}"),
+    });
+    let scaled = (series.running_fraction < 0.9995)
+        .then(|| format!("scaled up from {:.1}% of the time", 100.0 * series.running_fraction));
+    [spread, figure, scaled].into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spread_ratios_scaling_and_refusals_are_all_shown() {
+        let series = |values: [u64; 2], running_fraction| {
+            Ok(Series { unit: Unit::Count, values: values.into(), running_fraction })
+        };
+        let events = [
+            ("cycles", series([900, 1100], 1.0)),
+            ("instructions", series([500, 500], 0.5)),
+            ("r68", Err("no PMU".into())),
+        ];
+        let all = Counted {
+            arch: stackwire_profile::Arch::Arm,
+            runs: 2,
+            events: events.map(|(name, series)| (name.into(), series)).into(),
+        };
+        let mut out = Vec::new();
+        text(&mut out, &all).unwrap();
+        let expected = "The mean of 2 runs, with its standard deviation and range:
+           1,000  cycles        ± 14.14%   900 to 1,100
+             500  instructions  ±  0.00%   500 to 500   0.50 instructions a cycle   scaled up from 50.0% of the time
+     not counted  r68           no PMU
+";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+        assert_eq!(json(&all, true)["events"]["r68"], json!({"unsupported": "no PMU"}));
+    }
+}

@@ -1,0 +1,132 @@
+//! What `record` says while it runs, and when it is done.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stackwire_profile::units::{self, counted};
+use stackwire_profile::{End, Metadata, Profile, Sample, StackId, Warning, WarningCode};
+
+use crate::query::health;
+
+/// How many causes of broken stacks are worth a line each.
+const MAX_CAUSES: usize = 4;
+
+pub fn opening(metadata: &Metadata) -> String {
+    let shown = metadata.events.iter().filter(|event| !event.role.is_helper() && !event.continues);
+    let shown = shown.filter(|event| {
+        !(metadata.sched && stackwire_profile::names::is_added_by_sched(&event.name))
+    });
+    let events: Vec<_> = shown
+        .map(|event| {
+            event
+                .frequency
+                .map_or(event.name.clone(), |hertz| format!("{} at {hertz} Hz", event.name))
+        })
+        .collect();
+    let events =
+        if events.len() > 4 { counted(events.len() as u64, "event") } else { events.join(", ") };
+    let events = events + if metadata.sched { " and scheduling" } else { "" };
+    format!(
+        "Recording {events} on {} ({}, Linux {}). Ctrl-C ends it.",
+        metadata.target, metadata.arch, metadata.kernel
+    )
+}
+
+/// Counts that grow with a profile, without going over its samples again.
+#[derive(Default)]
+pub struct Tally {
+    samples: u64,
+    user_stacks: u64,
+    complete: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, profile: &Profile, fresh: &[Sample]) {
+        for sample in fresh {
+            self.samples += u64::from(!profile.event(sample).role.is_helper());
+            self.user_stacks += u64::from(sample.end.has_user_stack());
+            self.complete += u64::from(sample.end == End::Complete);
+        }
+    }
+
+    pub fn line(&self, profile: &Profile, elapsed: Duration, wire_bytes: u64) -> String {
+        let counts = counts(self.samples, profile.health.lost(), self.complete, self.user_stacks);
+        format!("{:>4} s  {counts}, {}", elapsed.as_secs(), units::size(wire_bytes))
+    }
+}
+
+fn counts(samples: u64, lost: u64, complete: u64, user_stacks: u64) -> String {
+    let whole = if user_stacks > 0 {
+        format!(", {} whole stacks", units::share(complete, user_stacks))
+    } else {
+        String::new()
+    };
+    format!("{}, {} lost{whole}", counted(samples, "sample"), units::count(lost))
+}
+
+/// What is said of a finished recording, in this order.
+pub struct Summary {
+    pub lines: Vec<String>,
+    /// Those that are known only now. The others were shown as they came up.
+    pub warnings: Vec<Warning>,
+    pub next_step: Option<String>,
+}
+
+pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary {
+    use WarningCode::{LostSamples, NoSamples, StacksNotJoined};
+    let (samples, wire_bytes) = (profile.samples.len() as u64, profile.health.wire_bytes);
+    let counts =
+        counts(samples, profile.health.lost(), profile.complete_stacks(), profile.user_stacks());
+    let each = wire_bytes
+        .checked_div(samples)
+        .map(|each| format!(", {each} bytes a sample"))
+        .unwrap_or_default();
+    let mut lines = vec![
+        format!("{}: {counts}, in {}", file.display(), units::duration(profile.duration_ns)),
+        format!("  {} over the link{each}", units::size(wire_bytes)),
+    ];
+    lines.extend(broken_stacks(profile).iter().map(|line| format!("  {line}")));
+    let mut warnings = health::warnings(profile);
+    warnings.retain(|warning| matches!(warning.code, LostSamples | NoSamples | StacksNotJoined));
+    let file = if is_default_file { String::new() } else { format!(" {}", file.display()) };
+    let first = if profile.metadata.sched { "sched" } else { "report" };
+    let next_step = (samples > 0).then(|| {
+        format!("Next: `stackwire {first}{file}`, or `stackwire export{file} -f svg -o flame.svg`")
+    });
+    Summary { lines, warnings, next_step }
+}
+
+/// For the commonest causes: how many stacks, where they stop, why, and the fix.
+fn broken_stacks(profile: &Profile) -> Vec<String> {
+    let mut by_stack: FxHashMap<(End, StackId), u64> = FxHashMap::default();
+    let is_broken =
+        |end: End| end.has_user_stack() && !matches!(end, End::Complete | End::NoRegisters);
+    for sample in profile.samples.iter().filter(|sample| is_broken(sample.end)) {
+        *by_stack.entry((sample.end, sample.user_stack)).or_default() += 1;
+    }
+    let mut by_cause: FxHashMap<(End, Option<&str>), u64> = FxHashMap::default();
+    for ((end, stack), count) in by_stack {
+        // Where a dump happens to run out is no fault of that module.
+        let last = profile
+            .stacks
+            .frames(stack)
+            .last()
+            .filter(|_| !matches!(end, End::Truncated | End::CallChain));
+        *by_cause.entry((end, last.map(|frame| frame.module.name()))).or_default() += count;
+    }
+    let mut causes: Vec<_> = by_cause.into_iter().collect();
+    causes.sort_by_key(|&(cause, count)| (std::cmp::Reverse(count), cause));
+    let line = |((end, module), count): ((End, Option<&str>), u64)| {
+        let place = module
+            .map(|module| format!(" in {}", stackwire_profile::text::printable(module)))
+            .unwrap_or_default();
+        format!(
+            "{} cut short{place} ({}): {}",
+            counted(count, "stack"),
+            end.name(),
+            health::advice(end)
+        )
+    };
+    causes.into_iter().take(MAX_CAUSES).map(line).collect()
+}
