@@ -21,6 +21,11 @@ pub fn thread_cpu_time() -> u64 {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// Of all of a process's threads. Pid 0 is this one.
+pub fn process_cpu_time(pid: u32) -> u64 {
+    ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).map_or(0, read)
+}
+
 pub fn sleep_ms(milliseconds: u16) {
     let _ = nix::poll::poll(&mut [], milliseconds);
 }

@@ -8,18 +8,17 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::resource::{Resource, rlim_t, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{self, Pid};
-use stackwire_protocol::message::{Bytes, Notice};
+use stackwire_protocol::message::Bytes;
 
 use crate::failure::Result;
-use crate::{outbox, sys};
+use crate::output::Outputs;
+use crate::sys;
 
 pub struct Command {
     pub pid: Pid,
-    /// Its stdout and stderr, until they close.
-    pub outputs: [Option<File>; 2],
     input: Option<File>,
     hold: Option<Hold>,
 }
@@ -30,6 +29,33 @@ struct Hold {
     verdict: File,
 }
 
+/// What the worker changes for itself, as it was before. A command gets it back.
+pub struct Inherited {
+    open_files: (rlim_t, rlim_t),
+    oom_score: Vec<u8>,
+}
+
+impl Inherited {
+    const OOM_SCORE: &str = "/proc/self/oom_score_adj";
+
+    pub fn replace() -> Result<Self> {
+        let open_files @ (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        // Each thread takes a descriptor for each event on each CPU.
+        let plenty = hard.max(1 << 16);
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, plenty, plenty)
+            .or_else(|_| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        // If the kernel must kill for memory, it is to take us first.
+        let oom_score = std::fs::read(Self::OOM_SCORE).unwrap_or_default();
+        let _ = std::fs::write(Self::OOM_SCORE, "1000");
+        Ok(Self { open_files, oom_score })
+    }
+
+    fn restore(&self) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
+        let _ = std::fs::write(Self::OOM_SCORE, &self.oom_score);
+    }
+}
+
 pub fn pipe() -> Result<(File, File)> {
     let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC)?;
     Ok((reader.into(), writer.into()))
@@ -37,34 +63,35 @@ pub fn pipe() -> Result<(File, File)> {
 
 impl Command {
     /// Forks, and holds the child before `exec` so that events can be opened on it.
-    pub fn spawn(argv: Vec<Bytes>, folder: &Path, open_files: (rlim_t, rlim_t)) -> Result<Self> {
+    pub fn spawn(
+        argv: Vec<Bytes>,
+        folder: &Path,
+        outputs: &Outputs,
+        inherited: &Inherited,
+    ) -> Result<Self> {
         let argv: Vec<_> = argv
             .into_iter()
             .map(|word| CString::new(word.into_vec()).unwrap_or_default())
             .collect();
-        let (stdin, stdout, stderr, mut go, mut verdict) =
-            (pipe()?, pipe()?, pipe()?, pipe()?, pipe()?);
+        let (stdin, mut go, mut verdict) = (pipe()?, pipe()?, pipe()?);
         let Some(pid) = sys::fork()? else {
             drop(go.1);
-            let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
             let _ = unistd::setsid();
             let _ = SigSet::empty().thread_set_mask();
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, open_files.0, open_files.1);
+            inherited.restore();
             // The folder exists only if something was pushed.
             let _ = unistd::chdir(folder);
             let _ = unistd::dup2_stdin(OwnedFd::from(stdin.0));
-            let _ = unistd::dup2_stdout(OwnedFd::from(stdout.1));
-            let _ = unistd::dup2_stderr(OwnedFd::from(stderr.1));
+            let _ = unistd::dup2_stdout(&outputs.writers[0]);
+            let _ = unistd::dup2_stderr(&outputs.writers[1]);
             if go.0.read(&mut [0]).is_ok_and(|count| count == 1) {
                 let _ = verdict.1.write(&[sys::exec(&argv) as u8]);
             }
             sys::exit_now(127);
         };
-        for ours in [&stdin.1, &stdout.0, &stderr.0] {
-            fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        }
+        fcntl(&stdin.1, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let hold = Some(Hold { go: go.1, verdict: verdict.0 });
-        Ok(Self { pid, outputs: [Some(stdout.0), Some(stderr.0)], input: Some(stdin.1), hold })
+        Ok(Self { pid, input: Some(stdin.1), hold })
     }
 
     pub fn release(&mut self) -> Result<()> {
@@ -87,26 +114,6 @@ impl Command {
             Err(Errno::EAGAIN) => Ok(0),
             written => Ok(written?),
         }
-    }
-
-    /// Passes on what the command has written, and says whether there was anything.
-    pub fn forward_output(&mut self) -> bool {
-        let mut buffer = [0; 16 << 10];
-        let mut forwarded = false;
-        for (output, stderr) in self.outputs.iter_mut().zip([false, true]) {
-            match output.as_ref().map(|pipe| unistd::read(pipe, &mut buffer)) {
-                None | Some(Err(Errno::EAGAIN)) => {}
-                Some(Ok(count @ 1..)) => {
-                    outbox::notify(Notice::Output {
-                        stderr,
-                        bytes: buffer[..count].to_vec().into(),
-                    });
-                    forwarded = true;
-                }
-                Some(_) => *output = None,
-            }
-        }
-        forwarded
     }
 
     pub fn ask_to_end(&self) {

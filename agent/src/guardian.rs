@@ -1,14 +1,17 @@
 //! A parent process that cleans up after the agent, even if the agent is killed.
 //!
 //! Both processes adopt orphans and both clean up, so the board is left tidy if either dies.
+//! The exception is a worker that the kernel killed for memory: that must not cost the job its life.
 
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{self, Pid};
+use stackwire_protocol::message::{Failure, Step};
 
-use crate::failure::Result;
+use crate::failure::{Error, Result};
+use crate::output::{CLOSING_SIGNALS, Outputs};
 use crate::scratch::Scratch;
 use crate::{clock, procfs, sys};
 
@@ -19,40 +22,81 @@ const KILL_PATIENCE: u64 = 3 * clock::SECOND;
 pub fn signals() -> SigSet {
     [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]
         .into_iter()
+        .chain(CLOSING_SIGNALS)
         .collect()
 }
 
 /// Runs `work` in a child process. Returns in both.
-pub fn watch_over(work: fn(&Scratch) -> Result<()>) -> Result<()> {
+pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     signals().thread_block()?;
     let _ = prctl::set_name(c"stackwire-agent");
     let scratch = Scratch::claim()?;
+    let (mut outputs, oom_kills) = (Outputs::open()?, procfs::oom_kills());
     let worker = sys::fork()?;
     let _ = prctl::set_child_subreaper(true);
     let result = match worker {
-        Some(worker) => wait_for(worker),
+        Some(worker) => match wait_for(worker, &mut outputs) {
+            Ok(Some(Signal::SIGKILL)) if was_for_memory(oom_kills) => {
+                return step_back(scratch, outputs);
+            }
+            Ok(Some(_)) => Err(Errno::EOWNERDEAD.into()),
+            ended => ended.map(drop),
+        },
         None => {
             let _ = prctl::set_pdeathsig(Signal::SIGTERM);
-            work(&scratch)
+            work(&scratch, outputs)
         }
     };
     kill_descendants();
-    scratch.clean_up();
+    scratch.undo(false);
+    scratch.remove();
     result
 }
 
-fn wait_for(worker: Pid) -> Result<()> {
+/// Gives the signal that killed it, if any.
+fn wait_for(worker: Pid, outputs: &mut Outputs) -> Result<Option<Signal>> {
     loop {
-        if signals().wait()? != Signal::SIGCHLD {
+        let signal = signals().wait()?;
+        if let Some(output) = CLOSING_SIGNALS.iter().position(|&closing| closing == signal) {
+            outputs.readers[output] = None;
+        } else if signal != Signal::SIGCHLD {
             let _ = kill(worker, Signal::SIGTERM);
             let _ = kill(worker, Signal::SIGCONT);
         }
         match waitpid(worker, Some(WaitPidFlag::WNOHANG))? {
-            WaitStatus::Signaled(..) => return Err(Errno::EOWNERDEAD.into()),
-            WaitStatus::Exited(..) => return Ok(()),
+            WaitStatus::Signaled(_, signal, _) => return Ok(Some(signal)),
+            WaitStatus::Exited(..) => return Ok(None),
             _ => {}
         }
     }
+}
+
+fn was_for_memory(oom_kills_before: Option<u64>) -> bool {
+    match oom_kills_before {
+        Some(before) => procfs::oom_kills() != Some(before),
+        None => procfs::memory().is_some_and(|memory| memory.available < memory.total / 8),
+    }
+}
+
+/// Ends the link, and leaves a child to take the command's output until the command is over.
+fn step_back(scratch: Scratch, outputs: Outputs) -> Result<()> {
+    scratch.undo(false);
+    if sys::fork()?.is_some() {
+        let text = "the board ran out of memory, so its kernel killed the agent. A command that the \
+                    agent started runs on until it ends by itself.";
+        return Err(Error(Failure {
+            errno: Errno::ENOMEM as i32,
+            text: text.into(),
+            step: Step::Other,
+        }));
+    }
+    let nowhere = &std::fs::File::open("/")?;
+    let _ = unistd::dup2_stdin(nowhere)
+        .and(unistd::dup2_stdout(nowhere))
+        .and(unistd::dup2_stderr(nowhere));
+    outputs.discard();
+    scratch.remove();
+    Ok(())
 }
 
 /// Each child that dies leaves its own children to us, so this reaches daemons too.

@@ -11,6 +11,7 @@ use crate::capture::Capture;
 use crate::command::Command;
 use crate::counters::Counters;
 use crate::failure::Result;
+use crate::output::Outputs;
 use crate::{clock, events, guardian, outbox, procfs};
 
 /// How often to look whether processes that we did not start are still there.
@@ -18,8 +19,8 @@ const WATCH_INTERVAL: u64 = 250 * clock::MILLISECOND;
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: u64 = clock::SECOND;
 
-#[derive(Default)]
 pub struct Run {
+    pub outputs: Outputs,
     pub command: Option<Command>,
     job: Job,
     capture: Option<Capture>,
@@ -27,12 +28,35 @@ pub struct Run {
     /// None while no job is running.
     started: Option<u64>,
     cpu_times_before: [u64; 2],
+    carrier: Option<u32>,
+    own_times_before: [u64; 2],
     next_watch: u64,
 }
 
 impl Run {
+    pub fn new(outputs: Outputs) -> Self {
+        Self {
+            outputs,
+            command: None,
+            job: Job::default(),
+            capture: None,
+            counters: Counters::default(),
+            started: None,
+            cpu_times_before: [0; 2],
+            carrier: None,
+            own_times_before: [0; 2],
+            next_watch: 0,
+        }
+    }
+
+    /// The CPU time of the agent, and of its carrier.
+    fn own_times(&self) -> [u64; 2] {
+        [clock::process_cpu_time(0), self.carrier.map_or(0, clock::process_cpu_time)]
+    }
+
     pub fn capture(&mut self, job: Job, plan: Plan) -> Result<u32> {
         events::check_exist(&job)?;
+        self.carrier = plan.carrier;
         let (capture, ring_bytes) = Capture::start(job.clone(), plan, self.command_pid())?;
         self.capture = Some(capture);
         self.begin(job);
@@ -53,6 +77,7 @@ impl Run {
     fn begin(&mut self, job: Job) {
         self.job = job;
         self.cpu_times_before = children_cpu_times();
+        self.own_times_before = self.own_times();
         // A command's time starts when it is released.
         self.started = self.command.is_none().then(clock::monotonic);
     }
@@ -124,6 +149,8 @@ impl Run {
     pub fn end(&mut self, ending: Ending) {
         let started = self.started.take();
         let elapsed_ns = started.map_or(0, |started| clock::monotonic() - started);
+        let ([agent, carrier], [agent_before, carrier_before]) =
+            (self.own_times(), self.own_times_before);
         let counts = std::mem::take(&mut self.counters).finish();
         if let Some(capture) = self.capture.take() {
             capture.stop();
@@ -136,9 +163,9 @@ impl Run {
             }
         }
         guardian::kill_descendants();
-        if let Some(mut command) = self.command.take() {
+        if self.command.take().is_some() {
             // A pipe holds only so much, unless something that we could not kill keeps writing.
-            (0..64).all(|_| command.forward_output());
+            (0..64).all(|_| self.outputs.forward());
         }
         if started.is_some() {
             let ([user, system], [user_before, system_before]) =
@@ -149,6 +176,8 @@ impl Run {
                 elapsed_ns,
                 user_ns,
                 system_ns,
+                agent_ns: agent.saturating_sub(agent_before),
+                carrier_ns: carrier.saturating_sub(carrier_before),
                 counts,
             }));
         }

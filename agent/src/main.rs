@@ -15,6 +15,7 @@ mod guardian;
 mod job;
 mod kallsyms;
 mod outbox;
+mod output;
 mod probe;
 mod procfs;
 mod ring;

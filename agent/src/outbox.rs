@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
 use nix::sys::signal::{Signal, kill};
@@ -18,11 +18,12 @@ static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
 static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static FILLED: Condvar = Condvar::new();
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
+static SILENT: AtomicBool = AtomicBool::new(false);
 static WRITER: OnceLock<Pid> = OnceLock::new();
 
 pub fn open() -> Result<()> {
     push(wire::GREETING.to_vec());
-    std::thread::Builder::new().stack_size(64 << 10).spawn(write_until_broken)?;
+    crate::sys::Thread::spawn(64 << 10, write_until_broken)?;
     Ok(())
 }
 
@@ -44,12 +45,21 @@ pub fn notify(notice: Notice) {
     send(&ToHost::Notice(notice));
 }
 
+/// While the stream is held, neither end sends heartbeats: each would cost the job an interrupt.
+pub fn set_silent(is_silent: bool) {
+    SILENT.store(is_silent, Ordering::Relaxed);
+}
+
+pub fn is_silent() -> bool {
+    SILENT.load(Ordering::Relaxed)
+}
+
 /// The bytes that the link has yet to take.
 pub fn backlog() -> usize {
     BACKLOG.load(Ordering::Relaxed)
 }
 
-fn push(bytes: Vec<u8>) {
+pub fn push(bytes: Vec<u8>) {
     BACKLOG.fetch_add(bytes.len(), Ordering::Relaxed);
     let (mut queue, batch) = (lock(&QUEUE), BATCH_BYTES.load(Ordering::Relaxed));
     match queue.back_mut() {

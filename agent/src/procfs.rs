@@ -72,6 +72,41 @@ pub fn processes_named(name: &[u8]) -> Vec<u32> {
     processes().into_iter().filter(is_named).collect()
 }
 
+/// It tells a process from a later one with the same id.
+pub fn start_time(pid: u32) -> Option<u64> {
+    let stat = read(pid, "stat");
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    number(after_name.split(|&byte| byte == b' ').nth(20)?, 10)
+}
+
+/// The number after `key`, in a file of such lines.
+fn value_in(text: &[u8], key: &[u8]) -> Option<u64> {
+    let rest = text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key))?;
+    number(rest.trim_ascii_start().split(|&byte| byte == b' ').next()?, 10)
+}
+
+/// In bytes.
+pub struct Memory {
+    pub total: u64,
+    pub available: u64,
+}
+
+pub fn memory() -> Option<Memory> {
+    let text = fs::read("/proc/meminfo").ok()?;
+    let bytes = |key: &[u8]| Some(value_in(&text, key)? << 10);
+    // Before Linux 3.14, the kernel makes no estimate of its own.
+    let estimate = || Some(bytes(b"MemFree:")? + bytes(b"Inactive(file):")?);
+    Some(Memory {
+        total: bytes(b"MemTotal:")?,
+        available: bytes(b"MemAvailable:").or_else(estimate)?,
+    })
+}
+
+/// None before Linux 4.13, and without `CONFIG_VM_EVENT_COUNTERS`.
+pub fn oom_kills() -> Option<u64> {
+    value_in(&fs::read("/proc/vmstat").ok()?, b"oom_kill ")
+}
+
 /// Executable memory, as the kernel reports it.
 pub struct Area<'a> {
     pub pid: u32,

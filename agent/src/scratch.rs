@@ -8,7 +8,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
 
 use crate::failure::Result;
 
@@ -16,6 +18,8 @@ const JOURNAL: &str = "undo";
 const FOLDER: &str = "job";
 /// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
 const FIFO: &str = "@fifo";
+/// The same for a command, whose [`identity`] follows.
+const COMMAND: &str = "@command";
 
 pub struct Scratch {
     journal_path: PathBuf,
@@ -28,7 +32,8 @@ impl Scratch {
         let home = program.parent().ok_or(Errno::ENOENT)?;
         for entry in fs::read_dir(home)?.flatten() {
             if let Some(abandoned) = Self::abandoned(entry.path()) {
-                abandoned.clean_up();
+                abandoned.undo(true);
+                abandoned.remove();
             }
         }
         // It takes its name only once it is locked, or another run could take it for abandoned.
@@ -79,13 +84,25 @@ impl Scratch {
         Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
     }
 
-    pub fn clean_up(self) {
+    /// So that the next run can end it, if both of our processes are killed.
+    pub fn remember_command(&self, pid: u32) {
+        let _ =
+            (&self.journal).write_all([COMMAND, "\0", &identity(pid), "\0"].concat().as_bytes());
+    }
+
+    pub fn undo(&self, kills_command: bool) {
         let mut entries = String::new();
         let _ =
             File::open(&self.journal_path).and_then(|mut file| file.read_to_string(&mut entries));
         let mut last_first = entries.split_terminator('\0').rev();
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
-            if path == FIFO {
+            if path == COMMAND {
+                let pid = undo.split(' ').next().and_then(|pid| pid.parse().ok());
+                if let Some(pid @ 2..) = pid.filter(|&pid| kills_command && identity(pid) == undo) {
+                    let _ = kill(Pid::from_raw(-(pid as i32)), Signal::SIGKILL);
+                }
+                continue;
+            } else if path == FIFO {
                 let _ = is_fifo(undo) && fs::remove_file(undo).is_ok();
                 continue;
             }
@@ -97,9 +114,16 @@ impl Scratch {
                 }
             }
         }
+    }
+
+    pub fn remove(self) {
         let _ = fs::remove_dir_all(self.folder());
         let _ = fs::remove_file(&self.journal_path);
     }
+}
+
+fn identity(pid: u32) -> String {
+    format!("{pid} {}", crate::procfs::start_time(pid).unwrap_or(0))
 }
 
 fn is_fifo(path: &str) -> bool {

@@ -5,16 +5,16 @@ use std::os::fd::AsFd;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use stackwire_protocol::message::{Answer, Ending, Request, Source, System, ToHost};
+use stackwire_protocol::packed::pack_file;
 use stackwire_protocol::wire;
-use stackwire_stream::codec;
 
-use crate::command::Command;
+use crate::command::{Command, Inherited};
 use crate::failure::Result;
 use crate::job::Run;
+use crate::output::Outputs;
 use crate::scratch::Scratch;
 use crate::{clock, files, guardian, outbox, probe, procfs, tracefs};
 
@@ -26,32 +26,23 @@ const OUTPUT_RETRY: u64 = 10 * clock::MILLISECOND;
 struct Server<'a> {
     scratch: &'a Scratch,
     run: Run,
-    /// The limit that we started with, which a command gets back.
-    open_files: (rlim_t, rlim_t),
+    inherited: Inherited,
     silence_limit: Option<u64>,
     /// Kept open between reads, because seeking in a `/proc` file generates it again from its start.
     last_read: Option<(String, u64, File)>,
 }
 
-pub fn serve(scratch: &Scratch) -> Result<()> {
-    let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
-    raise_limits(open_files.1);
+pub fn serve(scratch: &Scratch, outputs: Outputs) -> Result<()> {
+    let inherited = Inherited::replace()?;
     let signals =
         SignalFd::with_flags(&guardian::signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     outbox::open()?;
     let mut server =
-        Server { scratch, run: Run::default(), open_files, silence_limit: None, last_read: None };
+        Server { scratch, run: Run::new(outputs), inherited, silence_limit: None, last_read: None };
     let result = server.serve_until_goodbye(&signals);
     // Events must be closed before the probes that they use can be removed.
     server.run.end(Ending::Stopped);
     result
-}
-
-/// Each thread takes a descriptor for each event on each CPU.
-fn raise_limits(hard: rlim_t) {
-    let plenty = hard.max(1 << 16);
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, plenty, plenty)
-        .or_else(|_| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
 impl Server<'_> {
@@ -63,7 +54,10 @@ impl Server<'_> {
             let mut wake = self.run.next_check();
             if self.silence_limit.is_some() {
                 if clock::monotonic() >= next_heartbeat {
-                    outbox::send(&ToHost::Heartbeat);
+                    match outbox::is_silent() {
+                        true => heard = clock::monotonic(),
+                        false => outbox::send(&ToHost::Heartbeat),
+                    }
                     next_heartbeat = clock::monotonic() + HEARTBEAT;
                 }
                 wake = wake.min(next_heartbeat);
@@ -100,12 +94,7 @@ impl Server<'_> {
         let stdin = std::io::stdin();
         let mut sources = vec![stdin.as_fd(), signals.as_fd()];
         if outbox::backlog() < OUTPUT_BACKLOG {
-            sources.extend(
-                self.run
-                    .command
-                    .iter()
-                    .flat_map(|command| command.outputs.iter().flatten().map(File::as_fd)),
-            );
+            sources.extend(self.run.outputs.sources());
         } else {
             wake = wake.min(clock::monotonic() + OUTPUT_RETRY);
         }
@@ -117,8 +106,8 @@ impl Server<'_> {
         }
         let is_ready = |source: &PollFd| source.any() != Some(false);
         let (host_spoke, has_output) = (is_ready(&sources[0]), sources[2..].iter().any(is_ready));
-        if let (true, Some(command)) = (has_output, &mut self.run.command) {
-            command.forward_output();
+        if has_output {
+            self.run.outputs.forward();
         }
         Ok(host_spoke)
     }
@@ -131,13 +120,13 @@ impl Server<'_> {
                     silence_limit_s.map(|seconds| u64::from(seconds) * clock::SECOND);
                 system().map(Answer::Hello)
             }
-            Request::Read { source, offset, len, deflate } => {
+            Request::Read { source, offset, len, packed } => {
                 let len = wire::MAX_TRANSFER.min(len as usize);
                 let bytes = match source {
                     Source::Path(path) => self.read(path, offset, len)?,
                     Source::Mapped(file) => files::read(file, offset, len)?,
                 };
-                Ok(Answer::Bytes(if deflate { codec::deflate(&bytes) } else { bytes }.into()))
+                Ok(Answer::Bytes(if packed { pack_file(bytes) } else { bytes }.into()))
             }
             Request::ListFolder { path } => {
                 let mut names = Vec::new();
@@ -149,7 +138,7 @@ impl Server<'_> {
             }
             Request::HashFile { file } => files::content_hash(file).map(Answer::Number),
             Request::KernelSymbols { steps, names } => {
-                Ok(Answer::Bytes(codec::deflate(&crate::kallsyms::select(steps, &names)?).into()))
+                Ok(Answer::Bytes(pack_file(crate::kallsyms::select(steps, &names)?).into()))
             }
             Request::Push { name, bytes } => self.scratch.push(&name, &bytes).map(done),
             Request::Set { path, value, undo } => self.scratch.set(&path, &value, &undo).map(done),
@@ -163,8 +152,10 @@ impl Server<'_> {
                 let command = self.run.command.insert(Command::spawn(
                     argv,
                     &self.scratch.folder(),
-                    self.open_files,
+                    &self.run.outputs,
+                    &self.inherited,
                 )?);
+                self.scratch.remember_command(command.pid.as_raw() as u32);
                 Ok(Answer::Number(command.pid.as_raw() as u64))
             }
             Request::Capture(job, plan) => {
@@ -175,6 +166,10 @@ impl Server<'_> {
             Request::Input(bytes) => {
                 let taken = self.run.command.as_mut().ok_or(Errno::EPIPE)?.feed(&bytes)?;
                 Ok(Answer::Number(taken as u64))
+            }
+            Request::CloseOutput { stderr } => {
+                self.run.outputs.close(stderr);
+                Ok(Answer::Done)
             }
             Request::Stop => {
                 self.run.end(Ending::Stopped);

@@ -60,6 +60,35 @@ pub fn fork() -> nix::Result<Option<Pid>> {
     })
 }
 
+/// The standard library's threads would bring `printf` along, and a tenth of the agent's size.
+pub struct Thread(libc::pthread_t);
+
+impl Thread {
+    pub fn spawn<F: FnOnce() + Send + 'static>(stack_bytes: usize, work: F) -> nix::Result<Self> {
+        extern "C" fn start<F: FnOnce()>(work: *mut libc::c_void) -> *mut libc::c_void {
+            // SAFETY: this is the box that `spawn` gave up, and only this thread gets it.
+            (unsafe { Box::from_raw(work.cast::<F>()) })();
+            std::ptr::null_mut()
+        }
+        let work = Box::into_raw(Box::new(work)).cast();
+        // SAFETY: both structures are plain data, which the calls fill in before they use them.
+        unsafe {
+            let (mut thread, mut attributes) = std::mem::zeroed();
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
+            match libc::pthread_create(&mut thread, &attributes, start::<F>, work) {
+                0 => Ok(Self(thread)),
+                errno => Err(Errno::from_raw(errno)),
+            }
+        }
+    }
+
+    pub fn join(self) {
+        // SAFETY: the thread was never detached, and this consumes its only handle.
+        unsafe { libc::pthread_join(self.0, std::ptr::null_mut()) };
+    }
+}
+
 /// Becomes the command, or returns why not.
 pub fn exec(argv: &[CString]) -> Errno {
     // SAFETY: restoring the default action, which Rust's start-up changed, installs no handler.

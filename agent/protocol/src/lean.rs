@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 use stackwire_stream::record::{MAX_REGISTERS, Sample, SideBand, SideBandKind, UserState};
 
 /// How far above itself a saved stack pointer may point: the largest frame that we can step over.
-const STACK_REACH: u64 = 8 << 20;
+pub(crate) const STACK_REACH: u64 = 8 << 20;
 /// A frame pointer can point a little below the place where it is saved.
-const STACK_SLACK: u64 = 4096;
+pub(crate) const STACK_SLACK: u64 = 4096;
 /// Pointer authentication uses the bits above the 48 that user addresses have.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
 /// Code that no mapping reports: the kernel's helpers for 32-bit ARM.
@@ -20,6 +20,8 @@ struct Code {
     ranges: Vec<(u64, u64)>,
     /// Samples from before this time ran in another program.
     since: u64,
+    /// It differs from that of any other set of ranges, and is never 0.
+    version: u64,
 }
 
 impl Code {
@@ -38,37 +40,29 @@ impl Code {
         self.ranges.get(index).is_some_and(|range| range.0 <= address)
             || (VECTORS.0..VECTORS.1).contains(&address)
     }
-
-    /// No instruction's address has any of the bits in `misaligned`.
-    fn keep(&self, word: u64, own_address: u64, misaligned: u64) -> u64 {
-        let address = word & ADDRESS_BITS;
-        if word.wrapping_sub(own_address).wrapping_add(STACK_SLACK) < STACK_REACH {
-            word
-        } else if address >= 4096 && address & misaligned == 0 && self.contains(address) {
-            address
-        } else {
-            0
-        }
-    }
 }
 
 /// Follows each process's executable ranges. Give it side-band records and samples in the order they arrive.
 #[derive(Default)]
 pub struct Filter {
     processes: FxHashMap<u32, Code>,
-    registers: Vec<u64>,
-    stack: Vec<u8>,
+    changes: u64,
 }
 
 impl Filter {
     pub fn side_band(&mut self, side_band: &SideBand) {
+        self.changes += 1;
         match &side_band.kind {
             SideBandKind::Map(map) => {
                 let code = self.processes.entry(map.pid).or_default();
+                code.version = self.changes;
                 code.add(map.start, map.start.saturating_add(map.len));
             }
             SideBandKind::Comm { pid, exec: true, .. } => {
-                self.processes.insert(*pid, Code { ranges: Vec::new(), since: side_band.time });
+                self.processes.insert(
+                    *pid,
+                    Code { ranges: Vec::new(), since: side_band.time, version: self.changes },
+                );
             }
             SideBandKind::Fork { pid, parent_pid, .. } if pid != parent_pid => {
                 match self.processes.get(parent_pid).cloned() {
@@ -89,45 +83,48 @@ impl Filter {
         }
     }
 
-    /// The sample with a lean stack, or as it was if we are not sure what its process has mapped.
-    pub fn apply<'a>(&'a mut self, sample: Sample<'a>) -> Sample<'a> {
-        let code = self.processes.get(&sample.pid).filter(|code| code.since <= sample.time);
-        let (Some(user), Some(code)) = (sample.user, code) else { return sample };
-        // Constants lie among the code there, and most pointers to them are not aligned.
-        let is_aarch64 = user.wide && user.registers.len() == MAX_REGISTERS;
-        let misaligned = if is_aarch64 { 3 } else { 0 };
-        self.registers.clear();
-        self.registers
-            .extend(user.registers.iter().map(|&value| code.keep(value, user.sp, misaligned)));
-        if is_aarch64 {
-            // No rule uses an argument, except that a new thread has its stack in x1.
-            self.registers[..AARCH64_ARGUMENTS]
-                .iter_mut()
-                .filter(|value| **value != user.sp)
-                .for_each(|value| *value = 0);
-        }
-        let pc = program_counter(user.registers.len());
-        if self.registers.get(pc).is_none_or(|&pc| pc == 0) {
-            return sample;
-        }
-        self.stack.clear();
-        let mut address = user.sp;
-        if user.wide {
-            for word in user.stack.as_chunks().0 {
-                self.stack.extend(
-                    code.keep(u64::from_le_bytes(*word), address, misaligned).to_le_bytes(),
-                );
-                address = address.wrapping_add(8);
-            }
+    /// None if we are not sure what the sample's process has mapped. Its stack then stays raw.
+    pub fn sieve(&self, sample: &Sample, user: &UserState) -> Option<Sieve<'_>> {
+        let code = self.processes.get(&sample.pid).filter(|code| code.since <= sample.time)?;
+        let sieve = Sieve { code, is_aarch64: user.wide && user.registers.len() == MAX_REGISTERS };
+        let pc = *user.registers.get(program_counter(user.registers.len()))?;
+        (sieve.keep(pc, user.sp) != 0).then_some(sieve)
+    }
+}
+
+/// Tells which words of one process a walk can need.
+pub struct Sieve<'a> {
+    code: &'a Code,
+    is_aarch64: bool,
+}
+
+impl Sieve<'_> {
+    /// Two sieves of one version keep the same words.
+    pub fn version(&self) -> u64 {
+        self.code.version << 1 | u64::from(self.is_aarch64)
+    }
+
+    /// Zero for a word that is left out.
+    #[inline]
+    pub fn keep(&self, word: u64, own_address: u64) -> u64 {
+        let address = word & ADDRESS_BITS;
+        // Constants lie among the code on aarch64, and most pointers to them are not aligned.
+        let is_aligned = !self.is_aarch64 || address.is_multiple_of(4);
+        if word.wrapping_sub(own_address).wrapping_add(STACK_SLACK) < STACK_REACH {
+            word
+        } else if address >= 4096 && is_aligned && self.code.contains(address) {
+            address
         } else {
-            for word in user.stack.as_chunks().0 {
-                let kept = code.keep(u32::from_le_bytes(*word).into(), address, 0);
-                self.stack.extend((kept as u32).to_le_bytes());
-                address = address.wrapping_add(4);
-            }
+            0
         }
-        let user = UserState { registers: &self.registers, stack: &self.stack, lean: true, ..user };
-        Sample { user: Some(user), ..sample }
+    }
+
+    pub fn apply_to_registers(&self, user: &UserState, registers: &mut [u64]) {
+        for (index, value) in registers.iter_mut().enumerate() {
+            // No rule uses an argument, except that a new thread has its stack in x1.
+            let is_argument = self.is_aarch64 && index < AARCH64_ARGUMENTS && *value != user.sp;
+            *value = if is_argument { 0 } else { self.keep(*value, user.sp) };
+        }
     }
 }
 
@@ -145,7 +142,7 @@ pub fn round_time(time: u64) -> u64 {
 }
 
 /// Where perf puts the program counter, told by how many registers the architecture has.
-fn program_counter(registers: usize) -> usize {
+pub(crate) fn program_counter(registers: usize) -> usize {
     match registers {
         16 => 15,
         MAX_REGISTERS => 32,
@@ -170,18 +167,10 @@ mod tests {
     }
 
     fn lean_words(filter: &mut Filter, pc: u64, words: &[u64]) -> Option<Vec<u64>> {
-        let stack: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let registers = [pc; MAX_REGISTERS];
-        let user = UserState {
-            wide: true,
-            registers: &registers,
-            sp: SP,
-            stack: &stack,
-            ..<_>::default()
-        };
-        let user =
-            filter.apply(Sample { pid: 1, time: 9, user: Some(user), ..<_>::default() }).user?;
-        user.lean.then(|| user.stack.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w)).collect())
+        let user = UserState { wide: true, registers: &registers, sp: SP, ..<_>::default() };
+        let sieve = filter.sieve(&Sample { pid: 1, time: 9, ..<_>::default() }, &user)?;
+        Some(words.iter().map(|&word| sieve.keep(word, SP)).collect())
     }
 
     #[test]

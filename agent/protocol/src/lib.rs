@@ -8,4 +8,5 @@ pub mod flight;
 pub mod lean;
 pub mod line;
 pub mod message;
+pub mod packed;
 pub mod wire;

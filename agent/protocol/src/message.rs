@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
-use stackwire_stream::codec::{Chunk, Compression};
+use stackwire_stream::codec::Chunk;
 
 use crate::attr::Attr;
 use crate::calls::Calls;
 use crate::flight::Flight;
+use crate::packed::Packet;
 
 /// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
 pub const TRACING: &str = "@tracing";
@@ -19,12 +20,12 @@ pub enum Request {
     /// Not answered.
     Heartbeat,
     /// Answered with fewer than `len` bytes only at the end of the file.
-    Read { source: Source, offset: u64, len: u32, deflate: bool },
+    Read { source: Source, offset: u64, len: u32, packed: bool },
     /// Answered with the names, each followed by a zero byte.
     ListFolder { path: String },
     /// Answered with [`stackwire_stream::elf::content_hash`] of a mapped file.
     HashFile { file: u32 },
-    /// Answered with lines of `/proc/kallsyms`, deflated: those with these names, and those of the
+    /// Answered with lines of `/proc/kallsyms`, packed: those with these names, and those of the
     /// symbols around some addresses. `steps` leads from 0 through the addresses, in rising order.
     KernelSymbols { steps: Vec<u64>, names: Vec<String> },
     /// Appends to a file in a fresh folder, where the command will start.
@@ -49,6 +50,8 @@ pub enum Request {
     Release,
     /// For the command's stdin; empty closes it. Answered with how much of it fitted.
     Input(Bytes),
+    /// The host cannot pass on one of the command's outputs, so further writes to it are to fail.
+    CloseOutput { stderr: bool },
     /// Ends the job early.
     Stop,
     /// Not answered: the agent cleans up and exits.
@@ -96,12 +99,20 @@ pub struct Plan {
     pub queue_bytes: u32,
     /// How much the last stack dumps of all threads may take.
     pub history_bytes: u32,
+    /// How much copies of files that may not outlast the job may take.
+    pub copy_bytes: u32,
+    /// If not 0, so much of the stream stays on the board until the job ends, and nothing is said.
+    pub hold_bytes: u32,
+    /// With less memory than this available on the board, the agent gives its own back.
+    pub reserve_bytes: u32,
     pub flush_ms: u16,
-    pub compression: Compression,
+    /// Send packets, and not chunks.
+    pub packed: bool,
+    /// Only packets can be lean.
     pub lean: bool,
     pub nice: i8,
-    /// Other processes that carry the stream, such as the SSH server. They get some of our priority.
-    pub carriers: Vec<u32>,
+    /// The other process that carries the stream, such as the SSH server.
+    pub carrier: Option<u32>,
     pub cpu: Option<u32>,
     pub blocked_reads: Option<BlockedReads>,
     pub flight: Option<Flight>,
@@ -138,6 +149,16 @@ pub enum ToHost {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Chunk(Chunk),
+    Packet(Packet),
+    /// The stream is held no longer: it has filled its room, or else the board's memory is short.
+    HoldEnded {
+        after_ns: u64,
+        is_full: bool,
+    },
+    /// Memory is short, so the capture has ended. The job goes on.
+    GaveWay {
+        after_ns: u64,
+    },
     Output {
         stderr: bool,
         bytes: Bytes,
@@ -181,6 +202,9 @@ pub struct Outcome {
     /// The command's own time, with that of the children it waited for.
     pub user_ns: u64,
     pub system_ns: u64,
+    /// The CPU time that the agent and [`Plan::carrier`] took while the job ran.
+    pub agent_ns: u64,
+    pub carrier_ns: u64,
     /// One for each event of [`Request::Count`].
     pub counts: Vec<Count>,
 }
@@ -192,6 +216,8 @@ pub enum Ending {
     ProcessesGone,
     TimeUp,
     Stopped,
+    /// The command ended well, but the host could not write its output.
+    OutputLost,
 }
 
 /// Summed over threads and CPUs.

@@ -7,7 +7,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 use stackwire_protocol::attr::{flag, kind};
 use stackwire_protocol::lean;
-use stackwire_protocol::message::{Job, Plan};
+use stackwire_protocol::message::{Job, Notice, Plan};
 use stackwire_stream::record::{Loss, MAX_BYTES, SideBandKind};
 
 use super::alarms::Alarms;
@@ -16,9 +16,10 @@ use super::blocked::{self, Blocked};
 use super::parse::{self, Parsed};
 use super::stream::Stream;
 use super::tracking;
+use super::urgency::Urgency;
 use crate::failure::Result;
 use crate::sys::{self, Control};
-use crate::{clock, probe};
+use crate::{clock, files, outbox, probe, procfs};
 
 const CLOCK_INTERVAL: u64 = clock::SECOND;
 /// A reading that took longer than this was interrupted, and is not worth having.
@@ -55,6 +56,7 @@ impl Drain {
             plan,
         };
         // Tracking starts before the scan, so that nothing falls between the two.
+        files::begin(drain.plan.copy_bytes.into());
         drain.attachment.enable(false);
         tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
@@ -72,6 +74,7 @@ impl Drain {
 
     pub fn run_until_closed(mut self, stop: &File) {
         let (mut next_flush, mut next_reading) = (0, clock::monotonic() + CLOCK_INTERVAL);
+        let mut urgency = Urgency::new(&self.plan);
         while let Some(is_alarmed) = self.wait(stop, next_flush) {
             if is_alarmed && self.answer_alarms() {
                 next_reading = 0;
@@ -87,12 +90,19 @@ impl Drain {
             if now >= next_reading && (0..3).any(|_| self.read_clocks(MAX_CLOCK_ERROR)) {
                 next_reading = now + CLOCK_INTERVAL;
                 self.rescan_if_needed();
+                files::look_after();
             }
             if now >= next_flush {
                 self.stream.flush(complete_until.wrapping_add(self.clock_offset));
                 next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
+                if self.is_memory_short() && !self.make_room() {
+                    outbox::notify(Notice::GaveWay { after_ns: self.stream.spool.age() });
+                    break;
+                }
             }
+            urgency.adjust(self.stream.spool.backlog());
         }
+        files::look_after();
         self.answer_alarms();
         self.attachment.disable();
         let end = self.now();
@@ -101,6 +111,15 @@ impl Drain {
         self.read_clocks(MAX_CLOCK_ERROR);
         self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
+    }
+
+    fn is_memory_short(&self) -> bool {
+        procfs::memory().is_some_and(|memory| memory.available < self.plan.reserve_bytes.into())
+    }
+
+    /// Gives back what the capture can go on without, and says whether there was any.
+    fn make_room(&mut self) -> bool {
+        self.stream.spool.release_early(false) | files::drop_copies()
     }
 
     /// Sleeps until a ring reaches its watermark, or until `deadline`. Says whether an alarm rang,

@@ -1,4 +1,4 @@
-//! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], outbox.
+//! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], [`spool`].
 
 mod alarms;
 mod attach;
@@ -6,46 +6,29 @@ mod blocked;
 mod calls;
 mod drain;
 mod known;
+mod packaging;
 pub mod parse;
 mod recorder;
+mod spool;
 mod stream;
 mod tracking;
+mod urgency;
 
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
 
 use stackwire_protocol::message::{Failure, Job, Plan};
 
 use crate::failure::{Error, Result};
 use crate::probe::SavedCpus;
-use crate::{command, probe, procfs, sys};
+use crate::{command, probe, sys};
 use drain::Drain;
 
 pub struct Capture {
     /// Closing it tells the thread to finish.
     running: File,
-    thread: JoinHandle<()>,
-    _boost: Boost,
+    thread: sys::Thread,
     _cpus: Option<SavedCpus>,
-}
-
-/// Threads that outrank ordinary load until this is dropped, with their nice values before.
-/// Beside many busy processes, they would otherwise get too little time to carry the stream.
-struct Boost(Vec<(u32, i8)>);
-
-impl Boost {
-    fn new(plan: &Plan) -> Self {
-        let threads = procfs::threads(std::process::id()).into_iter().chain(plan.carriers.clone());
-        let raise = |tid| (tid, sys::set_thread_nice(tid, plan.nice / 2));
-        Self(threads.filter(|_| plan.nice < 0).map(raise).collect())
-    }
-}
-
-impl Drop for Boost {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|&(tid, nice)| _ = sys::set_thread_nice(tid, nice));
-    }
 }
 
 /// Moves the link's writer and this thread, which serves files. New threads follow this one.
@@ -61,11 +44,10 @@ impl Capture {
     /// Also gives the size that each CPU's ring got.
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
         let (stop, running) = command::pipe()?;
-        let _boost = Boost::new(&plan);
         let _cpus = plan.cpu.map(move_with_the_writer).transpose()?;
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
         let report = verdict.clone();
-        let thread = std::thread::Builder::new().stack_size(1 << 20).spawn(move || {
+        let thread = sys::Thread::spawn(1 << 20, move || {
             sys::set_thread_nice(0, plan.nice);
             match Drain::start(&job, plan, command) {
                 Ok(drain) => {
@@ -76,12 +58,12 @@ impl Capture {
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((Self { running, thread, _boost, _cpus }, ring_bytes))
+        Ok((Self { running, thread, _cpus }, ring_bytes))
     }
 
     /// Returns once the last chunk is in the outbox and the events are closed.
     pub fn stop(self) {
         drop(self.running);
-        let _ = self.thread.join();
+        self.thread.join();
     }
 }

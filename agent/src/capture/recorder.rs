@@ -6,11 +6,10 @@
 use std::collections::VecDeque;
 
 use stackwire_protocol::flight::{Flight, Stopwatch};
-use stackwire_stream::codec::{Chunk, Encoder};
 use stackwire_stream::record::{Cause, Loss, Sample, SideBand, SideBandKind};
 
 use super::known::Known;
-use super::stream::send;
+use super::packaging::Packaging;
 use crate::{clock, outbox};
 
 /// Eviction takes this fraction of the time or of the memory at once.
@@ -23,7 +22,7 @@ const MAX_TRIGGERS: u32 = 16;
 
 #[derive(Default)]
 struct Segment {
-    chunks: Vec<Chunk>,
+    messages: Vec<Vec<u8>>,
     side_bands: Vec<SideBand>,
     bytes: usize,
     /// The time of its latest record.
@@ -82,26 +81,23 @@ impl Recorder {
         self.open.side_bands.push(side_band);
     }
 
-    /// Takes what the encoder has ready, and stays within the budget.
-    pub fn hold(&mut self, encoder: &mut Encoder) {
-        if encoder.is_full() {
-            self.add(encoder.take_chunk());
-        }
+    /// Takes what is ready, and stays within the budget.
+    pub fn hold(&mut self, packaging: &mut Packaging) {
+        self.add(packaging.take_if_full());
         if self.open.bytes > self.budget / SEGMENTS as usize {
-            self.close_segment(encoder);
+            self.close_segment(packaging);
         }
     }
 
-    fn add(&mut self, chunk: Option<Chunk>) {
-        if let Some(mut chunk) = chunk {
-            chunk.bytes.shrink_to_fit();
-            self.open.bytes += chunk.bytes.len();
-            self.open.chunks.push(chunk);
+    fn add(&mut self, message: Option<Vec<u8>>) {
+        if let Some(message) = message {
+            self.open.bytes += message.len();
+            self.open.messages.push(message);
         }
     }
 
-    fn close_segment(&mut self, encoder: &mut Encoder) {
-        self.add(encoder.end_segment());
+    fn close_segment(&mut self, packaging: &mut Packaging) {
+        self.add(packaging.take(true));
         self.opened = self.opened.max(self.open.until);
         self.held_bytes += self.open.bytes;
         self.held.push_back(std::mem::take(&mut self.open));
@@ -120,41 +116,39 @@ impl Recorder {
     }
 
     /// Every record from before `now` must have been seen.
-    pub fn tick(&mut self, encoder: &mut Encoder, now: u64) {
+    pub fn tick(&mut self, packaging: &mut Packaging, now: u64) {
         while let Some(cause) = self.stopwatch.overdue(now) {
             self.side_band(SideBand { time: now, kind: SideBandKind::Trigger(cause) });
         }
         let is_due = self.triggers > 0 && now >= self.first_trigger + AFTERMATH;
         if is_due && outbox::backlog() <= self.budget / 2 {
-            self.ship(encoder, false);
+            self.ship(packaging, false);
         } else if now.saturating_sub(self.opened) > self.flight.keep_ns / SEGMENTS {
-            self.close_segment(encoder);
+            self.close_segment(packaging);
         }
     }
 
     /// Ships what a last trigger asked for, or else only says when the capture began and ended.
-    pub fn finish(&mut self, encoder: &mut Encoder) {
+    pub fn finish(&mut self, packaging: &mut Packaging) {
         let is_unwanted = self.triggers == 0;
         if is_unwanted {
-            self.close_segment(encoder);
+            self.close_segment(packaging);
             (0..self.held.len()).for_each(|_| self.evict());
         }
-        self.ship(encoder, is_unwanted);
+        self.ship(packaging, is_unwanted);
     }
 
-    fn ship(&mut self, encoder: &mut Encoder, only_times: bool) {
-        self.close_segment(encoder);
+    fn ship(&mut self, packaging: &mut Packaging, only_times: bool) {
+        self.close_segment(packaging);
         let mut write = |side_band: &SideBand| {
             let is_state = matches!(
                 side_band.kind,
                 SideBandKind::Map(_) | SideBandKind::Comm { .. } | SideBandKind::File(_)
             );
             if !(only_times && is_state) {
-                encoder.side_band(side_band);
+                packaging.side_band(side_band);
             }
-            if encoder.is_full() {
-                send(encoder.take_chunk());
-            }
+            send(packaging.take_if_full());
         };
         self.known.catch_up(&mut write);
         if self.evicted_until > self.shipped_until {
@@ -168,13 +162,17 @@ impl Recorder {
             write(&side_band);
             self.known.apply(side_band, true);
         }
-        send(encoder.end_segment());
-        self.held.drain(..).flat_map(|segment| segment.chunks).for_each(|chunk| send(Some(chunk)));
+        send(packaging.take(true));
+        self.held.drain(..).flat_map(|segment| segment.messages).for_each(outbox::push);
         // Two rounds let the host release all that it has.
         (0..2).for_each(|_| {
-            encoder.side_band(&SideBand { time: self.opened, kind: SideBandKind::Round })
+            packaging.side_band(&SideBand { time: self.opened, kind: SideBandKind::Round })
         });
-        send(encoder.end_segment());
+        send(packaging.take(true));
         (self.shipped_until, self.held_bytes, self.triggers) = (self.opened, 0, 0);
     }
+}
+
+fn send(message: Option<Vec<u8>>) {
+    message.into_iter().for_each(outbox::push);
 }

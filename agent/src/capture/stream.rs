@@ -1,20 +1,20 @@
 //! Records on their way out: shed if the link is behind, made lean if asked, encoded and queued.
 
-use stackwire_protocol::lean;
-use stackwire_protocol::message::{Notice, Plan};
-use stackwire_stream::codec::{Chunk, Encoder};
+use stackwire_protocol::message::Plan;
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
 use super::calls;
+use super::packaging::Packaging;
 use super::recorder::Recorder;
-use crate::outbox;
+use super::spool::Spool;
+use crate::files;
 
 /// Each segment sends every thread's stack afresh, so they are long.
 const SEGMENT_SAMPLES: u32 = 1 << 14;
 
 pub struct Stream {
-    encoder: Encoder,
-    lean: Option<lean::Filter>,
+    packaging: Packaging,
+    pub spool: Spool,
     calls: Option<calls::Reader>,
     /// With one, nothing is sent but what it ships.
     recorder: Option<Box<Recorder>>,
@@ -26,6 +26,8 @@ pub struct Stream {
     dropped_side_bands: Dropped,
     /// Whether a record has been written since the last round.
     has_news: bool,
+    /// The kernel says so at every tick, and once a flush is enough.
+    was_throttled: bool,
     pub needs_rescan: bool,
 }
 
@@ -49,9 +51,8 @@ impl Dropped {
 impl Stream {
     pub fn new(plan: &Plan) -> Self {
         Self {
-            encoder: Encoder::new(plan.compression, plan.history_bytes as usize)
-                .comparing_with(crate::ring::equal_blocks),
-            lean: plan.lean.then(lean::Filter::default),
+            packaging: Packaging::new(plan),
+            spool: Spool::new(plan.hold_bytes as usize),
             calls: plan.calls.clone().map(calls::Reader::new),
             recorder: (plan.flight.clone())
                 .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
@@ -61,6 +62,7 @@ impl Stream {
             shed: Dropped::default(),
             dropped_side_bands: Dropped::default(),
             has_news: false,
+            was_throttled: false,
             needs_rescan: false,
         }
     }
@@ -69,7 +71,7 @@ impl Stream {
     /// left, so it settles at what the link can carry, with the kept samples evenly spaced.
     fn admits_sample(&mut self) -> bool {
         let half = self.queue_bytes / 2;
-        self.credit += self.queue_bytes.saturating_sub(outbox::backlog()).min(half);
+        self.credit += self.queue_bytes.saturating_sub(self.spool.backlog()).min(half);
         let admitted = self.credit >= half;
         if admitted {
             self.credit -= half;
@@ -89,15 +91,20 @@ impl Stream {
         {
             return;
         }
-        match &mut self.lean {
-            Some(filter) => self.encoder.sample(&filter.apply(sample)),
-            None => self.encoder.sample(&sample),
-        }
+        self.packaging.sample(&sample);
         self.segment_samples += 1;
         self.wrote();
     }
 
     pub fn side_band(&mut self, time: u64, kind: SideBandKind) {
+        match kind {
+            SideBandKind::Throttled if std::mem::replace(&mut self.was_throttled, true) => return,
+            SideBandKind::Comm { pid, exec: true, .. } => files::let_go(Some(pid)),
+            SideBandKind::Exit { pid, tid } if pid == tid => files::let_go(Some(pid)),
+            // Any exit may be among them. The scan that follows finds who is left.
+            SideBandKind::Lost { what: Loss::Tracking, .. } => files::let_go(None),
+            _ => {}
+        }
         let can_be_rescanned = matches!(
             kind,
             SideBandKind::Map(_)
@@ -105,21 +112,19 @@ impl Stream {
                 | SideBandKind::Fork { .. }
                 | SideBandKind::Exit { .. }
         );
-        let is_jammed = self.recorder.is_none() && outbox::backlog() > 2 * self.queue_bytes;
+        let is_jammed = self.recorder.is_none() && self.spool.backlog() > 2 * self.queue_bytes;
         if can_be_rescanned && time != 0 && is_jammed {
             return self.dropped_side_bands.add(time);
         }
         self.needs_rescan |= matches!(kind, SideBandKind::Lost { what: Loss::Tracking, .. });
         let side_band = SideBand { time, kind };
-        if let Some(filter) = &mut self.lean {
-            filter.side_band(&side_band);
-        }
+        self.packaging.follow(&side_band);
         if let Some(calls) = &mut self.calls {
             calls.side_band(&side_band);
         }
         match &mut self.recorder {
             Some(recorder) => recorder.side_band(side_band),
-            None => self.encoder.side_band(&side_band),
+            None => self.packaging.side_band(&side_band),
         }
         self.wrote();
     }
@@ -127,21 +132,23 @@ impl Stream {
     fn wrote(&mut self) {
         if let Some(recorder) = &mut self.recorder {
             self.segment_samples = 0;
-            return recorder.hold(&mut self.encoder);
+            return recorder.hold(&mut self.packaging);
         }
         self.has_news = true;
+        // The host cuts packets into segments of its own.
         if self.segment_samples >= SEGMENT_SAMPLES {
             self.segment_samples = 0;
-            send(self.encoder.end_segment());
-        } else if self.encoder.is_full() {
-            send(self.encoder.take_chunk());
+            self.spool.send(self.packaging.take(matches!(self.packaging, Packaging::Chunks(_))));
+        } else {
+            self.spool.send(self.packaging.take_if_full());
         }
     }
 
     /// Sends all there is. Every ring must have been read since `now`.
     pub fn flush(&mut self, now: u64) {
+        self.was_throttled = false;
         if let Some(recorder) = &mut self.recorder {
-            return recorder.tick(&mut self.encoder, now);
+            return recorder.tick(&mut self.packaging, now);
         }
         let dropped = [
             (Loss::Link, std::mem::take(&mut self.shed)),
@@ -153,25 +160,20 @@ impl Stream {
             }
         }
         if std::mem::take(&mut self.has_news) {
-            self.encoder.side_band(&SideBand { time: now, kind: SideBandKind::Round });
-            send(self.encoder.take_chunk());
+            self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
+            self.spool.send(self.packaging.take(false));
         }
     }
 
     pub fn finish(&mut self, end: u64) {
         match &mut self.recorder {
-            Some(recorder) => recorder.finish(&mut self.encoder),
+            Some(recorder) => recorder.finish(&mut self.packaging),
             None => self.flush(end),
         }
+        self.spool.release();
     }
 
     pub fn is_behind(&self) -> bool {
-        outbox::backlog() > self.queue_bytes
-    }
-}
-
-pub fn send(chunk: Option<Chunk>) {
-    if let Some(chunk) = chunk {
-        outbox::notify(Notice::Chunk(chunk));
+        self.spool.backlog() > self.queue_bytes
     }
 }

@@ -12,7 +12,10 @@ pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
 }
 
 fn report_area_of(pid: u32, stream: &mut Stream, time: u64, area: &Area) {
-    let file = files::identify(area, &mut |file| stream.side_band(time, SideBandKind::File(file)));
+    let (file, news) = files::identify(area).unzip();
+    if let Some(Some(news)) = news {
+        stream.side_band(time, SideBandKind::File(news));
+    }
     let Area { start, len, offset, .. } = *area;
     let path = area.path.to_vec().into();
     stream.side_band(time, SideBandKind::Map(Mapping { pid, start, len, offset, path, file }));

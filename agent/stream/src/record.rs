@@ -105,6 +105,15 @@ pub enum SideBandKind {
     Trigger(Cause),
 }
 
+impl SideBandKind {
+    #[cold]
+    #[inline(never)]
+    pub fn to_bytes(&self) -> Vec<u8> {
+        // Encoding into a vector fails only for types that these do not contain.
+        postcard::to_allocvec(self).unwrap_or_default()
+    }
+}
+
 /// Why the flight recorder shipped what it held.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cause {

@@ -11,9 +11,25 @@ pub struct Health {
     /// It is damaged, but it has its end.
     pub is_only_damaged: bool,
     pub wire_bytes: u64,
+    /// None in an import, in a recording that was cut off, and in those of early releases.
+    pub cost: Option<Cost>,
     /// In time order.
     pub gaps: Vec<Gap>,
     pub warnings: Vec<Warning>,
+}
+
+/// The board's CPU time that went into the capture, while the job ran.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub agent_ns: u64,
+    /// That of the SSH server, or of whatever else carried the stream.
+    pub link_ns: u64,
+}
+
+impl Cost {
+    pub fn total_ns(self) -> u64 {
+        self.agent_ns.saturating_add(self.link_ns)
+    }
 }
 
 /// A stretch of time from which samples are missing.

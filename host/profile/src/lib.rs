@@ -25,7 +25,7 @@ mod warning;
 pub use clock::{ClockOffset, WallClock};
 pub use counted::{Counted, Series};
 pub use event::{Event, Fields, Role, Unit};
-pub use health::{Gap, Health, LossCause};
+pub use health::{Cost, Gap, Health, LossCause};
 pub use metadata::{Machine, Metadata};
 pub use stacks::{
     End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,

@@ -20,6 +20,7 @@ impl Warning {
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
     CommandFailed,
+    CostlyCapture,
     CutOff,
     DamagedBinary,
     DamagedPerfData,
@@ -27,9 +28,12 @@ pub enum WarningCode {
     DebuginfodFailed,
     DifferentSystems,
     FetchFailed,
+    HoldEnded,
     KprobeUnused,
     LostMappings,
     LostSamples,
+    MemoryLowered,
+    MemoryShort,
     MismatchedBinary,
     MissingDebugFile,
     Multiplexed,

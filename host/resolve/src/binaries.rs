@@ -131,10 +131,15 @@ impl<'a> Binaries<'a> {
     }
 
     /// Asks the board to identify every file without a build id, for a later run to match them by.
-    pub fn hash_all(&mut self, store: &mut Store) {
+    /// Says whether it could be asked.
+    pub fn hash_all(&mut self, store: &mut Store) -> bool {
+        if self.remote.as_ref().is_some_and(|remote| remote.is_busy()) {
+            return false;
+        }
         for file in self.binaries.iter().filter_map(|binary| binary.file.as_ref()) {
             identity(file, self.remote.as_deref_mut(), store);
         }
+        true
     }
 }
 
@@ -170,11 +175,14 @@ fn load(
     let is_elf = file.is_none_or(|file| file.layout.is_some());
     // A file that is neither ELF nor the kernel's is a JIT's: its contents change as it runs.
     let is_stable = is_elf || path.starts_with('[');
+    let is_busy = remote.as_ref().is_some_and(|remote| remote.is_busy());
     let identity =
         file.filter(|_| is_stable).and_then(|file| identity(file, remote.as_deref_mut(), store));
     let build_id =
         if let Some(Identity::BuildId(id)) = &identity { Some(id.clone()) } else { None };
-    let found = if is_stable {
+    // A guess now would be stored, and could not be told from the truth later.
+    let is_pending = is_busy && file.is_some() && identity.is_none();
+    let found = if is_stable && !is_pending {
         finder.find(&Wanted { path, identity, file }, remote)
     } else {
         <_>::default()

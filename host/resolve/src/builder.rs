@@ -166,7 +166,7 @@ impl<'a> Builder<'a> {
                 self.walker.store.settle(owned.key, walked)
             }
         };
-        self.lacks_binaries |= resolved.end == End::MissingBinary;
+        self.lacks_binaries |= matches!(resolved.end, End::MissingBinary | End::CallChain);
         let in_kernel = !sample.kernel_chain.is_empty();
         if !has_stacks && !matches!(resolved.end, End::CallChain) {
             resolved.end = End::NotRecorded;
@@ -261,10 +261,8 @@ impl<'a> Builder<'a> {
 
     pub fn take_new_warnings(&mut self) -> Vec<Warning> {
         let binaries = &mut self.walker.binaries;
-        if std::mem::take(&mut self.lacks_binaries) {
-            // With the missing binary, a later walk will get into files that none has reached yet.
-            binaries.hash_all(&mut self.walker.store);
-        }
+        // With the missing binary, a later walk will get into files that none has reached yet.
+        self.lacks_binaries = self.lacks_binaries && !binaries.hash_all(&mut self.walker.store);
         binaries.warn_of_damage();
         binaries
             .finder

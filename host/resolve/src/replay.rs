@@ -38,8 +38,9 @@ impl Contents {
                 Block::FileHash(file, hash) => drop(contents.store.file_hashes.insert(file, hash)),
                 Block::Warning(warning) => contents.health.add_warning(warning),
                 Block::Ending(ending) => {
-                    (contents.health.finished, contents.health.wire_bytes) =
-                        (true, ending.wire_bytes)
+                    let health = &mut contents.health;
+                    (health.finished, health.wire_bytes, health.cost) =
+                        (true, ending.wire_bytes, ending.cost())
                 }
                 Block::Chunk(..) => {}
             }
@@ -64,10 +65,13 @@ pub fn open(path: &Path, finder: Finder) -> Result<Opened> {
 }
 
 /// Resolves the stacks afresh with the board's help, and adds the results to the recording.
+///
+/// Only the attempt that follows the capture `keeps_warnings`: a later one's would outlive their cause.
 pub fn improve(
     path: &Path,
     finder: Finder,
     remote: Box<dyn Remote + '_>,
+    keeps_warnings: bool,
     more_symbols: &mut dyn FnMut(&KernelInfo) -> Result<Kallsyms>,
 ) -> Result<Opened> {
     let (mut reader, mut writer) = (Reader::open(path)?, Writer::append(path)?);
@@ -77,8 +81,7 @@ pub fn improve(
     contents.store.afresh = true;
     let (sound_end, mut blocks_written, mut written) = (reader.sound_end, 0, Ok(()));
     let opened = replay(path, reader, contents, finder, Some(remote), &mut |block| {
-        // A warning of this attempt would outlive its cause.
-        if written.is_ok() && !matches!(block, Block::Warning(_)) {
+        if written.is_ok() && (keeps_warnings || !matches!(block, Block::Warning(_))) {
             let cut = if blocks_written == 0 { writer.cut_at(sound_end) } else { Ok(()) };
             (written, blocks_written) =
                 (cut.and_then(|()| writer.write(block)), blocks_written + 1);

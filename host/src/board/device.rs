@@ -130,7 +130,8 @@ fn available_memory(meminfo: &str) -> Option<u64> {
         let line = meminfo.lines().find_map(|line| line.strip_prefix(key))?;
         line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
     };
-    bytes("MemAvailable:").or_else(|| bytes("MemFree:"))
+    let reclaimable = || bytes("Inactive(file):").unwrap_or(0);
+    bytes("MemAvailable:").or_else(|| bytes("MemFree:")?.checked_add(reclaimable()))
 }
 
 #[cfg(test)]

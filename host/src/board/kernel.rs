@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 use stackwire_profile::recording::{KernelInfo, KernelSymbol};
 use stackwire_protocol::message::{Answer, Request, Source};
+use stackwire_protocol::packed::unpack_file;
 use stackwire_resolve::cache;
 use stackwire_resolve::symbols::{Kallsyms, KernelNames, hex};
-use stackwire_stream::{codec, elf};
+use stackwire_stream::elf;
 
 use crate::board::Device;
 use crate::link::unexpected;
@@ -121,7 +122,7 @@ fn select(device: &Device, addresses: &[u64], names: &[&str]) -> Result<Kallsyms
     let steps = addresses.iter().zip(before).map(|(this, last)| this.wrapping_sub(*last)).collect();
     let names = names.iter().map(ToString::to_string).collect();
     match device.agent.call(Request::KernelSymbols { steps, names })? {
-        Ok(Answer::Bytes(bytes)) => match codec::inflate(&bytes, MAX_SELECTION) {
+        Ok(Answer::Bytes(bytes)) => match unpack_file(&bytes, MAX_SELECTION) {
             Ok(text) => Ok(parse(&text)),
             Err(_) => bail!("the agent sent a damaged list of symbols"),
         },

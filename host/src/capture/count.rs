@@ -128,7 +128,7 @@ fn run_all(
     for run in 1.. {
         progress.set_message(&format!("Counting run {run} of {all}. Ctrl-C ends it."));
         args.launch(device, || open(device, &job, specs))?;
-        let outcome = follower.follow(Input::new(args), drop)?;
+        let outcome = follower.follow(Input::new(args), |_| Ok(()))?;
         let ending = outcome.ending;
         let is_cut_short = !matches!(ending, Ending::Exited(0) | Ending::TimeUp);
         // A run that was cut short is not comparable with whole ones, but is better than none.

@@ -160,12 +160,13 @@ pub fn failure_of(ending: Ending) -> Option<String> {
         Ending::Exited(status @ 1..) => Some(format!("the command exited with status {status}")),
         Ending::Signalled(0) => Some("the command was killed by a real-time signal".into()),
         Ending::Signalled(signal) => Some(format!("the command was killed by signal {signal}")),
+        Ending::OutputLost => Some("the command's output is lost".into()),
         _ => None,
     }
 }
 
 /// Passes on the command's output. A terminal gets its lines and tabs, but no other control codes.
-pub fn show_output(bytes: &[u8], to_stderr: bool) {
+pub fn show_output(bytes: &[u8], to_stderr: bool) -> std::io::Result<()> {
     fn show(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> std::io::Result<()> {
         if !stream.is_terminal() {
             return stream.write_all(bytes).and_then(|()| stream.flush());
@@ -181,8 +182,7 @@ pub fn show_output(bytes: &[u8], to_stderr: bool) {
         }
         terminal::without_progress(|| stream.write_all(&tame).and_then(|()| stream.flush()))
     }
-    // A reader that has gone away is no reason to lose the recording.
-    let _ = if to_stderr { show(std::io::stderr(), bytes) } else { show(std::io::stdout(), bytes) };
+    if to_stderr { show(std::io::stderr(), bytes) } else { show(std::io::stdout(), bytes) }
 }
 
 /// Our stdin, on its way to the command's.

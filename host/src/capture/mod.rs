@@ -3,9 +3,10 @@
 mod changes;
 pub mod count;
 mod follow;
+mod intake;
 mod job;
 mod session;
 mod survey;
 
 pub use job::{JobArgs, failure_of};
-pub use session::{Options, Recorded, record};
+pub use session::{LostWhileHeld, Options, Recorded, record};

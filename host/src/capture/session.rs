@@ -2,22 +2,23 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use stackwire_profile::recording::{self, Block, Writer};
 use stackwire_profile::{Health, Metadata, Profile, Warning, WarningCode, units};
-use stackwire_protocol::message::{Ending, Request};
+use stackwire_protocol::message::{Ending, Outcome, Request};
 use stackwire_resolve::symbols::{Finder, KernelNames};
 use stackwire_resolve::{Resolver, Sink, Sources, Store};
 
 use super::follow::Follower;
+use super::intake::Intake;
 use super::job::{Input, failure_of};
 use super::{JobArgs, changes, survey};
 use crate::board::{Device, kernel, refusal};
-use crate::fetch::BoardFiles;
+use crate::fetch::{self, BoardFiles, Pace, Signals};
 use crate::interrupt::Graceful;
 use crate::plan::{self, Planned, Settings};
 use crate::terminal;
@@ -30,6 +31,8 @@ pub struct Options<'a> {
     pub file: Option<&'a Path>,
     pub finder: Finder,
     pub fetch: bool,
+    /// Its stacks are looked at while it runs, so it cannot wait for the end to fetch binaries.
+    pub is_live: bool,
     pub output_to_stderr: bool,
     pub sink: &'a mut dyn Sink,
 }
@@ -38,6 +41,19 @@ pub struct Recorded {
     pub profile: Profile,
     /// An error if the link or the disk failed. The profile holds what came before that.
     pub ending: Result<Ending>,
+    /// Files were left on the board, for [`fetch::complete`].
+    pub has_put_off: bool,
+}
+
+/// The link failed before the board had sent any of the stream that it held.
+#[derive(Debug)]
+pub struct LostWhileHeld(Duration);
+
+impl std::fmt::Display for LostWhileHeld {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let length = units::duration(self.0.as_nanos() as u64);
+        write!(out, "all samples of {length} are lost, since the board held them for --hold")
+    }
 }
 
 /// The recording. After an error it takes nothing more, and ends the job.
@@ -57,13 +73,26 @@ impl Output {
         }
     }
 
+    fn announce(&self, block: &Block) {
+        if let Block::Warning(warning) = block {
+            terminal::warn(&warning.message);
+        }
+        self.write(block);
+    }
+
     fn save(&self, resolver: &mut Resolver) {
-        resolver.save(&mut |block| {
-            if let Block::Warning(warning) = block {
-                terminal::warn(&warning.message);
-            }
-            self.write(block);
-        });
+        resolver.save(&mut |block| self.announce(block));
+    }
+
+    /// From here on the recording is a finished one, whatever becomes of its stacks.
+    fn end(&self, outcome: &Outcome, wire_bytes: u64) -> (recording::Ending, Option<Warning>) {
+        let failure =
+            failure_of(outcome.ending).map(|why| Warning::new(WarningCode::CommandFailed, why));
+        failure.iter().for_each(|warning| self.write(&Block::Warning(warning.clone())));
+        let (agent_cpu_ns, link_cpu_ns) = (Some(outcome.agent_ns), outcome.carrier_ns);
+        let ending = recording::Ending { wire_bytes, agent_cpu_ns, link_cpu_ns };
+        self.write(&Block::Ending(ending.clone()));
+        (ending, failure)
     }
 }
 
@@ -97,7 +126,7 @@ pub fn record(
     settings: Settings,
     options: Options,
 ) -> Result<Recorded> {
-    let Options { file, mut finder, fetch, output_to_stderr, sink } = options;
+    let Options { file, mut finder, fetch, is_live, output_to_stderr, sink } = options;
     let settings = Settings { cpus: job.cpus.clone(), ..settings };
     let (mut planned, mut kernel) = prepare(device, &settings)?;
     if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
@@ -113,69 +142,86 @@ pub fn record(
     output.write(&Block::Metadata(metadata.clone()));
     output.write(&Block::Kernel(kernel.info.clone()));
     warnings.iter().for_each(|warning| output.write(&Block::Warning(warning.clone())));
-    if device.is_this_machine {
-        finder.add_own_root();
-    }
-    device.agent.sysroot().into_iter().for_each(|root| finder.add_sysroot(root));
+    fetch::add_roots(device, &mut finder);
+    let (signals, is_slow) = (Signals::default(), device.basics.slow_link.is_some());
     // A slow link is left to the samples, if there is a recording to complete afterwards.
-    let may_fetch = fetch && (file.is_none() || device.agent.traits().bytes_per_second.is_none());
+    let pace = match !fetch || file.is_some_and(Path::is_file) && (is_slow || !is_live) {
+        true => Pace::Later(&signals),
+        false => Pace::WhenIdle(&signals, <_>::default()),
+    };
     let remote = Box::new(BoardFiles {
         agent: &device.agent,
-        may_fetch,
+        pace: pace.into(),
         saw_them_mapped: true,
-        interrupt: Some(&interrupt).filter(|_| file.is_none()),
+        interrupt: Some(&interrupt),
     });
     let sources = Sources { finder, remote: Some(remote), kernel };
     let store = if file.is_some() { Store::default().saving() } else { Store::default() };
     let mut resolver = Resolver::new(metadata, sources, store);
 
     let follower = Follower { device, interrupt: &interrupt, stop: &output.stop, output_to_stderr };
-    let outcome = std::thread::scope(|scope| {
-        let (sender, chunks) = channel();
-        let (output, mut number) = (&output, 0);
-        let listener = scope.spawn(move || {
-            follower.follow(Input::new(job), |chunk| {
-                let block = Block::Chunk(number, chunk);
-                output.write(&block);
-                let _ = sender.send(block);
-                number += 1;
-            })
+    let (mut intake, started) = (Intake::new(&planned.plan), Instant::now());
+    let ended = std::thread::scope(|scope| {
+        let (sender, blocks) = channel();
+        let listener = scope.spawn(|| {
+            let sender = sender;
+            let outcome = follower.follow(Input::new(job), |notice| {
+                for block in intake.blocks(notice)? {
+                    output.announce(&block);
+                    let _ = sender.send(block);
+                }
+                Ok(())
+            });
+            signals.job_has_ended.store(true, Ordering::Relaxed);
+            outcome.map(|outcome| (outcome.ending, output.end(&outcome, device.agent.wire_bytes())))
         });
-        let (mut delivered, mut saved) = (Instant::now(), Instant::now());
-        loop {
-            match chunks.recv_timeout(DELIVERY_INTERVAL) {
-                Ok(Block::Chunk(number, chunk)) => resolver.feed(number, &chunk),
-                Err(RecvTimeoutError::Disconnected) => break,
-                _ => {}
-            }
-            if is_due(&mut delivered, DELIVERY_INTERVAL) {
-                resolver.deliver(sink);
-                output.stop.fetch_or(sink.is_closed(), Ordering::Relaxed);
-            }
-            if is_due(&mut saved, SAVE_INTERVAL) {
-                output.save(&mut resolver);
-            }
-        }
+        warnings.extend(resolve(&blocks, &mut resolver, &output, sink));
         listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
+    let mut profile = resolver.finish();
+    let mut health = Health { wire_bytes: device.agent.wire_bytes(), ..profile.health };
+    let ending = match ended {
+        Ok((ending, (stored, failure))) => {
+            warnings.extend(failure);
+            (health.wire_bytes, health.cost) = (stored.wire_bytes, stored.cost());
+            Ok(ending)
+        }
+        Err(error) if intake.is_held() => Err(error.context(LostWhileHeld(started.elapsed()))),
+        Err(error) => Err(error),
+    };
+    let ending = output.writer.into_inner().unwrap_or_else(PoisonError::into_inner).and(ending);
+    warnings.append(&mut health.warnings);
+    profile.health = Health { finished: ending.is_ok(), warnings, ..health };
+    Ok(Recorded { profile, ending, has_put_off: signals.has_put_off.load(Ordering::Relaxed) })
+}
+
+/// Resolves chunks until the last has come. Returns the warnings that came among them.
+fn resolve(
+    blocks: &Receiver<Block>,
+    resolver: &mut Resolver,
+    output: &Output,
+    sink: &mut dyn Sink,
+) -> Vec<Warning> {
+    let (mut delivered, mut saved, mut warnings) = (Instant::now(), Instant::now(), Vec::new());
+    loop {
+        match blocks.recv_timeout(DELIVERY_INTERVAL) {
+            Ok(Block::Chunk(number, chunk)) => resolver.feed(number, &chunk),
+            Ok(Block::Warning(warning)) => warnings.push(warning),
+            Err(RecvTimeoutError::Disconnected) => break,
+            _ => {}
+        }
+        if is_due(&mut delivered, DELIVERY_INTERVAL) {
+            resolver.deliver(sink);
+            output.stop.fetch_or(sink.is_closed(), Ordering::Relaxed);
+        }
+        if is_due(&mut saved, SAVE_INTERVAL) {
+            output.save(resolver);
+        }
+    }
     resolver.flush();
     resolver.deliver(sink);
-    output.save(&mut resolver);
-    let wire_bytes = device.agent.wire_bytes();
-    if let Some(failure) = outcome.as_ref().ok().and_then(|outcome| failure_of(outcome.ending)) {
-        let warning = Warning::new(WarningCode::CommandFailed, failure);
-        output.write(&Block::Warning(warning.clone()));
-        warnings.push(warning);
-    }
-    if outcome.is_ok() {
-        output.write(&Block::Ending(recording::Ending { wire_bytes }));
-    }
-    let written = output.writer.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let ending = written.and(outcome).map(|outcome| outcome.ending);
-    let mut profile = resolver.finish();
-    warnings.append(&mut profile.health.warnings);
-    profile.health = Health { finished: ending.is_ok(), wire_bytes, warnings, ..profile.health };
-    Ok(Recorded { profile, ending })
+    output.save(resolver);
+    warnings
 }
 
 fn is_due(last: &mut Instant, interval: Duration) -> bool {
@@ -211,6 +257,9 @@ fn start(
     };
     let whole_system =
         job.whole_system || planned.plan.events.iter().any(|event| event.whole_system);
+    if settings.hold {
+        device.agent.expect_silence(args.duration);
+    }
     let (ring_bytes, interrupt) = args.launch(device, || {
         match device.agent.number(Request::Capture(job, planned.plan.clone().into()))? {
             Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),

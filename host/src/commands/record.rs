@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use stackwire_profile::recording::Writer;
 use stackwire_profile::text::printable;
 use stackwire_profile::{Profile, Sample};
@@ -17,7 +17,7 @@ use super::input::{DEFAULT_FILE, SymbolArgs};
 use super::sampling::SamplingArgs;
 use super::{Exit, output};
 use crate::board::Device;
-use crate::capture::{self, JobArgs, Options, Recorded};
+use crate::capture::{self, JobArgs, LostWhileHeld, Options, Recorded};
 use crate::fetch::{self, Missing};
 use crate::link::TargetArgs;
 use crate::plan::Settings;
@@ -38,6 +38,9 @@ pub struct Args {
     /// Also record who waits, where and for whom, for `stackwire sched`. It watches the whole system
     #[arg(long, conflicts_with = "cpus")]
     sched: bool,
+    /// Keep the stream on the board until the job ends, so that the link disturbs nothing
+    #[arg(long)]
+    hold: bool,
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
@@ -58,6 +61,10 @@ Examples:
 
 pub fn run(mut args: Args) -> Result<Exit> {
     let flight = args.flight.settings();
+    ensure!(
+        !args.hold || flight.is_none(),
+        "--hold keeps everything until the job ends, and a trigger sends at once. Choose one of them."
+    );
     let sched = args.sched || flight.is_some();
     // Any thread can be the one in the way, so all are sampled. The job still sets the time.
     args.job.all |= sched;
@@ -65,12 +72,20 @@ pub fn run(mut args: Args) -> Result<Exit> {
     args.job.check()?;
     Writer::check(&args.output)?;
     let device = Device::connect(&args.target, &args.job.push)?;
-    let settings = Settings { sched, flight, ..args.sampling.settings() };
-    let mut status = Status { device: &device, shown: None, tally: Tally::default(), marks: 0 };
+    let is_live = flight.is_some();
+    let settings = Settings { sched, flight, hold: args.hold, ..args.sampling.settings() };
+    let mut status = Status {
+        device: &device,
+        shown: None,
+        tally: Tally::default(),
+        marks: 0,
+        is_held: args.hold,
+    };
     let options = Options {
         file: Some(&args.output),
         finder,
         fetch: !args.no_fetch,
+        is_live,
         output_to_stderr: false,
         sink: &mut status,
     };
@@ -87,6 +102,7 @@ struct Status<'a> {
     shown: Option<(Progress, Instant)>,
     tally: Tally,
     marks: usize,
+    is_held: bool,
 }
 
 impl Sink for Status<'_> {
@@ -100,25 +116,35 @@ impl Sink for Status<'_> {
             terminal::say(format_args!("{time}  {}", printable(&mark.text)));
         }
         self.tally.add(profile, fresh);
-        let wire_bytes = self.device.agent.wire_bytes();
-        progress.set_message(&self.tally.line(profile, start.elapsed(), wire_bytes));
+        let (elapsed, wire_bytes) = (start.elapsed(), self.device.agent.wire_bytes());
+        progress.set_message(&match self.is_held && wire_bytes == 0 {
+            true => format!("{:>4} s  held on the board", elapsed.as_secs()),
+            false => self.tally.line(profile, elapsed, wire_bytes),
+        });
     }
 }
 
-/// On a slow link, fetching waits until the capture has ended. `finder` is None if it is not wanted.
+/// Fetching waits until the capture has ended. `finder` is None if it is not wanted.
 fn fetch_afterwards(
     device: &Device,
     mut recorded: Recorded,
     file: &Path,
     finder: Option<Finder>,
 ) -> Recorded {
-    let missing = Missing::of(&recorded.profile);
-    if device.agent.traits().bytes_per_second.is_none() || missing.is_nothing() || !file.is_file() {
+    let (mut missing, is_slow) =
+        (Missing::of(&recorded.profile), device.basics.slow_link.is_some());
+    if !is_slow {
+        // The whole list was read before the job, so what it does not name has no name.
+        missing.kernel_addresses.clear();
+    }
+    let was_cut_off = recorded.ending.is_err() && missing.stacks > 0;
+    let is_wanting = recorded.has_put_off || was_cut_off || !missing.kernel_addresses.is_empty();
+    if !is_wanting || !file.is_file() {
         return recorded;
     }
     let mut is_done = false;
     if let Some(finder) = finder.filter(|_| recorded.ending.is_ok()) {
-        if missing.stacks > 0 {
+        if recorded.has_put_off {
             terminal::say(
                 "The recording is safe. Ctrl-C stops the fetching, which can be resumed.",
             );
@@ -137,10 +163,11 @@ fn fetch_afterwards(
     recorded
 }
 
-fn conclude(Recorded { profile, ending }: Recorded, file: &Path) -> Result<Exit> {
+fn conclude(Recorded { profile, ending, .. }: Recorded, file: &Path) -> Result<Exit> {
     output::summarize(&profile, file);
-    let ending = ending.map_err(|error| {
-        anyhow::anyhow!("{error:#}\n{} keeps what came before.", file.display())
+    let ending = ending.map_err(|error| match error.is::<LostWhileHeld>() {
+        true => error,
+        false => anyhow::anyhow!("{error:#}\n{} keeps what came before.", file.display()),
     })?;
     Ok(capture::failure_of(ending).map_or(Exit::Done, |failure| {
         terminal::error(failure);

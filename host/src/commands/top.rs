@@ -62,8 +62,15 @@ pub fn run(args: Args) -> Result<Exit> {
     let device = Device::connect(&args.target, &args.job.push)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;
-    let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };
-    let Recorded { profile, ending } =
+    let options = Options {
+        file: None,
+        finder,
+        fetch,
+        is_live: true,
+        output_to_stderr: true,
+        sink: &mut live,
+    };
+    let Recorded { profile, ending, .. } =
         capture::record(&device, &args.job, args.sampling.settings(), options)?;
     live.shown?;
     args.show(&profile, profile.duration_ns)?;

@@ -143,10 +143,11 @@ pub fn run(args: Args) -> Result<Exit> {
         file: args.output.as_deref(),
         finder,
         fetch: !args.no_fetch,
+        is_live: true,
         output_to_stderr: args.json,
         sink: &mut printer,
     };
-    let Recorded { profile, ending } =
+    let Recorded { profile, ending, .. } =
         capture::record(&device, &args.job, args.settings(), options)?;
     let Printer { mut pairing, mut summary, shown, .. } = printer;
     shown?;

@@ -1,5 +1,6 @@
 //! Fetching what a finished recording lacks, and adding the better stacks to it.
 
+mod pace;
 mod remote;
 mod strip;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use stackwire_protocol::message::Request;
 
+pub use pace::{Pace, Signals};
 pub use remote::BoardFiles;
 use stackwire_profile::recording::KernelInfo;
 use stackwire_profile::{End, Location, LocationId, Profile};
@@ -22,6 +24,8 @@ use crate::terminal;
 pub struct Missing {
     /// Stacks that end for want of a binary.
     pub stacks: usize,
+    /// Whether the kernel's own call chains have frames in files that nothing names.
+    pub names: bool,
     /// In rising order.
     pub kernel_addresses: Vec<u64>,
 }
@@ -42,11 +46,19 @@ impl Missing {
         kernel_addresses.sort_unstable();
         kernel_addresses.dedup();
         let cut_short = profile.samples.iter().filter(|sample| sample.end == End::MissingBinary);
-        Self { stacks: cut_short.count(), kernel_addresses }
+        let chains = profile.samples.iter().filter(|sample| sample.end == End::CallChain);
+        let chains: FxHashSet<_> = chains.map(|sample| sample.user_stack).collect();
+        let is_in_file =
+            |id| stacks.modules()[stacks.location(id).module.0 as usize].path.starts_with('/');
+        let names = chains
+            .into_iter()
+            .flat_map(|stack| stacks.walk(stack))
+            .any(|id| is_unnamed(&id) && is_in_file(id));
+        Self { stacks: cut_short.count(), names, kernel_addresses }
     }
 
     pub fn is_nothing(&self) -> bool {
-        self.stacks == 0 && self.kernel_addresses.is_empty()
+        self.stacks == 0 && !self.names && self.kernel_addresses.is_empty()
     }
 }
 
@@ -56,6 +68,14 @@ pub fn say_how_to_resume(device: &Device, file: &Path) {
         device.agent.name,
         file.display()
     ));
+}
+
+/// Adds the places where the host has the board's own files.
+pub fn add_roots(device: &Device, finder: &mut Finder) {
+    if device.is_this_machine {
+        finder.add_own_root();
+    }
+    device.agent.sysroot().into_iter().for_each(|root| finder.add_sysroot(root));
 }
 
 pub struct Fetched {
@@ -68,19 +88,28 @@ pub struct Fetched {
 pub fn complete(
     device: &Device,
     file: &Path,
-    finder: Finder,
+    mut finder: Finder,
     missing: &Missing,
     is_own: bool,
 ) -> Result<Fetched> {
     let (agent, interrupt) = (&device.agent, Graceful::begin());
-    let remote =
-        BoardFiles { agent, may_fetch: true, saw_them_mapped: is_own, interrupt: Some(&interrupt) };
+    add_roots(device, &mut finder);
+    let remote = BoardFiles {
+        agent,
+        pace: Pace::AtOnce.into(),
+        saw_them_mapped: is_own,
+        interrupt: Some(&interrupt),
+    };
     let mut name_kernel = |info: &KernelInfo| -> Result<Kallsyms> {
         kernel::symbols_around(device, info, &missing.kernel_addresses)
     };
-    let opened = stackwire_resolve::improve(file, finder, Box::new(remote), &mut name_kernel)?;
+    let opened =
+        stackwire_resolve::improve(file, finder, Box::new(remote), is_own, &mut name_kernel)?;
     opened.new_warnings.iter().for_each(|warning| terminal::warn(&warning.message));
     let profile = opened.profile;
-    let is_finished = agent.call(Request::WallClock).map(|_| !interrupt.is_requested());
+    let is_finished = match interrupt.is_requested() {
+        true => Ok(false),
+        false => agent.call(Request::WallClock).map(|_| true),
+    };
     Ok(Fetched { profile, is_finished })
 }

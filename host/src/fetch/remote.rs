@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail, ensure};
 use stackwire_profile::units;
@@ -12,20 +13,22 @@ use stackwire_resolve::symbols::{Remote, hex};
 use stackwire_stream::elf;
 use stackwire_stream::record::MappedFile;
 
+use super::Pace;
 use super::strip::Stripping;
 use crate::interrupt::Graceful;
 use crate::link::Agent;
 use crate::terminal::{self, Progress};
 
-/// How much of a slow link's time one request takes, which is how long Ctrl-C can wait.
+/// How much of a slow link's time one request takes, which is the most that Ctrl-C wastes.
 const PIECE_SECONDS: usize = 3;
-/// About what deflate leaves of code.
-const DEFLATED_PERCENT: u64 = 65;
+/// About what packing leaves of code.
+const PACKED_PERCENT: u64 = 65;
+const ESTALE: i32 = 116;
 
 pub struct BoardFiles<'a> {
     pub agent: &'a Agent,
-    pub may_fetch: bool,
-    /// Whether this agent made the recording, and so holds its files open.
+    pub pace: RefCell<Pace<'a>>,
+    /// Whether this agent made the recording, and so knows where its files are.
     pub saw_them_mapped: bool,
     /// Once it is requested, nothing more is fetched.
     pub interrupt: Option<&'a Graceful>,
@@ -49,8 +52,16 @@ impl std::fmt::Display for Stopped {
 
 impl Remote for BoardFiles<'_> {
     fn content_hash(&mut self, file: &MappedFile) -> Option<u64> {
+        if self.is_busy() {
+            return self.put_off();
+        }
         let request = self.saw_them_mapped.then_some(Request::HashFile { file: file.id })?;
         self.agent.number(request).ok()?.ok()
+    }
+
+    fn is_busy(&self) -> bool {
+        let pace = self.pace.borrow();
+        matches!(*pace, Pace::Later(_)) && pace.is_job_running()
     }
 
     fn strips(&self) -> bool {
@@ -58,8 +69,8 @@ impl Remote for BoardFiles<'_> {
     }
 
     fn fetch(&mut self, path: &str, file: &MappedFile) -> Result<Option<Vec<u8>>> {
-        if !self.may_fetch {
-            return Ok(None);
+        if matches!(*self.pace.borrow(), Pace::Later(_)) {
+            return Ok(self.put_off());
         }
         let fetched =
             self.locate(path, file).and_then(|place| match self.agent.traits().bytes_per_second {
@@ -74,11 +85,25 @@ impl Remote for BoardFiles<'_> {
 }
 
 impl BoardFiles<'_> {
+    fn put_off<T>(&self) -> Option<T> {
+        if let Pace::Later(signals) = *self.pace.borrow() {
+            signals.has_put_off.store(true, Ordering::Relaxed);
+        }
+        None
+    }
+
     fn read(&self, place: &Place, offset: u64, len: usize) -> Result<Vec<u8>> {
-        ensure!(!self.interrupt.is_some_and(Graceful::is_requested), Stopped);
-        let reply =
-            self.agent.read_part(place.source.clone(), place.start.saturating_add(offset), len);
-        Ok(reply.map_err(|_| anyhow::anyhow!(Stopped))??)
+        let is_abandoned = || self.interrupt.is_some_and(Graceful::is_requested);
+        self.pace.borrow_mut().wait(self.agent, len, &is_abandoned);
+        ensure!(!is_abandoned(), Stopped);
+        let part = (place.source.clone(), place.start.saturating_add(offset), len);
+        match self.agent.read_part_unless(part, &is_abandoned) {
+            Ok(Some(Err(failure))) if failure.errno == ESTALE => {
+                bail!("it was deleted or replaced after it ran")
+            }
+            Ok(Some(reply)) => Ok(reply?),
+            Ok(None) | Err(_) => bail!(Stopped),
+        }
     }
 
     fn locate(&self, path: &str, file: &MappedFile) -> Result<Place> {
@@ -180,7 +205,7 @@ impl BoardFiles<'_> {
 }
 
 fn announce(path: &str, left: u64, size: u64, speed: u32, drops_dwarf: bool) {
-    let seconds = left * DEFLATED_PERCENT / 100 / u64::from(speed.max(1));
+    let seconds = left * PACKED_PERCENT / 100 / u64::from(speed.max(1));
     let lines =
         if drops_dwarf { " For its files and lines, give a copy with --symbols." } else { "" };
     if seconds > 0 || drops_dwarf {

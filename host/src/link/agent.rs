@@ -8,14 +8,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use stackwire_protocol::message::{Answer, Failure, Notice, Request, Source, System, ToHost};
+use stackwire_protocol::packed::unpack_file;
 use stackwire_protocol::wire::{self, Inbox};
-use stackwire_stream::codec;
 
 use super::{Carrier, Connection, Traits};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The agent is silent while it works on a request, and opening hundreds of events takes long.
 const BUSY_FACTOR: u32 = 4;
+/// How soon a wait that can be abandoned notices that it has been.
+const ABANDON_WITHIN: Duration = Duration::from_millis(50);
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Far above any file of the kernel's that we read whole.
 const MAX_TEXT_FILE: usize = 64 << 20;
 
@@ -28,16 +31,33 @@ pub struct Agent {
     pub name: String,
     requests: Sender<Option<Vec<u8>>>,
     /// Held from a request to its reply, because replies come in order.
-    replies: Mutex<Receiver<Reply>>,
+    replies: Mutex<Replies>,
     notices: Mutex<Receiver<Notice>>,
     received: Arc<Received>,
     carrier: Box<dyn Carrier>,
 }
 
+struct Replies {
+    receiver: Receiver<Reply>,
+    /// How many of the next ones nobody waits for any more.
+    abandoned: usize,
+}
+
 struct Received {
+    /// From when silence counts. It lies ahead while both ends have agreed to be silent.
     last: Mutex<Option<Instant>>,
     chunk_bytes: AtomicU64,
     other_bytes: AtomicU64,
+}
+
+impl Received {
+    fn count_silence_from(&self, moment: Instant) {
+        lock(&self.last).iter_mut().for_each(|last| *last = moment);
+    }
+
+    fn expects_silence(&self) -> bool {
+        lock(&self.last).is_some_and(|last| last > Instant::now())
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
@@ -55,10 +75,11 @@ impl Agent {
             chunk_bytes: 0.into(),
             other_bytes: 0.into(),
         });
-        let heard = received.clone();
+        let (heard, beats) = (received.clone(), limit.map(|_| received.clone()));
         std::thread::spawn(move || listen(reader, &reply, &notice, &heard));
-        std::thread::spawn(move || speak(writer, &to_send, limit.is_some()));
-        let (replies, notices) = (replies.into(), notices.into());
+        std::thread::spawn(move || speak(writer, &to_send, beats.as_deref()));
+        let (replies, notices) =
+            (Replies { receiver: replies, abandoned: 0 }.into(), notices.into());
         let mut agent =
             Self { system: System::default(), name, requests, replies, notices, received, carrier };
         match agent
@@ -95,7 +116,17 @@ impl Agent {
 
     /// Sends them all before waiting for any, which costs one round trip.
     pub fn call_all(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Reply>> {
-        let replies = lock(&self.replies);
+        self.call_unless(requests, None)
+    }
+
+    /// Gives fewer replies than requests once `is_abandoned` says so.
+    fn call_unless(
+        &self,
+        requests: impl IntoIterator<Item = Request>,
+        is_abandoned: Option<&dyn Fn() -> bool>,
+    ) -> Result<Vec<Reply>> {
+        let mut replies = lock(&self.replies);
+        let factor = if is_abandoned.is_some() { 1 } else { BUSY_FACTOR };
         let mut sent = 0;
         for request in requests {
             // If the link is gone, the wait below says why.
@@ -104,9 +135,28 @@ impl Agent {
         }
         let mut received = Vec::new();
         while received.len() < sent {
-            received.extend(self.receive(&replies, HEARTBEAT, BUSY_FACTOR)?);
+            match self.receive(&replies.receiver, ABANDON_WITHIN, factor)? {
+                Some(_) if replies.abandoned > 0 => replies.abandoned -= 1,
+                Some(reply) => received.push(reply),
+                None if is_abandoned.is_some_and(|is_abandoned| is_abandoned()) => {
+                    replies.abandoned += sent - received.len();
+                    break;
+                }
+                None => {}
+            }
         }
         Ok(received)
+    }
+
+    /// Neither sends heartbeats nor expects any, until the stream begins or `at_most` has passed.
+    pub fn expect_silence(&self, at_most: Option<Duration>) {
+        self.received.count_silence_from(Instant::now() + at_most.unwrap_or(FOREVER).min(FOREVER));
+    }
+
+    /// Ends the job early.
+    pub fn stop(&self) -> Result<Reply> {
+        self.received.count_silence_from(Instant::now());
+        self.call(Request::Stop)
     }
 
     pub fn number(&self, request: Request) -> Result<Reply<u64>> {
@@ -147,14 +197,13 @@ impl Agent {
     }
 
     fn read_request(&self, source: Source, offset: u64, len: usize) -> Request {
-        let deflate = self.carrier.deflates_files();
-        Request::Read { source, offset, len: len as u32, deflate }
+        Request::Read { source, offset, len: len as u32, packed: self.carrier.packs_files() }
     }
 
-    fn bytes_of(&self, reply: Reply, deflated: bool) -> Result<Reply<Vec<u8>>> {
+    fn bytes_of(&self, reply: Reply, is_packed: bool) -> Result<Reply<Vec<u8>>> {
         match reply {
-            Ok(Answer::Bytes(bytes)) if !deflated => Ok(Ok(bytes.into_vec())),
-            Ok(Answer::Bytes(bytes)) => codec::inflate(&bytes, wire::MAX_TRANSFER)
+            Ok(Answer::Bytes(bytes)) if !is_packed => Ok(Ok(bytes.into_vec())),
+            Ok(Answer::Bytes(bytes)) => unpack_file(&bytes, wire::MAX_TRANSFER)
                 .map(Ok)
                 .map_err(|_| anyhow!("the agent sent a damaged file")),
             Ok(other) => Err(unexpected(&other)),
@@ -165,7 +214,18 @@ impl Agent {
     /// Up to [`wire::MAX_TRANSFER`] bytes; fewer than `len` only at the end of the file.
     pub fn read_part(&self, source: Source, offset: u64, len: usize) -> Result<Reply<Vec<u8>>> {
         let reply = self.call(self.read_request(source, offset, len))?;
-        self.bytes_of(reply, self.carrier.deflates_files())
+        self.bytes_of(reply, self.carrier.packs_files())
+    }
+
+    /// The same, for a transfer. None if it `is_abandoned` before the part has come.
+    pub fn read_part_unless(
+        &self,
+        (source, offset, len): (Source, u64, usize),
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<Option<Reply<Vec<u8>>>> {
+        let request = self.read_request(source, offset, len);
+        let reply = self.call_unless([request], Some(is_abandoned))?.pop();
+        reply.map(|reply| self.bytes_of(reply, self.carrier.packs_files())).transpose()
     }
 
     pub fn read(&self, path: &str) -> Result<Reply<Vec<u8>>> {
@@ -192,10 +252,10 @@ impl Agent {
         let requests = paths
             .into_iter()
             .map(|path| self.read_request(Source::Path(path.into()), 0, wire::MAX_TRANSFER));
-        let deflated = self.carrier.deflates_files();
+        let is_packed = self.carrier.packs_files();
         self.call_all(requests)?
             .into_iter()
-            .map(|reply| Ok(self.bytes_of(reply, deflated)?.ok()))
+            .map(|reply| Ok(self.bytes_of(reply, is_packed)?.ok()))
             .collect()
     }
 
@@ -228,11 +288,17 @@ pub fn unexpected(answer: &Answer) -> anyhow::Error {
 }
 
 /// Writes requests until it gets None, and heartbeats between them.
-fn speak(mut link: Box<dyn Write + Send>, requests: &Receiver<Option<Vec<u8>>>, beats: bool) {
+fn speak(
+    mut link: Box<dyn Write + Send>,
+    requests: &Receiver<Option<Vec<u8>>>,
+    beats: Option<&Received>,
+) {
     loop {
         let bytes = match requests.recv_timeout(HEARTBEAT) {
             Ok(Some(bytes)) => bytes,
-            Err(RecvTimeoutError::Timeout) if beats => wire::encode(&Request::Heartbeat),
+            Err(RecvTimeoutError::Timeout) if beats.is_some_and(|of| !of.expects_silence()) => {
+                wire::encode(&Request::Heartbeat)
+            }
             Err(RecvTimeoutError::Timeout) => continue,
             Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
         };
@@ -257,12 +323,15 @@ fn listen(
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
             _ => return,
         }
-        if let Some(last) = &mut *lock(&received.last) {
-            *last = Instant::now();
+        if !received.expects_silence() {
+            received.count_silence_from(Instant::now());
         }
         while let Some(taken) = inbox.take().transpose() {
             let Ok((message, size)) = taken else { return };
-            let is_chunk = matches!(message, ToHost::Notice(Notice::Chunk(_)));
+            let is_chunk = matches!(message, ToHost::Notice(Notice::Chunk(_) | Notice::Packet(_)));
+            if is_chunk {
+                received.count_silence_from(Instant::now());
+            }
             let counter = if is_chunk { &received.chunk_bytes } else { &received.other_bytes };
             counter.fetch_add(size as u64, Ordering::Relaxed);
             // With no one left to hear it, we still read, so that the agent is not held up.

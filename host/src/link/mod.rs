@@ -58,7 +58,7 @@ trait Carrier: Send + Sync {
         None
     }
 
-    fn deflates_files(&self) -> bool {
+    fn packs_files(&self) -> bool {
         self.traits().bytes_per_second.is_some()
     }
 

@@ -151,7 +151,7 @@ impl Carrier for Emulated {
         running.failure(&what).to_string()
     }
 
-    fn deflates_files(&self) -> bool {
+    fn packs_files(&self) -> bool {
         // QEMU spends more on one byte through a UART than on the instructions that compress it.
         true
     }

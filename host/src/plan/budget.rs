@@ -1,11 +1,16 @@
 //! How the agent's memory is shared out.
 
-use stackwire_profile::Event;
+use anyhow::{Result, ensure};
+use stackwire_profile::{Event, WarningCode, units};
 
-use super::MIN_MEMORY;
+use super::{MIN_MEMORY, Planner};
 use crate::board::facts::Basics;
 
 const DEFAULT_PER_CPU: u64 = 8 << 20;
+const DEFAULT_HOLD: u64 = 8 << 20;
+const MAX_COPIES: u64 = 16 << 20;
+const MAX_RESERVE: u64 = 8 << 20;
+const MAX_MEMORY: u64 = 2 << 30;
 /// Its code, its threads' stacks and its buffers.
 const FIXED: u64 = 768 << 10;
 /// The kernel's largest record must fit twice.
@@ -17,35 +22,88 @@ const RING_FRACTION: u64 = 4;
 /// How long the end of a job can take to arrive, when a slow link is behind.
 const QUEUE_SECONDS: u32 = 10;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Budget {
     /// For each CPU.
     pub ring: u32,
     pub queue: u32,
     pub history: u32,
+    pub copies: u32,
+    pub hold: u32,
+    /// What is to stay available to everyone else.
+    pub reserve: u32,
 }
 
 impl Budget {
-    pub fn new(board: &Basics, memory: Option<u64>, events: &[Event], stack_size: u32) -> Self {
+    pub(super) fn new(planner: &mut Planner, events: &[Event], stack_size: u32) -> Result<Self> {
+        let (board, holds) = (&planner.facts.basics, planner.settings.hold);
         let cpus = board.online_cpus.len() as u64;
-        let spare = board.available_memory.map_or(u64::MAX, |available| available / 4);
+        let available = board.available_memory.unwrap_or(u64::MAX);
+        ensure!(
+            available >= MIN_MEMORY * 3 / 2,
+            "the board has only {} of memory available, and a capture could get a program killed. \
+             Free some: it needs {}.",
+            units::size(available),
+            units::size(MIN_MEMORY * 3 / 2)
+        );
+        let memory = planner.settings.memory.map(|wanted| within_means(planner, wanted, available));
         // The kernel reserves the whole dump, however little it fills. A tracepoint's rate is unknown.
         let rate = events.iter().map(|event| event.frequency).sum::<Option<u64>>();
         let useful_ring = rate.map_or(u64::MAX, |rate| {
             (rate * (u64::from(stack_size) + SAMPLE_BYTES) / RING_FRACTION).next_power_of_two()
         });
-        let shared =
-            Self::share(memory.unwrap_or((DEFAULT_PER_CPU * cpus).min(spare)), cpus, useful_ring);
-        let limit = if memory.is_some() { u32::MAX } else { queue_limit(board) };
-        Self { queue: shared.queue.min(limit), ..shared }
+        let budget = match memory {
+            Some(memory) => {
+                let hold = if holds { (memory - FIXED) / 2 } else { 0 };
+                let shared =
+                    Self { hold: hold as u32, ..Self::share(memory - hold, cpus, useful_ring) };
+                Self { copies: memory.saturating_sub(shared.total(cpus)) as u32, ..shared }
+            }
+            None => {
+                let shared = Self::share(
+                    (DEFAULT_PER_CPU * cpus).min(available / 4).max(MIN_MEMORY),
+                    cpus,
+                    useful_ring,
+                );
+                Self {
+                    queue: shared.queue.min(queue_limit(board)),
+                    copies: MAX_COPIES.min(available / 8) as u32,
+                    hold: if holds { DEFAULT_HOLD.min(available / 8) as u32 } else { 0 },
+                    ..shared
+                }
+            }
+        };
+        let reserve = board.available_memory.map_or(0, |available| MAX_RESERVE.min(available / 8));
+        Ok(Self { reserve: reserve as u32, ..budget })
+    }
+
+    fn total(&self, cpus: u64) -> u64 {
+        let tracking = (self.ring / 4).min(256 << 10);
+        // Side-band records may fill the queue a second time.
+        let rest = [self.queue, self.queue, self.history, self.copies, self.hold].map(u64::from);
+        FIXED + cpus * u64::from(self.ring + tracking) + rest.iter().sum::<u64>()
     }
 
     fn share(memory: u64, cpus: u64, useful_ring: u64) -> Self {
-        let usable = memory.clamp(MIN_MEMORY, 2 << 30) - FIXED;
+        let usable = memory - FIXED;
         let ring = (usable * 3 / 5 / cpus).min(useful_ring).max(MIN_RING);
         let eighth = (usable / 8).min(16 << 20) as u32;
-        Self { ring: 1 << ring.ilog2(), queue: eighth, history: eighth }
+        Self { ring: 1 << ring.ilog2(), queue: eighth, history: eighth, ..Self::default() }
     }
+}
+
+/// Half of what is available is the most that anyone gets.
+fn within_means(planner: &mut Planner, wanted: u64, available: u64) -> u64 {
+    let spare = (available / 2).clamp(MIN_MEMORY, MAX_MEMORY);
+    if wanted > spare {
+        let [wanted, spare, available] = [wanted, spare, available].map(units::size);
+        let message = format!(
+            "the agent takes at most {spare}, and not the {wanted} of --memory: the board has only \
+             {available} available."
+        );
+        planner.warn(WarningCode::MemoryLowered, message);
+    }
+    wanted.min(spare)
 }
 
 /// How much may wait for the link, unless the user has said how much memory to take.
@@ -61,13 +119,7 @@ mod tests {
     #[test]
     fn two_cores_stay_within_the_memory_that_they_are_given() {
         for memory in [2 << 20, 3 << 20, 16 << 20] {
-            let Budget { ring, queue, history } = Budget::share(memory, 2, u64::MAX);
-            let tracking = (ring / 4).min(256 << 10);
-            // Side-band records may fill the queue a second time.
-            assert!(
-                u64::from(2 * (ring + tracking) + 2 * queue + history) + FIXED <= memory,
-                "{memory}"
-            );
+            assert!(Budget::share(memory, 2, u64::MAX).total(2) <= memory, "{memory}");
         }
     }
 }

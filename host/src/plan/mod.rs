@@ -16,7 +16,6 @@ mod trace;
 use anyhow::{Result, bail};
 use stackwire_profile::{Event, Role, Warning, WarningCode};
 use stackwire_protocol::message::Plan;
-use stackwire_stream::codec::Compression;
 
 pub use settings::{FlightSettings, MIN_MEMORY, Settings, Stacks, TraceSettings};
 
@@ -95,7 +94,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         role: Role::BlockedRead,
         ..Event::default()
     }));
-    let budget = Budget::new(basics, settings.memory, &events, stack_size);
+    let budget = Budget::new(&mut planner, &events, stack_size)?;
+    let lean = settings.lean.unwrap_or(basics.slow_link.is_some());
     let is_slow = basics.slow_link.is_some();
     let plan = Plan {
         events: plans,
@@ -104,12 +104,15 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         ring_bytes: budget.ring,
         queue_bytes: budget.queue,
         history_bytes: budget.history,
-        // Each flush costs deflate a table of codes. The flight recorder looks at the time as often.
+        copy_bytes: budget.copies,
+        hold_bytes: budget.hold,
+        reserve_bytes: budget.reserve,
+        // Each flush costs a console a frame. The flight recorder looks at the time as often.
         flush_ms: if is_slow && flight.is_none() { 500 } else { 250 },
-        compression: if is_slow { Compression::Deflate } else { Compression::Lz4 },
-        lean: settings.lean.unwrap_or(is_slow),
+        packed: is_slow || lean,
+        lean,
         nice: settings.agent_nice,
-        carriers: Vec::from_iter(facts.processes.carrier),
+        carrier: facts.processes.carrier,
         cpu: settings.agent_cpu,
         blocked_reads,
         flight,

@@ -7,7 +7,7 @@ use super::Planner;
 const DEFAULT_FREQUENCY: u64 = 997;
 const USUAL_KERNEL_LIMIT: u64 = 100_000;
 /// What a sample may cost, generously. Raw stacks take four times as much.
-const LEAN_SAMPLE_BYTES: u64 = 40;
+const LEAN_SAMPLE_BYTES: u64 = 23;
 /// Primes, which do not beat with a timer's tick.
 const RATES: [u64; 16] = [997, 701, 499, 349, 241, 173, 127, 89, 61, 43, 31, 19, 13, 7, 3, 1];
 

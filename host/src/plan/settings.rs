@@ -21,6 +21,7 @@ pub struct Settings {
     /// None for all.
     pub cpus: Option<Vec<u32>>,
     pub sched: bool,
+    pub hold: bool,
     pub flight: Option<FlightSettings>,
     pub trace: Option<TraceSettings>,
 }
@@ -60,6 +61,7 @@ impl Default for Settings {
             agent_nice: -20,
             cpus: None,
             sched: false,
+            hold: false,
             flight: None,
             trace: None,
         }

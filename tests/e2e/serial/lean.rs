@@ -1,7 +1,7 @@
 //! Lean stacks lose nothing that a walk needs.
 
-use stackwire_protocol::lean::Filter;
-use stackwire_stream::codec::{Chunk, Compression, Decoder, Encoder};
+use stackwire_protocol::packed::{Packer, Unpacker};
+use stackwire_stream::codec::{Chunk, Decoder, Encoder};
 use stackwire_stream::record::Record;
 
 use crate::harness::*;
@@ -16,8 +16,9 @@ const STACKS: u8 = 3;
 /// Also gives how many samples were made lean.
 fn made_lean(recording: &[u8]) -> (Vec<u8>, usize) {
     let (mut out, mut rest) = (recording[..FILE_HEADER].to_vec(), &recording[FILE_HEADER..]);
-    let (mut decoder, mut filter) = (Decoder::default(), Filter::default());
-    let (mut encoder, mut lean_samples) = (Encoder::new(Compression::Deflate, 1 << 20), 0);
+    let (mut decoder, mut unpacker) = (Decoder::default(), Unpacker::default());
+    let mut packer = Packer::new(true, 1 << 20, |_, _| 0);
+    let (mut encoder, mut lean_samples) = (Encoder::new(1 << 20), 0);
     while !rest.is_empty() {
         let len = u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
         let block;
@@ -29,15 +30,20 @@ fn made_lean(recording: &[u8]) -> (Vec<u8>, usize) {
                     postcard::from_bytes(&block[BLOCK_HEADER..]).unwrap();
                 let decoded = decoder.decode(&chunk, |record| match record {
                     Record::SideBand(side_band) => {
-                        filter.side_band(&side_band);
-                        encoder.side_band(&side_band);
+                        packer.filter.as_mut().unwrap().side_band(&side_band);
+                        packer.side_band(&side_band);
                     }
-                    Record::Sample(sample) => {
-                        let sample = filter.apply(sample);
-                        lean_samples += usize::from(sample.user.is_some_and(|user| user.lean));
-                        encoder.sample(&sample);
-                    }
+                    Record::Sample(sample) => packer.sample(&sample),
                 });
+                decoded.unwrap();
+                let decoded =
+                    unpacker.unpack(&packer.take_packet().unwrap(), |record| match record {
+                        Record::SideBand(side_band) => encoder.side_band(&side_band),
+                        Record::Sample(sample) => {
+                            lean_samples += usize::from(sample.user.is_some_and(|user| user.lean));
+                            encoder.sample(&sample);
+                        }
+                    });
                 decoded.unwrap();
                 let payload =
                     postcard::to_allocvec(&(number, encoder.take_chunk().unwrap())).unwrap();

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use stackwire_stream::codec::{Chunk, Compression, Decoder, Encoder};
+use stackwire_stream::codec::{Chunk, Decoder, Encoder};
 use stackwire_stream::record::{Record, Sample, SideBand, SideBandKind};
 
 /// Longer than any of the short inputs.
@@ -34,8 +34,7 @@ pub fn recording(from: &Path, samples: usize, to: &Path) -> Result<()> {
             _ => out.write_all(block)?,
         }
     }
-    let (mut encoder, mut written, mut chunk_number) =
-        (Encoder::new(Compression::Lz4, 1 << 20), 0, 0u32);
+    let (mut encoder, mut written, mut chunk_number) = (Encoder::new(1 << 20), 0, 0u32);
     for shift in (0..).map(|round| round * SHIFT_NS) {
         let (mut decoder, before) = (Decoder::default(), written);
         for chunk in &chunks {

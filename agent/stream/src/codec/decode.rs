@@ -1,6 +1,6 @@
 //! Chunks in, records out.
 
-use super::compress::Decompressor;
+use super::decompress::Decompressor;
 use super::history::{History, event_history};
 use super::varint::Reader;
 use super::words::ChangeReader;

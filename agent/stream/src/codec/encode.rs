@@ -1,6 +1,5 @@
 //! Records in, chunks out.
 
-use super::compress::Compressor;
 use super::history::{History, event_history};
 use super::varint::{put, put_change};
 use super::words::{ChangeWriter, Compare, equal_blocks};
@@ -10,10 +9,8 @@ use crate::record::{Sample, SideBand, SideBandKind, UserState};
 const CHUNK_BYTES: usize = 32 << 10;
 
 pub struct Encoder {
-    compression: Compression,
     history_limit: usize,
     history: History,
-    compressor: Compressor,
     out: Vec<u8>,
     starts_segment: bool,
     compare: Compare,
@@ -23,18 +20,9 @@ pub struct Encoder {
 
 impl Encoder {
     /// The threads' last stacks take about `history_limit` bytes at most, at both ends.
-    pub fn new(compression: Compression, history_limit: usize) -> Self {
-        let (history, compressor, out, padded) = Default::default();
-        Self {
-            compression,
-            history_limit,
-            history,
-            compressor,
-            out,
-            starts_segment: true,
-            compare: equal_blocks,
-            padded,
-        }
+    pub fn new(history_limit: usize) -> Self {
+        let (history, out, padded) = Default::default();
+        Self { history_limit, history, out, starts_segment: true, compare: equal_blocks, padded }
     }
 
     #[must_use]
@@ -54,9 +42,9 @@ impl Encoder {
         }
         let chunk = Chunk {
             starts_segment: std::mem::take(&mut self.starts_segment),
-            compression: self.compression,
+            compression: Compression::Lz4,
             plain_len: self.out.len() as u32,
-            bytes: self.compressor.compress(self.compression, &self.out),
+            bytes: lz4_flex::block::compress(&self.out),
         };
         self.out.clear();
         Some(chunk)
@@ -65,7 +53,7 @@ impl Encoder {
     /// The segment's last chunk. What follows can be decoded without what came before.
     pub fn end_segment(&mut self) -> Option<Chunk> {
         let last = self.take_chunk();
-        *self = Self::new(self.compression, self.history_limit).comparing_with(self.compare);
+        *self = Self::new(self.history_limit).comparing_with(self.compare);
         last
     }
 
@@ -75,8 +63,7 @@ impl Encoder {
         }
         self.out.push(tag::SIDE_BAND);
         put_change(&mut self.out, self.history.time, side_band.time);
-        // Encoding into a vector fails only for types that side-band records do not contain.
-        self.out.extend(postcard::to_allocvec(&side_band.kind).unwrap_or_default());
+        self.out.extend(side_band.kind.to_bytes());
     }
 
     pub fn sample(&mut self, sample: &Sample) {

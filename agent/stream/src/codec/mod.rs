@@ -4,8 +4,8 @@
 //! and a dictionary of words. A sample is written as what differs from it. The stream is cut into
 //! chunks, which are compressed, and chunks form segments, which each start from an empty history.
 
-mod compress;
 mod decode;
+mod decompress;
 mod encode;
 mod history;
 pub mod varint;
@@ -13,10 +13,9 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
-pub use compress::{deflate, inflate};
 pub use decode::Decoder;
 pub use encode::Encoder;
-pub use words::{BLOCK, equal_blocks};
+pub use words::{BLOCK, Compare, equal_blocks};
 
 /// The most that a chunk may hold before compression.
 const MAX_CHUNK: usize = 1 << 20;
@@ -37,7 +36,7 @@ pub struct Chunk {
 pub enum Compression {
     /// Each chunk by itself. Cheap for the board.
     Lz4,
-    /// One stream for the whole segment. For slow links.
+    /// One stream for the whole segment. The first release sent these over consoles.
     Deflate,
 }
 

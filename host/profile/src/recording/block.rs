@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use stackwire_stream::codec::Chunk;
 
 use super::stored;
-use crate::{End, Location, LocationId, Metadata, Module, StackId, Symbol, Warning};
+use crate::{Cost, End, Location, LocationId, Metadata, Module, StackId, Symbol, Warning};
 
 pub enum Block {
     Metadata(Metadata),
@@ -77,6 +77,14 @@ pub struct KernelInfo {
 #[serde(default)]
 pub struct Ending {
     pub wire_bytes: u64,
+    pub agent_cpu_ns: Option<u64>,
+    pub link_cpu_ns: u64,
+}
+
+impl Ending {
+    pub fn cost(&self) -> Option<Cost> {
+        Some(Cost { agent_ns: self.agent_cpu_ns?, link_ns: self.link_cpu_ns })
+    }
 }
 
 const METADATA: u8 = 1;

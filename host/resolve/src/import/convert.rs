@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek};
 
 use rustc_hash::FxHashMap;
 use stackwire_stream::Arch;
-use stackwire_stream::codec::{Chunk, Compression, Encoder};
+use stackwire_stream::codec::{Chunk, Encoder};
 use stackwire_stream::elf::Layout;
 use stackwire_stream::record::{Loss, MappedFile, Mapping, SideBand, SideBandKind};
 
@@ -59,7 +59,7 @@ impl<R: Read + Seek> Converter<R> {
     pub fn new(reader: Reader<R>) -> Self {
         let mut next = 0..;
         let events = reader.header.events.iter();
-        let mut encoder = Encoder::new(Compression::Lz4, HISTORY_BYTES);
+        let mut encoder = Encoder::new(HISTORY_BYTES);
         if let Some((time, unix_ns)) = reader.header.clock {
             encoder.side_band(&SideBand { time, kind: SideBandKind::Clock { unix_ns } });
         }

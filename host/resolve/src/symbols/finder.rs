@@ -27,6 +27,9 @@ pub struct Wanted<'a> {
 pub trait Remote {
     fn content_hash(&mut self, file: &MappedFile) -> Option<u64>;
 
+    /// Whether it is not to be disturbed now, but can say later what a file without a build id is.
+    fn is_busy(&self) -> bool;
+
     /// Whether [`Self::fetch`] leaves out sections that stacks do not need.
     fn strips(&self) -> bool;
 
@@ -128,10 +131,12 @@ impl Finder {
     pub fn find(&mut self, wanted: &Wanted, remote: Option<&mut (dyn Remote + '_)>) -> Found {
         let mut found = Found::default();
         self.look_in_own_places(wanted, &mut found);
-        if let (None, Some(identity)) = (&found.image, &wanted.identity) {
-            self.obtain_image(wanted, identity, remote)
-                .into_iter()
-                .for_each(|image| found.add(image));
+        if found.image.is_none() {
+            let image = match &wanted.identity {
+                Some(identity) => self.obtain_image(wanted, identity, remote),
+                None => self.obtain_unidentified(wanted, remote),
+            };
+            image.into_iter().for_each(|image| found.add(image));
         }
         if found.lacks_dwarf() {
             self.look_for_debug_file(wanted, &mut found);
@@ -172,11 +177,7 @@ impl Finder {
                 Ok(_) if wanted.identity.is_none() && found.image.is_some() => {}
                 Ok(_) => {
                     if wanted.identity.is_none() {
-                        let message = format!(
-                            "{place} is used for {} unchecked: the recording does not identify that file.",
-                            wanted.path
-                        );
-                        self.warn(WarningCode::UnverifiedBinary, message);
+                        self.warn_unchecked(&place, wanted);
                     }
                     found.add(file.clone());
                 }
@@ -221,15 +222,44 @@ impl Finder {
                 cache::write(name, &image.bytes);
                 return Some(image);
             }
-            Ok(Some(_)) => "it has changed since it ran".into(),
+            Ok(Some(_)) => "it has changed since it ran".to_string(),
             Err(error) => format!("{error:#}"),
         };
+        self.warn_not_fetched(wanted, &why);
+        None
+    }
+
+    /// For a file without a build id, if the link was lost before the board could identify it.
+    fn obtain_unidentified(
+        &mut self,
+        wanted: &Wanted,
+        remote: Option<&mut (dyn Remote + '_)>,
+    ) -> Option<ElfFile> {
+        let file = wanted.file.filter(|file| file.size <= MAX_FILE)?;
+        let bytes = remote?.fetch(wanted.path, file);
+        let bytes =
+            bytes.map_err(|error| self.warn_not_fetched(wanted, &format!("{error:#}"))).ok()??;
+        // The kernel's own images are the same for as long as the kernel is.
+        if !wanted.path.starts_with('[') {
+            self.warn_unchecked("the board's present file", wanted);
+        }
+        Some(ElfFile::new(bytes))
+    }
+
+    fn warn_unchecked(&mut self, place: impl std::fmt::Display, wanted: &Wanted) {
+        let message = format!(
+            "{place} is used for {} unchecked: the recording does not identify that file.",
+            wanted.path
+        );
+        self.warn(WarningCode::UnverifiedBinary, message);
+    }
+
+    fn warn_not_fetched(&mut self, wanted: &Wanted, why: &str) {
         let message = format!(
             "cannot get {} from the board: {why}\nGive a copy with --symbols or --sysroot.",
             wanted.path
         );
         self.warn(WarningCode::FetchFailed, message);
-        None
     }
 
     fn cached_or_served(&mut self, identity: &Identity, name: &str, kind: &str) -> Option<ElfFile> {

@@ -5,10 +5,17 @@ use std::collections::BTreeMap;
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{End, Profile, Warning, WarningCode};
 
+/// The share of one CPU above which a capture is said to be costly.
+const COSTLY_PERCENT: u128 = 5;
+/// In a shorter job, starting and ending outweigh sampling, and no flag helps.
+const SHORTEST_COSTLY_NS: u64 = 1_000_000_000;
+
 /// The reasons why samples are missing: damage, a cut, and losses.
 pub fn defects(profile: &Profile) -> Vec<Warning> {
     let mut defects = Vec::new();
-    let is_damage = |warning: &&Warning| warning.code == WarningCode::DamagedRecording;
+    let is_damage = |warning: &&Warning| {
+        matches!(warning.code, WarningCode::DamagedRecording | WarningCode::MemoryShort)
+    };
     defects.extend(profile.health.warnings.iter().filter(is_damage).cloned());
     if !profile.health.finished && !profile.health.is_only_damaged {
         let length = units::duration(profile.duration_ns);
@@ -45,7 +52,46 @@ pub fn cautions(profile: &Profile) -> Vec<Warning> {
 pub fn warnings(profile: &Profile) -> Vec<Warning> {
     let stored = &profile.health.warnings;
     let is_new = |defect: &Warning| stored.iter().all(|warning| warning.code != defect.code);
-    defects(profile).into_iter().filter(is_new).chain(stored.iter().cloned()).collect()
+    defects(profile)
+        .into_iter()
+        .filter(is_new)
+        .chain(stored.iter().cloned())
+        .chain(cost_warning(profile))
+        .collect()
+}
+
+/// What the capture cost the board, in words.
+pub fn cost(profile: &Profile) -> Option<String> {
+    let cost = profile.health.cost?;
+    let link = match cost.link_ns {
+        0 => String::new(),
+        time => format!(" and {} for its link", units::duration(time)),
+    };
+    let share = units::share(cost.total_ns(), profile.duration_ns);
+    Some(format!("{share} of one CPU: {} for the agent{link}", units::duration(cost.agent_ns)))
+}
+
+pub fn cost_warning(profile: &Profile) -> Option<Warning> {
+    let (cost, length) = (profile.health.cost?.total_ns(), profile.duration_ns);
+    if length < SHORTEST_COSTLY_NS || u128::from(cost) * 100 <= u128::from(length) * COSTLY_PERCENT
+    {
+        return None;
+    }
+    let timed = profile.samples.iter().filter(|sample| profile.event(sample).frequency.is_some());
+    let cure = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
+        Some(hertz) if timed.count() * 2 >= profile.samples.len() => {
+            let fitting = u128::from(hertz) * u128::from(length) * (COSTLY_PERCENT - 1) / 100;
+            format!("A lower rate costs less, as in -F {}.", (fitting / u128::from(cost)).max(1))
+        }
+        _ => {
+            "Fewer events cost less: narrow -e, add a --filter, or take one in N with -c N.".into()
+        }
+    };
+    let message = format!(
+        "the capture took {} of one of the board's CPUs, which may have slowed the job.\n{cure}",
+        units::share(cost, length)
+    );
+    Some(Warning::new(WarningCode::CostlyCapture, message))
 }
 
 /// How many user stacks ended in each way.

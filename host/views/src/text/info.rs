@@ -26,7 +26,7 @@ pub fn json(profile: &Profile) -> Value {
     let steps = profile.clock.steps().map(|(at, by)| json!({"offset_ns": at, "step_ns": by}));
     let offset = (metadata.clock_offset)
         .map(|of| json!({"board_ahead_ns": of.board_ahead_ns, "error_ns": of.error_ns}));
-    json!({
+    let mut info = json!({
         "format_version": profile.format_version,
         "target": metadata.target,
         "hostname": metadata.hostname,
@@ -54,7 +54,11 @@ pub fn json(profile: &Profile) -> Value {
         "wire_bytes": health.wire_bytes,
         "finished": health.finished,
         "warnings": health::warnings(profile),
-    })
+    });
+    if let Some(cost) = health.cost {
+        info["cost"] = json!({"agent_cpu_ns": cost.agent_ns, "link_cpu_ns": cost.link_ns});
+    }
+    info
 }
 
 fn clock_rows(profile: &Profile) -> impl Iterator<Item = (&'static str, String)> {
@@ -137,6 +141,7 @@ pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
             format!("{}, {each} bytes a sample", units::size(health.wire_bytes)),
         ));
     }
+    rows.extend(health::cost(profile).map(|cost| ("Cost", cost)));
     rows.retain(|(_, value)| !value.is_empty());
     rows
 }
@@ -145,7 +150,7 @@ pub fn write_text(out: &mut impl Write, profile: &Profile, style: Style) -> io::
     for (label, value) in rows(profile) {
         writeln!(out, "{}{}", style.bold(format!("{label:14}")), printable(&value))?;
     }
-    for warning in &profile.health.warnings {
+    for warning in profile.health.warnings.iter().chain(&health::cost_warning(profile)) {
         for (index, line) in warning.message.lines().enumerate() {
             let label = if index == 0 { "Warning" } else { "" };
             writeln!(out, "{}{}", style.paint("1;33", format!("{label:14}")), printable(line))?;

@@ -39,6 +39,8 @@ pub struct Tally {
     samples: u64,
     user_stacks: u64,
     complete: u64,
+    /// The share of whole stacks says nothing until they have been fetched.
+    awaits_binaries: bool,
 }
 
 impl Tally {
@@ -47,11 +49,13 @@ impl Tally {
             self.samples += u64::from(!profile.event(sample).role.is_helper());
             self.user_stacks += u64::from(sample.end.has_user_stack());
             self.complete += u64::from(sample.end == End::Complete);
+            self.awaits_binaries |= sample.end == End::MissingBinary;
         }
     }
 
     pub fn line(&self, profile: &Profile, elapsed: Duration, wire_bytes: u64) -> String {
-        let counts = counts(self.samples, profile.health.lost(), self.complete, self.user_stacks);
+        let user_stacks = if self.awaits_binaries { 0 } else { self.user_stacks };
+        let counts = counts(self.samples, profile.health.lost(), self.complete, user_stacks);
         format!("{:>4} s  {counts}, {}", elapsed.as_secs(), units::size(wire_bytes))
     }
 }
@@ -74,7 +78,7 @@ pub struct Summary {
 }
 
 pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary {
-    use WarningCode::{LostSamples, NoSamples, StacksNotJoined};
+    use WarningCode::{CostlyCapture, LostSamples, NoSamples, StacksNotJoined};
     let (samples, wire_bytes) = (profile.samples.len() as u64, profile.health.wire_bytes);
     let counts =
         counts(samples, profile.health.lost(), profile.complete_stacks(), profile.user_stacks());
@@ -86,9 +90,12 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
         format!("{}: {counts}, in {}", file.display(), units::duration(profile.duration_ns)),
         format!("  {} over the link{each}", units::size(wire_bytes)),
     ];
+    lines.extend(health::cost(profile).map(|cost| format!("  It cost the board {cost}")));
     lines.extend(broken_stacks(profile).iter().map(|line| format!("  {line}")));
     let mut warnings = health::warnings(profile);
-    warnings.retain(|warning| matches!(warning.code, LostSamples | NoSamples | StacksNotJoined));
+    warnings.retain(|warning| {
+        matches!(warning.code, CostlyCapture | LostSamples | NoSamples | StacksNotJoined)
+    });
     let file = if is_default_file { String::new() } else { format!(" {}", file.display()) };
     let first = if profile.metadata.sched { "sched" } else { "report" };
     let next_step = (samples > 0).then(|| {

@@ -1,6 +1,5 @@
-//! Compression of chunks, and of files on their way to the host.
+//! Undoing the compression of chunks.
 
-use miniz_oxide::deflate::core::CompressorOxide;
 use miniz_oxide::inflate::stream::InflateState;
 use miniz_oxide::{DataFormat, MZFlush};
 
@@ -8,28 +7,6 @@ use super::{Chunk, Compression, Corrupt, MAX_CHUNK};
 
 /// Every sync flush ends in these bytes, so they need not be sent.
 const FLUSH_TRAILER: [u8; 4] = [0, 0, 0xff, 0xff];
-const LEVEL: u8 = 6;
-
-#[derive(Default)]
-pub struct Compressor(Option<Box<CompressorOxide>>);
-
-impl Compressor {
-    pub fn compress(&mut self, compression: Compression, plain: &[u8]) -> Vec<u8> {
-        if compression == Compression::Lz4 {
-            return lz4_flex::block::compress(plain);
-        }
-        let stream = self.0.get_or_insert_with(|| {
-            let mut stream = Box::<CompressorOxide>::default();
-            stream.set_format_and_level(DataFormat::Raw, LEVEL);
-            stream
-        });
-        // Deflate's worst case is far below this, so one call takes all of the input.
-        let mut out = vec![0; plain.len() + plain.len() / 4 + 256];
-        let result = miniz_oxide::deflate::stream::deflate(stream, plain, &mut out, MZFlush::Sync);
-        out.truncate(result.bytes_written.saturating_sub(FLUSH_TRAILER.len()));
-        out
-    }
-}
 
 #[derive(Default)]
 pub struct Decompressor(Option<Box<InflateState>>);
@@ -62,13 +39,4 @@ impl Decompressor {
         out.truncate(written);
         (read == input.len() && written <= limit).then_some(out)
     }
-}
-
-pub fn deflate(plain: &[u8]) -> Vec<u8> {
-    Compressor::default().compress(Compression::Deflate, plain)
-}
-
-/// Undoes [`deflate`], unless the result would be longer than `limit`.
-pub fn inflate(bytes: &[u8], limit: usize) -> Result<Vec<u8>, Corrupt> {
-    Decompressor::default().inflate(bytes, limit).ok_or(Corrupt)
 }

@@ -1,0 +1,87 @@
+//! What the agent says of its stream, as blocks of a recording.
+
+use anyhow::{Result, anyhow};
+use stackwire_profile::recording::Block;
+use stackwire_profile::{Warning, WarningCode, units};
+use stackwire_protocol::message::{Notice, Plan};
+use stackwire_protocol::packed::{Packet, Unpacker};
+use stackwire_stream::codec::{Chunk, Encoder};
+use stackwire_stream::record::Record;
+
+/// For the last stacks of all threads. The host has more room for them than the board.
+const HISTORY_BYTES: usize = 16 << 20;
+
+pub struct Intake {
+    hold_bytes: u32,
+    next_chunk: u32,
+    /// Packets may change in any release, so a recording gets chunks in their place.
+    recoder: Option<(Unpacker, Encoder)>,
+}
+
+impl Intake {
+    pub fn new(plan: &Plan) -> Self {
+        Self { hold_bytes: plan.hold_bytes, next_chunk: 0, recoder: None }
+    }
+
+    /// Whether the board holds the stream, and none of it has come.
+    pub fn is_held(&self) -> bool {
+        self.hold_bytes > 0 && self.next_chunk == 0
+    }
+
+    pub fn blocks(&mut self, notice: Notice) -> Result<Vec<Block>> {
+        let chunks = match notice {
+            Notice::Chunk(chunk) => vec![chunk],
+            Notice::Packet(packet) => self.recode(&packet)?,
+            other => return Ok(self.warning(&other).into_iter().map(Block::Warning).collect()),
+        };
+        let numbers = self.next_chunk..;
+        self.next_chunk += chunks.len() as u32;
+        Ok(numbers.zip(chunks).map(|(number, chunk)| Block::Chunk(number, chunk)).collect())
+    }
+
+    fn recode(&mut self, packet: &Packet) -> Result<Vec<Chunk>> {
+        let (unpacker, encoder) =
+            self.recoder.get_or_insert_with(|| (Unpacker::default(), Encoder::new(HISTORY_BYTES)));
+        let mut chunks =
+            Vec::from_iter(packet.starts_segment.then(|| encoder.end_segment()).flatten());
+        let unpacked = unpacker.unpack(packet, |record| {
+            match record {
+                Record::Sample(sample) => encoder.sample(&sample),
+                Record::SideBand(side_band) => encoder.side_band(&side_band),
+            }
+            if encoder.is_full() {
+                chunks.extend(encoder.take_chunk());
+            }
+        });
+        unpacked.map_err(|_| anyhow!("the agent sent samples that cannot be decoded"))?;
+        chunks.extend(encoder.take_chunk());
+        Ok(chunks)
+    }
+
+    fn warning(&self, notice: &Notice) -> Option<Warning> {
+        Some(match *notice {
+            Notice::HoldEnded { after_ns, is_full } => {
+                let (after, room) =
+                    (units::duration(after_ns), units::size(self.hold_bytes.into()));
+                let (why, cure) = match is_full {
+                    true => (format!("it had filled its {room}"), "Raise --memory, or lower -F."),
+                    false => ("the board ran short of memory".into(), "Free some memory there."),
+                };
+                let message = format!(
+                    "the stream was held only for the first {after}, when {why}. From then on it was \
+                     sent, which may have disturbed the job. Nothing was dropped.\n{cure}"
+                );
+                Warning::new(WarningCode::HoldEnded, message)
+            }
+            Notice::GaveWay { after_ns } => {
+                let message = format!(
+                    "the board ran short of memory after {}, so the capture ended there and gave its \
+                     own back. The job went on.\nA lower --memory leaves the job more.",
+                    units::duration(after_ns)
+                );
+                Warning::new(WarningCode::MemoryShort, message)
+            }
+            _ => return None,
+        })
+    }
+}
