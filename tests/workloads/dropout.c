@@ -1,8 +1,10 @@
 /* A real-time thread with a period of 5 ms, and faults that make it miss it.
  *
- *   dropout SECONDS STALL_MS [FAULT@MS]... [FIFO]
+ *   dropout SECONDS STALL_MS [FAULT@MS]... [FIFO] [busy]
  *
- * FAULT is lock, pi-lock, hog or call. All threads share CPU 0. */
+ * FAULT is lock, pi-lock, hog, call or work. The last is a lock whose holder has a fixed amount to
+ * do. All threads share CPU 0. With `busy`, it never idles, since an emulator that counts
+ * instructions lets the host's delays into idle time. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <poll.h>
@@ -22,7 +24,8 @@ static pthread_mutex_t settings;
 static sem_t flush_due, render_due;
 static volatile int load_due, done;
 static volatile unsigned sink;
-static long long stall;
+static long long stall, longest_wait;
+static int has_fixed_work;
 static const char *fifo;
 
 static long long now(void) {
@@ -40,6 +43,10 @@ KEEP void sleep_until(long long when) {
 /* The victim starts to wait within the first period. That one is timed apart, so that an
  * emulator that stalls in it cannot shorten the wait. */
 KEEP void spin(long long length) {
+  if (has_fixed_work) {
+    for (int i = 0; i < length / 6; i++) sink = sink * 33 + i;
+    return;
+  }
   const long long parts[] = {PERIOD, length - PERIOD};
   for (int part = 0; part < 2; part++)
     for (long long end = now() + parts[part]; now() < end;)
@@ -47,7 +54,9 @@ KEEP void spin(long long length) {
 }
 
 KEEP void read_settings(void) {
+  long long asked = now();
   pthread_mutex_lock(&settings);
+  if (now() - asked > longest_wait) longest_wait = now() - asked;
   pthread_mutex_unlock(&settings);
   sink++;
 }
@@ -97,6 +106,12 @@ KEEP void *video_loop(void *unused) {
   return unused;
 }
 
+KEEP void *busy_loop(void *unused) {
+  sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
+  while (!done) continue;
+  return unused;
+}
+
 static pthread_t start(const char *name, void *(*loop)(void *), int priority) {
   pthread_t thread;
   struct sched_param parameters = {.sched_priority = priority};
@@ -117,6 +132,8 @@ int main(int argc, char **argv) {
   pthread_mutexattr_init(&kind);
   for (int i = 3; i < argc; i++) {
     if (argv[i][0] == 'p') pthread_mutexattr_setprotocol(&kind, PTHREAD_PRIO_INHERIT);
+    if (argv[i][0] == 'w') has_fixed_work = 1;
+    if (argv[i][0] == 'b') start("busy", busy_loop, 0);
     if (argv[i][0] == '/') fifo = argv[i];
   }
   pthread_mutex_init(&settings, &kind);
@@ -135,5 +152,6 @@ int main(int argc, char **argv) {
   }
   sleep_until(begin + atof(argv[1]) * 1000 * MS);
   done = 1;
-  return pthread_join(audio, 0);
+  pthread_join(audio, 0);
+  printf("Longest wait for the lock: %lld ns\n", longest_wait);
 }

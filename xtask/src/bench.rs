@@ -29,6 +29,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("serial", "a 115200-baud console on a Cortex-A9", serial::on_arm),
     ("serial-aarch64", "the same on aarch64", serial::on_aarch64),
     ("sched", "what --sched costs, beside perf sched record", sched::cost),
+    ("stall", "how much longer a stall is under --sched", sched::stall),
+    ("interrupts", "the board's cost of -e 'irq:*' --sched", sched::interrupts),
     ("flight", "the flight recorder over 115200 baud", sched::flight_recorder),
     ("trace", "what tracing system calls costs, beside strace", sched::trace),
 ];
@@ -66,9 +68,18 @@ impl Bench {
         Ok(serde_json::from_str(&self.stackwire()?.args(["info", "--json", file]).read()?)?)
     }
 
+    /// The command as on a user's first run: with an empty cache.
+    pub fn first_run(&self) -> Result<Command> {
+        let cache = self.folder().join("cache");
+        if cache.exists() {
+            std::fs::remove_dir_all(cache)?;
+        }
+        self.stackwire()
+    }
+
     /// The same, with `guest` as the target `root@board`.
     pub fn stackwire_on(&self, guest: &Guest) -> Result<Command> {
-        let mut command = self.stackwire()?;
+        let mut command = self.first_run()?;
         command.env("STACKWIRE_SSH", guest.ssh_command());
         Ok(command)
     }

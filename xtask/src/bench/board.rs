@@ -1,13 +1,13 @@
 //! What profiling costs the board, beside perf.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::Bench;
-use crate::lab::{AGENT_PIDS, Guest, Spec, Workload};
+use crate::lab::{AGENT_PIDS, Cable, Guest, Relay, Spec, Workload};
 use crate::run::Run;
 
 const JOB: &str = "/w/timed sqlite3 :memory: '.read /w/load.sql'";
@@ -20,54 +20,52 @@ pub fn slowdown(bench: &Bench) -> Result<()> {
     let nanoseconds = |output: String| {
         output.trim().parse::<f64>().with_context(|| format!("not a time: {output}"))
     };
-    let record = |job: &str| {
-        bench
-            .stackwire_on(&guest)?
-            .args(["record", "root@board", "-ecpu-clock", "--", "sh", "-c", job])
-            .read()
-    };
-    // Fills the cache, so that no binary is fetched during the measurement.
-    record(
-        "/w/timed sqlite3 :memory: 'with n(i) as (select 1 union select i+1 from n where i<9999) select sum(i) from n'",
-    )?;
-
     let alone = nanoseconds(guest.sh(JOB)?)?;
     let perf = format!(
-        "perf record -q -B -N -e cpu-clock -F 997 --call-graph dwarf,32768 -o /tmp/perf.data -- {JOB}; rm /tmp/perf.data"
+        "perf record -q -B -N -F 997 --call-graph dwarf,32768 -o /tmp/perf.data -- {JOB}; rm /tmp/perf.data"
     );
     let perfs = nanoseconds(guest.sh(&perf)?)? / alone - 1.0;
-    let ours = nanoseconds(record(JOB)?)? / alone - 1.0;
-    let info = bench.info("stackwire.rec")?;
-    let count = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
     println!("The SQLite job alone: {:.0} million instructions", alone / 1e6);
-    println!("Slowdown with perf, to tmpfs: {:.2}%", perfs * 100.0);
-    println!(
-        "Slowdown with stackwire, over SSH: {:.2}%, which is {:.2} of perf's (target: 0.75)",
-        ours * 100.0,
-        ours / perfs
-    );
-    println!("Wire bytes a sample: {:.0} (target: 150)", count("wire_bytes") / count("samples"));
-    println!(
-        "{} samples, {} lost, {} whole stacks of {}",
-        count("samples"),
-        count("lost"),
-        count("complete_stacks"),
-        count("user_stacks")
-    );
+    println!("perf, to tmpfs: {:.2}% slower", perfs * 100.0);
+    println!("stackwire                slower  of perf's  samples  lost   whole  bytes each");
+    let row = |name: &str, mut record: Command, target: &str, flags: &[&str]| -> Result<()> {
+        record.env("STACKWIRE_SSH", guest.ssh_command());
+        record.args(["record", target]).args(flags).args(["--", "sh", "-c", JOB]);
+        let ours = nanoseconds(record.stdin(Stdio::null()).read()?)? / alone - 1.0;
+        let info = bench.info("stackwire.rec")?;
+        let count = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
+        println!(
+            "  {name:22} {:5.2}% {:10.2} {:8} {:5} {:6.1}% {:11.0}",
+            ours * 100.0,
+            ours / perfs,
+            count("samples"),
+            count("lost"),
+            100.0 * count("complete_stacks") / count("user_stacks"),
+            count("wire_bytes") / count("samples")
+        );
+        Ok(())
+    };
+    row("SSH, first run", bench.first_run()?, "root@board", &[])?;
+    row("SSH, second run", bench.stackwire()?, "root@board", &[])?;
+    row("SSH, --hold", bench.first_run()?, "root@board", &["--hold"])?;
+    let relay = Relay::start(&guest.console_socket(), Cable::default())?;
+    // Fetching follows the job, so it cannot change these figures, and it would take minutes.
+    let sysroot = format!("--sysroot={}", guest.sysroot()?.display());
+    row("console, with --sysroot", bench.first_run()?, &relay.target(), &[&sysroot])?;
+    println!("The target over SSH is 0.5 of perf's.");
     Ok(())
 }
 
 /// The agent's memory early and late in a recording, and the wait for the summary after it.
 pub fn memory(bench: &Bench) -> Result<()> {
     let guest = Guest::reuse_or_boot(&Spec::a9())?;
-    // A shorter run comes first, and warms the cache.
     for (flags, seconds, target) in [(&["--memory", "2M"][..], 10, 2), (&[], 60, 16)] {
         let job = format!(
             "echo begun; timeout {seconds} sh -c \"while :; do sqlite3 :memory: '.read /w/load.sql'; done\" >/dev/null 2>&1; echo over"
         );
         let mut command = bench.stackwire_on(&guest)?;
         command
-            .args(["record", "root@board", "-ecpu-clock"])
+            .args(["record", "root@board"])
             .args(flags)
             .args(["--", "sh", "-c", &job]);
         let mut child =
@@ -95,7 +93,7 @@ pub fn memory(bench: &Bench) -> Result<()> {
             "  The agent on two cores: {early:.2} MiB early, {late:.2} MiB late (target: {target})"
         );
         println!(
-            "  From the command's end to the summary: {wait:.2} s (target: 1, with a warm cache)"
+            "  From the command's end to the summary: {wait:.2} s (target: 5)"
         );
     }
     Ok(())

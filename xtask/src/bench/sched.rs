@@ -23,7 +23,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
     let worst = |output: &str| figure_after(output, "Max:").map(|ns| ns / 1000.0);
     let record = |flags: &[&str]| -> Result<(f64, serde_json::Value)> {
         let mut record = bench.stackwire_on(&guest)?;
-        record.args(["record", "root@board", "-a", "--sched", "--no-fetch"]).args(flags);
+        record.args(["record", "root@board", "-a", "--sched"]).args(flags);
         let output = record.args(["--", "sh", "-c", CYCLICTEST]).read()?;
         Ok((worst(&output)?, bench.info("stackwire.rec")?))
     };
@@ -39,7 +39,9 @@ pub fn cost(bench: &Bench) -> Result<()> {
     println!("{rate:.0} switches a second, {} events lost (target: 0)", info["lost"]);
     println!("cyclictest's worst latency alone: {alone:.1} µs");
     println!("  added by perf sched record: {:.1} µs", worst(&perf)? - alone);
-    println!("  added by record --sched:    {:.1} µs (target: no more)", ours - alone);
+    println!("  added by record --sched:    {:.1} µs (target: 150)", ours - alone);
+    let held = record(&["--hold"])?.0;
+    println!("  with --hold:                {:.1} µs (target: 3 times perf's)", held - alone);
 
     let silent = record(&["--trigger-fifo", "/tmp/never"])?.0;
     println!("  by the flight recorder:     {:.1} µs", silent - alone);
@@ -49,6 +51,49 @@ pub fn cost(bench: &Bench) -> Result<()> {
         "Without CPU samples: {bytes} bytes, which is {:.3} of perf's {perfs} (target: 0.2)",
         bytes / perfs
     );
+    Ok(())
+}
+
+pub fn stall(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
+    let dropout = guest.push(&Workload::new("dropout.c").build(guest.arch)?)?;
+    println!("The stall begins   alone  under --sched  ratio (target: 1.08)  the culprit");
+    // The agent works in bursts, so it matters when.
+    for start in [100, 160, 220, 280, 340] {
+        let job = format!("{dropout} 0.5 60 work@{start} busy");
+        let alone = figure_after(&guest.sh(&job)?, "lock:")?;
+        let mut record = bench.stackwire_on(&guest)?;
+        record.args(["record", "root@board", "--sched", "--"]).args(job.split(' '));
+        let ours = figure_after(&record.read()?, "lock:")?;
+        let sched = bench.stackwire()?.args(["sched", "--json", "--thread", "audio"]).read()?;
+        let sched: serde_json::Value = serde_json::from_str(&sched)?;
+        println!(
+            "  at {start} ms {:9.1} ms {:11.1} ms {:6.3} {:>27}",
+            alone / 1e6,
+            ours / 1e6,
+            ours / alone,
+            sched["worst"][0]["ran_instead"][0]["comm"].as_str().unwrap_or("none")
+        );
+    }
+    Ok(())
+}
+
+/// On a board that does nothing else, nearly all events are of our own making.
+pub fn interrupts(bench: &Bench) -> Result<()> {
+    let guest = Guest::reuse_or_boot(&Spec::zynq())?;
+    for flags in [&[][..], &["-e", "irq:*"]] {
+        let mut record = bench.stackwire_on(&guest)?;
+        record.args(["record", "root@board", "-a", "--sched", "--duration", "10s"]).args(flags).read()?;
+        let info = bench.info("stackwire.rec")?;
+        let percent = |key: &str| info["cost"][key].as_f64().unwrap_or(f64::NAN) / 1e8;
+        println!(
+            "--sched {flags:?}: the agent {:.1}%, Dropbear {:.1}%; {} bytes; {}",
+            percent("agent_cpu_ns"),
+            percent("link_cpu_ns"),
+            info["wire_bytes"],
+            info["samples_by_event"]
+        );
+    }
     Ok(())
 }
 
@@ -98,10 +143,8 @@ pub fn trace(bench: &Bench) -> Result<()> {
 pub fn flight_recorder(bench: &Bench) -> Result<()> {
     let guest = Guest::reuse_or_boot(&Spec::zynq().icount())?;
     let dropout = guest.push(&Workload::new("dropout.c").build(guest.arch)?)?;
-    let warm_up = ["record", "root@board", "--", &dropout, "0.3", "100", "hog@50"];
-    bench.stackwire_on(&guest)?.args(warm_up).read()?;
     let relay = Relay::start(&guest.console_socket(), Cable::default())?;
-    let mut record = bench.stackwire()?;
+    let mut record = bench.first_run()?;
     record.args(["record", &relay.target(), "--trigger-wait", "audio=20ms", "--", &dropout]);
     record.args(["60", "30", "lock@20000", "hog@45000"]);
     let mut child = record.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;

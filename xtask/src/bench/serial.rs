@@ -38,7 +38,7 @@ fn measure(bench: &Bench, spec: &Spec) -> Result<()> {
         later.into_iter().fold(0.0, f64::max)
     );
 
-    println!("30 s at 250 Hz:  samples   lost  bytes each  whole  the end takes");
+    println!("30 s at 500 Hz:  samples   lost  bytes each  whole  the end takes");
     JOBS.into_iter().try_for_each(|(name, job)| run.sample(name, job))?;
     println!("One byte in 10,000 damaged each way, and a kernel message every second:");
     guest.sh(Relay::CHATTER)?;
@@ -66,14 +66,14 @@ impl Runner<'_> {
     fn connection(&self) -> Result<f64> {
         let start = Instant::now();
         let arguments = ["record", &self.relay.target(), "--no-fetch", "--", "true"];
-        self.bench.stackwire()?.args(arguments).stdin(Stdio::null()).read()?;
+        self.bench.first_run()?.args(arguments).stdin(Stdio::null()).read()?;
         Ok(start.elapsed().as_secs_f64())
     }
 
     /// With no backlog, the end takes no longer than the agent needs to leave.
     fn sample(&self, name: &str, job: &str) -> Result<()> {
-        let mut record = self.bench.stackwire()?;
-        record.args(["record", &self.relay.target(), "--no-fetch", "-F250", "--duration", "30s"]);
+        let mut record = self.bench.first_run()?;
+        record.args(["record", &self.relay.target(), "--no-fetch", "-F500", "--duration", "30s"]);
         record.args(["--", "sh", "-c", &format!("while :; do {job} >/dev/null; done")]);
         let mut child = record.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let (mut began, mut seconds, mut said) = (Instant::now(), 0.0, String::new());
