@@ -1,14 +1,14 @@
 //! The command that the user asked to run.
 
+use crate::disk;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, rlim_t};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{self, Pid};
 use stackwire_protocol::message::Bytes;
@@ -42,17 +42,17 @@ impl Inherited {
         let open_files @ (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // Each thread takes a descriptor for each event on each CPU.
         let plenty = hard.max(1 << 16);
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, plenty, plenty)
-            .or_else(|_| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        let _ =
+            sys::limit_open_files(plenty, plenty).or_else(|_| sys::limit_open_files(hard, hard));
         // If the kernel must kill for memory, it is to take us first.
-        let oom_score = std::fs::read(Self::OOM_SCORE).unwrap_or_default();
-        let _ = std::fs::write(Self::OOM_SCORE, "1000");
+        let oom_score = disk::read(Self::OOM_SCORE).unwrap_or_default();
+        let _ = disk::append(Self::OOM_SCORE, b"1000");
         Ok(Self { open_files, oom_score })
     }
 
     fn restore(&self) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1);
-        let _ = std::fs::write(Self::OOM_SCORE, &self.oom_score);
+        let _ = sys::limit_open_files(self.open_files.0, self.open_files.1);
+        let _ = disk::append(Self::OOM_SCORE, &self.oom_score);
     }
 }
 
@@ -65,7 +65,7 @@ impl Command {
     /// Forks, and holds the child before `exec` so that events can be opened on it.
     pub fn spawn(
         argv: Vec<Bytes>,
-        folder: &Path,
+        folder: &[u8],
         outputs: &Outputs,
         inherited: &Inherited,
     ) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! Running on a serial console. This process holds the terminal and speaks the line protocol; the
 //! rest of the agent runs in its child, on pipes. However that ends, the terminal is put back.
 
+use crate::disk;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -134,6 +135,6 @@ impl Pump {
 
 /// Fails unless this program's own file has this checksum.
 pub fn check_own_file(crc: u32) -> Result<()> {
-    let bytes = std::fs::read(std::env::args_os().next().unwrap_or_default())?;
+    let bytes = disk::read(disk::program())?;
     if frame::crc32(&bytes) == crc { Ok(()) } else { Err(Errno::EBADMSG.into()) }
 }

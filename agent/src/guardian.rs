@@ -3,6 +3,7 @@
 //! Both processes adopt orphans and both clean up, so the board is left tidy if either dies.
 //! The exception is a worker that the kernel killed for memory: that must not cost the job its life.
 
+use crate::disk;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -90,7 +91,7 @@ fn step_back(scratch: Scratch, outputs: Outputs) -> Result<()> {
             step: Step::Other,
         }));
     }
-    let nowhere = &std::fs::File::open("/")?;
+    let nowhere = &disk::open("/")?;
     let _ = unistd::dup2_stdin(nowhere)
         .and(unistd::dup2_stdout(nowhere))
         .and(unistd::dup2_stderr(nowhere));

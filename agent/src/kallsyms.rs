@@ -1,6 +1,6 @@
 //! The few lines of `/proc/kallsyms` that the host needs, for a link that is too slow for them all.
 
-use std::fs::File;
+use crate::disk;
 use std::io::Read;
 
 use crate::failure::Result;
@@ -40,7 +40,7 @@ pub fn select(mut addresses: Vec<u64>, names: &[String]) -> Result<Vec<u8>> {
 }
 
 fn for_each_line(visit: &mut dyn FnMut(&[u8])) -> Result<()> {
-    let (mut file, mut buffer, mut line) = (File::open("/proc/kallsyms")?, [0; 4096], Vec::new());
+    let (mut file, mut buffer, mut line) = (disk::open("/proc/kallsyms")?, [0; 4096], Vec::new());
     while let count @ 1.. = file.read(&mut buffer)? {
         for part in buffer[..count].split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(part);

@@ -8,6 +8,7 @@ mod clock;
 mod command;
 mod console;
 mod counters;
+mod disk;
 mod events;
 mod failure;
 mod files;

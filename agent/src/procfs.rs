@@ -1,5 +1,6 @@
 //! Processes, threads and mappings, as `/proc` shows them. Any of them can vanish while we look.
 
+use crate::disk;
 use std::fs;
 
 pub fn path(pid: u32, rest: &str) -> String {
@@ -7,7 +8,7 @@ pub fn path(pid: u32, rest: &str) -> String {
 }
 
 fn read(pid: u32, rest: &str) -> Vec<u8> {
-    fs::read(path(pid, rest)).unwrap_or_default()
+    disk::read(path(pid, rest)).unwrap_or_default()
 }
 
 fn numbers_in(folder: &str) -> Vec<u32> {
@@ -92,7 +93,7 @@ pub struct Memory {
 }
 
 pub fn memory() -> Option<Memory> {
-    let text = fs::read("/proc/meminfo").ok()?;
+    let text = disk::read("/proc/meminfo").ok()?;
     let bytes = |key: &[u8]| Some(value_in(&text, key)? << 10);
     // Before Linux 3.14, the kernel makes no estimate of its own.
     let estimate = || Some(bytes(b"MemFree:")? + bytes(b"Inactive(file):")?);
@@ -104,7 +105,7 @@ pub fn memory() -> Option<Memory> {
 
 /// None before Linux 4.13, and without `CONFIG_VM_EVENT_COUNTERS`.
 pub fn oom_kills() -> Option<u64> {
-    value_in(&fs::read("/proc/vmstat").ok()?, b"oom_kill ")
+    value_in(&disk::read("/proc/vmstat").ok()?, b"oom_kill ")
 }
 
 /// Executable memory, as the kernel reports it.

@@ -2,10 +2,12 @@
 //!
 //! Each run locks its journal. The next run cleans up after any whose journal is no longer locked.
 
+use crate::disk;
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -14,57 +16,57 @@ use nix::unistd::Pid;
 
 use crate::failure::Result;
 
-const JOURNAL: &str = "undo";
-const FOLDER: &str = "job";
+const JOURNAL: &str = ".undo";
+const FOLDER: &str = ".job";
 /// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
 const FIFO: &str = "@fifo";
 /// The same for a command, whose [`identity`] follows.
 const COMMAND: &str = "@command";
 
 pub struct Scratch {
-    journal_path: PathBuf,
+    journal_path: Vec<u8>,
     journal: File,
 }
 
 impl Scratch {
     pub fn claim() -> Result<Self> {
-        let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let home = program.parent().ok_or(Errno::ENOENT)?;
-        for entry in fs::read_dir(home)?.flatten() {
-            if let Some(abandoned) = Self::abandoned(entry.path()) {
+        for entry in fs::read_dir(OsStr::from_bytes(&disk::beside_program(b"")))?.flatten() {
+            if let Some(abandoned) =
+                Self::abandoned(disk::beside_program(entry.file_name().as_bytes()))
+            {
                 abandoned.undo(true);
                 abandoned.remove();
             }
         }
         // It takes its name only once it is locked, or another run could take it for abandoned.
-        let unlocked = home.join(std::process::id().to_string());
-        let journal = File::options().append(true).create(true).mode(0o600).open(&unlocked)?;
+        let unlocked = disk::beside_program(std::process::id().to_string().as_bytes());
+        let journal = disk::open_to_append(&unlocked, Some(0o600))?;
         let _ = journal.lock();
-        let journal_path = unlocked.with_extension(JOURNAL);
-        fs::rename(unlocked, &journal_path)?;
+        let journal_path = [&unlocked, JOURNAL.as_bytes()].concat();
+        fs::rename(OsStr::from_bytes(&unlocked), OsStr::from_bytes(&journal_path))?;
         Ok(Self { journal_path, journal })
     }
 
-    fn abandoned(journal_path: PathBuf) -> Option<Self> {
-        journal_path.extension().filter(|&extension| extension == JOURNAL)?;
+    fn abandoned(journal_path: Vec<u8>) -> Option<Self> {
+        journal_path.strip_suffix(JOURNAL.as_bytes())?;
         // Under sudo, a journal that the user wrote must not be carried out as root.
-        let found = fs::symlink_metadata(&journal_path).ok()?;
+        let found = fs::symlink_metadata(OsStr::from_bytes(&journal_path)).ok()?;
         if !found.is_file() || found.uid() != nix::unistd::geteuid().as_raw() {
             return None;
         }
-        let journal = File::open(&journal_path).ok()?;
+        let journal = disk::open(&journal_path).ok()?;
         journal.try_lock().ok()?;
         Some(Self { journal_path, journal })
     }
 
-    pub fn folder(&self) -> PathBuf {
-        self.journal_path.with_extension(FOLDER)
+    pub fn folder(&self) -> Vec<u8> {
+        [&self.journal_path[..self.journal_path.len() - JOURNAL.len()], FOLDER.as_bytes()].concat()
     }
 
     pub fn push(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let _ = fs::create_dir(self.folder());
-        let path = self.folder().join(name);
-        Ok(File::options().append(true).create(true).mode(0o755).open(path)?.write_all(bytes)?)
+        disk::make_folder(&self.folder());
+        let path = [&self.folder()[..], b"/", name.as_bytes()].concat();
+        Ok(disk::open_to_append(&path, Some(0o755))?.write_all(bytes)?)
     }
 
     /// The undoing is written down first, so a crash in between loses nothing.
@@ -91,9 +93,8 @@ impl Scratch {
     }
 
     pub fn undo(&self, kills_command: bool) {
-        let mut entries = String::new();
-        let _ =
-            File::open(&self.journal_path).and_then(|mut file| file.read_to_string(&mut entries));
+        let entries = String::from_utf8(disk::read(&self.journal_path).unwrap_or_default())
+            .unwrap_or_default();
         let mut last_first = entries.split_terminator('\0').rev();
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
             if path == COMMAND {
@@ -117,8 +118,8 @@ impl Scratch {
     }
 
     pub fn remove(self) {
-        let _ = fs::remove_dir_all(self.folder());
-        let _ = fs::remove_file(&self.journal_path);
+        let _ = fs::remove_dir_all(OsStr::from_bytes(&self.folder()));
+        let _ = fs::remove_file(OsStr::from_bytes(&self.journal_path));
     }
 }
 
@@ -132,8 +133,5 @@ fn is_fifo(path: &str) -> bool {
 
 /// It appends, because truncating `kprobe_events` would remove everyone's probes.
 fn write_setting(path: &str, value: &str) -> Result<()> {
-    Ok(File::options()
-        .append(true)
-        .open(crate::tracefs::expand(path)?)?
-        .write_all(value.as_bytes())?)
+    disk::append(crate::tracefs::expand(path)?, value.as_bytes())
 }

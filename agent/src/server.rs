@@ -1,5 +1,6 @@
 //! The agent's main loop: answers the host, and watches the job until it ends.
 
+use crate::disk;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 
@@ -182,7 +183,7 @@ impl Server<'_> {
     fn read(&mut self, path: String, offset: u64, len: usize) -> Result<Vec<u8>> {
         let file = match self.last_read.take() {
             Some((last, position, file)) if last == path && position == offset => file,
-            _ => File::open(tracefs::expand(&path)?)?,
+            _ => disk::open(tracefs::expand(&path)?)?,
         };
         let bytes = files::read_at(&file, offset, len)?;
         if bytes.len() == len {

@@ -132,3 +132,11 @@ pub fn copy_vectors(area: &crate::procfs::Area) -> Option<Vec<u8>> {
         unsafe { std::slice::from_raw_parts(PAGE.0 as *const u8, PAGE.1 as usize) }.to_vec()
     })
 }
+
+/// musl's `setrlimit` would bring along 2 KB for kernels that are older than any of ours.
+pub fn limit_open_files(soft: libc::rlim_t, hard: libc::rlim_t) -> nix::Result<()> {
+    let limit = libc::rlimit { rlim_cur: soft, rlim_max: hard };
+    // SAFETY: the call only reads `limit`, and takes null for the old one.
+    let set = unsafe { libc::prlimit(0, libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut()) };
+    Errno::result(set).map(drop)
+}

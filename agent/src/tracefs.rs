@@ -1,7 +1,10 @@
 //! Finding the kernel's tracing folder, or mounting it where no one else can see it.
 
+use crate::disk;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
@@ -40,17 +43,16 @@ fn root() -> Result<String> {
 }
 
 fn mount_detached() -> Result<File> {
-    let program = std::env::args_os().next().unwrap_or_default();
-    let point = std::path::Path::new(&program).with_file_name("tracing");
-    let _ = fs::create_dir(&point);
+    let point = &disk::beside_program(b"tracing")[..];
+    disk::make_folder(point);
     // Before Linux 4.1, it is a folder in debugfs.
     let open = |kind: &str, inside: &str| -> Result<File> {
-        mount(Some(kind), &point, Some(kind), MsFlags::empty(), None::<&str>)?;
-        let folder = File::open(point.join(inside));
-        let _ = umount2(&point, MntFlags::MNT_DETACH);
-        Ok(folder?)
+        mount(Some(kind), point, Some(kind), MsFlags::empty(), None::<&str>)?;
+        let folder = disk::open([point, b"/", inside.as_bytes()].concat());
+        let _ = umount2(point, MntFlags::MNT_DETACH);
+        folder
     };
     let folder = open("tracefs", ".").or_else(|_| open("debugfs", "tracing"));
-    let _ = fs::remove_dir(&point);
+    let _ = fs::remove_dir(OsStr::from_bytes(point));
     folder
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// An agent crosses a serial line before anything else can happen.
-const ARM_AGENT_LIMIT: u64 = 256 * 1024;
+const ARM_AGENT_LIMIT: u64 = 176 * 1024;
 
 /// The library's source, which fits one compiler only, and musl.
 pub fn prepare() -> Result<PathBuf> {
@@ -119,6 +119,9 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
         flags.push("-Ctarget-feature=+thumb-mode".into());
         // lld sometimes pads the file with a whole page, which by default is 64 KiB.
         flags.push("-Clink-arg=-zmax-page-size=4096".into());
+    } else if agent.target.starts_with("aarch64") {
+        // Choosing atomic instructions at run time takes 3 KB, and the agent uses few.
+        flags.push("-Ctarget-feature=-outline-atomics".into());
     }
     let mut cargo = agent.cargo(subcommand, crate::workspace(), &target_folder(), &flags);
     // Cargo has no other way to be told of a source that rustup did not install.

@@ -106,6 +106,8 @@ pub struct Plan {
     /// With less memory than this available on the board, the agent gives its own back.
     pub reserve_bytes: u32,
     pub flush_ms: u16,
+    /// Whether chunks are worth compressing.
+    pub squeezes: bool,
     /// Send packets, and not chunks.
     pub packed: bool,
     /// Only packets can be lean.

@@ -1,11 +1,11 @@
 //! What wakes the draining thread besides its rings: a step of the wall clock, and the trigger FIFO.
 
+use crate::disk;
+use nix::fcntl::OFlag;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
 
-use nix::libc::O_NONBLOCK;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use stackwire_stream::record::Cause;
@@ -24,7 +24,7 @@ impl Alarms {
     pub fn open(fifo: Option<&str>) -> Result<Self> {
         // Open for writing too, it does not hang up each time that a writer closes it.
         let open =
-            |path| File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(path);
+            |path: &str| disk::open_with(path.as_bytes(), OFlag::O_RDWR | OFlag::O_NONBLOCK, 0);
         let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
         let timer = TimerFd::new(ClockId::CLOCK_REALTIME, flags).ok().filter(|timer| {
             let flags =

@@ -1,6 +1,6 @@
 //! Reading blocked threads' stacks through `/proc`, for a kernel that gives them no other way.
 
-use std::fs::{self, File};
+use crate::disk;
 use std::os::unix::fs::FileExt;
 
 use stackwire_protocol::message::BlockedReads;
@@ -64,14 +64,14 @@ fn read<'a>(
     stack: &'a mut [u8],
 ) -> Option<UserState<'a>> {
     // The line ends in the stack pointer and the pc, or says that the thread is running.
-    let state = || fs::read(procfs::path(tid, "syscall")).ok();
+    let state = || disk::read(procfs::path(tid, "syscall")).ok();
     let before = state()?;
     let mut last_words = before
         .trim_ascii()
         .rsplit(|&byte| byte == b' ')
         .map(|word| procfs::number(word.strip_prefix(b"0x")?, 16));
     let (pc, sp) = (last_words.next()??, last_words.next()??);
-    let len = File::open(procfs::path(tid, "mem")).ok()?.read_at(stack, sp).ok()?;
+    let len = disk::open(procfs::path(tid, "mem")).ok()?.read_at(stack, sp).ok()?;
     let wide = sp > u32::MAX.into();
     // A 32-bit task has its stack pointer in r13 on any kernel.
     let sp_index = if wide { STACK_POINTER } else { STACK_POINTER.min(13) };

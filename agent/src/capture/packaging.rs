@@ -18,7 +18,9 @@ impl Packaging {
         let history = plan.history_bytes as usize;
         match plan.packed {
             true => Self::Packets(Packer::new(plan.lean, history, equal_blocks).into()),
-            false => Self::Chunks(Encoder::new(history).comparing_with(equal_blocks).into()),
+            false => Self::Chunks(
+                Encoder::new(history).comparing_with(equal_blocks).squeezing(plan.squeezes).into(),
+            ),
         }
     }
 

@@ -3,8 +3,9 @@
 //! An open file keeps its space and blocks `umount`. So a file is held only while a process maps it
 //! anyway, and is otherwise found again by its path. One that may not outlast the job is copied.
 
+use crate::disk;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -60,7 +61,7 @@ impl Kept {
     }
 
     fn hold(&mut self) -> Option<()> {
-        let file = File::open(OsStr::from_bytes(&self.path)).ok()?;
+        let file = disk::open(&self.path).ok()?;
         if self.path.starts_with(b"/proc/") {
             let link = procfs::path(std::process::id(), &format!("fd/{}", file.as_raw_fd()));
             self.path = fs::read_link(link).ok()?.into_os_string().into_encoded_bytes();
@@ -80,7 +81,7 @@ impl Kept {
             Some(contents) => contents.clone(),
             // Opening whatever has taken its place could have side effects.
             None if !self.is_at_its_path() => return Err(Errno::ESTALE.into()),
-            None => Contents::File(File::open(OsStr::from_bytes(&self.path))?.into()),
+            None => Contents::File(disk::open(&self.path)?.into()),
         };
         match &contents {
             Contents::File(file) if version(&file.metadata()?) != self.version => {

@@ -2,6 +2,7 @@
 
 mod kept;
 
+use crate::disk;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex};
@@ -131,7 +132,7 @@ impl Files {
             return Some((id, None));
         }
         let copy = |area: &Area| {
-            let memory = File::open(procfs::path(area.pid, "mem")).ok()?;
+            let memory = disk::open(procfs::path(area.pid, "mem")).ok()?;
             let bytes = read_at(&memory, area.start, area.len.min(MAX_KERNEL_IMAGE) as usize).ok();
             bytes.filter(|bytes| !bytes.is_empty())
         };

@@ -107,7 +107,7 @@ pub enum SideBandKind {
 
 impl SideBandKind {
     #[cold]
-    #[inline(never)]
+    #[inline]
     pub fn to_bytes(&self) -> Vec<u8> {
         // Encoding into a vector fails only for types that these do not contain.
         postcard::to_allocvec(self).unwrap_or_default()

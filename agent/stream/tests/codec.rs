@@ -12,7 +12,7 @@ use stackwire_stream::record::{Record, Sample};
 use made::{Made, made};
 
 fn encode(records: &[Made], history_limit: usize) -> Vec<Chunk> {
-    let mut encoder = Encoder::new(history_limit);
+    let mut encoder = Encoder::new(history_limit).squeezing(history_limit.is_multiple_of(2));
     let mut chunks = Vec::new();
     for (index, made) in records.iter().enumerate() {
         match made.record() {

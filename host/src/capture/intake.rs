@@ -10,17 +10,20 @@ use stackwire_stream::record::Record;
 
 /// For the last stacks of all threads. The host has more room for them than the board.
 const HISTORY_BYTES: usize = 16 << 20;
+/// Damage to a recording costs the rest of its segment.
+const SEGMENT_CHUNKS: u32 = 32;
 
 pub struct Intake {
     hold_bytes: u32,
     next_chunk: u32,
+    segment_start: u32,
     /// Packets may change in any release, so a recording gets chunks in their place.
     recoder: Option<(Unpacker, Encoder)>,
 }
 
 impl Intake {
     pub fn new(plan: &Plan) -> Self {
-        Self { hold_bytes: plan.hold_bytes, next_chunk: 0, recoder: None }
+        Self { hold_bytes: plan.hold_bytes, next_chunk: 0, segment_start: 0, recoder: None }
     }
 
     /// Whether the board holds the stream, and none of it has come.
@@ -42,8 +45,7 @@ impl Intake {
     fn recode(&mut self, packet: &Packet) -> Result<Vec<Chunk>> {
         let (unpacker, encoder) =
             self.recoder.get_or_insert_with(|| (Unpacker::default(), Encoder::new(HISTORY_BYTES)));
-        let mut chunks =
-            Vec::from_iter(packet.starts_segment.then(|| encoder.end_segment()).flatten());
+        let mut chunks = Vec::new();
         let unpacked = unpacker.unpack(packet, |record| {
             match record {
                 Record::Sample(sample) => encoder.sample(&sample),
@@ -54,7 +56,11 @@ impl Intake {
             }
         });
         unpacked.map_err(|_| anyhow!("the agent sent samples that cannot be decoded"))?;
-        chunks.extend(encoder.take_chunk());
+        let is_due = self.next_chunk - self.segment_start >= SEGMENT_CHUNKS;
+        chunks.extend(if is_due { encoder.end_segment() } else { encoder.take_chunk() });
+        if is_due {
+            self.segment_start = self.next_chunk;
+        }
         Ok(chunks)
     }
 

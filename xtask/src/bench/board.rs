@@ -64,10 +64,7 @@ pub fn memory(bench: &Bench) -> Result<()> {
             "echo begun; timeout {seconds} sh -c \"while :; do sqlite3 :memory: '.read /w/load.sql'; done\" >/dev/null 2>&1; echo over"
         );
         let mut command = bench.stackwire_on(&guest)?;
-        command
-            .args(["record", "root@board"])
-            .args(flags)
-            .args(["--", "sh", "-c", &job]);
+        command.args(["record", "root@board"]).args(flags).args(["--", "sh", "-c", &job]);
         let mut child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let mut lines = BufReader::new(child.stdout.take().context("stdout is piped")?).lines();
@@ -92,9 +89,7 @@ pub fn memory(bench: &Bench) -> Result<()> {
         println!(
             "  The agent on two cores: {early:.2} MiB early, {late:.2} MiB late (target: {target})"
         );
-        println!(
-            "  From the command's end to the summary: {wait:.2} s (target: 5)"
-        );
+        println!("  From the command's end to the summary: {wait:.2} s (target: 5)");
     }
     Ok(())
 }

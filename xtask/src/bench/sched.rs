@@ -83,7 +83,10 @@ pub fn interrupts(bench: &Bench) -> Result<()> {
     let guest = Guest::reuse_or_boot(&Spec::zynq())?;
     for flags in [&[][..], &["-e", "irq:*"]] {
         let mut record = bench.stackwire_on(&guest)?;
-        record.args(["record", "root@board", "-a", "--sched", "--duration", "10s"]).args(flags).read()?;
+        record
+            .args(["record", "root@board", "-a", "--sched", "--duration", "10s"])
+            .args(flags)
+            .read()?;
         let info = bench.info("stackwire.rec")?;
         let percent = |key: &str| info["cost"][key].as_f64().unwrap_or(f64::NAN) / 1e8;
         println!(

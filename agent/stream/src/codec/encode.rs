@@ -14,6 +14,7 @@ pub struct Encoder {
     out: Vec<u8>,
     starts_segment: bool,
     compare: Compare,
+    squeezes: bool,
     /// Room for a payload that does not end on a word.
     padded: Vec<u8>,
 }
@@ -22,12 +23,26 @@ impl Encoder {
     /// The threads' last stacks take about `history_limit` bytes at most, at both ends.
     pub fn new(history_limit: usize) -> Self {
         let (history, out, padded) = Default::default();
-        Self { history_limit, history, out, starts_segment: true, compare: equal_blocks, padded }
+        Self {
+            history_limit,
+            history,
+            out,
+            starts_segment: true,
+            compare: equal_blocks,
+            squeezes: true,
+            padded,
+        }
     }
 
     #[must_use]
     pub fn comparing_with(self, compare: Compare) -> Self {
         Self { compare, ..self }
+    }
+
+    /// LZ4 takes an eighth off a stream of stacks, for more work than sending that eighth.
+    #[must_use]
+    pub fn squeezing(self, squeezes: bool) -> Self {
+        Self { squeezes, ..self }
     }
 
     /// Whether it is time for [`Self::take_chunk`].
@@ -44,7 +59,11 @@ impl Encoder {
             starts_segment: std::mem::take(&mut self.starts_segment),
             compression: Compression::Lz4,
             plain_len: self.out.len() as u32,
-            bytes: lz4_flex::block::compress(&self.out),
+            bytes: if self.squeezes {
+                lz4_flex::block::compress(&self.out)
+            } else {
+                as_literals(&self.out)
+            },
         };
         self.out.clear();
         Some(chunk)
@@ -53,10 +72,12 @@ impl Encoder {
     /// The segment's last chunk. What follows can be decoded without what came before.
     pub fn end_segment(&mut self) -> Option<Chunk> {
         let last = self.take_chunk();
-        *self = Self::new(self.history_limit).comparing_with(self.compare);
+        (self.history, self.starts_segment) = (History::default(), true);
         last
     }
 
+    // So that the agent builds the serializer for size, and not for speed as this crate.
+    #[inline]
     pub fn side_band(&mut self, side_band: &SideBand) {
         if let SideBandKind::Exit { tid, .. } = side_band.kind {
             self.forget(tid);
@@ -106,11 +127,7 @@ impl Encoder {
                 parts |= part;
                 put(out, new.len() as u64);
                 old.resize(new.len(), 0);
-                ChangeWriter::new(out, &mut history.dictionary).numbers(
-                    old,
-                    new.iter().rev().copied(),
-                    0,
-                );
+                ChangeWriter::new(out, &mut history.dictionary).numbers(old, new, true, 0);
             }
         }
         if !sample.payload.is_empty() {
@@ -163,10 +180,10 @@ impl Encoder {
             put(out, user.stack.len() as u64);
         }
         (thread.known, thread.sp, thread.stack_end) = (user.known, user.sp, stack_end);
-        let registers = user.registers.iter().copied();
         ChangeWriter::new(out, &mut history.dictionary).numbers(
             &mut thread.registers,
-            registers,
+            user.registers,
+            false,
             user.sp,
         );
         let old = thread.stack(user.stack.len(), &mut history.thread_bytes);
@@ -178,6 +195,7 @@ impl Encoder {
     }
 
     /// Drops the threads that were sampled longest ago.
+    #[inline]
     fn make_room(&mut self, current: u32) {
         while self.history.thread_bytes > self.history_limit {
             let others = self.history.threads.iter().filter(|(tid, _)| **tid != current);
@@ -193,4 +211,16 @@ impl Encoder {
             put(&mut self.out, tid.into());
         }
     }
+}
+
+/// An LZ4 block that only quotes `bytes`.
+fn as_literals(bytes: &[u8]) -> Vec<u8> {
+    let mut block = Vec::with_capacity(bytes.len() + bytes.len() / 255 + 2);
+    block.push((bytes.len().min(15) as u8) << 4);
+    if let Some(rest) = bytes.len().checked_sub(15) {
+        block.resize(1 + rest / 255, 255);
+        block.push((rest % 255) as u8);
+    }
+    block.extend_from_slice(bytes);
+    block
 }

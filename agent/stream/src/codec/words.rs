@@ -1,7 +1,7 @@
 //! An array of words, written as the ones that differ from its last contents.
 
 use super::Corrupt;
-use super::varint::{self, Reader};
+use super::varint::Reader;
 
 // A token's first byte. Below `KNOWN` it is the word itself.
 const KNOWN: u8 = 0x40;
@@ -21,13 +21,13 @@ const NEARBY_BELOW: u64 = 8192;
 
 /// Words seen before, each in the slot that its hash picks.
 pub struct Dictionary {
-    slots: Vec<u64>,
+    slots: Box<[u64; SLOTS]>,
     last: u64,
 }
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self { slots: vec![0; SLOTS], last: 0 }
+        Self { slots: vec![0; SLOTS].try_into().unwrap_or_else(|_| unreachable!()), last: 0 }
     }
 }
 
@@ -48,59 +48,94 @@ pub struct ChangeWriter<'a> {
     next: usize,
 }
 
+/// The tokens of one block. Its length is a byte, so that no write needs a check of bounds.
+struct Tokens {
+    bytes: [u8; 256 + 9],
+    len: u8,
+}
+
+impl Tokens {
+    /// Leaves room for a block's worth of the longest.
+    const FULL: u8 = 100;
+
+    #[inline(always)]
+    fn push(&mut self, byte: u8) {
+        self.bytes[usize::from(self.len)] = byte;
+        self.len = self.len.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn push_pair(&mut self, token: u8, value: usize) {
+        self.push(token | (value >> 8) as u8);
+        self.push(value as u8);
+    }
+
+    /// No array has 2^14 words, so two bytes of a varint are enough.
+    #[inline(always)]
+    fn skip(&mut self, words: usize) {
+        match words {
+            0 => {}
+            ..=MAX_SHORT_SKIP => self.push(SKIP + (words - 1) as u8),
+            ..0x80 => self.push_pair(LONG_SKIP, words),
+            _ => {
+                self.push_pair(LONG_SKIP, words & 0x7f | 0x80);
+                self.push((words >> 7) as u8);
+            }
+        }
+    }
+
+    /// `distance` is from an address that the word may well point near.
+    #[cfg_attr(target_pointer_width = "32", inline(always))]
+    fn word(&mut self, dictionary: &mut Dictionary, old: u64, new: u64, distance: u64) {
+        let slot = Dictionary::slot(new);
+        if new < KNOWN.into() {
+            self.push(new as u8);
+        } else if distance & !(SLOTS as u64 * 4 - 4) == 0 {
+            self.push_pair(NEARBY, distance as usize / 4);
+        } else if dictionary.slots[slot] == new {
+            self.push_pair(KNOWN, slot);
+        } else {
+            let (mut token, mut bits) = (PLAIN, new);
+            if new ^ old < bits {
+                (token, bits) = (LIKE_OLD, new ^ old);
+            }
+            if new ^ dictionary.last < bits {
+                (token, bits) = (LIKE_LAST, new ^ dictionary.last);
+            }
+            let extra_bytes = ((bits | 1).ilog2() / 8) as u8;
+            self.push(token + extra_bytes);
+            self.bytes[self.len.into()..][..8].copy_from_slice(&bits.to_le_bytes());
+            self.len = self.len.wrapping_add(extra_bytes + 1);
+            dictionary.learn(new);
+        }
+    }
+
+    fn move_to(&mut self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.len).into()]);
+    }
+}
+
 impl<'a> ChangeWriter<'a> {
     pub fn new(out: &'a mut Vec<u8>, dictionary: &'a mut Dictionary) -> Self {
         Self { out, dictionary, next: 0 }
     }
 
-    /// Indexes must rise. `place` is an address that the word may well point near.
-    fn put(&mut self, index: usize, old: u64, new: u64, place: u64) {
-        match index - self.next {
-            0 => {}
-            skip @ ..=MAX_SHORT_SKIP => self.out.push(SKIP + (skip - 1) as u8),
-            skip => {
-                self.out.push(LONG_SKIP);
-                varint::put(self.out, skip as u64);
-            }
-        }
-        self.next = index + 1;
-        let distance = new.wrapping_sub(place).wrapping_add(NEARBY_BELOW);
-        let slot = Dictionary::slot(new);
-        if new < KNOWN.into() {
-            self.out.push(new as u8);
-        } else if distance < SLOTS as u64 * 4 && distance.is_multiple_of(4) {
-            self.put_pair(NEARBY, distance as usize / 4);
-        } else if self.dictionary.slots[slot] == new {
-            self.put_pair(KNOWN, slot);
-        } else {
-            let (mut token, mut bits) = (PLAIN, new);
-            for (other, base) in [(LIKE_OLD, old), (LIKE_LAST, self.dictionary.last)] {
-                if new ^ base < bits {
-                    (token, bits) = (other, new ^ base);
+    /// Writes how `new` differs from `old`, which becomes the same.
+    pub fn numbers(mut self, old: &mut [u64], new: &[u64], is_reversed: bool, place: u64) {
+        let mut tokens = Tokens { bytes: [0; _], len: 0 };
+        for (index, old) in old.iter_mut().enumerate() {
+            let new = new[if is_reversed { new.len() - 1 - index } else { index }];
+            if *old != new {
+                tokens.skip(index - std::mem::replace(&mut self.next, index + 1));
+                let distance = new.wrapping_sub(place).wrapping_add(NEARBY_BELOW);
+                tokens.word(self.dictionary, std::mem::replace(old, new), new, distance);
+                if tokens.len >= Tokens::FULL {
+                    tokens.move_to(self.out);
                 }
             }
-            let extra_bytes = (bits | 1).ilog2() / 8;
-            self.out.push(token + extra_bytes as u8);
-            for byte in 0..=extra_bytes {
-                self.out.push((bits >> (8 * byte)) as u8);
-            }
-            self.dictionary.learn(new);
         }
-    }
-
-    fn put_pair(&mut self, token: u8, value: usize) {
-        self.out.push(token | (value >> 8) as u8);
-        self.out.push(value as u8);
-    }
-
-    /// Writes how `new` differs from `old`, which becomes the same.
-    pub fn numbers(mut self, old: &mut [u64], new: impl Iterator<Item = u64>, place: u64) {
-        for (index, (old, new)) in old.iter_mut().zip(new).enumerate() {
-            if *old != new {
-                self.put(index, std::mem::replace(old, new), new, place);
-            }
-        }
-        self.out.push(END);
+        tokens.push(END);
+        tokens.move_to(self.out);
     }
 
     /// The same for memory at `address`, in words of `W` bytes.
@@ -111,21 +146,30 @@ impl<'a> ChangeWriter<'a> {
         address: u64,
         equal_blocks: Compare,
     ) {
-        let mut at = 0;
+        let (mut tokens, mut at) = (Tokens { bytes: [0; _], len: 0 }, 0);
+        let (lowest, mask) = (address.wrapping_sub(NEARBY_BELOW), u64::MAX >> (64 - 8 * W));
         while at < new.len() {
-            at += equal_blocks(&old[at..], &new[at..]);
+            if new.len() - at >= BLOCK {
+                at += equal_blocks(&old[at..], &new[at..]);
+            }
             let end = new.len().min(at + BLOCK);
-            let old_words = old[at..end].as_chunks_mut::<W>().0;
-            for (old, new) in old_words.iter_mut().zip(new[at..end].as_chunks::<W>().0) {
+            let words =
+                old[at..end].as_chunks_mut::<W>().0.iter_mut().zip(new[at..end].as_chunks::<W>().0);
+            for (index, (old, new)) in (at / W..).zip(words) {
                 if old != new {
-                    self.put(at / W, widen(old), widen(new), address.wrapping_add(at as u64));
+                    tokens.skip(index - std::mem::replace(&mut self.next, index + 1));
+                    let distance = widen(new).wrapping_sub(lowest).wrapping_sub((index * W) as u64);
+                    tokens.word(self.dictionary, widen(old), widen(new), distance & mask);
                     *old = *new;
                 }
-                at += W;
+            }
+            if tokens.len >= Tokens::FULL {
+                tokens.move_to(self.out);
             }
             at = end;
         }
-        self.out.push(END);
+        tokens.push(END);
+        tokens.move_to(self.out);
     }
 }
 
