@@ -1,6 +1,7 @@
 //! The queue between everything that the agent says and the link, so that nothing waits for the link.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
@@ -15,10 +16,16 @@ use crate::failure::{Result, lock};
 /// Small messages are joined up to this size, because each write costs the SSH server a packet.
 static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
 
+/// A kernel sends each write without preemption, so a real-time thread waits for all its segments.
+const GENTLE_BYTES: usize = 4 << 10;
+const GENTLE_PAUSE_MS: u16 = 4;
+const USUAL_PIPE_BYTES: usize = 64 << 10;
+
 static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static FILLED: Condvar = Condvar::new();
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
 static SILENT: AtomicBool = AtomicBool::new(false);
+static GENTLE: AtomicBool = AtomicBool::new(false);
 static WRITER: OnceLock<Pid> = OnceLock::new();
 
 pub fn open() -> Result<()> {
@@ -54,6 +61,11 @@ pub fn is_silent() -> bool {
     SILENT.load(Ordering::Relaxed)
 }
 
+/// Has the stream go in small writes, each after a pause.
+pub fn set_gentle(is_gentle: bool) {
+    GENTLE.store(is_gentle, Ordering::Relaxed);
+}
+
 /// The bytes that the link has yet to take.
 pub fn backlog() -> usize {
     BACKLOG.load(Ordering::Relaxed)
@@ -74,14 +86,33 @@ fn write_until_broken() {
     let _ = WRITER.set(gettid());
     let Ok(link) = nix::unistd::dup(std::io::stdout()) else { return };
     let _ = nix::fcntl::fcntl(&link, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC));
-    let mut link = std::fs::File::from(link);
+    let (mut link, mut was_gentle) = (File::from(link), false);
     loop {
         let filled = FILLED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
         let bytes = filled.unwrap_or_else(PoisonError::into_inner).pop_front().unwrap_or_default();
-        if link.write_all(&bytes).is_err() {
+        if write(&mut link, &bytes, &mut was_gentle).is_err() {
             let _ = kill(getpid(), Signal::SIGTERM);
             return;
         }
         BACKLOG.fetch_sub(bytes.len(), Ordering::Relaxed);
     }
+}
+
+fn write(link: &mut File, mut bytes: &[u8], was_gentle: &mut bool) -> std::io::Result<()> {
+    while !bytes.is_empty() {
+        let is_gentle = GENTLE.load(Ordering::Relaxed);
+        if std::mem::replace(was_gentle, is_gentle) != is_gentle {
+            // An SSH server that is behind takes all that its pipe holds at once.
+            let size = if is_gentle { GENTLE_BYTES } else { USUAL_PIPE_BYTES };
+            let _ = nix::fcntl::fcntl(&*link, nix::fcntl::F_SETPIPE_SZ(size as _));
+        }
+        let (now, rest) =
+            bytes.split_at(if is_gentle { bytes.len().min(GENTLE_BYTES) } else { bytes.len() });
+        link.write_all(now)?;
+        if is_gentle {
+            crate::clock::sleep_ms(GENTLE_PAUSE_MS);
+        }
+        bytes = rest;
+    }
+    Ok(())
 }

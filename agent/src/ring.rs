@@ -53,6 +53,7 @@ impl Ring {
         Ok(ring)
     }
 
+    #[inline(always)]
     fn position(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: both offsets are aligned and lie in the first page, which lives as long as we do.
         unsafe { AtomicU32::from_ptr(self.map.byte_add(offset).cast().as_ptr()) }
@@ -65,6 +66,7 @@ impl Ring {
     }
 
     /// `len` unread bytes, in two pieces if they run over the ring's end.
+    #[inline(always)]
     fn unread(&self, len: usize) -> Option<[&[u8]; 2]> {
         if len > (self.head.wrapping_sub(self.tail) as usize).min(self.size) {
             return None;
@@ -83,29 +85,29 @@ impl Ring {
     }
 
     fn prepare_next(&mut self) {
-        let mut joined = std::mem::take(&mut self.joined);
-        joined.clear();
+        self.joined.clear();
         // On 32-bit kernels even the header can straddle the end.
-        let len = self.unread(HEADER_BYTES).map_or(0, |[first, second]| {
-            let byte = |at: usize| *first.get(at).unwrap_or_else(|| &second[at - first.len()]);
-            u16::from_le_bytes([byte(6), byte(7)]).into()
-        });
+        let len = match self.unread(HEADER_BYTES) {
+            Some([[.., low, high], []] | [_, [.., low, high]]) => {
+                u16::from_le_bytes([*low, *high]).into()
+            }
+            _ => 0,
+        };
         self.next_len = match self.unread(len).filter(|_| len >= HEADER_BYTES) {
             Some([_, []]) => len,
             Some([first, second]) => {
-                joined.extend_from_slice(first);
-                joined.extend_from_slice(second);
+                self.joined = [first, second].concat();
                 len
             }
             None => 0,
         };
-        self.joined = joined;
         if self.next_len == 0 && self.tail != self.head {
             // Only a kernel bug leaves a broken record. Skip to where it writes next.
             self.move_tail(self.head);
         }
     }
 
+    #[inline(always)]
     pub fn peek(&self) -> Option<&[u8]> {
         match self.next_len {
             0 => None,
@@ -120,12 +122,14 @@ impl Ring {
         self.prepare_next();
     }
 
+    #[inline(always)]
     fn move_tail(&mut self, tail: u32) {
         self.tail = tail;
         self.position(TAIL_OFFSET).store(tail, Ordering::Release);
     }
 
     /// The room that the kernel has right now.
+    #[inline(always)]
     pub fn free_bytes(&self) -> usize {
         let used = self.position(HEAD_OFFSET).load(Ordering::Relaxed).wrapping_sub(self.tail);
         self.size.saturating_sub(used as usize)

@@ -44,7 +44,7 @@ KEEP void sleep_until(long long when) {
  * emulator that stalls in it cannot shorten the wait. */
 KEEP void spin(long long length) {
   if (has_fixed_work) {
-    for (int i = 0; i < length / 6; i++) sink = sink * 33 + i;
+    for (int i = 0; i < length / 10; i++) sink = sink * 33 + i;
     return;
   }
   const long long parts[] = {PERIOD, length - PERIOD};

@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Calls {
-    /// The events that are `raw_syscalls:sys_enter`.
-    pub entries: Vec<u16>,
+    /// So many of the first events tell of a call's entry.
+    pub entry_count: u16,
     /// Where the call's number lies in their records. Its six arguments follow it.
     pub number_at: u16,
     pub pointers: Vec<Pointer>,
     /// Otherwise a stack dump only serves to follow pointers, and is not sent.
     pub keep_stacks: bool,
-    /// These events are dropped for the processes that carry the link.
-    pub events: Vec<u16>,
+    /// So many of the first events are dropped for the processes that carry the link.
+    pub event_count: u16,
     pub link_pids: Vec<u32>,
 }
 

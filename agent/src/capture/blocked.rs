@@ -51,7 +51,12 @@ impl Blocked {
             }
             let mut registers = [0; REGISTERS];
             if let Some(user) = read(switch.tid, &mut registers, &mut self.stack) {
-                stream.sample(Sample { time, period: now() - time, user: Some(user), ..*switch });
+                stream.sample(&mut Sample {
+                    time,
+                    period: now() - time,
+                    user: Some(user),
+                    ..*switch
+                });
             }
             false
         });

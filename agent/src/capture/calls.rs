@@ -5,6 +5,8 @@
 
 use stackwire_protocol::calls::{Calls, Target};
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
+use std::borrow::Cow;
+use std::ffi::CStr;
 
 use super::known::Known;
 use crate::files;
@@ -38,14 +40,14 @@ impl Reader {
         self.known.apply(side_band.clone(), true);
     }
 
-    /// Adds what it reads to the payload. None for a call of the link's own.
-    pub fn apply<'a>(&'a mut self, sample: &mut Sample<'a>) -> Option<()> {
+    /// The payload with what it reads added. None for a call of the link's own.
+    pub fn apply<'a, 'b: 'a>(&'a mut self, sample: &mut Sample<'b>) -> Option<&'a [u8]> {
         let plan = &self.plan;
-        if plan.link_pids.contains(&sample.pid) && plan.events.contains(&sample.event) {
+        if plan.link_pids.contains(&sample.pid) && sample.event < plan.event_count {
             return None;
         }
-        if !plan.entries.contains(&sample.event) {
-            return Some(());
+        if sample.event >= plan.entry_count {
+            return Some(sample.payload);
         }
         let number_at = usize::from(plan.number_at);
         let own = sample.payload.get(..number_at + 7 * WORD)?;
@@ -68,11 +70,8 @@ impl Reader {
             let bytes = match pointer.target {
                 _ if pointer.narrow != narrow => None,
                 // Most are short, and copying the longest each time would be most of the cost.
-                Target::Text => [USUAL_TEXT, MAX_TEXT].into_iter().find_map(|len| {
-                    let mut text = read(word(index), len)?;
-                    text.truncate(text.iter().position(|&byte| byte == 0)?);
-                    Some(text)
-                }),
+                Target::Text => text(read(word(index), USUAL_TEXT))
+                    .or_else(|| text(read(word(index), MAX_TEXT))),
                 Target::Address => address(word(index), word(index + 1)),
                 Target::Message => address(word(index), width as u64 + 4)
                     .and_then(|head| address(number(&head[..width]), number(&head[width..]))),
@@ -84,12 +83,19 @@ impl Reader {
             }
         }
         sample.user.take_if(|user| !plan.keep_stacks || user.registers.len() <= 1);
-        sample.payload = &self.payload;
-        Some(())
+        Some(&self.payload)
     }
 }
 
+fn text(bytes: Option<Cow<[u8]>>) -> Option<Cow<[u8]>> {
+    Some(match bytes? {
+        Cow::Borrowed(bytes) => CStr::from_bytes_until_nul(bytes).ok()?.to_bytes().into(),
+        Cow::Owned(bytes) => CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes().to_vec().into(),
+    })
+}
+
 /// A word of 4 or 8 bytes.
+#[inline(always)]
 fn number(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(wide) => u64::from_le_bytes(*wide),
@@ -98,14 +104,14 @@ fn number(bytes: &[u8]) -> u64 {
 }
 
 /// Up to `len` bytes.
-fn read(known: &Known, sample: &Sample, address: u64, len: usize) -> Option<Vec<u8>> {
-    if let Some(user) = sample.user
+fn read<'a>(known: &Known, sample: &Sample<'a>, address: u64, len: usize) -> Option<Cow<'a, [u8]>> {
+    if let Some(user) = &sample.user
         && address.wrapping_sub(user.sp) < user.stack.len() as u64
     {
         let rest = &user.stack[(address - user.sp) as usize..];
-        return Some(rest[..len.min(rest.len())].to_vec());
+        return Some(rest[..len.min(rest.len())].into());
     }
     let map = known.mapping(sample.pid, address)?;
     let len = (map.start + map.len - address).min(len as u64);
-    files::read(map.file?, address - map.start + map.offset, len as usize).ok()
+    files::read(map.file?, address - map.start + map.offset, len as usize).ok().map(Cow::Owned)
 }

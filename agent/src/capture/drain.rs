@@ -200,48 +200,68 @@ impl Drain {
     fn empty_rings(&mut self) {
         // Sample rings are refreshed first, so each sample's mappings are in by the time it is read.
         self.attachment.rings.iter_mut().for_each(|ring| ring.ring.refresh());
-        while let Some((time, index)) = self.oldest() {
-            self.handle(index, time);
-            let ring = &mut self.attachment.rings[index];
-            ring.may_hide_loss |= ring.ring.free_bytes() <= 2 * MAX_BYTES;
-            ring.time = time;
-            ring.ring.consume();
+        while let Some((index, until)) = self.oldest() {
+            while let Some(time) = self.attachment.rings[index]
+                .ring
+                .peek()
+                .map(|record| parse::time(record).unwrap_or(0))
+                && time <= until
+            {
+                if self.handle_sample(index).is_none() {
+                    self.handle_side_band(index, time);
+                }
+                let ring = &mut self.attachment.rings[index];
+                ring.may_hide_loss |= ring.ring.free_bytes() <= 2 * MAX_BYTES;
+                ring.time = time;
+                ring.ring.consume();
+            }
         }
     }
 
-    fn oldest(&self) -> Option<(u64, usize)> {
-        let mut oldest = None;
+    /// The ring with the oldest record, and the time of the oldest in any other.
+    fn oldest(&self) -> Option<(usize, u64)> {
+        let (mut oldest, mut earliest, mut until) = (None, u64::MAX, u64::MAX);
         for (index, ring) in self.attachment.rings.iter().enumerate() {
             let Some(record) = ring.ring.peek() else { continue };
             let time = parse::time(record).unwrap_or(0);
-            if oldest.is_none_or(|(earliest, _)| time < earliest) {
-                oldest = Some((time, index));
+            until = until.min(time.max(earliest));
+            if oldest.is_none() || time < earliest {
+                (oldest, earliest) = (Some(index), time);
             }
         }
-        oldest
+        Some((oldest?, until))
     }
 
-    fn handle(&mut self, ring_index: usize, time: u64) -> Option<()> {
+    #[inline(always)]
+    fn handle_sample(&mut self, ring_index: usize) -> Option<()> {
+        let ring = &self.attachment.rings[ring_index];
+        let (record, cpu) = (ring.ring.peek()?, ring.cpu as u16);
+        let id = parse::sample_id(record)?;
+        let event = *self.attachment.event_of.get(&id)?;
+        let attr = &self.plan.events[usize::from(event)].attr;
+        let mut sample = self.scratch.sample(record, attr)?;
+        if self.plan.lean && attr.kind != kind::TRACEPOINT && attr.period > 1 {
+            sample.time = lean::round_time(sample.time);
+        }
+        if self.plan.lean && attr.flags & flag::FREQ != 0 {
+            sample.period = lean::round_period(sample.period);
+        }
+        let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
+        if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
+            (sample.cpu, sample.event) = (cpu, event);
+            if let Some(blocked) = &mut self.blocked {
+                blocked.notice(&sample);
+            }
+            self.stream.sample(&mut sample);
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn handle_side_band(&mut self, ring_index: usize, time: u64) -> Option<()> {
         let ring = &self.attachment.rings[ring_index];
         let (record, cpu) = (ring.ring.peek()?, ring.cpu as u16);
         match parse::record(record)? {
-            Parsed::Sample(id) => {
-                let event = *self.attachment.event_of.get(&id)?;
-                let attr = &self.plan.events[usize::from(event)].attr;
-                let mut sample = self.scratch.sample(record, attr)?;
-                if self.plan.lean && attr.kind != kind::TRACEPOINT && attr.period > 1 {
-                    sample.time = lean::round_time(sample.time);
-                }
-                if self.plan.lean && attr.flags & flag::FREQ != 0 {
-                    sample.period = lean::round_period(sample.period);
-                }
-                let key = u64::from(sample.tid) << 32 | u64::from(cpu) << 16 | u64::from(event);
-                if !self.attachment.may_overlap || *self.chosen_ids.entry(key).or_insert(id) == id {
-                    (sample.cpu, sample.event) = (cpu, event);
-                    self.blocked.iter_mut().for_each(|blocked| blocked.notice(&sample));
-                    self.stream.sample(sample);
-                }
-            }
             Parsed::Map(area) => tracking::report_area(&mut self.stream, time, &area),
             Parsed::Lost(count) => {
                 let what = if ring.holds_samples { Loss::Ring } else { Loss::Tracking };

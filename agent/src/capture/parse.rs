@@ -1,7 +1,7 @@
 //! The kernel's records, taken apart. A record that is too short gives None.
 
 use stackwire_protocol::attr::{Attr, sample};
-use stackwire_stream::record::{Sample, SideBandKind, UserState};
+use stackwire_stream::record::{MAX_REGISTERS, Sample, SideBandKind, UserState};
 
 use crate::procfs::{Area, FileId};
 
@@ -35,27 +35,33 @@ pub const PROGRAM_COUNTER: usize = SP_AND_PC.1;
 
 struct Fields<'a>(&'a [u8]);
 
+// The agent is built for size, so what every sample passes through is inlined by hand.
 impl<'a> Fields<'a> {
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*field)
     }
 
+    #[inline(always)]
     fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_ne_bytes)
     }
 
+    #[inline(always)]
     fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_ne_bytes)
     }
 
+    #[inline(always)]
     fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
         let (field, rest) = self.0.split_at_checked(len)?;
         self.0 = rest;
         Some(field)
     }
 
+    #[inline(always)]
     fn words(&mut self, count: usize) -> Option<impl Iterator<Item = u64> + use<'a>> {
         Some(
             self.bytes(count.checked_mul(8)?)?
@@ -71,11 +77,13 @@ impl<'a> Fields<'a> {
     }
 
     /// A record's type and its `misc` bits.
+    #[inline(always)]
     fn header(&mut self) -> Option<(u32, u16)> {
         Some((self.u32()?, self.u32()? as u16))
     }
 }
 
+#[inline(always)]
 pub fn time(record: &[u8]) -> Option<u64> {
     let at = if Fields(record).u32()? == SAMPLE { 24 } else { record.len().checked_sub(16)? };
     Fields(record.get(at..)?).u64()
@@ -88,9 +96,13 @@ pub fn has_blank_registers(record: &[u8]) -> Option<bool> {
     (kind == SAMPLE).then_some(misc & MODE_MASK == MODE_USER && fields.u64()? == 0)
 }
 
+/// The kernel's id of its event, if the record is a sample. [`Scratch::sample`] reads the rest.
+#[inline(always)]
+pub fn sample_id(record: &[u8]) -> Option<u64> {
+    (Fields(record).u32()? == SAMPLE).then_some(Fields(record.get(32..)?).u64()?)
+}
+
 pub enum Parsed<'a> {
-    /// With the kernel's id of its event. [`Scratch::sample`] reads the rest.
-    Sample(u64),
     Map(Area<'a>),
     Lost(u64),
     SideBand(SideBandKind),
@@ -99,9 +111,6 @@ pub enum Parsed<'a> {
 pub fn record(record: &[u8]) -> Option<Parsed<'_>> {
     let mut fields = Fields(record);
     let (kind, misc) = fields.header()?;
-    if kind == SAMPLE {
-        return Fields(record.get(32..)?).u64().map(Parsed::Sample);
-    }
     fields.0 = &fields.0[..fields.0.len().checked_sub(TRAILER_BYTES)?];
     Some(match kind {
         MMAP | MMAP2 => {
@@ -143,7 +152,15 @@ pub fn record(record: &[u8]) -> Option<Parsed<'_>> {
 pub struct Scratch {
     kernel_chain: Vec<u64>,
     user_chain: Vec<u64>,
-    registers: Vec<u64>,
+    registers: Registers,
+}
+
+struct Registers([u64; MAX_REGISTERS]);
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self([0; _])
+    }
 }
 
 impl Scratch {
@@ -180,15 +197,18 @@ impl Scratch {
         let abi = if has(sample::USER_REGISTERS) { fields.u64()? } else { 0 };
         let mut user = None;
         if abi != 0 {
-            self.registers.clear();
-            self.registers.extend(fields.words(attr.user_registers.count_ones() as usize)?);
+            let dumped = fields.bytes(attr.user_registers.count_ones() as usize * 8)?.as_chunks().0;
+            let registers = self.registers.0.get_mut(..dumped.len())?;
+            for (register, bytes) in registers.iter_mut().zip(dumped) {
+                *register = u64::from_ne_bytes(*bytes);
+            }
             // A lone register is asked for only to learn the task's width.
-            let (wide, sp) = (abi == ABI_64, self.registers.get(STACK_POINTER).copied());
+            let (wide, sp) = (abi == ABI_64, registers.get(STACK_POINTER).copied());
             let (stack, full) =
                 if has(sample::USER_STACK) { stack_dump(&mut fields)? } else { (&[][..], true) };
             let stack = &stack[..stack.len() & if wide { !7 } else { !3 }];
             // Without `perf_arch_fetch_caller_regs`, the kernel passes zeros off as registers.
-            let (registers, known) = (&self.registers[..], attr.user_registers);
+            let (registers, known) = (&*registers, attr.user_registers);
             user = (sp != Some(0)).then_some(UserState {
                 wide,
                 registers,
@@ -218,6 +238,7 @@ impl Scratch {
 }
 
 /// The part of the dump that the kernel filled, and whether that is all of it.
+#[inline(always)]
 fn stack_dump<'a>(fields: &mut Fields<'a>) -> Option<(&'a [u8], bool)> {
     let reserved = fields.u64()? as usize;
     if reserved == 0 {

@@ -79,19 +79,19 @@ impl Stream {
         admitted
     }
 
-    pub fn sample(&mut self, sample: Sample) {
+    pub fn sample(&mut self, sample: &mut Sample) {
         if let Some(recorder) = &mut self.recorder {
-            recorder.sample(&sample);
+            recorder.sample(sample);
         } else if !self.admits_sample() {
             return self.shed.add(sample.time);
         }
-        let mut sample = sample;
-        if let Some(calls) = &mut self.calls
-            && calls.apply(&mut sample).is_none()
-        {
-            return;
+        match &mut self.calls {
+            None => self.packaging.sample(sample),
+            Some(calls) => match calls.apply(sample) {
+                Some(payload) => self.packaging.sample(&Sample { payload, ..*sample }),
+                None => return,
+            },
         }
-        self.packaging.sample(&sample);
         self.segment_samples += 1;
         self.wrote();
     }

@@ -9,6 +9,7 @@ pub struct Urgency {
     threads: Vec<(u32, i8)>,
     nice: i8,
     queue_bytes: usize,
+    is_gentle: bool,
     is_raised: bool,
 }
 
@@ -20,6 +21,7 @@ impl Urgency {
             threads: threads.map(|tid| (tid, 0)).collect(),
             nice: plan.nice / 2,
             queue_bytes: plan.queue_bytes as usize,
+            is_gentle: plan.gentle,
             is_raised: false,
         }
     }
@@ -27,6 +29,7 @@ impl Urgency {
     /// Shedding starts at half the queue.
     pub fn adjust(&mut self, backlog: usize) {
         let is_in_danger = backlog > self.queue_bytes / if self.is_raised { 16 } else { 4 };
+        outbox::set_gentle(self.is_gentle && !is_in_danger);
         if std::mem::replace(&mut self.is_raised, is_in_danger) != is_in_danger {
             for (tid, usual) in &mut self.threads {
                 *usual = sys::set_thread_nice(*tid, if is_in_danger { self.nice } else { *usual });
@@ -37,6 +40,7 @@ impl Urgency {
 
 impl Drop for Urgency {
     fn drop(&mut self) {
+        self.is_gentle = false;
         self.adjust(0);
     }
 }

@@ -67,11 +67,11 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
     if !plain.is_empty() {
         planner.add(only(&entry, &plain), usage)?;
     }
-    let entries: Vec<_> = (0..planner.chosen.len() as u16).collect();
+    let entry_count = planner.chosen.len() as u16;
     planner.add(only(&exit, &chosen), Usage { stacks: false, ..usage })?;
     let calls = Calls {
-        events: (0..planner.chosen.len() as u16).collect(),
-        entries,
+        event_count: planner.chosen.len() as u16,
+        entry_count,
         number_at,
         pointers,
         keep_stacks: stacks,

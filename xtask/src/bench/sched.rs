@@ -60,7 +60,7 @@ pub fn stall(bench: &Bench) -> Result<()> {
     println!("The stall begins   alone  under --sched  ratio (target: 1.08)  the culprit");
     // The agent works in bursts, so it matters when.
     for start in [100, 160, 220, 280, 340] {
-        let job = format!("{dropout} 0.5 60 work@{start} busy");
+        let job = format!("{dropout} 0.5 60 work@{start}");
         let alone = figure_after(&guest.sh(&job)?, "lock:")?;
         let mut record = bench.stackwire_on(&guest)?;
         record.args(["record", "root@board", "--sched", "--"]).args(job.split(' '));

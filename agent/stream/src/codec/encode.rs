@@ -2,7 +2,7 @@
 
 use super::history::{History, event_history};
 use super::varint::{put, put_change};
-use super::words::{ChangeWriter, Compare, equal_blocks};
+use super::words::{ChangeWriter, Compare, TokenRoom, equal_blocks};
 use super::{COARSE_TIME, Chunk, Compression, state, tag};
 use crate::record::{Sample, SideBand, SideBandKind, UserState};
 
@@ -17,6 +17,7 @@ pub struct Encoder {
     squeezes: bool,
     /// Room for a payload that does not end on a word.
     padded: Vec<u8>,
+    room: TokenRoom,
 }
 
 impl Encoder {
@@ -31,6 +32,7 @@ impl Encoder {
             compare: equal_blocks,
             squeezes: true,
             padded,
+            room: [0; _],
         }
     }
 
@@ -127,7 +129,8 @@ impl Encoder {
                 parts |= part;
                 put(out, new.len() as u64);
                 old.resize(new.len(), 0);
-                ChangeWriter::new(out, &mut history.dictionary).numbers(old, new, true, 0);
+                ChangeWriter::new(out, &mut history.dictionary, &mut self.room)
+                    .numbers(old, new, true, 0);
             }
         }
         if !sample.payload.is_empty() {
@@ -141,7 +144,7 @@ impl Encoder {
                 padded = &self.padded[..padded.len().next_multiple_of(4)];
             }
             event.payload.resize(padded.len(), 0);
-            ChangeWriter::new(out, &mut history.dictionary).memory::<4>(
+            ChangeWriter::new(out, &mut history.dictionary, &mut self.room).memory::<4>(
                 &mut event.payload,
                 padded,
                 0,
@@ -180,14 +183,14 @@ impl Encoder {
             put(out, user.stack.len() as u64);
         }
         (thread.known, thread.sp, thread.stack_end) = (user.known, user.sp, stack_end);
-        ChangeWriter::new(out, &mut history.dictionary).numbers(
+        ChangeWriter::new(out, &mut history.dictionary, &mut self.room).numbers(
             &mut thread.registers,
             user.registers,
             false,
             user.sp,
         );
         let old = thread.stack(user.stack.len(), &mut history.thread_bytes);
-        let changes = ChangeWriter::new(out, &mut history.dictionary);
+        let changes = ChangeWriter::new(out, &mut history.dictionary, &mut self.room);
         match user.wide {
             true => changes.memory::<8>(old, user.stack, user.sp, self.compare),
             false => changes.memory::<4>(old, user.stack, user.sp, self.compare),

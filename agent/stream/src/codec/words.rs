@@ -45,16 +45,18 @@ impl Dictionary {
 pub struct ChangeWriter<'a> {
     out: &'a mut Vec<u8>,
     dictionary: &'a mut Dictionary,
-    next: usize,
+    room: &'a mut TokenRoom,
 }
 
+pub type TokenRoom = [u8; 256 + 8];
+
 /// The tokens of one block. Its length is a byte, so that no write needs a check of bounds.
-struct Tokens {
-    bytes: [u8; 256 + 9],
+struct Tokens<'a> {
+    bytes: &'a mut TokenRoom,
     len: u8,
 }
 
-impl Tokens {
+impl Tokens<'_> {
     /// Leaves room for a block's worth of the longest.
     const FULL: u8 = 100;
 
@@ -110,25 +112,35 @@ impl Tokens {
         }
     }
 
+    #[inline(always)]
     fn move_to(&mut self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.bytes[..std::mem::take(&mut self.len).into()]);
     }
 }
 
 impl<'a> ChangeWriter<'a> {
-    pub fn new(out: &'a mut Vec<u8>, dictionary: &'a mut Dictionary) -> Self {
-        Self { out, dictionary, next: 0 }
+    pub fn new(
+        out: &'a mut Vec<u8>,
+        dictionary: &'a mut Dictionary,
+        room: &'a mut TokenRoom,
+    ) -> Self {
+        Self { out, dictionary, room }
     }
 
     /// Writes how `new` differs from `old`, which becomes the same.
-    pub fn numbers(mut self, old: &mut [u64], new: &[u64], is_reversed: bool, place: u64) {
-        let mut tokens = Tokens { bytes: [0; _], len: 0 };
+    pub fn numbers(self, old: &mut [u64], new: &[u64], is_reversed: bool, place: u64) {
+        let (mut tokens, mut next) = (Tokens { bytes: self.room, len: 0 }, 0);
+        let lowest = place.wrapping_sub(NEARBY_BELOW);
         for (index, old) in old.iter_mut().enumerate() {
             let new = new[if is_reversed { new.len() - 1 - index } else { index }];
             if *old != new {
-                tokens.skip(index - std::mem::replace(&mut self.next, index + 1));
-                let distance = new.wrapping_sub(place).wrapping_add(NEARBY_BELOW);
-                tokens.word(self.dictionary, std::mem::replace(old, new), new, distance);
+                tokens.skip(index - std::mem::replace(&mut next, index + 1));
+                tokens.word(
+                    self.dictionary,
+                    std::mem::replace(old, new),
+                    new,
+                    new.wrapping_sub(lowest),
+                );
                 if tokens.len >= Tokens::FULL {
                     tokens.move_to(self.out);
                 }
@@ -140,13 +152,13 @@ impl<'a> ChangeWriter<'a> {
 
     /// The same for memory at `address`, in words of `W` bytes.
     pub fn memory<const W: usize>(
-        mut self,
+        self,
         old: &mut [u8],
         new: &[u8],
         address: u64,
         equal_blocks: Compare,
     ) {
-        let (mut tokens, mut at) = (Tokens { bytes: [0; _], len: 0 }, 0);
+        let (mut tokens, mut next, mut at) = (Tokens { bytes: self.room, len: 0 }, 0, 0);
         let (lowest, mask) = (address.wrapping_sub(NEARBY_BELOW), u64::MAX >> (64 - 8 * W));
         while at < new.len() {
             if new.len() - at >= BLOCK {
@@ -157,7 +169,7 @@ impl<'a> ChangeWriter<'a> {
                 old[at..end].as_chunks_mut::<W>().0.iter_mut().zip(new[at..end].as_chunks::<W>().0);
             for (index, (old, new)) in (at / W..).zip(words) {
                 if old != new {
-                    tokens.skip(index - std::mem::replace(&mut self.next, index + 1));
+                    tokens.skip(index - std::mem::replace(&mut next, index + 1));
                     let distance = widen(new).wrapping_sub(lowest).wrapping_sub((index * W) as u64);
                     tokens.word(self.dictionary, widen(old), widen(new), distance & mask);
                     *old = *new;
