@@ -17,8 +17,8 @@ use crate::failure::{Result, lock};
 static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
 
 /// A kernel sends each write without preemption, so a real-time thread waits for all its segments.
-const GENTLE_BYTES: usize = 4 << 10;
-const GENTLE_PAUSE_MS: u16 = 4;
+const GENTLE_BYTES: usize = 2700;
+const GENTLE_PAUSE_MS: u16 = 3;
 const USUAL_PIPE_BYTES: usize = 64 << 10;
 
 static QUEUE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());

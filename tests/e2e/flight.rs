@@ -1,4 +1,4 @@
-//! The flight recorder. `cargo xtask bench flight` runs it for a minute, with shorter stalls.
+//! The flight recorder. `cargo xtask bench flight` runs it for a minute.
 
 use crate::harness::*;
 use crate::sched::functions;
@@ -14,14 +14,13 @@ fn triggers(host: &Host) -> Vec<String> {
 
 #[test]
 fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent() {
-    let board = guest(Spec::zynq());
-    let source = Workload::new("dropout.c");
-    let (dropout, host) = (board.install(&source), Host::on(&board));
-    // Over SSH it is quicker to put the agent there, and to fill the cache.
-    host.run(&["record", "root@board", "--", &dropout, "0.3", "100", "hog@50"]).success();
+    let board = guest(Spec::zynq().icount());
+    let (dropout, host) = (board.install(&Workload::new("dropout.c")), Host::new());
     let relay = Relay::start(&board.console_socket(), Cable::default()).unwrap();
-    let flags = ["--trigger-wait", "audio=300ms", "--keep", "600ms", "-F97", "--"];
-    let job = [&dropout, "9", "400", "lock@3000", "call@7000"];
+    // The C library would take a minute to fetch at this rate.
+    let sysroot = board.sysroot().unwrap().display().to_string();
+    let flags = ["--trigger-wait", "audio=12ms", "--keep", "200ms", "--sysroot", &sysroot, "--"];
+    let job = [&dropout, "3.4", "20", "lock@1200", "call@3200", "busy"];
     host.run(&[&["record", &relay.target()], &flags[..], &job].concat()).success();
 
     let triggers = triggers(&host);
@@ -39,7 +38,7 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
     let info = host.info();
     let [first, second] = [0, 1].map(|n| info.other["triggers"][n]["offset_ns"].as_u64().unwrap());
     let middle = first.midpoint(second);
-    let quiet = [0..first - 2 * SECOND, middle - SECOND / 2..middle + SECOND / 2];
+    let quiet = [0..first - 3 * SECOND / 4, middle - SECOND / 8..middle + SECOND / 8];
     for Sample { offset_ns, .. } in host.script() {
         assert!(!quiet.iter().any(|span| span.contains(&offset_ns)), "{offset_ns} in {quiet:?}");
     }

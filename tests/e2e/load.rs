@@ -21,7 +21,7 @@ fn assert_lossless(host: &Host, least_samples: u64) -> Info {
 }
 
 /// Stops or continues the `ssh` under a running stackwire.
-fn signal_ssh(host: &Host, running: &Background, signal: &str) {
+pub fn signal_ssh(host: &Host, running: &Background, signal: &str) {
     let children =
         std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.pid())).unwrap();
     host.program("sh").args(["-c", &format!("kill -{signal} {children}")]).run().unwrap();

@@ -2,6 +2,7 @@
 //!
 //! They are one program, so that they can share guests. Each topic is a module.
 
+mod disturbance;
 mod events;
 mod flight;
 mod harness;

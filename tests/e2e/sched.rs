@@ -3,8 +3,8 @@
 use crate::harness::*;
 use serde_json::Value;
 
-/// The stalls are long, so that a busy host causes no wait that is longer.
-const FAULTS: [&str; 5] = ["2.4", "400", "lock@300", "hog@1000", "call@1700"];
+/// Each is as long as a real dropout.
+const FAULTS: [&str; 6] = ["0.3", "20", "lock@50", "hog@120", "call@200", "busy"];
 
 /// The user functions of a wait, a waker or a thread that ran instead.
 pub fn functions(of: &Value) -> Vec<&str> {
@@ -22,18 +22,15 @@ fn assert_is(actor: &Value, comm: &str, chain: [&str; 2]) {
 fn record_faults(board: &Lease) -> Host {
     let dropout = board.install(&Workload::new("dropout.c"));
     let host = Host::on(board);
-    // Fetching binaries makes a flood of switches, so a first run fills the cache.
-    host.run(&["record", "root@board", "--sched", "--", &dropout, "0.2", "20"]).success();
-    // A busy host stalls an emulated core for longer than the default rings last.
-    let flags = ["--sched", "--memory", "64M", "--agent-cpu", "1"];
-    host.run(&[&["record", "root@board"], &flags[..], &["--", &dropout], &FAULTS].concat())
+    host.run(&[&["record", "root@board", "--sched", "--", &dropout][..], &FAULTS].concat())
         .success()
         .says("stackwire sched");
     host
 }
 
+/// It runs on the guest's own time, so a busy host causes no wait.
 fn the_planted_faults_come_first(spec: Spec) -> Host {
-    let host = record_faults(&guest(spec));
+    let host = record_faults(&guest(spec.icount()));
     println!("{}", host.run(&["sched", "-n4"]).success().prints("Priority inversion").stdout);
     let sched = host.json(&["sched", "--json"]);
     let mut worst: Vec<_> = sched["worst"].as_array().unwrap().iter().take(3).collect();
@@ -42,15 +39,12 @@ fn the_planted_faults_come_first(spec: Spec) -> Host {
     for (wait, kind) in [(lock, "blocked"), (hog, "runnable"), (call, "blocked")] {
         assert_eq!(wait["kind"], kind);
         assert_eq!(wait["priority_inversion"], wait == lock);
-        assert!(wait["duration_ns"].as_u64() > Some(380_000_000));
+        assert!(wait["duration_ns"].as_u64() > Some(15_000_000));
     }
 
     assert_is(lock, "audio", ["read_settings", "audio_loop"]);
     assert_is(&lock["waker"], "logger", ["flush_log", "logger_loop"]);
-    // The SSH server outranks the logger, and may get more of the CPU.
-    let others = lock["ran_instead"].as_array().unwrap();
-    let logger = others.iter().find(|other| other["comm"] == "logger").unwrap();
-    assert_is(logger, "logger", ["spin", "flush_log"]);
+    assert_is(&lock["ran_instead"][0], "logger", ["spin", "flush_log"]);
     assert_is(hog, "audio", ["sleep_until", "audio_loop"]);
     assert_is(&hog["ran_instead"][0], "video", ["spin", "render_frame"]);
     assert!(hog["ran_instead"][0]["priority"].as_i64() < hog["priority"].as_i64());
@@ -61,11 +55,11 @@ fn the_planted_faults_come_first(spec: Spec) -> Host {
 
 #[test]
 fn planted_faults_come_first_on_a_cortex_a9_and_weigh_the_off_cpu_profiles() {
-    let host = the_planted_faults_come_first(Spec::a9());
+    let host = the_planted_faults_come_first(Spec::zynq());
     let sched = host.json(&["sched", "--json", "--thread", "audio"]);
     let audio = &sched["threads"][0];
     let time = |state: &str| audio[format!("{state}_ns")].as_u64().unwrap();
-    assert!(time("runnable") > 380_000_000 && audio["wakeups"].as_u64() > Some(50), "{audio:#}");
+    assert!(time("runnable") > 15_000_000 && audio["wakeups"].as_u64() > Some(40), "{audio:#}");
 
     let weight = |flag| {
         let report = host.json(&["report", flag, "--json", "--thread", "audio"]);

@@ -218,7 +218,7 @@ fn a_console_behind_ser2net_is_recorded() {
     eventually("ser2net listens", || {
         !outcome.insert(host.run(&arguments)).stderr.contains("cannot reach")
     });
-    outcome.unwrap().success().says("at 241 Hz");
+    outcome.unwrap().success().says("at 499 Hz");
     assert!(host.info().whole_stacks() > 0.9);
     host.run(&["list", &format!("tcp:127.0.0.1:{telnet}")]).exits(1).says("speaks telnet");
     drop(server);

@@ -106,6 +106,8 @@ pub struct Plan {
     /// With less memory than this available on the board, the agent gives its own back.
     pub reserve_bytes: u32,
     pub flush_ms: u16,
+    /// How long chunks may wait for more, so that the link is woken less often.
+    pub batch_ms: u16,
     /// Send in small writes, which cost more in all, but delay no thread for long.
     pub gentle: bool,
     /// Whether chunks are worth compressing.

@@ -202,8 +202,9 @@ impl Scratch {
             for (register, bytes) in registers.iter_mut().zip(dumped) {
                 *register = u64::from_ne_bytes(*bytes);
             }
-            // A lone register is asked for only to learn the task's width.
-            let (wide, sp) = (abi == ABI_64, registers.get(STACK_POINTER).copied());
+            // A lone register is either the stack pointer, or asked for to learn the task's width.
+            let sp_at = if attr.user_registers == 1 << STACK_POINTER { 0 } else { STACK_POINTER };
+            let (wide, sp) = (abi == ABI_64, registers.get(sp_at).copied());
             let (stack, full) =
                 if has(sample::USER_STACK) { stack_dump(&mut fields)? } else { (&[][..], true) };
             let stack = &stack[..stack.len() & if wide { !7 } else { !3 }];

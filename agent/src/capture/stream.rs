@@ -52,7 +52,7 @@ impl Stream {
     pub fn new(plan: &Plan) -> Self {
         Self {
             packaging: Packaging::new(plan),
-            spool: Spool::new(plan.hold_bytes as usize),
+            spool: Spool::new(plan),
             calls: plan.calls.clone().map(calls::Reader::new),
             recorder: (plan.flight.clone())
                 .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
@@ -163,6 +163,7 @@ impl Stream {
             self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
             self.spool.send(self.packaging.take(false));
         }
+        self.spool.send_if_due();
     }
 
     pub fn finish(&mut self, end: u64) {

@@ -31,8 +31,6 @@ pub struct Options<'a> {
     pub file: Option<&'a Path>,
     pub finder: Finder,
     pub fetch: bool,
-    /// Its stacks are looked at while it runs, so it cannot wait for the end to fetch binaries.
-    pub is_live: bool,
     pub output_to_stderr: bool,
     pub sink: &'a mut dyn Sink,
 }
@@ -126,7 +124,7 @@ pub fn record(
     settings: Settings,
     options: Options,
 ) -> Result<Recorded> {
-    let Options { file, mut finder, fetch, is_live, output_to_stderr, sink } = options;
+    let Options { file, mut finder, fetch, output_to_stderr, sink } = options;
     let settings = Settings { cpus: job.cpus.clone(), ..settings };
     let (mut planned, mut kernel) = prepare(device, &settings)?;
     if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
@@ -145,7 +143,7 @@ pub fn record(
     fetch::add_roots(device, &mut finder);
     let (signals, is_slow) = (Signals::default(), device.basics.slow_link.is_some());
     // A slow link is left to the samples, if there is a recording to complete afterwards.
-    let pace = match !fetch || file.is_some_and(Path::is_file) && (is_slow || !is_live) {
+    let pace = match !fetch || file.is_some_and(Path::is_file) && (is_slow || !settings.is_live) {
         true => Pace::Later(&signals),
         false => Pace::WhenIdle(&signals, <_>::default()),
     };

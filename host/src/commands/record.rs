@@ -73,7 +73,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     Writer::check(&args.output)?;
     let device = Device::connect(&args.target, &args.job.push)?;
     let is_live = flight.is_some();
-    let settings = Settings { sched, flight, hold: args.hold, ..args.sampling.settings() };
+    let settings = Settings { sched, flight, hold: args.hold, is_live, ..args.sampling.settings() };
     let mut status = Status {
         device: &device,
         shown: None,
@@ -85,7 +85,6 @@ pub fn run(mut args: Args) -> Result<Exit> {
         file: Some(&args.output),
         finder,
         fetch: !args.no_fetch,
-        is_live,
         output_to_stderr: false,
         sink: &mut status,
     };

@@ -15,6 +15,7 @@ use super::{Exit, output};
 use crate::board::Device;
 use crate::capture::{self, JobArgs, Options, Recorded};
 use crate::link::TargetArgs;
+use crate::plan::Settings;
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -62,16 +63,13 @@ pub fn run(args: Args) -> Result<Exit> {
     let device = Device::connect(&args.target, &args.job.push)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;
-    let options = Options {
-        file: None,
-        finder,
-        fetch,
-        is_live: true,
-        output_to_stderr: true,
-        sink: &mut live,
-    };
-    let Recorded { profile, ending, .. } =
-        capture::record(&device, &args.job, args.sampling.settings(), options)?;
+    let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };
+    let Recorded { profile, ending, .. } = capture::record(
+        &device,
+        &args.job,
+        Settings { is_live: true, ..args.sampling.settings() },
+        options,
+    )?;
     live.shown?;
     args.show(&profile, profile.duration_ns)?;
     if std::io::stdout().is_terminal() {

@@ -82,6 +82,7 @@ impl Args {
             events: tracepoints.into_iter().map(|name| (name, None)).collect(),
             stacks: Stacks::Dump(self.stack_size),
             memory: self.memory,
+            is_live: true,
             trace: Some(TraceSettings { patterns, stacks: self.stacks }),
             ..Settings::default()
         }
@@ -143,7 +144,6 @@ pub fn run(args: Args) -> Result<Exit> {
         file: args.output.as_deref(),
         finder,
         fetch: !args.no_fetch,
-        is_live: true,
         output_to_stderr: args.json,
         sink: &mut printer,
     };

@@ -109,6 +109,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         reserve_bytes: budget.reserve,
         // Each flush costs a console a frame. The flight recorder looks at the time as often.
         flush_ms: if is_slow && flight.is_none() { 500 } else { 250 },
+        batch_ms: if is_slow || settings.sched || settings.is_live { 0 } else { 1000 },
         gentle: settings.sched && !is_slow,
         squeezes: events.iter().any(|event| event.format.is_some()),
         packed: is_slow || lean,

@@ -22,6 +22,8 @@ pub struct Settings {
     pub cpus: Option<Vec<u32>>,
     pub sched: bool,
     pub hold: bool,
+    /// Its stacks are looked at while it runs, so neither they nor binaries can wait for the end.
+    pub is_live: bool,
     pub flight: Option<FlightSettings>,
     pub trace: Option<TraceSettings>,
 }
@@ -62,6 +64,7 @@ impl Default for Settings {
             cpus: None,
             sched: false,
             hold: false,
+            is_live: false,
             flight: None,
             trace: None,
         }

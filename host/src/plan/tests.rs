@@ -167,3 +167,26 @@ fn a_user_who_may_not_watch_the_kernel_is_told_the_setting() {
     assert_ne!(planned.plan.events[0].attr.flags & flag::EXCLUDE_KERNEL, 0);
     assert!(plan(&facts, &sched()).err().unwrap().to_string().contains("perf_event_paranoid=1"));
 }
+
+#[test]
+fn no_setting_takes_more_than_half_of_the_available_memory() {
+    let with = |available: u64, memory, hold| {
+        let mut facts = linux((6, 1));
+        facts.basics.available_memory = Some(available << 20);
+        plan(&facts, &Settings { memory, hold, ..Settings::default() })
+    };
+    for available in [8, 15, 100] {
+        for (memory, hold) in
+            [(None, false), (None, true), (Some(64 << 20), false), (Some(64 << 20), true)]
+        {
+            let planned = with(available, memory, hold).unwrap();
+            let Plan { ring_bytes, queue_bytes, history_bytes, copy_bytes, hold_bytes, .. } =
+                planned.plan;
+            let total = 2 * ring_bytes + 2 * queue_bytes + history_bytes + copy_bytes + hold_bytes;
+            assert!(u64::from(total) < available << 19, "{total} of {available} MiB");
+            assert_eq!(hold_bytes > 0, hold);
+            assert_eq!(codes(&planned), Vec::from_iter(memory.map(|_| "memory-lowered")));
+        }
+    }
+    assert!(with(2, None, false).is_err_and(|error| error.to_string().contains("only 2")));
+}
