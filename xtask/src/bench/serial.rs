@@ -30,7 +30,7 @@ fn measure(bench: &Bench, spec: &Spec) -> Result<()> {
     guest.sh(Relay::HIDE_TOOLS)?;
     let bare = run.first_connection();
     guest.sh(Relay::RESTORE_TOOLS)?;
-    println!("  first, without base64, gzip and stty  {:5.1} s", bare?);
+    println!("  first, without base64, xz, gzip, stty {:5.1} s", bare?);
     println!("  first, with them                      {:5.1} s", run.first_connection()?);
     let later = [run.connection()?, run.connection()?, run.connection()?];
     println!(
@@ -38,7 +38,7 @@ fn measure(bench: &Bench, spec: &Spec) -> Result<()> {
         later.into_iter().fold(0.0, f64::max)
     );
 
-    println!("30 s at 500 Hz:  samples   lost  bytes each  whole  the end takes");
+    println!("30 s at 500 Hz:  samples   lost  bytes each  whole  the end takes   cost");
     JOBS.into_iter().try_for_each(|(name, job)| run.sample(name, job))?;
     println!("One byte in 10,000 damaged each way, and a kernel message every second:");
     guest.sh(Relay::CHATTER)?;
@@ -93,12 +93,13 @@ impl Runner<'_> {
         ensure!(info["finished"] == true, "the recording is cut off or damaged");
         let number = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
         println!(
-            "  {name:14} {:7} {:6} {:11.1} {:5.1}% {:12.1} s",
+            "  {name:14} {:7} {:6} {:11.1} {:5.1}% {:12.1} s {:5.1}%",
             number("samples"),
             number("lost"),
             number("wire_bytes") / number("samples"),
             100.0 * number("complete_stacks") / number("user_stacks"),
             (seconds - number("duration_s")).max(0.0),
+            info["cost"]["agent_cpu_ns"].as_f64().unwrap_or(f64::NAN) / number("duration_s") / 1e7,
         );
         Ok(())
     }

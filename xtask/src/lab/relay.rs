@@ -76,8 +76,8 @@ impl Relay {
     /// For a guest's shell: a kernel message every second, until `kill $(cat /tmp/chatter)`.
     pub const CHATTER: &str = "while sleep 1; do echo '<0>fpga0: link is up' >/dev/kmsg; done \
                                </dev/null >/dev/null 2>&1 & echo $! >/tmp/chatter";
-    pub const HIDE_TOOLS: &str = "cd /bin && rm base64 gzip gunzip zcat stty";
-    pub const RESTORE_TOOLS: &str = "/bin/busybox --install -s /bin";
+    pub const HIDE_TOOLS: &str = "cd /bin && rm -f base64 gzip gunzip zcat stty unxz /usr/bin/unxz";
+    pub const RESTORE_TOOLS: &str = "/bin/busybox --install -s /bin; ln -sf xz /usr/bin/unxz";
 
     /// `console` is a Unix socket, such as [`super::Guest::console_socket`].
     pub fn start(console: &Path, cable: Cable) -> Result<Self> {

@@ -1,6 +1,8 @@
 //! The functions in ELF symbol tables.
 
+use lzma_rust2::XzReader;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use std::io::Read;
 
 use super::dwarf::section_base;
 
@@ -96,19 +98,9 @@ impl SymbolTable {
 }
 
 fn mini_debug_info(file: &object::File) -> Option<Vec<u8>> {
-    struct Bounded(Vec<u8>);
-    impl std::io::Write for Bounded {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            let fits = self.0.len() + bytes.len() <= MAX_MINI_DEBUG_INFO;
-            self.0.write(if fits { bytes } else { &[] })
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
-    let mut plain = Bounded(Vec::new());
-    lzma_rs::xz_decompress(&mut packed, &mut plain).ok()?;
-    Some(plain.0)
+    let packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let reader = XzReader::new_mem_limit(packed, false, (MAX_MINI_DEBUG_INFO >> 10) as u32);
+    let mut plain = Vec::new();
+    reader.take(MAX_MINI_DEBUG_INFO as u64).read_to_end(&mut plain).ok()?;
+    Some(plain)
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use lzma_rust2::{CheckType, FilterType, XzOptions, XzWriter};
 use stackwire_profile::units;
 
 use super::screen::{Screen, contains};
@@ -27,6 +28,7 @@ const PATIENCE: &str = "w='-t 12';echo|read $w n 2>&-||w=";
 const LINES_IN_A_PART: usize = 96;
 /// With their echo, they fit a terminal's 4 KiB.
 const LINES_IN_FLIGHT: usize = 6;
+const ELF_CLASS_AT: usize = 4;
 const STALL: Duration = Duration::from_secs(1);
 const GIVE_UP: Duration = Duration::from_secs(6);
 
@@ -62,19 +64,26 @@ pub fn agent(shell: &mut Typist, path: &str, bytes: &[u8]) -> Result<Ran> {
         }
     }
     let (path, crc) = (quote(path), crc32fast::hash(bytes));
-    let made = shell
-        .run(&format!("cat {parts}*{decoders} >{path}&&chmod 700 {path}&&{path} check {crc}"))?;
-    shell.run(&format!("rm -f {parts}*"))?;
-    Ok(made)
+    shell.run(&format!(
+        "cat {parts}*{decoders} >{path}&&chmod 700 {path}&&{path} check {crc};s=$?;rm -f {parts}*;[ $s = 0 ]"
+    ))
 }
 
 /// The shortest form that the board can undo, and the pipeline that does it.
 fn encode(shell: &mut Typist, bytes: &[u8]) -> Result<(Vec<u8>, String)> {
+    type Compress = fn(&[u8]) -> Result<Vec<u8>>;
+    let ways: [(&str, Compress); 4] = [
+        ("unxz", |bytes| xz(bytes, true)),
+        ("unxz", |bytes| xz(bytes, false)),
+        ("gzip -d", gzip),
+        ("gunzip", gzip),
+    ];
+    // The filter for Thumb's calls only harms other code.
+    let is_thumb = bytes.get(ELF_CLASS_AT) == Some(&1);
     let (mut bytes, mut decoders) = (bytes.to_vec(), String::new());
-
-    for decoder in ["gzip -d", "gunzip"] {
-        if undoes(shell, decoder, &gzip(b"yes")?)? {
-            (bytes, decoders) = (gzip(&bytes)?, format!("|{decoder}"));
+    for (decoder, compress) in &ways[usize::from(!is_thumb)..] {
+        if undoes(shell, decoder, &compress(b"yes")?)? {
+            (bytes, decoders) = (compress(&bytes)?, format!("|{decoder}"));
             break;
         }
     }
@@ -88,6 +97,21 @@ fn encode(shell: &mut Typist, bytes: &[u8]) -> Result<(Vec<u8>, String)> {
 fn undoes(shell: &mut Typist, decoder: &str, sample: &[u8]) -> Result<bool> {
     let format = printf_formats(sample, MAX_LINE).concat();
     Ok(shell.run(&format!("printf '{format}'|{decoder}"))?.output.trim() == "yes")
+}
+
+fn xz(bytes: &[u8], is_thumb: bool) -> Result<Vec<u8>> {
+    let mut options = XzOptions::with_preset(9);
+    // Its decoder takes as much memory as the dictionary, and small ones check only CRC-32.
+    options.set_check_sum_type(CheckType::Crc32);
+    let (lzma, alignment) = (&mut options.lzma_options, if is_thumb { 1 } else { 2 });
+    (lzma.dict_size, lzma.nice_len) = (256 << 10, 273);
+    (lzma.lc, lzma.lp, lzma.pb) = (1, alignment, alignment);
+    if is_thumb {
+        options.prepend_pre_filter(FilterType::BcjArmThumb, 0);
+    }
+    let mut encoder = XzWriter::new(Vec::new(), options)?;
+    encoder.write_all(bytes)?;
+    Ok(encoder.finish()?)
 }
 
 fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
