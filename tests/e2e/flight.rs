@@ -20,7 +20,7 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
     // The C library would take a minute to fetch at this rate.
     let sysroot = board.sysroot().unwrap().display().to_string();
     let flags = ["--trigger-wait", "audio=12ms", "--keep", "200ms", "--sysroot", &sysroot, "--"];
-    let job = [&dropout, "3.4", "20", "lock@1200", "call@3200", "busy"];
+    let job = [&dropout, "3.4", "20", "lock@1203", "call@3203", "busy"];
     host.run(&[&["record", &relay.target()], &flags[..], &job].concat()).success();
 
     let triggers = triggers(&host);

@@ -4,7 +4,7 @@ use crate::harness::*;
 use serde_json::Value;
 
 /// Each is as long as a real dropout.
-const FAULTS: [&str; 6] = ["0.3", "20", "lock@50", "hog@120", "call@200", "busy"];
+const FAULTS: [&str; 6] = ["0.3", "20", "lock@53", "hog@123", "call@203", "busy"];
 
 /// The user functions of a wait, a waker or a thread that ran instead.
 pub fn functions(of: &Value) -> Vec<&str> {

@@ -9,8 +9,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 /// Each wake-up makes two switches. The niced loop keeps QEMU from skipping idle time, which
-/// would let the host's delays into the latencies.
-const CYCLICTEST: &str = "sh -c 'while :; do :; done' & renice 19 $! >/dev/null; \
+/// would let the host's delays into the latencies. The pause keeps the loop's own start out of them.
+const CYCLICTEST: &str = "sh -c 'while :; do :; done' & renice 19 $! >/dev/null; sleep 0.05; \
     cyclictest -q -m -N -p 80 -i 400 -l 7500; kill $!";
 
 fn figure_after(text: &str, label: &str) -> Result<f64> {
@@ -58,8 +58,8 @@ pub fn stall(bench: &Bench) -> Result<()> {
     let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
     let dropout = guest.push(&Workload::new("dropout.c").build(guest.arch)?)?;
     println!("The stall begins   alone  under --sched  ratio (target: 1.08)  the culprit");
-    // The agent works in bursts, so it matters when.
-    for start in [100, 160, 220, 280, 340] {
+    // The agent works in bursts, so it matters when. Each time lies well inside a period.
+    for start in [103, 163, 223, 283, 343] {
         let job = format!("{dropout} 0.5 60 work@{start}");
         let alone = figure_after(&guest.sh(&job)?, "lock:")?;
         let mut record = bench.stackwire_on(&guest)?;

@@ -77,8 +77,8 @@ impl Tokens<'_> {
     fn skip(&mut self, words: usize) {
         match words {
             0 => {}
-            ..=MAX_SHORT_SKIP => self.push(SKIP + (words - 1) as u8),
-            ..0x80 => self.push_pair(LONG_SKIP, words),
+            1..=MAX_SHORT_SKIP => self.push(SKIP + (words - 1) as u8),
+            _ if words < 0x80 => self.push_pair(LONG_SKIP, words),
             _ => {
                 self.push_pair(LONG_SKIP, words & 0x7f | 0x80);
                 self.push((words >> 7) as u8);
