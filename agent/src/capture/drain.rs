@@ -33,6 +33,8 @@ pub struct Drain {
     blocked: Option<Blocked>,
     alarms: Alarms,
     own_tid: u32,
+    /// The agent and the link's carrier, unless the user asked for one. Else no pid.
+    own_pids: [u32; 2],
     /// What to add to the monotonic clock to get the samples' time.
     clock_offset: u64,
     /// Monotonic and Unix time of a renaming whose record is still in a ring.
@@ -50,6 +52,11 @@ impl Drain {
             blocked: plan.blocked_reads.clone().map(Blocked::new),
             alarms: Alarms::open(plan.flight.as_ref().and_then(|flight| flight.fifo.as_deref()))?,
             own_tid: nix::unistd::gettid().as_raw() as u32,
+            own_pids: [
+                Some(std::process::id()),
+                plan.carrier.filter(|_| job.pids.is_empty() && job.tids.is_empty()),
+            ]
+            .map(|pid| pid.unwrap_or(u32::MAX)),
             clock_offset: 0,
             pending_reading: None,
             chosen_ids: FxHashMap::default(),
@@ -240,6 +247,11 @@ impl Drain {
         let event = *self.attachment.event_of.get(&id)?;
         let attr = &self.plan.events[usize::from(event)].attr;
         let mut sample = self.scratch.sample(record, attr)?;
+        // These stacks are full of the stream itself, so each send would cause a larger one.
+        let is_own = sample.pid == self.own_pids[0] || sample.pid == self.own_pids[1];
+        if is_own && !sample.kernel_chain.is_empty() {
+            sample.user = None;
+        }
         if self.plan.lean && attr.kind != kind::TRACEPOINT && attr.period > 1 {
             sample.time = lean::round_time(sample.time);
         }
