@@ -38,6 +38,25 @@ fn no_file_crosses_the_link_until_the_job_ends_and_the_cost_is_told() {
 }
 
 #[test]
+fn the_hosts_copy_of_a_program_without_a_build_id_serves_even_with_no_fetch() {
+    let board = guest(Spec::zynq());
+    let source = Workload::new("chain.c").flags("-Wl,--build-id=none").named("no-id");
+    let (chain, host) = (board.install(&source), Host::on(&board));
+    let [copy, sysroot] =
+        [source.build(board.arch), board.sysroot()].map(|path| path.unwrap().display().to_string());
+    let rest =
+        ["root@board", "--no-fetch", "--symbols", &copy, "--sysroot", &sysroot, "--", &chain, "2"];
+    host.run(&[&["record"][..], &rest].concat()).success();
+    assert!(
+        host.script()
+            .iter()
+            .any(|sample| sample.is_complete() && sample.functions().contains(&"burn"))
+    );
+    assert_eq!(host.info().warning("unverified-binary"), None);
+    host.run(&[&["top"][..], &rest].concat()).success().prints("burn");
+}
+
+#[test]
 fn a_costly_capture_names_the_flag_that_lowers_its_cost() {
     let board = guest(Spec::a15().icount());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));

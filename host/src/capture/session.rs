@@ -18,7 +18,7 @@ use super::intake::Intake;
 use super::job::{Input, failure_of};
 use super::{JobArgs, changes, survey};
 use crate::board::{Device, kernel, refusal};
-use crate::fetch::{self, BoardFiles, Pace, Signals};
+use crate::fetch::{self, BoardFiles, Pace, PutOff, Signals};
 use crate::interrupt::Graceful;
 use crate::plan::{self, Planned, Settings};
 use crate::terminal;
@@ -39,8 +39,7 @@ pub struct Recorded {
     pub profile: Profile,
     /// An error if the link or the disk failed. The profile holds what came before that.
     pub ending: Result<Ending>,
-    /// Files were left on the board, for [`fetch::complete`].
-    pub has_put_off: bool,
+    pub put_off: PutOff,
 }
 
 /// The link failed before the board had sent any of the stream that it held.
@@ -142,10 +141,14 @@ pub fn record(
     warnings.iter().for_each(|warning| output.write(&Block::Warning(warning.clone())));
     fetch::add_roots(device, &mut finder);
     let (signals, is_slow) = (Signals::default(), device.basics.slow_link.is_some());
-    // A slow link is left to the samples, if there is a recording to complete afterwards.
-    let pace = match !fetch || file.is_some_and(Path::is_file) && (is_slow || !settings.is_live) {
-        true => Pace::Later(&signals),
-        false => Pace::WhenIdle(&signals, <_>::default()),
+    let is_kept = file.is_some_and(Path::is_file);
+    let pace = if is_kept && !settings.is_live {
+        Pace::Later(&signals)
+    } else if !fetch || is_kept && is_slow {
+        // A slow link is left to the samples, if there is a recording to complete afterwards.
+        Pace::Never(&signals)
+    } else {
+        Pace::WhenIdle(&signals, <_>::default())
     };
     let remote = Box::new(BoardFiles {
         agent: &device.agent,
@@ -190,7 +193,7 @@ pub fn record(
     let ending = output.writer.into_inner().unwrap_or_else(PoisonError::into_inner).and(ending);
     warnings.append(&mut health.warnings);
     profile.health = Health { finished: ending.is_ok(), warnings, ..health };
-    Ok(Recorded { profile, ending, has_put_off: signals.has_put_off.load(Ordering::Relaxed) })
+    Ok(Recorded { profile, ending, put_off: signals.put_off() })
 }
 
 /// Resolves chunks until the last has come. Returns the warnings that came among them.

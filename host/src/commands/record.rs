@@ -90,8 +90,11 @@ pub fn run(mut args: Args) -> Result<Exit> {
     };
     let recorded = capture::record(&device, &args.job, settings, options)?;
     drop(status);
-    let finder = (!args.no_fetch).then(|| args.symbols.finder(&args.job.push)).transpose()?;
-    let recorded = fetch_afterwards(&device, recorded, &args.output, finder);
+    let finder = args.symbols.finder(&args.job.push)?;
+    let recorded = match args.no_fetch {
+        true => finish_without_fetching(&device, recorded, &args.output, finder)?,
+        false => fetch_afterwards(&device, recorded, &args.output, finder),
+    };
     conclude(recorded, &args.output)
 }
 
@@ -123,27 +126,44 @@ impl Sink for Status<'_> {
     }
 }
 
-/// Fetching waits until the capture has ended. `finder` is None if it is not wanted.
+fn missing_from(profile: &Profile, device: &Device) -> Missing {
+    let mut missing = Missing::of(profile);
+    if device.basics.slow_link.is_none() {
+        // The whole list was read before the job, so what it does not name has no name.
+        missing.kernel_addresses.clear();
+    }
+    missing
+}
+
+fn finish_without_fetching(
+    device: &Device,
+    mut recorded: Recorded,
+    file: &Path,
+    finder: Finder,
+) -> Result<Recorded> {
+    if recorded.put_off.hashes && recorded.ending.is_ok() {
+        recorded.profile = fetch::complete_from_host(device, file, finder)?;
+    }
+    if file.is_file() && !missing_from(&recorded.profile, device).is_nothing() {
+        fetch::say_how_to_resume(device, file);
+    }
+    Ok(recorded)
+}
+
 fn fetch_afterwards(
     device: &Device,
     mut recorded: Recorded,
     file: &Path,
-    finder: Option<Finder>,
+    finder: Finder,
 ) -> Recorded {
-    let (mut missing, is_slow) =
-        (Missing::of(&recorded.profile), device.basics.slow_link.is_some());
-    if !is_slow {
-        // The whole list was read before the job, so what it does not name has no name.
-        missing.kernel_addresses.clear();
-    }
-    let was_cut_off = recorded.ending.is_err() && missing.stacks > 0;
-    let is_wanting = recorded.has_put_off || was_cut_off || !missing.kernel_addresses.is_empty();
-    if !is_wanting || !file.is_file() {
+    let missing = missing_from(&recorded.profile, device);
+    let has_put_off = recorded.put_off.files || recorded.put_off.hashes;
+    if !has_put_off && missing.kernel_addresses.is_empty() || !file.is_file() {
         return recorded;
     }
     let mut is_done = false;
-    if let Some(finder) = finder.filter(|_| recorded.ending.is_ok()) {
-        if recorded.has_put_off {
+    if recorded.ending.is_ok() {
+        if has_put_off {
             terminal::say(
                 "The recording is safe. Ctrl-C stops the fetching, which can be resumed.",
             );

@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use stackwire_protocol::message::Request;
 
-pub use pace::{Pace, Signals};
+pub use pace::{Pace, PutOff, Signals};
 pub use remote::BoardFiles;
 use stackwire_profile::recording::KernelInfo;
 use stackwire_profile::{End, Location, LocationId, Profile};
@@ -82,6 +82,23 @@ pub struct Fetched {
     pub profile: Profile,
     /// False after Ctrl-C, and an error if the link failed. What came before is kept.
     pub is_finished: Result<bool>,
+}
+
+/// Resolves again with the host's own files, now that the recording has their hashes.
+pub fn complete_from_host(device: &Device, file: &Path, mut finder: Finder) -> Result<Profile> {
+    add_roots(device, &mut finder);
+    let signals = Signals::default();
+    let remote = BoardFiles {
+        agent: &device.agent,
+        pace: Pace::Never(&signals).into(),
+        saw_them_mapped: true,
+        interrupt: None,
+    };
+    let opened = stackwire_resolve::improve(file, finder, Box::new(remote), true, &mut |_| {
+        Ok(Kallsyms::default())
+    })?;
+    opened.new_warnings.iter().for_each(|warning| terminal::warn(&warning.message));
+    Ok(opened.profile)
 }
 
 /// `is_own` if this very agent made the recording.

@@ -17,8 +17,24 @@ const MAX_CREDIT: u64 = 512 << 10;
 #[derive(Default)]
 pub struct Signals {
     pub job_has_ended: AtomicBool,
-    /// Something was needed from the board, and left for later.
-    pub has_put_off: AtomicBool,
+    pub has_put_off_files: AtomicBool,
+    pub has_put_off_hashes: AtomicBool,
+}
+
+/// What was needed from the board, and left for later.
+#[derive(Clone, Copy)]
+pub struct PutOff {
+    pub files: bool,
+    /// Without its hash, not even the host's own copy of a file without a build id can be used.
+    pub hashes: bool,
+}
+
+impl Signals {
+    pub fn put_off(&self) -> PutOff {
+        let [files, hashes] = [&self.has_put_off_files, &self.has_put_off_hashes]
+            .map(|flag| flag.load(Ordering::Relaxed));
+        PutOff { files, hashes }
+    }
 }
 
 pub enum Pace<'a> {
@@ -26,6 +42,8 @@ pub enum Pace<'a> {
     AtOnce,
     /// No files at all, and nothing else until the job has ended.
     Later(&'a Signals),
+    /// No files at all, but hashes at once.
+    Never(&'a Signals),
     /// For a live view: as fast as the board has time for.
     WhenIdle(&'a Signals, Credit),
 }
@@ -39,10 +57,14 @@ pub struct Credit {
 
 impl Pace<'_> {
     pub fn is_job_running(&self) -> bool {
+        self.signals().is_some_and(|signals| !signals.job_has_ended.load(Ordering::Relaxed))
+    }
+
+    pub fn signals(&self) -> Option<&Signals> {
         match self {
-            Self::AtOnce => false,
-            Self::Later(signals) | Self::WhenIdle(signals, _) => {
-                !signals.job_has_ended.load(Ordering::Relaxed)
+            Self::AtOnce => None,
+            Self::Later(signals) | Self::Never(signals) | Self::WhenIdle(signals, _) => {
+                Some(signals)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail, ensure};
 use stackwire_profile::units;
@@ -13,8 +13,8 @@ use stackwire_resolve::symbols::{Remote, hex};
 use stackwire_stream::elf;
 use stackwire_stream::record::MappedFile;
 
-use super::Pace;
 use super::strip::Stripping;
+use super::{Pace, Signals};
 use crate::interrupt::Graceful;
 use crate::link::Agent;
 use crate::terminal::{self, Progress};
@@ -53,7 +53,7 @@ impl std::fmt::Display for Stopped {
 impl Remote for BoardFiles<'_> {
     fn content_hash(&mut self, file: &MappedFile) -> Option<u64> {
         if self.is_busy() {
-            return self.put_off();
+            return self.put_off(|signals| &signals.has_put_off_hashes);
         }
         let request = self.saw_them_mapped.then_some(Request::HashFile { file: file.id })?;
         self.agent.number(request).ok()?.ok()
@@ -69,8 +69,8 @@ impl Remote for BoardFiles<'_> {
     }
 
     fn fetch(&mut self, path: &str, file: &MappedFile) -> Result<Option<Vec<u8>>> {
-        if matches!(*self.pace.borrow(), Pace::Later(_)) {
-            return Ok(self.put_off());
+        if matches!(*self.pace.borrow(), Pace::Later(_) | Pace::Never(_)) {
+            return Ok(self.put_off(|signals| &signals.has_put_off_files));
         }
         let fetched =
             self.locate(path, file).and_then(|place| match self.agent.traits().bytes_per_second {
@@ -78,17 +78,17 @@ impl Remote for BoardFiles<'_> {
                 None => self.fetch_whole(path, file, &place),
             });
         match fetched {
-            Err(error) if error.is::<Stopped>() => Ok(None),
+            Err(error) if error.is::<Stopped>() => {
+                Ok(self.put_off(|signals| &signals.has_put_off_files))
+            }
             fetched => fetched.map(Some),
         }
     }
 }
 
 impl BoardFiles<'_> {
-    fn put_off<T>(&self) -> Option<T> {
-        if let Pace::Later(signals) = *self.pace.borrow() {
-            signals.has_put_off.store(true, Ordering::Relaxed);
-        }
+    fn put_off<T>(&self, flag: fn(&Signals) -> &AtomicBool) -> Option<T> {
+        flag(self.pace.borrow().signals()?).store(true, Ordering::Relaxed);
         None
     }
 
