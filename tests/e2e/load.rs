@@ -29,7 +29,7 @@ pub fn signal_ssh(host: &Host, running: &Background, signal: &str) {
 
 #[test]
 fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
-    let board = guest(Spec::a9().one_core());
+    let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
     let busy = "for i in $(seq 32); do (while :; do :; done) & done; echo busy; wait";
     let mut running = host.spawn(&["record", "root@board", "-a", "--", "sh", "-c", busy]);
@@ -51,7 +51,7 @@ fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
 
 #[test]
 fn find_and_a_storm_of_forks_lose_nothing() {
-    let board = guest(Spec::a9().one_core());
+    let board = guest(Spec::a15().icount());
     let crowd = board.install(&Workload::new("crowd.c"));
     let host = Host::on(&board);
     host.run(&[

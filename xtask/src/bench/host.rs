@@ -172,7 +172,7 @@ pub fn live_memory(bench: &Bench) -> Result<()> {
     packages::install(&["time"])?;
     let guest = Guest::reuse_or_boot(&Spec::a9())?;
     // New processes, new stacks and system calls keep coming.
-    let job = format!("while :; do {JOB}; ls -lR /usr/lib >/dev/null; done");
+    let job = format!("while :; do ls -lR /usr/lib >/dev/null; {JOB}; done");
     for command in [&["top", "-ecpu-clock"][..], &["trace"], &["trace", "-g"]] {
         let peak = |seconds: u32| -> Result<f64> {
             let mut live = bench.stackwire_on(&guest)?;
