@@ -60,7 +60,9 @@ fn the_hosts_copy_of_a_program_without_a_build_id_serves_even_with_no_fetch() {
 fn a_costly_capture_names_the_flag_that_lowers_its_cost() {
     let board = guest(Spec::a15().icount());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
-    host.run(&["record", "root@board", "-F", "20000", "--", &chain, "1.1"])
+    // It times its second by a coarse clock, and a shorter job gets no warning.
+    let job = format!("{chain} 1; sleep 0.1");
+    host.run(&["record", "root@board", "-F", "20000", "--", "sh", "-c", &job])
         .success()
         .says("as in -F");
     assert!(host.info().warning("costly-capture").is_some());
@@ -130,7 +132,7 @@ fn programs_that_are_copied_run_and_deleted_leave_their_tmpfs_free_and_still_get
     let script = format!(
         "set -e; mkdir /w/small; mount -t tmpfs -o size=8m t /w/small; cd /w/small; \
          for n in $(seq 12); do {{ cat {chain}; head -c 3000000 /dev/zero; }} >p$n; \
-         chmod +x p$n; ./p$n 0.2 >/dev/null; rm p$n; done; \
+         chmod +x p$n; ./p$n $((n / 12)) >/dev/null; rm p$n; done; \
          df . | awk 'END {{ print \"used\", $3 }}'; cd /; umount /w/small; rmdir /w/small"
     );
     host.run(&["record", "root@board", "--", "sh", "-c", &script]).success().prints("used 0\n");
