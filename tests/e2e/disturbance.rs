@@ -61,7 +61,7 @@ fn a_costly_capture_names_the_flag_that_lowers_its_cost() {
     let board = guest(Spec::a15().icount());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
     // It times its second by a coarse clock, and a shorter job gets no warning.
-    let job = format!("{chain} 1; sleep 0.1");
+    let job = format!("{chain} 1; for i in $(seq 20000); do :; done");
     host.run(&["record", "root@board", "-F", "20000", "--", "sh", "-c", &job])
         .success()
         .says("as in -F");
