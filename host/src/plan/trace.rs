@@ -3,7 +3,6 @@
 //! A call that takes a path or an address also gets a dump of the stack, where those mostly lie.
 //! The kernel copies it at the call, so it is true, which memory read later by the agent is not.
 
-use stackwire_profile::Arch;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
@@ -61,7 +60,7 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
         let mut dumping = only(&entry, &pointing);
         dumping.attr.sample_type |= sample::USER_REGISTERS | sample::USER_STACK;
         // Each register costs the kernel as much as 100 bytes of stack.
-        dumping.attr.user_registers = 1 << stack_pointer(facts.basics.arch);
+        dumping.attr.user_registers = 1 << facts.basics.arch.sp();
         dumping.attr.user_stack_size = planner.settings.stack_size();
         planner.add(dumping, usage)?;
         (plain, entry.continues) = (without(&chosen, &pointing), true);
@@ -86,15 +85,6 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
         planner.add(spec.clone(), Usage { stacks: true, whole_system: true })?;
     }
     Ok(calls)
-}
-
-/// Its number among perf's registers.
-fn stack_pointer(arch: Arch) -> u32 {
-    match arch {
-        Arch::Arm => 13,
-        Arch::Aarch64 => 31,
-        Arch::X86_64 => 7,
-    }
 }
 
 fn pointers((narrow, number, name): (bool, u32, &str)) -> impl Iterator<Item = Pointer> {
