@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod fetch;
+mod found;
 mod lean;
 
 use std::collections::BTreeSet;
@@ -181,7 +182,7 @@ fn a_login_takes_the_right_password_only_and_sudo_works_after_it() {
     let bench = Bench::fast();
     let as_user =
         |password| Host::new().env("STACKWIRE_USER", USER).env("STACKWIRE_PASSWORD", password);
-    bench.relay.type_line("login");
+    bench.relay.type_line("until login; do :; done");
     as_user("wrong").run(&["list", &bench.target]).exits(1).says("refused the login of user");
     // The agent is put there over SSH, which is quicker.
     Host::on(&bench.board).run(&["stat", "user@board", "--", "true"]);

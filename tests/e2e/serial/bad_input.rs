@@ -5,21 +5,24 @@ use std::os::unix::net::UnixStream;
 
 use super::*;
 
-/// A relay to a made-up board that answers each Enter with `answer`.
-fn fake_board(answer: &'static str) -> Relay {
+/// A relay to a made-up board that echoes what is printable, and answers each Enter with `answer`.
+/// With no answer, it is silent.
+pub fn fake_board(answer: &'static str) -> Relay {
     let (near, mut far) = UnixStream::pair().unwrap();
     std::thread::spawn(move || {
         let mut byte = [0];
         while far.read_exact(&mut byte).is_ok() {
-            if byte == *b"\r" {
-                let _ = far.write_all(answer.as_bytes());
-            }
+            let _ = match byte {
+                [b'\r'] => far.write_all(answer.as_bytes()),
+                [b' '..=b'~'] if !answer.is_empty() => far.write_all(&byte),
+                _ => Ok(()),
+            };
         }
     });
     Relay::to(near, Cable::default()).unwrap()
 }
 
-fn failure_on(target: &str) -> Outcome {
+pub fn failure_on(target: &str) -> Outcome {
     Host::new().run(&["record", target, "--", "true"]).exits(1)
 }
 
@@ -62,13 +65,6 @@ fn a_silent_line_is_told_from_a_wrong_baud_rate_and_from_a_busy_console() {
     {
         run.wait().exits(1).says(cause);
     }
-}
-
-#[test]
-fn a_boot_loader_gets_one_enter_and_nothing_more() {
-    let relay = fake_board("\r\nSOCFPGA_CYCLONE5 # ");
-    failure_on(&relay.target()).says("no Linux shell or login").says("| SOCFPGA_CYCLONE5 #");
-    assert_eq!(relay.take_typed(), b"\x11\x15\r");
 }
 
 #[test]

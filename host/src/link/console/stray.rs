@@ -8,8 +8,10 @@ use crate::terminal;
 const MAX_PENDING: usize = 8 * frame::MAX_BYTES;
 /// A frame's own bytes seldom look like text for this long.
 const MIN_TEXT: usize = 8;
-const BOOT_SIGNS: [&str; 8] = [
+const BOOT_SIGNS: [&str; 10] = [
     "U-Boot ",
+    "stop autoboot",
+    "Starting kernel",
     "barebox ",
     "First Stage Boot Loader",
     "Booting Linux",

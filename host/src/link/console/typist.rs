@@ -16,8 +16,8 @@ use crate::link::password;
 use crate::link::shell::{Ran, Shell, quote};
 use crate::terminal::Progress;
 
-/// An empty line ends it, so Enter gives the console back to someone whose host was killed.
-const LOOP: &str = r#" sh -c 'echo sw$?;while read -r l&&[ "$l" ];do eval "$l";done'"#;
+/// An empty line or a lone `#` ends it, which gives the console back after a host was killed.
+const LOOP: &str = r#" sh -c 'echo sw$?;while read -r l&&[ "${l#?}" ];do eval "$l";done'"#;
 const IN_LOOP: &str = "sw0\r\n";
 /// A damaged byte can be a signal, which discards input that was echoed. So every one ends the loop.
 const SET_UP: &str = r#"trap exit INT QUIT TSTP;trap 'echo "<sw-"gone\>' EXIT;r(){ printf '<sw:%s:ws>' "$o" "$o";};o=0;r"#;
