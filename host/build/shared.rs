@@ -13,7 +13,8 @@ pub struct Agent {
 }
 
 pub const AGENTS: [Agent; 3] = [
-    Agent { file: "agent-armv7", target: "armv7-unknown-linux-musleabihf" },
+    // Some Cortex-A9s have no VFP, and some kernels are built without it.
+    Agent { file: "agent-armv7", target: "armv7-unknown-linux-musleabi" },
     Agent { file: "agent-aarch64", target: "aarch64-unknown-linux-musl" },
     Agent { file: "agent-x86_64", target: "x86_64-unknown-linux-musl" },
 ];

@@ -42,7 +42,7 @@ fn a_build_that_cannot_get_agents_stops_and_says_how_to() {
         script.env("STACKWIRE_AGENTS", agents);
         Background::start(script).wait()
     };
-    build(Path::new("")).exits(1).says("rustup target add armv7-unknown-linux-musleabihf aarch64");
+    build(Path::new("")).exits(1).says("rustup target add armv7-unknown-linux-musleabi aarch64");
 
     let agents = host.path("agents");
     fs::create_dir(&agents).unwrap();

@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use argh::FromArgs;
 use std::path::PathBuf;
-use xtask::lab::{Guest, Kernel, ROOT_PASSWORD, Spec, USER, USER_PASSWORD};
+use xtask::lab::{Guest, Kernel, ROOT_PASSWORD, Release, Spec, USER, USER_PASSWORD};
 
 /// Boot a guest, and keep it until this is interrupted. Meanwhile this checkout's tests use it.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "boot")]
 pub struct Boot {
-    /// zynq, a9, a15, vexpress, aarch64, pauth, rt, no-macro or bare
+    /// zynq, a9, a15, vexpress, aarch64, pauth, rt, no-macro, bare, or a kernel of the matrix
     #[argh(positional)]
     guest: String,
     /// another kernel image
@@ -70,7 +70,10 @@ impl Boot {
 fn named(name: &str) -> Result<Spec> {
     let known = Spec::NAMED.iter().find(|(known, _)| *known == name);
     let names = || Spec::NAMED.map(|(name, _)| name).join(", ");
-    let (_, spec) =
-        known.with_context(|| format!("no guest `{name}`. These exist: {}", names()))?;
-    Ok(spec())
+    match known {
+        Some((_, spec)) => Ok(spec()),
+        None => Release::named(name)
+            .map(Release::spec)
+            .with_context(|| format!("no guest `{name}`. These exist: {}", names())),
+    }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every check that CI makes.
 
+use crate::lab::Release;
 use crate::run::{Run, cargo};
 use crate::{cross, lab, packages, workspace};
 use anyhow::{Result, ensure};
@@ -41,6 +42,24 @@ pub fn run() -> Result<()> {
         }
     }
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+/// The tests that hold on every kernel, on one of the matrix or on `all`.
+pub fn run_on(kernel: &str) -> Result<()> {
+    let releases =
+        if kernel == "all" { Release::ALL.into() } else { vec![Release::named(kernel)?] };
+    setup()?;
+    let mut failed = Vec::new();
+    for release in releases {
+        eprintln!("== {}", release.name);
+        release.fetch()?;
+        let mut tests = cargo();
+        tests.env(lab::matrix::VARIABLE, release.name);
+        tests.args(["test", "--locked", "--package=stackwire", "--test=e2e", "--", "any_kernel::"]);
+        failed.extend(tests.run().is_err().then_some(release.name));
+    }
+    ensure!(failed.is_empty(), "failed on: {}", failed.join(", "));
     Ok(())
 }
 

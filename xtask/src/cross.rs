@@ -11,16 +11,21 @@ use std::process::Command;
 /// An agent crosses a serial line before anything else can happen.
 const ARM_AGENT_LIMIT: u64 = 176 * 1024;
 
+/// For the tests' Rust programs. The agent is soft-float.
+pub const HARD_FLOAT_TARGET: &str = "armv7-unknown-linux-musleabihf";
+
 /// The library's source, which fits one compiler only, and musl.
 pub fn prepare() -> Result<PathBuf> {
-    crate::cache().folder(&format!("cross/{}", rust_version()), |folder| {
+    let name = format!("cross/{}", rust_version());
+    let folder = crate::cache().folder(&name, |folder| {
         eprintln!("Fetching Rust's library source and Debian's musl, to build the agents");
-        fetch_library_source(&folder.join("library"))?;
-        for (agent, arch) in AGENTS.iter().zip(["armhf", "arm64", "amd64"]) {
-            fetch_c_libraries(arch, &folder.join(agent.target))?;
-        }
-        Ok(())
-    })
+        fetch_library_source(&folder.join("library"))
+    })?;
+    let agents = AGENTS.iter().map(|agent| agent.target).zip(["armel", "arm64", "amd64"]);
+    for (target, arch) in agents.chain([(HARD_FLOAT_TARGET, "armhf")]) {
+        crate::cache().folder(&format!("{name}/{target}"), |to| fetch_c_libraries(arch, to))?;
+    }
+    Ok(folder)
 }
 
 fn fetch_library_source(to: &Path) -> Result<()> {
@@ -49,7 +54,6 @@ fn fetch_c_libraries(arch: &str, to: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().join("root");
     debian::unpack(arch, &["musl-dev", "libgcc-12-dev"], &root)?;
-    fs::create_dir(to)?;
     let copy = "cp usr/lib/*-linux-musl*/*crt*.o usr/lib/*-linux-musl*/libc.a \
                    usr/lib/gcc/*/12/crt*.o usr/lib/gcc/*/12/libgcc.a \"$0\" \
              && cp usr/lib/gcc/*/12/libgcc_eh.a \"$0/libunwind.a\"";
@@ -122,6 +126,8 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
     } else if agent.target.starts_with("aarch64") {
         // Choosing atomic instructions at run time takes 3 KB, and the agent uses few.
         flags.push("-Ctarget-feature=-outline-atomics".into());
+        // Each further pass finds runs of instructions that the last one has made alike.
+        flags.push("-Cllvm-args=-machine-outliner-reruns=5".into());
     }
     let mut cargo = agent.cargo(subcommand, crate::workspace(), &target_folder(), &flags);
     // Cargo has no other way to be told of a source that rustup did not install.

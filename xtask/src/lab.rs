@@ -2,6 +2,7 @@
 
 mod guest;
 mod kernel;
+pub mod matrix;
 mod relay;
 mod rootfs;
 mod spec;
@@ -9,6 +10,7 @@ mod workload;
 
 pub use guest::{AGENT_PIDS, Guest};
 pub use kernel::{Build, Kernel};
+pub use matrix::Release;
 pub use relay::{Cable, Relay};
 pub use rootfs::{ROOT_PASSWORD, TRUSTED_USER, USER, USER_PASSWORD, debian_root};
 pub use spec::Spec;
@@ -39,5 +41,6 @@ pub fn prepare() -> Result<()> {
         debian_root(arch)?;
         DebianKernel::get(&crate::cache(), arch, flavour)?;
     }
+    Release::FOR_CI.iter().try_for_each(|release| release.fetch().map(drop))?;
     Build::FOR_CI.iter().try_for_each(|build| build.folder().map(drop))
 }

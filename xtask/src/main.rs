@@ -44,7 +44,11 @@ struct Demo {}
 /// Set up, lint, and run every test.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "test")]
-struct Test {}
+struct Test {
+    /// run only the guest tests of the kernel matrix, on this kernel or on `all`
+    #[argh(option)]
+    kernel: Option<String>,
+}
 
 /// Run some benchmarks, or all of them.
 #[derive(FromArgs)]
@@ -84,7 +88,8 @@ fn run(chore: Chore) -> Result<()> {
             cross::build_agents().map(drop)
         }
         Chore::Demo(_) => demo::run(),
-        Chore::Test(_) => check::run(),
+        Chore::Test(Test { kernel: None }) => check::run(),
+        Chore::Test(Test { kernel: Some(kernel) }) => check::run_on(&kernel),
         Chore::Bench(Bench { names, dev }) => {
             bench::run(&names, if dev { "dev" } else { "release" })
         }

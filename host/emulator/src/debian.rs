@@ -12,6 +12,10 @@ pub const SUITE: &str = "bookworm";
 ///
 /// `arch` is Debian's name: `armhf`, `arm64` or `amd64`.
 pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
+    unpack_from(SUITE, arch, packages, root)
+}
+
+pub(crate) fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Path) -> Result<()> {
     let mut command = Command::new("mmdebstrap");
     command
         .args(["--variant=extract", "--mode=chrootless", "--format=directory"])
@@ -19,7 +23,7 @@ pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
         .arg("--skip=check/chrootless")
         .arg(format!("--arch={arch}"))
         .arg(format!("--include={}", packages.join(",")))
-        .arg(SUITE)
+        .arg(suite)
         .arg(root)
         .args(std::env::var_os("STACKWIRE_DEBIAN_MIRROR"))
         .stdin(Stdio::null());

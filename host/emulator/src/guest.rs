@@ -27,13 +27,18 @@ pub struct DebianKernel {
 impl DebianKernel {
     /// `flavour` is the end of the package's name, such as `armmp`.
     pub fn get(cache: &Cache, arch: Arch, flavour: &str) -> Result<Self> {
-        let recipe = fingerprint([debian::SUITE, flavour, &format!("{MODULES:?}")]);
+        Self::of_suite(cache, debian::SUITE, arch, flavour)
+    }
+
+    /// The same, from another of Debian's releases.
+    pub fn of_suite(cache: &Cache, suite: &str, arch: Arch, flavour: &str) -> Result<Self> {
+        let recipe = fingerprint([suite, flavour, &format!("{MODULES:?}")]);
         let name = format!("kernels/debian-{flavour}-{recipe}");
         let folder = cache.folder(&name, |folder| {
             let package = format!("linux-image-{flavour}");
-            eprintln!("Fetching Debian's {package}, once");
+            eprintln!("Fetching Debian's {package} from {suite}, once");
             let root = folder.join("package");
-            debian::unpack(arch.debian(), &[&package], &root)?;
+            debian::unpack_from(suite, arch.debian(), &[&package], &root)?;
             keep_kernel(&root, folder).with_context(|| format!("cannot unpack {package}"))?;
             Ok(fs::remove_dir_all(root)?)
         })?;
@@ -101,10 +106,16 @@ fn order_module(
 ) -> Result<()> {
     let name = format!("{}.ko", name.replace('-', "_"));
     let is_new = order.iter().all(|(loaded, _)| *loaded != name);
-    let Some(path) = files.get(&name).filter(|_| is_new) else {
-        return Ok(());
+    let bytes = match (files.get(&name), files.get(&format!("{name}.xz"))) {
+        (Some(path), _) if is_new => fs::read(path)?,
+        (_, Some(path)) if is_new => {
+            let xz = std::process::Command::new("xz").arg("-dc").arg(path).output();
+            let xz = xz.context("cannot run xz")?;
+            anyhow::ensure!(xz.status.success(), "cannot decompress {}", path.display());
+            xz.stdout
+        }
+        _ => return Ok(()),
     };
-    let bytes = fs::read(path)?;
     let mut strings = bytes.split(|&byte| byte == 0);
     let needs = strings.find_map(|string| string.strip_prefix(b"depends="));
     for need in String::from_utf8_lossy(needs.unwrap_or_default()).split(',') {

@@ -162,12 +162,13 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
         "zynq-7000" => Some("zynq-zc702.dtb"),
         _ => qemu.debian_dtb.as_deref(),
     };
+    let mut packaged = |kernel: DebianKernel| {
+        kernel.add_modules("network", &mut overlay)?;
+        anyhow::Ok((kernel.image(), dtb.map(|name| kernel.dtb(name))))
+    };
     (machine.kernel, qemu.dtb) = match &spec.kernel {
-        Kernel::Debian(flavour) => {
-            let kernel = DebianKernel::get(&cache(), qemu.arch, flavour)?;
-            kernel.add_modules("network", &mut overlay)?;
-            (kernel.image(), dtb.map(|name| kernel.dtb(name)))
-        }
+        Kernel::Debian(flavour) => packaged(DebianKernel::get(&cache(), qemu.arch, flavour)?)?,
+        Kernel::Release(release) => packaged(release.fetch()?)?,
         Kernel::Built(build) => {
             let built = build.folder()?;
             (built.join("image"), dtb.map(|name| built.join(name)))

@@ -16,12 +16,15 @@ const COMMON: &str = include_str!("../../lab/common.config");
 const PROBES: &str = include_str!("../../lab/probes.config");
 const ARM: &str = include_str!("../../lab/arm.config");
 const ARM64: &str = include_str!("../../lab/arm64.config");
+const NO_VFP: &str = include_str!("../../lab/no-vfp.config");
 const EVERYDAY: &str = include_str!("../../lab/everyday.config");
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     /// Debian's binary package of this flavour, such as `armmp`.
     Debian(&'static str),
+    /// The same, from another of Debian's releases.
+    Release(super::Release),
     Built(Build),
     /// Someone's own image, with its device tree if the machine needs one.
     File {
@@ -38,7 +41,8 @@ pub enum Build {
     Patched,
     /// Unpatched, and without system-call events and kprobes. For the virt machine only.
     Bare,
-    /// The two arm64 builds have no network, so they serve the `qemu:` target only.
+    /// Without VFP. It and the two arm64 builds have no network, so they serve `qemu:` only.
+    NoVfp,
     Arm64NoMacro,
     Arm64Patched,
 }
@@ -83,7 +87,7 @@ impl Build {
 
     fn arch(self) -> Arch {
         match self {
-            Self::NoMacro | Self::Patched | Self::Bare => Arch::Arm,
+            Self::NoMacro | Self::Patched | Self::Bare | Self::NoVfp => Arch::Arm,
             Self::Arm64NoMacro | Self::Arm64Patched => Arch::Aarch64,
         }
     }
@@ -99,6 +103,7 @@ impl Build {
         match self {
             Self::NoMacro | Self::Patched => [COMMON, PROBES, ARM, EVERYDAY].concat(),
             Self::Bare => [COMMON, ARM].concat(),
+            Self::NoVfp => [COMMON, ARM, NO_VFP].concat(),
             Self::Arm64NoMacro | Self::Arm64Patched => [COMMON, ARM64].concat(),
         }
     }
@@ -111,7 +116,11 @@ impl Build {
 
     /// Builds that differ only in the patch share their objects.
     fn objects(self) -> PathBuf {
-        let name = if self == Self::Bare { "bare" } else { self.kernel_arch() };
+        let name = match self {
+            Self::Bare => "bare",
+            Self::NoVfp => "no-vfp",
+            _ => self.kernel_arch(),
+        };
         cache().root().join(format!("kernel-build/obj-{name}"))
     }
 
@@ -143,7 +152,7 @@ impl Build {
         }
         let (image, dtbs) = match self {
             Self::NoMacro | Self::Patched => ("zImage", &DTBS[..]),
-            Self::Bare => ("zImage", &[][..]),
+            Self::Bare | Self::NoVfp => ("zImage", &[][..]),
             Self::Arm64NoMacro | Self::Arm64Patched => ("Image", &[][..]),
         };
         self.make()?.arg(image).args(dtbs).run()?;

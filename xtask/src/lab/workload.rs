@@ -102,7 +102,7 @@ impl Workload {
     /// Builds `std` from source, with unwind tables and full panics, as rustup's targets have it.
     fn compile_rust(&self, arch: Arch, output: &Path) -> Result<()> {
         let (prepared, name) = (cross::prepare()?, &self.name);
-        let target = AGENTS[usize::from(arch == Arch::Aarch64)].target;
+        let target = if arch == Arch::Arm { cross::HARD_FLOAT_TARGET } else { AGENTS[1].target };
         let project = cache().root().join(format!("rust-{}", cross::rust_version()));
         let _project = cache().lock("rust-workloads")?;
         fs::create_dir_all(&project)?;
