@@ -21,6 +21,7 @@ impl Warning {
 pub enum WarningCode {
     CommandFailed,
     CostlyCapture,
+    CpuOffline,
     CutOff,
     DamagedBinary,
     DamagedPerfData,
@@ -49,15 +50,28 @@ pub enum WarningCode {
     RateLowered,
     SingleRun,
     SmallRings,
+    SomeCpusOnly,
     StacksNotJoined,
+    Suspended,
     TestSetting,
     Throttled,
+    TooFewRegisters,
+    Undersampled,
+    UnknownPerfLayout,
     Unsupported,
     UnverifiedBinary,
     UserModeOnly,
     /// One that a later release stored.
     #[serde(untagged)]
     Other(String),
+}
+
+impl WarningCode {
+    /// Whether a reader who is not told would take a total or a time for more than it is.
+    pub fn qualifies_totals(&self) -> bool {
+        use WarningCode::*;
+        matches!(self, CpuOffline | SomeCpusOnly | Suspended | Undersampled | UnknownPerfLayout)
+    }
 }
 
 impl std::fmt::Display for WarningCode {

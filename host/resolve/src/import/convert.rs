@@ -44,11 +44,11 @@ pub struct Converter<R> {
     pub unreadable: u64,
     /// For each of perf's events, its number in the recording.
     numbers: Vec<Option<u16>>,
-    stack_pointer: usize,
+    arch: Arch,
     encoder: Encoder,
     chunks: u32,
     files: FxHashMap<Vec<u8>, u32>,
-    scratch: Scratch,
+    pub scratch: Scratch,
     latest: u64,
     /// Newer versions of perf count each loss twice: as it happens, and in a total at the end.
     lost: [u64; 2],
@@ -70,7 +70,7 @@ impl<R: Read + Seek> Converter<R> {
             numbers: events
                 .map(|event| if event.is_dummy() { None } else { next.next() })
                 .collect(),
-            stack_pointer: reader.header.machine().known().unwrap_or(Arch::X86_64).sp().into(),
+            arch: reader.header.machine().known().unwrap_or(Arch::X86_64),
             encoder,
             chunks: 0,
             files: FxHashMap::default(),
@@ -172,7 +172,7 @@ impl<R: Read + Seek> Converter<R> {
     fn convert_sample(&mut self, record: &PerfRecord) -> Option<()> {
         let index = self.event_of(|first| first.id_of_sample(&record.body))?;
         let (event, number) = (&self.reader.header.events[index], (*self.numbers.get(index)?)?);
-        let mut sample = self.scratch.sample(event, record, self.stack_pointer)?;
+        let mut sample = self.scratch.sample(event, record, self.arch)?;
         sample.event = number;
         self.latest = self.latest.max(sample.time);
         self.encoder.sample(&sample);

@@ -131,7 +131,8 @@ impl Header {
     pub fn machine(&self) -> Machine {
         let registers = self.events.iter().fold(0, |mask, event| mask | event.register_mask);
         match self.machine.as_str() {
-            "arm64" => Arch::Aarch64.into(),
+            // The second is how an arm64 kernel names itself to a 32-bit system.
+            "arm64" | "armv8l" => Arch::Aarch64.into(),
             machine if machine.starts_with("arm") => Arch::Arm.into(),
             "" if registers == 0xffff => Arch::Arm.into(),
             "" if registers & 1 << 32 != 0 => Arch::Aarch64.into(),

@@ -89,7 +89,7 @@ impl<R: Read + Seek + Send> Import<R> {
         let mut profile = resolver.finish();
         let warnings = warnings(&converter);
         profile.health.finished = warnings.is_empty();
-        for warning in warnings {
+        for warning in warnings.into_iter().chain(limits(&converter)) {
             profile.health.add_warning(warning.clone());
             writer.write(&Block::Warning(warning))?;
         }
@@ -162,6 +162,27 @@ fn kernel_names<R>(converter: &Converter<R>, kallsyms: &str) -> KernelNames {
         },
         kallsyms,
     )
+}
+
+/// What a sound file holds that could not be used.
+fn limits<R>(converter: &Converter<R>) -> impl Iterator<Item = Warning> {
+    let stranger = converter.reader.stranger.map(|kind| {
+        let message = format!(
+            "perf's file was imported only up to a record of kind {kind}, whose layout this release \
+             does not know. Upgrade stackwire, or record with fewer of perf's options."
+        );
+        Warning::new(WarningCode::UnknownPerfLayout, message)
+    });
+    let lacking =
+        Some(converter.scratch.lacking_registers).filter(|&count| count > 0).map(|count| {
+            let message = format!(
+                "{} cannot be unwound: a 32-bit perf asks a 64-bit kernel for too few registers.\n\
+             Record with a 64-bit perf, or with `stackwire record`.",
+                units::counted(count, "stack")
+            );
+            Warning::new(WarningCode::TooFewRegisters, message)
+        });
+    stranger.into_iter().chain(lacking)
 }
 
 /// The reasons why the recording does not hold all that perf recorded.

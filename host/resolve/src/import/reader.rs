@@ -18,6 +18,15 @@ const FEATURE: u32 = 80;
 const COMPRESSED: u32 = 81;
 const COMPRESSED_ALIGNED: u32 = 83;
 
+/// simpleperf's own records, whose size has 32 bits.
+const SIMPLEPERF: u32 = 32768;
+const SPLIT: u32 = SIMPLEPERF + 4;
+const SPLIT_END: u32 = SIMPLEPERF + 5;
+const EVENT_IDS: u32 = SIMPLEPERF + 6;
+const WIDE_TRACING_DATA: u32 = SIMPLEPERF + 9;
+/// perf's kinds that hold nothing that we need end here.
+const LAST_KNOWN: u32 = 85;
+
 const PIPE_HEADER_BYTES: u64 = 16;
 const FILE_HEADER_BYTES: usize = 104;
 const LARGEST_SECTION: u64 = 64 << 20;
@@ -33,10 +42,15 @@ pub struct Reader<R> {
     pub header: Header,
     /// Why the records ended before they should have.
     pub cut: Option<String>,
+    /// The kind of a record that we do not know, if the one after it cannot be found.
+    pub stranger: Option<u32>,
+    last_kind: u32,
+    /// The pieces so far of a record that simpleperf has split.
+    pieces: Vec<u8>,
     source: BufReader<R>,
     /// The bytes of records still to come. A pipe does not say.
     left: Option<u64>,
-    /// Pipe mode's header ends where the first of the kernel's records has been read.
+    /// The header ends where the first of the kernel's records has been read.
     peeked: Option<PerfRecord>,
     inflater: Inflater,
     at_end: bool,
@@ -45,24 +59,36 @@ pub struct Reader<R> {
 impl<R: Read + Seek> Reader<R> {
     pub fn open(source: R) -> Result<Self> {
         let (header, cut, left, peeked, inflater, at_end) = Default::default();
+        let (stranger, last_kind, pieces) = Default::default();
         // Small enough to stay in the CPU's cache.
         let source = BufReader::with_capacity(256 << 10, source);
-        let mut reader = Self { header, cut, source, left, peeked, inflater, at_end };
+        let mut reader = Self {
+            header,
+            cut,
+            stranger,
+            last_kind,
+            pieces,
+            source,
+            left,
+            peeked,
+            inflater,
+            at_end,
+        };
         let mut start = Vec::new();
         reader.source.by_ref().take(PIPE_HEADER_BYTES).read_to_end(&mut start)?;
         match start.split_at_checked(8) {
-            Some((b"PERFILE2", size)) if size == PIPE_HEADER_BYTES.to_le_bytes() => {
-                let mut first = PerfRecord::default();
-                while reader.peeked.is_none() && reader.next(&mut first)? {
-                    reader.peeked = (first.kind < ATTR).then(|| std::mem::take(&mut first));
-                }
-            }
+            Some((b"PERFILE2", size)) if size == PIPE_HEADER_BYTES.to_le_bytes() => {}
             Some((b"PERFILE2", _)) => reader.read_file_header()?,
             Some((b"2ELIFREP", _)) => {
                 bail!("it comes from a big-endian machine, which is not supported")
             }
             Some((b"PERFFILE", _)) => bail!("it was made by a perf older than Linux 3.4"),
             _ => bail!("it is not a perf.data file"),
+        }
+        // A pipe has its whole header among the records, and simpleperf its tracepoints.
+        let mut first = PerfRecord::default();
+        while reader.peeked.is_none() && reader.next(&mut first)? {
+            reader.peeked = (first.kind < ATTR).then(|| std::mem::take(&mut first));
         }
         ensure!(!reader.header.events.is_empty(), "it describes no events");
         Ok(reader)
@@ -137,6 +163,11 @@ impl<R: Read + Seek> Reader<R> {
                         self.end(Some("it is cut short".into()))
                     }
                     Ok(error) => return Err(error),
+                    // Such a record may be followed by data that its size leaves out.
+                    Err(_) if (LAST_KNOWN + 1..2 * ATTR).contains(&self.last_kind) => {
+                        self.stranger = Some(self.last_kind);
+                        self.end(None);
+                    }
                     Err(damage) => {
                         self.inflater = Inflater::default();
                         self.end(Some(damage.to_string()));
@@ -193,6 +224,7 @@ impl<R: Read + Seek> Reader<R> {
         let mut header = [0; 8];
         self.source.read_exact(&mut header)?;
         let size = parse_header(&header, record)?;
+        self.last_kind = record.kind;
         record.body.resize(size - 8, 0);
         self.source.read_exact(&mut record.body)?;
         self.left = self.left.map(|left| left.saturating_sub(size as u64));
@@ -200,7 +232,7 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     /// Deals with perf's own records. Returns whether the caller should see this one.
-    fn absorb(&mut self, record: &PerfRecord) -> Result<bool> {
+    fn absorb(&mut self, record: &mut PerfRecord) -> Result<bool> {
         const DAMAGED: &str = "one of perf's own records is damaged";
         let mut fields = Fields(&record.body);
         match record.kind {
@@ -213,15 +245,35 @@ impl<R: Read + Seek> Reader<R> {
             }
             FEATURE => _ = self.header.add_feature(fields.u64().context(DAMAGED)?, fields.0),
             BUILD_ID => _ = self.header.add_build_id(record.misc, fields.0),
-            // These two are followed by data that their size leaves out.
-            TRACING_DATA => {
-                let size = fields
-                    .u32()
-                    .map(u64::from)
-                    .filter(|&size| size <= LARGEST_SECTION)
-                    .context(DAMAGED)?;
-                let mut data = Vec::new();
-                self.source.by_ref().take(size).read_to_end(&mut data)?;
+            SPLIT => {
+                ensure!(self.pieces.len() as u64 <= LARGEST_SECTION, DAMAGED);
+                self.pieces.extend(fields.0);
+            }
+            SPLIT_END => {
+                let pieces = std::mem::take(&mut self.pieces);
+                let (header, body) = pieces.split_first_chunk().context(DAMAGED)?;
+                parse_header(header, record)?;
+                ensure!(!matches!(record.kind, SPLIT | SPLIT_END), DAMAGED);
+                record.body = body.into();
+                return self.absorb(record);
+            }
+            EVENT_IDS => {
+                let count = fields.u64().context(DAMAGED)?;
+                for _ in 0..count {
+                    let (event, id) = fields.u64().zip(fields.u64()).context(DAMAGED)?;
+                    ensure!(event < self.header.events.len() as u64, DAMAGED);
+                    self.header.event_ids.insert(id, event as usize);
+                }
+            }
+            // perf's is followed by data that its size leaves out. simpleperf's holds the data.
+            TRACING_DATA | WIDE_TRACING_DATA => {
+                let size = fields.u32().map(u64::from).filter(|&size| size <= LARGEST_SECTION);
+                let size = size.context(DAMAGED)?;
+                let mut data = fields.bytes(size).unwrap_or_default().to_vec();
+                if data.is_empty() {
+                    self.source.by_ref().take(size).read_to_end(&mut data)?;
+                    self.left = self.left.map(|left| left.saturating_sub(size));
+                }
                 self.header.add_feature(header::TRACING_DATA, &data);
             }
             AUX_TRACE => {
@@ -244,7 +296,8 @@ impl<R: Read + Seek> Reader<R> {
 fn parse_header(header: &[u8; 8], record: &mut PerfRecord) -> Result<usize> {
     let header = u64::from_le_bytes(*header);
     (record.kind, record.misc) = (header as u32, (header >> 32) as u16);
-    let size = (header >> 48) as usize;
-    ensure!(size >= 8, "a record's size is damaged");
+    let upper_half = if record.kind > SIMPLEPERF { usize::from(record.misc) << 16 } else { 0 };
+    let size = upper_half | (header >> 48) as usize;
+    ensure!((8..=LARGEST_SECTION as usize).contains(&size), "a record's size is damaged");
     Ok(size)
 }

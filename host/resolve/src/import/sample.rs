@@ -1,6 +1,7 @@
 //! One of perf's samples as one of ours.
 
 use stackwire_protocol::attr::kind;
+use stackwire_stream::Arch;
 use stackwire_stream::record::{MAX_REGISTERS, Sample, UserState};
 
 use super::event::{PerfEvent, PerfSample};
@@ -10,6 +11,7 @@ use super::reader::PerfRecord;
 const MODE_MASK: u16 = 7;
 const USER_MODE: u16 = 2;
 const WIDE_ABI: u64 = 2;
+const ARM_REGISTERS: u64 = 0xffff;
 /// In a call chain, these say whose addresses follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 const USER_MARKER: u64 = -512i64 as u64;
@@ -19,6 +21,10 @@ pub struct Scratch {
     kernel_chain: Vec<u64>,
     user_chain: Vec<u64>,
     registers: Vec<u64>,
+    /// Whether this kernel gives a 32-bit task's pc as register 15, which a user-mode sample shows.
+    has_pc_at_15: bool,
+    /// How many stack dumps were of no use, because perf asked for too few registers.
+    pub lacking_registers: u64,
 }
 
 impl Scratch {
@@ -27,15 +33,20 @@ impl Scratch {
         &'a mut self,
         event: &PerfEvent,
         record: &'a PerfRecord,
-        stack_pointer: usize,
+        arch: Arch,
     ) -> Option<Sample<'a>> {
         let sample = event.sample(&record.body)?;
-        self.read_chains(&sample, record.misc & MODE_MASK == USER_MODE);
-        let known = self.read_registers(&sample, event.register_mask);
+        let in_user_mode = record.misc & MODE_MASK == USER_MODE;
+        self.read_chains(&sample, in_user_mode);
+        let mut known = self.read_registers(&sample, event.register_mask);
+        if known == ARM_REGISTERS && (arch == Arch::Aarch64 || sample.abi == WIDE_ABI) {
+            known = self.widen_arms_registers(&sample, in_user_mode);
+            self.lacking_registers += u64::from(known == 0 && event.stack_size > 0);
+        }
         // Without `perf_arch_fetch_caller_regs`, the kernel passes zeros off as registers.
         let sp = self
             .registers
-            .get(stack_pointer)
+            .get(usize::from(arch.sp()))
             .copied()
             .filter(|&sp| sp != 0 && event.stack_size > 0);
         let wide = sample.abi == WIDE_ABI;
@@ -77,6 +88,23 @@ impl Scratch {
         if own.is_empty() && sample.ip != 0 {
             own.push(sample.ip);
         }
+    }
+
+    /// A 32-bit perf asks an arm64 kernel for arm's sixteen registers. They lack a 64-bit task's sp,
+    /// and on older kernels any task's pc. Returns those that are known, or none.
+    fn widen_arms_registers(&mut self, sample: &PerfSample, in_user_mode: bool) -> u64 {
+        let (narrow, wide) = (Arch::Arm, Arch::Aarch64);
+        let [sp, r15] = [narrow.sp(), narrow.pc()].map(|at| self.registers[usize::from(at)]);
+        let is_narrow = sample.abi != WIDE_ABI;
+        self.has_pc_at_15 |= is_narrow && in_user_mode && r15 == sample.ip;
+        let pc = self.user_chain.first().copied().or(self.has_pc_at_15.then_some(r15));
+        let Some(pc) = pc.filter(|_| is_narrow) else {
+            self.registers.clear();
+            return 0;
+        };
+        self.registers.resize(usize::from(wide.sp()), 0);
+        self.registers.extend([sp, pc]);
+        ARM_REGISTERS | 1 << wide.sp() | 1 << wide.pc()
     }
 
     /// Puts each register at its number, and returns which are there.

@@ -96,6 +96,40 @@ fn file_cut_at_any_byte_keeps_the_samples_before_the_cut_and_says_so() {
     }
 }
 
+/// What the kernel says of tracepoint 5, as perf and simpleperf store it.
+fn tracing_data() -> Vec<u8> {
+    let format = b"name: tick\nID: 5\n";
+    let headers = [&b"\x17\x08\x44tracing0.5\0"[..], &[0; 6], &[0; 18], &[0; 4], &[1, 0, 0, 0]];
+    let data = [&headers.concat()[..], b"my\0\x01\0\0\0", &bytes(&[format.len() as u64]), format];
+    [&(data.concat().len() as u32).to_le_bytes()[..], &data.concat()].concat()
+}
+
+#[test]
+fn simpleperfs_three_ways_to_store_tracepoints_are_read() {
+    let wide = record(32777, &tracing_data());
+    let (front, back) = wide.split_at(20);
+    let split = [record(32772, front), record(32772, back), record(32773, &[])].concat();
+    // Its kernel symbols take more than 16 bits of size.
+    let symbols = [bytes(&[32769 | 1 << 32 | 8 << 48]), vec![0; 1 << 16]].concat();
+    for tracepoints in [record(66, &tracing_data()), wide, split] {
+        let attr = bytes(&[2 | 64 << 32, 5, 1, IP_THREAD_TIME_AND_CHAIN, 0, 0, 0, 0, 0, 0]);
+        let data = [symbols.clone(), tracepoints, sample(1), sample(2)].concat();
+        let header = bytes(&[104, 80, 104, 80, 184, data.len() as u64, 0, 0, 0, 0, 0, 0]);
+        let profile = import(&[&b"PERFILE2"[..], &header, &attr, &data].concat()).unwrap();
+        assert_eq!((&*profile.metadata.events[0].name, profile.samples.len()), ("my:tick", 2));
+        assert!(profile.health.finished && profile.health.warnings.is_empty());
+    }
+}
+
+#[test]
+fn a_layout_that_we_do_not_know_is_not_called_damage() {
+    let code = |kind| {
+        let profile = import(&piped(&[sample(1), record(kind, &[]), vec![0; 64]])).unwrap();
+        profile.health.warnings.last().unwrap().code.to_string()
+    };
+    assert_eq!([code(99), code(68)], ["unknown-perf-layout", "damaged-perf-data"]);
+}
+
 #[test]
 fn other_files_are_refused_with_the_reason() {
     let refusal = |file: &[u8]| format!("{:#}", import(file).err().unwrap());
