@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use stackwire_profile::Profile;
+use stackwire_profile::recording::{Block, Writer};
+use stackwire_profile::{Profile, Warning, WarningCode};
 use stackwire_stream::record::Record;
 
 use crate::symbols::Finder;
@@ -78,6 +79,32 @@ fn samples_in_whole_chunks(cut: usize) -> usize {
             .unwrap();
     }
     count
+}
+
+#[test]
+fn damage_in_a_block_after_the_ending_is_not_taken_for_a_cut() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, VERSION_1).unwrap();
+    let warning = Warning::new(WarningCode::FetchFailed, "late");
+    Writer::append(file.path()).unwrap().write(&Block::Warning(warning)).unwrap();
+    let sound = std::fs::read(&file).unwrap();
+    for at in VERSION_1.len()..sound.len() {
+        let mut bytes = sound.clone();
+        bytes[at] ^= 0x40;
+        assert!(open(&bytes).unwrap().health.is_only_damaged, "{at}");
+    }
+}
+
+#[test]
+fn a_recording_that_is_being_written_is_not_taken_by_another_writer() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.rec");
+    let first = Writer::create(&path).unwrap();
+    for refusal in [Writer::check(&path).err(), Writer::create(&path).err()] {
+        assert!(refusal.unwrap().to_string().contains("still writing"));
+    }
+    drop(first);
+    assert!(Writer::create(&path).is_ok() && Writer::has_made(&folder.path().join("a.rec.old")));
 }
 
 fn any_cut() -> impl Strategy<Value = usize> {

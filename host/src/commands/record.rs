@@ -182,7 +182,12 @@ fn fetch_afterwards(
     recorded
 }
 
-fn conclude(Recorded { profile, ending, .. }: Recorded, file: &Path) -> Result<Exit> {
+fn conclude(Recorded { mut profile, ending, .. }: Recorded, file: &Path) -> Result<Exit> {
+    if ending.is_err() && file.is_file() {
+        // The file may hold less than we have seen, and the summary is of the file.
+        let opened = stackwire_resolve::open(file, Finder::new(&[], &[])?);
+        profile = opened.map(|opened| opened.profile).unwrap_or_default();
+    }
     output::summarize(&profile, file);
     let ending = ending.map_err(|error| match error.is::<LostWhileHeld>() {
         true => error,

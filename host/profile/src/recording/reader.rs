@@ -17,7 +17,7 @@ pub struct Reader {
     file: BufReader<File>,
     len: u64,
     pub version: u32,
-    /// Bytes that belong to no sound block, although one follows them.
+    /// Bytes that belong to no sound block, and are not the start of one that was cut.
     pub damaged_bytes: u64,
     /// The file ends in the middle of a block.
     pub is_cut: bool,
@@ -95,7 +95,28 @@ impl Reader {
                 }
             }
         }
-        (self.is_cut, self.sound_end) = (sound_end != self.len, sound_end);
+        self.sound_end = sound_end;
+        self.is_cut =
+            self.len < FIRST_BLOCK || self.len > sound_end && self.ends_in_half_a_block()?;
+        if !self.is_cut {
+            self.damaged_bytes += self.len - sound_end;
+        }
         Ok(())
+    }
+
+    /// Otherwise what follows the last sound block is damage.
+    fn ends_in_half_a_block(&mut self) -> Result<bool> {
+        let mut tail = Vec::new();
+        self.file.seek(SeekFrom::Start(self.sound_end))?;
+        let len = (self.len - self.sound_end).min((HEADER_BYTES + MAX_BLOCK) as u64);
+        self.file.by_ref().take(len).read_to_end(&mut tail)?;
+        let Some((header, payload)) = tail.split_first_chunk::<HEADER_BYTES>() else {
+            return Ok(true);
+        };
+        let [[sync @ .., kind], len, sum] = [0, 1, 2].map(|field| header.as_chunks::<4>().0[field]);
+        // A whole block with a damaged length still has its checksum.
+        Ok(sync == SYNC
+            && u32::from_le_bytes(len) as usize > payload.len()
+            && checksum(kind, payload) != u32::from_le_bytes(sum))
     }
 }

@@ -1,7 +1,7 @@
 //! Writing a recording. Each block goes to the file at once, so a killed host loses nothing.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +30,24 @@ fn failure(path: &Path, error: &std::io::Error) -> anyhow::Error {
     anyhow!("cannot write {}: {error}\n{fix} to another place with -o FILE.", path.display())
 }
 
+/// A file system without locks is no reason not to record.
+fn lock(file: &File, path: &Path) -> Result<()> {
+    if path.is_file() && matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        bail!(
+            "another stackwire is still writing {}. Wait for it, or name another file with -o.",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+impl Drop for Writer {
+    /// A child that is between its fork and its exec would keep the lock.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Writer {
     /// Fails now, before the board is touched, if [`Self::create`] would fail later.
     pub fn check(path: &Path) -> Result<()> {
@@ -42,6 +60,10 @@ impl Writer {
                 bail!("a recording cannot go to stdout. Give -o the name of a file.")
             }
             _ => {
+                if let Ok(found) = File::open(path) {
+                    lock(&found, path)?;
+                    let _ = found.unlock();
+                }
                 let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
                 tempfile::tempfile_in(folder.unwrap_or(Path::new(".")))
                     .map(drop)
@@ -53,12 +75,13 @@ impl Writer {
     /// A recording that is there already becomes `FILE.old`.
     pub fn create(path: &Path) -> Result<Self> {
         if path.is_file() {
+            Self::check(path)?;
             fs::rename(path, path.with_added_extension("old"))
                 .map_err(|error| failure(path, &error))?;
         }
         // Raw stacks can hold secrets.
-        let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        let mut writer = Self::to(opened.map_err(|error| failure(path, &error))?, path);
+        let opened = File::options().append(true).create(true).mode(0o600).open(path);
+        let mut writer = Self::to(opened.map_err(|error| failure(path, &error))?, path)?;
         writer.write_bytes(&[MAGIC, &FORMAT_VERSION.to_le_bytes()[..]].concat())?;
         Ok(writer)
     }
@@ -67,11 +90,19 @@ impl Writer {
     pub fn append(path: &Path) -> Result<Self> {
         let opened = File::options().append(true).open(path);
         let file = opened.map_err(|error| anyhow!("cannot add to {}: {error}", path.display()))?;
-        Ok(Self::to(file, path))
+        Self::to(file, path)
     }
 
-    fn to(file: File, path: &Path) -> Self {
-        Self { file, path: path.into(), spare_metadata: None, bytes_since_metadata: 0 }
+    fn to(file: File, path: &Path) -> Result<Self> {
+        lock(&file, path)?;
+        Ok(Self { file, path: path.into(), spare_metadata: None, bytes_since_metadata: 0 })
+    }
+
+    /// Whether the file is a recording, of any version.
+    pub fn has_made(path: &Path) -> bool {
+        let mut start = [0; MAGIC.len()];
+        let mut read = || File::open(path)?.read_exact(&mut start);
+        path.is_file() && read().is_ok() && start == *MAGIC
     }
 
     /// Drops half a block at the end, which would look like damage once more follows it.
