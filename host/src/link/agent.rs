@@ -11,6 +11,7 @@ use stackwire_protocol::message::{Answer, Failure, Notice, Request, Source, Syst
 use stackwire_protocol::packed::unpack_file;
 use stackwire_protocol::wire::{self, Inbox};
 
+use super::pause::Pauses;
 use super::{Carrier, Connection, Traits};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -35,6 +36,7 @@ pub struct Agent {
     notices: Mutex<Receiver<Notice>>,
     received: Arc<Received>,
     carrier: Box<dyn Carrier>,
+    pauses: Pauses,
 }
 
 struct Replies {
@@ -80,8 +82,16 @@ impl Agent {
         std::thread::spawn(move || speak(writer, &to_send, beats.as_deref()));
         let (replies, notices) =
             (Replies { receiver: replies, abandoned: 0 }.into(), notices.into());
-        let mut agent =
-            Self { system: System::default(), name, requests, replies, notices, received, carrier };
+        let mut agent = Self {
+            system: System::default(),
+            name,
+            requests,
+            replies,
+            notices,
+            received,
+            carrier,
+            pauses: Pauses::watch(),
+        };
         match agent
             .call(Request::Hello { silence_limit_s: limit.map(|limit| limit.as_secs() as u32) })??
         {
@@ -175,17 +185,18 @@ impl Agent {
     fn receive<T>(&self, from: &Receiver<T>, patience: Duration, factor: u32) -> Result<Option<T>> {
         match (from.recv_timeout(patience), self.traits().silence_limit) {
             (Ok(message), _) => Ok(Some(message)),
-            (Err(RecvTimeoutError::Disconnected), _) => {
-                bail!("lost the link to {}: {}", self.name, self.carrier.last_words())
-            }
+            (Err(RecvTimeoutError::Disconnected), _) => Err(self.loss(self.carrier.last_words())),
             (Err(_), Some(limit)) if self.is_given_up(limit * factor) => {
-                bail!(
-                    "lost the link to {}: it has been silent for over {} s",
-                    self.name,
-                    limit.as_secs()
-                )
+                Err(self.loss(format!("it has been silent for over {} s", limit.as_secs())))
             }
             (Err(_), _) => Ok(None),
+        }
+    }
+
+    fn loss(&self, symptom: String) -> anyhow::Error {
+        match self.pauses.blame() {
+            Some(cause) => anyhow!(cause),
+            None => anyhow!("lost the link to {}: {symptom}", self.name),
         }
     }
 

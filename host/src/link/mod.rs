@@ -7,6 +7,7 @@ mod embedded;
 mod install;
 mod local;
 mod password;
+mod pause;
 mod qemu;
 mod shell;
 mod ssh;
