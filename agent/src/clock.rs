@@ -17,6 +17,11 @@ pub fn unix() -> u64 {
     read(ClockId::CLOCK_REALTIME)
 }
 
+/// How long the board has been suspended since it booted.
+pub fn asleep() -> u64 {
+    read(ClockId::CLOCK_BOOTTIME).saturating_sub(monotonic())
+}
+
 pub fn thread_cpu_time() -> u64 {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }

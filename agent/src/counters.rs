@@ -1,62 +1,80 @@
 //! Events that only count.
 
-use std::fs::File;
+use stackwire_protocol::message::{EventPlan, Job};
 
-use stackwire_protocol::attr::Attr;
-use stackwire_protocol::message::{Count, EventPlan, Job, Step};
-
+use crate::clock;
 use crate::events::{self, Subject};
 use crate::failure::Result;
-use crate::sys::{self, Control};
+use crate::hotplug::Watch;
+use crate::opened::Event;
 
-const READ_TIME_ENABLED_AND_RUNNING: u64 = 0b11;
+/// No core fills a 32-bit counter in this time.
+const INTERVAL: u64 = 250 * clock::MILLISECOND;
 
 #[derive(Default)]
-pub struct Counters(Vec<Vec<File>>);
+pub struct Counters {
+    plans: Vec<EventPlan>,
+    opened: Vec<Event>,
+    watch: Watch,
+    reads_often: bool,
+    /// Zero if they need no care while they count.
+    tended: u64,
+    unread_ns: u64,
+}
 
 impl Counters {
-    pub fn start(job: &Job, command: Option<u32>, plans: &[EventPlan]) -> Result<Self> {
-        let subjects = events::subjects(job, command);
-        let mut cpus: Vec<_> = job.cpus.iter().map(|&cpu| cpu as i32).collect();
-        if cpus.is_empty() {
-            cpus.push(-1);
-        }
-        let mut counters = Vec::new();
-        for (index, plan) in plans.iter().enumerate() {
-            let attr = Attr { read_format: READ_TIME_ENABLED_AND_RUNNING, ..plan.attr };
-            let mut opened = Vec::new();
-            for subject in &subjects {
-                for &cpu in &cpus {
-                    opened.extend(
-                        subject
-                            .open(&attr, cpu)
-                            .map_err(|error| error.during(Step::Event(index as u16)))?,
-                    );
+    pub fn start(
+        job: &Job,
+        command: Option<u32>,
+        plans: Vec<EventPlan>,
+        reads_often: bool,
+    ) -> Result<Self> {
+        let watch = Watch::start(if job.whole_system { &job.cpus } else { &[] });
+        let (subjects, mut opened) = (events::subjects(job, command), Vec::new());
+        for (plan, index) in plans.iter().zip(0..) {
+            for &subject in if plan.whole_system { &[Subject::System] } else { &subjects[..] } {
+                for place in 0..plan.cpus.len().max(1) {
+                    let cpu = plan.cpus.get(place).map_or(-1, |&cpu| cpu as i32);
+                    if let Some(mut event) = Event::open(subject, plan, Some(index), cpu)? {
+                        // The driver of an uncore PMU moves its events to a CPU that stays.
+                        event.cpu = if plan.whole_system { -1 } else { cpu };
+                        opened.push(event);
+                    }
                 }
             }
-            for event in &opened {
-                events::set_filter(event, plan.filter.as_deref(), index as u16)?;
-            }
-            counters.push(opened);
         }
-        if !matches!(subjects[..], [Subject::Command(_)]) {
-            counters.iter().flatten().try_for_each(|event| sys::control(event, Control::Enable))?;
-        }
-        Ok(Self(counters))
+        opened.iter().for_each(Event::enable);
+        let tended = if reads_often || job.whole_system { clock::monotonic() } else { 0 };
+        Ok(Self { plans, opened, watch, reads_often, tended, unread_ns: 0 })
     }
 
-    pub fn finish(self) -> Vec<Count> {
-        let sum = |opened: &Vec<File>| {
-            let mut total = Count::default();
-            for [value, enabled, running] in
-                opened.iter().filter_map(|event| events::read(event).ok())
-            {
-                total.value += value;
-                total.enabled_ns += enabled;
-                total.running_ns += running;
+    pub fn next_check(&self) -> u64 {
+        if self.tended == 0 { u64::MAX } else { self.watch.alarm().min(self.tended + INTERVAL) }
+    }
+
+    pub fn check(&mut self) {
+        if clock::monotonic() < self.next_check() {
+            return;
+        }
+        // Without its interrupt, a PMU's counter wraps unseen unless a read brings it up to date.
+        self.opened.iter().filter(|_| self.reads_often).for_each(|event| _ = event.read());
+        (self.unread_ns, self.tended) = (self.unread_ns(), clock::monotonic());
+        self.watch.check(&mut |cpu, _, is_online| {
+            self.opened.retain(|event| !event.dies_with(cpu));
+            for (plan, index) in self.plans.iter().zip(0..) {
+                if is_online
+                    && !plan.whole_system
+                    && let Ok(Some(event)) =
+                        Event::open(Subject::System, plan, Some(index), cpu as i32)
+                {
+                    event.enable();
+                    self.opened.push(event);
+                }
             }
-            total
-        };
-        self.0.iter().map(sum).collect()
+        });
+    }
+
+    pub fn unread_ns(&self) -> u64 {
+        self.unread_ns.max(clock::monotonic() - self.tended)
     }
 }

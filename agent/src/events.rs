@@ -64,13 +64,6 @@ pub fn check_exist(job: &Job) -> Result<()> {
     }
 }
 
-pub fn set_filter(event: &File, filter: Option<&str>, index: u16) -> Result<()> {
-    let Some(filter) = filter else { return Ok(()) };
-    let filter = std::ffi::CString::new(filter).unwrap_or_default();
-    sys::control(event, sys::Control::Filter(&filter))
-        .map_err(|errno| Error::from(errno).during(Step::Filter(index)))
-}
-
 /// An event's count, followed by what its `read_format` asks for.
 pub fn read<const N: usize>(mut event: &File) -> Result<[u64; N]> {
     let mut values = [[0; 8]; N];

@@ -40,7 +40,9 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
             Ok(Some(Signal::SIGKILL)) if was_for_memory(oom_kills) => {
                 return step_back(scratch, outputs);
             }
-            Ok(Some(_)) => Err(Errno::EOWNERDEAD.into()),
+            Ok(Some(_)) => {
+                Err(failure(Errno::EINTR, "a signal killed the agent, so its command was ended."))
+            }
             ended => ended.map(drop),
         },
         None => {
@@ -72,6 +74,10 @@ fn wait_for(worker: Pid, outputs: &mut Outputs) -> Result<Option<Signal>> {
     }
 }
 
+fn failure(errno: Errno, text: &str) -> Error {
+    Error(Failure { errno: errno as i32, text: text.into(), step: Step::Other })
+}
+
 fn was_for_memory(oom_kills_before: Option<u64>) -> bool {
     match oom_kills_before {
         Some(before) => procfs::oom_kills() != Some(before),
@@ -85,11 +91,7 @@ fn step_back(scratch: Scratch, outputs: Outputs) -> Result<()> {
     if sys::fork()?.is_some() {
         let text = "the board ran out of memory, so its kernel killed the agent. A command that the \
                     agent started runs on until it ends by itself.";
-        return Err(Error(Failure {
-            errno: Errno::ENOMEM as i32,
-            text: text.into(),
-            step: Step::Other,
-        }));
+        return Err(failure(Errno::ENOMEM, text));
     }
     let nowhere = &disk::open("/")?;
     let _ = unistd::dup2_stdin(nowhere)

@@ -12,7 +12,7 @@ use crate::command::Command;
 use crate::counters::Counters;
 use crate::failure::Result;
 use crate::output::Outputs;
-use crate::{clock, events, guardian, outbox, procfs};
+use crate::{clock, events, guardian, opened, outbox, procfs};
 
 /// How often to look whether processes that we did not start are still there.
 const WATCH_INTERVAL: u64 = 250 * clock::MILLISECOND;
@@ -30,6 +30,7 @@ pub struct Run {
     cpu_times_before: [u64; 2],
     carrier: Option<u32>,
     own_times_before: [u64; 2],
+    asleep_before: u64,
     next_watch: u64,
 }
 
@@ -45,6 +46,7 @@ impl Run {
             cpu_times_before: [0; 2],
             carrier: None,
             own_times_before: [0; 2],
+            asleep_before: 0,
             next_watch: 0,
         }
     }
@@ -63,9 +65,9 @@ impl Run {
         Ok(ring_bytes)
     }
 
-    pub fn count(&mut self, job: Job, plans: &[EventPlan]) -> Result<()> {
+    pub fn count(&mut self, job: Job, plans: Vec<EventPlan>, reads_often: bool) -> Result<()> {
         events::check_exist(&job)?;
-        self.counters = Counters::start(&job, self.command_pid(), plans)?;
+        self.counters = Counters::start(&job, self.command_pid(), plans, reads_often)?;
         self.begin(job);
         Ok(())
     }
@@ -76,6 +78,7 @@ impl Run {
 
     fn begin(&mut self, job: Job) {
         self.job = job;
+        self.asleep_before = clock::asleep();
         self.cpu_times_before = children_cpu_times();
         self.own_times_before = self.own_times();
         // A command's time starts when it is released.
@@ -102,11 +105,13 @@ impl Run {
     }
 
     pub fn next_check(&self) -> u64 {
-        self.deadline().min(if self.watches_processes() { self.next_watch } else { u64::MAX })
+        let watch = if self.watches_processes() { self.next_watch } else { u64::MAX };
+        self.deadline().min(watch).min(self.counters.next_check())
     }
 
     /// Ends the run if its time has come.
     pub fn check(&mut self) {
+        self.counters.check();
         if self.started.is_none() {
             return;
         }
@@ -151,10 +156,11 @@ impl Run {
         let elapsed_ns = started.map_or(0, |started| clock::monotonic() - started);
         let ([agent, carrier], [agent_before, carrier_before]) =
             (self.own_times(), self.own_times_before);
-        let counts = std::mem::take(&mut self.counters).finish();
+        let unread_ns = std::mem::take(&mut self.counters).unread_ns();
         if let Some(capture) = self.capture.take() {
             capture.stop();
         }
+        let counts = opened::take_totals();
         if let (Some(command), Ending::TimeUp | Ending::Stopped) = (&self.command, ending) {
             command.ask_to_end();
             let deadline = clock::monotonic() + GRACE;
@@ -178,6 +184,8 @@ impl Run {
                 system_ns,
                 agent_ns: agent.saturating_sub(agent_before),
                 carrier_ns: carrier.saturating_sub(carrier_before),
+                suspended_ns: clock::asleep().saturating_sub(self.asleep_before),
+                unread_ns,
                 counts,
             }));
         }

@@ -18,6 +18,7 @@ const SPIN: u64 = 40 * clock::MILLISECOND;
 pub fn probe(attr: &Attr, activity: Activity) -> Result<Probed> {
     match activity {
         Activity::Spin => probe_each_cpu(attr),
+        Activity::OpenOn(cpu) => probe_on(attr, Activity::None, cpu as i32),
         _ => probe_on(attr, activity, -1),
     }
 }

@@ -3,6 +3,7 @@
 //! Each run locks its journal. The next run cleans up after any whose journal is no longer locked.
 
 use crate::disk;
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
@@ -13,19 +14,23 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
+use stackwire_protocol::message::Sharing;
 
 use crate::failure::Result;
+use crate::{procfs, sys};
 
 const JOURNAL: &str = ".undo";
 const FOLDER: &str = ".job";
 /// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
 const FIFO: &str = "@fifo";
-/// The same for a command, whose [`identity`] follows.
+/// The same for a command, whose mark follows.
 const COMMAND: &str = "@command";
 
 pub struct Scratch {
     journal_path: Vec<u8>,
     journal: File,
+    /// The settings that we share with other agents. Each holds a shared lock on the file.
+    held: RefCell<Vec<File>>,
 }
 
 impl Scratch {
@@ -44,7 +49,7 @@ impl Scratch {
         let _ = journal.lock();
         let journal_path = [&unlocked, JOURNAL.as_bytes()].concat();
         fs::rename(OsStr::from_bytes(&unlocked), OsStr::from_bytes(&journal_path))?;
-        Ok(Self { journal_path, journal })
+        Ok(Self { journal_path, journal, held: RefCell::default() })
     }
 
     fn abandoned(journal_path: Vec<u8>) -> Option<Self> {
@@ -56,7 +61,7 @@ impl Scratch {
         }
         let journal = disk::open(&journal_path).ok()?;
         journal.try_lock().ok()?;
-        Some(Self { journal_path, journal })
+        Some(Self { journal_path, journal, held: RefCell::default() })
     }
 
     pub fn folder(&self) -> Vec<u8> {
@@ -70,9 +75,20 @@ impl Scratch {
     }
 
     /// The undoing is written down first, so a crash in between loses nothing.
-    pub fn set(&self, path: &str, value: &str, undo: &str) -> Result<()> {
+    pub fn set(&self, path: &str, value: &str, undo: &str, sharing: Sharing) -> Result<()> {
+        let lock = disk::open(path).ok().filter(|_| sharing != Sharing::Alone);
+        if let Some(lock) = &lock {
+            if sharing == Sharing::IfHeld && lock.try_lock().is_ok() {
+                return Ok(());
+            }
+            lock.lock_shared()?;
+        }
         (&self.journal).write_all([path, "\0", undo, "\0"].concat().as_bytes())?;
-        write_setting(path, value)
+        write_setting(path, value)?;
+        if let Some(lock) = lock {
+            self.held.borrow_mut().push(lock);
+        }
+        Ok(())
     }
 
     pub fn make_fifo(&self, path: &str) -> Result<()> {
@@ -86,25 +102,31 @@ impl Scratch {
         Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
     }
 
-    /// So that the next run can end it, if both of our processes are killed.
+    /// So that the next run can end it and all that it starts, if both of our processes are killed.
     pub fn remember_command(&self, pid: u32) {
-        let _ =
-            (&self.journal).write_all([COMMAND, "\0", &identity(pid), "\0"].concat().as_bytes());
+        let start = procfs::start_time(pid).unwrap_or(0) as u32;
+        let mark = (start.wrapping_mul(0x9e37_79b9) ^ pid) >> 2 | 1 << 30;
+        sys::swap_mark(pid, Some(mark));
+        let _ = (&self.journal).write_all(format!("{COMMAND}\0{mark}\0").as_bytes());
     }
 
     pub fn undo(&self, kills_command: bool) {
+        self.held.take();
         let entries = String::from_utf8(disk::read(&self.journal_path).unwrap_or_default())
             .unwrap_or_default();
         let mut last_first = entries.split_terminator('\0').rev();
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
             if path == COMMAND {
-                let pid = undo.split(' ').next().and_then(|pid| pid.parse().ok());
-                if let Some(pid @ 2..) = pid.filter(|&pid| kills_command && identity(pid) == undo) {
-                    let _ = kill(Pid::from_raw(-(pid as i32)), Signal::SIGKILL);
+                if let (Some(mark), true) = (procfs::number(undo.as_bytes(), 10), kills_command) {
+                    kill_marked(mark);
                 }
                 continue;
             } else if path == FIFO {
                 let _ = is_fifo(undo) && fs::remove_file(undo).is_ok();
+                continue;
+            }
+            let lock = disk::open(path);
+            if lock.as_ref().is_ok_and(|lock| lock.try_lock().is_err()) {
                 continue;
             }
             // A probe stays busy until the kernel has finished closing a dead agent's events.
@@ -123,8 +145,15 @@ impl Scratch {
     }
 }
 
-fn identity(pid: u32) -> String {
-    format!("{pid} {}", crate::procfs::start_time(pid).unwrap_or(0))
+/// One may fork while we look, so it takes a few passes.
+fn kill_marked(mark: u64) {
+    for _ in 0..3 {
+        for pid in procfs::processes() {
+            if pid != std::process::id() && sys::swap_mark(pid, None) == mark {
+                let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
+            }
+        }
+    }
 }
 
 fn is_fifo(path: &str) -> bool {

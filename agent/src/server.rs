@@ -142,7 +142,9 @@ impl Server<'_> {
                 Ok(Answer::Bytes(pack_file(crate::kallsyms::select(steps, &names)?).into()))
             }
             Request::Push { name, bytes } => self.scratch.push(&name, &bytes).map(done),
-            Request::Set { path, value, undo } => self.scratch.set(&path, &value, &undo).map(done),
+            Request::Set { path, value, undo, sharing } => {
+                self.scratch.set(&path, &value, &undo, sharing).map(done)
+            }
             Request::MakeFifo { path } => self.scratch.make_fifo(&path).map(done),
             Request::WallClock => Ok(Answer::Number(clock::unix())),
             Request::FindProcesses { name } => {
@@ -162,7 +164,9 @@ impl Server<'_> {
             Request::Capture(job, plan) => {
                 self.run.capture(job, *plan).map(|ring_bytes| Answer::Number(ring_bytes.into()))
             }
-            Request::Count(job, plans) => self.run.count(job, &plans).map(done),
+            Request::Count { job, events, reads_often } => {
+                self.run.count(job, events, reads_often).map(done)
+            }
             Request::Release => self.run.release().map(done),
             Request::Input(bytes) => {
                 let taken = self.run.command.as_mut().ok_or(Errno::EPIPE)?.feed(&bytes)?;

@@ -140,3 +140,14 @@ pub fn limit_open_files(soft: libc::rlim_t, hard: libc::rlim_t) -> nix::Result<(
     let set = unsafe { libc::prlimit(0, libc::RLIMIT_NOFILE, &limit, std::ptr::null_mut()) };
     Errno::result(set).map(drop)
 }
+
+/// Gives a process's mark, and sets a new one. That is its soft limit on file locks, which every
+/// descendant inherits, even a daemon, and which Linux has not enforced since 2.4.
+pub fn swap_mark(pid: u32, new: Option<u32>) -> u64 {
+    let new = new.map(|mark| libc::rlimit { rlim_cur: mark.into(), rlim_max: libc::RLIM_INFINITY });
+    let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call reads `new` unless it is null, and writes only `old`.
+    unsafe { libc::prlimit(pid as _, libc::RLIMIT_LOCKS, new, &mut old) };
+    old.rlim_cur
+}

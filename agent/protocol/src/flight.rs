@@ -43,6 +43,8 @@ pub struct SchedulerLayout {
 #[derive(Default)]
 pub struct Stopwatch {
     waits: Vec<Wait>,
+    /// From Linux 4.15 to early 4.19, `prev_state` lies one bit too high.
+    is_shifted: bool,
 }
 
 struct Wait {
@@ -77,7 +79,10 @@ impl Stopwatch {
             return None;
         }
         let (prev, next) = (number(layout.prev_pid)?, number(layout.next_pid)?);
-        let departure = Departure::of(number(layout.prev_state)?);
+        let state = number(layout.prev_state)?;
+        // The idle task never sleeps.
+        self.is_shifted |= prev == 0 && state == 1;
+        let departure = Departure::of(if self.is_shifted { (state & 0xff) >> 1 } else { state });
         let name = field(layout.prev_comm)?.split(|&byte| byte == 0).next()?;
         let mut cause = None;
         self.waits.retain(|wait| {
@@ -148,6 +153,12 @@ mod tests {
         let steps = [(0, SWITCH, [7, 1, 0]), (100, WAKEUP, [7, 0, 0]), (130, SWITCH, [9, 0, 7])];
         assert_eq!(waits(true, &steps, 999), [30]);
         assert_eq!(waits(false, &steps, 999), [130]);
+    }
+
+    #[test]
+    fn a_preemption_counts_on_a_kernel_that_shifts_the_state() {
+        let steps = [(0, SWITCH, [0, 1, 7]), (10, SWITCH, [7, 1, 9]), (50, SWITCH, [9, 2, 7])];
+        assert_eq!(waits(true, &steps, 999), [40]);
     }
 
     #[test]

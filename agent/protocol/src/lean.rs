@@ -7,8 +7,8 @@ use stackwire_stream::record::{MAX_REGISTERS, Sample, SideBand, SideBandKind, Us
 pub(crate) const STACK_REACH: u64 = 8 << 20;
 /// A frame pointer can point a little below the place where it is saved.
 pub(crate) const STACK_SLACK: u64 = 4096;
-/// Pointer authentication uses the bits above the 48 that user addresses have.
-const ADDRESS_BITS: u64 = (1 << 48) - 1;
+/// The smallest address space that aarch64 has.
+const FEWEST_ADDRESS_BITS: u64 = (1 << 36) - 1;
 /// Code that no mapping reports: the kernel's helpers for 32-bit ARM.
 const VECTORS: (u64, u64) = (0xffff_0000, 0xffff_1000);
 const MAX_PROCESSES: usize = 4096;
@@ -86,7 +86,11 @@ impl Filter {
     /// None if we are not sure what the sample's process has mapped. Its stack then stays raw.
     pub fn sieve(&self, sample: &Sample, user: &UserState) -> Option<Sieve<'_>> {
         let code = self.processes.get(&sample.pid).filter(|code| code.since <= sample.time)?;
-        let sieve = Sieve { code, is_aarch64: user.wide && user.registers.len() == MAX_REGISTERS };
+        // An authentication code lies above the address, whose width the vDSO and the loader show.
+        let highest = code.ranges.last().map_or(0, |range| range.1.saturating_sub(1));
+        let address_bits = u64::MAX >> (highest | FEWEST_ADDRESS_BITS).leading_zeros();
+        let is_aarch64 = user.wide && user.registers.len() == MAX_REGISTERS;
+        let sieve = Sieve { code, is_aarch64, address_bits };
         let pc = *user.registers.get(program_counter(user.registers.len()))?;
         (sieve.keep(pc, user.sp) != 0).then_some(sieve)
     }
@@ -96,6 +100,7 @@ impl Filter {
 pub struct Sieve<'a> {
     code: &'a Code,
     is_aarch64: bool,
+    address_bits: u64,
 }
 
 impl Sieve<'_> {
@@ -107,7 +112,7 @@ impl Sieve<'_> {
     /// Zero for a word that is left out.
     #[inline]
     pub fn keep(&self, word: u64, own_address: u64) -> u64 {
-        let address = word & ADDRESS_BITS;
+        let address = word & self.address_bits;
         // Constants lie among the code on aarch64, and most pointers to them are not aligned.
         let is_aligned = !self.is_aarch64 || address.is_multiple_of(4);
         if word.wrapping_sub(own_address).wrapping_add(STACK_SLACK) < STACK_REACH {
@@ -178,6 +183,16 @@ mod tests {
         let words = [0x40_0010, 0x0012_0000_0040_0020, SP + 64, 77, 0x50_0000, 0x40_0011];
         let kept = lean_words(&mut filter_with_code_at(0x40_0000), 0x40_0004, &words);
         assert_eq!(kept, Some(vec![0x40_0010, 0x40_0020, SP + 64, 0, 0, 0]));
+    }
+
+    #[test]
+    fn an_authentication_code_is_stripped_at_any_address_size() {
+        for bits in [39, 42, 47, 48, 52] {
+            let code = (1 << bits) - 0x10_0000;
+            let signed = code | ((1 << 55) - (1 << bits));
+            let kept = lean_words(&mut filter_with_code_at(code), code, &[signed]);
+            assert_eq!(kept, Some(vec![code]), "{bits} bits");
+        }
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub enum Request {
     /// Appends to a file in a fresh folder, where the command will start.
     Push { name: String, bytes: Bytes },
     /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.
-    Set { path: String, value: String, undo: String },
+    Set { path: String, value: String, undo: String, sharing: Sharing },
     /// Makes a FIFO that anyone may write to, until the agent ends. One that exists stays as it is.
     MakeFifo { path: String },
     /// Answered with the Unix time in nanoseconds.
@@ -45,7 +45,8 @@ pub enum Request {
     /// Opens the events and starts the capture. Answered with the size of each CPU's ring.
     Capture(Job, Box<Plan>),
     /// Opens events that only count. [`Notice::Ended`] brings their values.
-    Count(Job, Vec<EventPlan>),
+    /// With `reads_often`, the agent reads them before a 32-bit counter can wrap.
+    Count { job: Job, events: Vec<EventPlan>, reads_often: bool },
     /// Lets the held command go. Fails if `exec` does.
     Release,
     /// For the command's stdin; empty closes it. Answered with how much of it fitted.
@@ -56,6 +57,15 @@ pub enum Request {
     Stop,
     /// Not answered: the agent cleans up and exits.
     Goodbye,
+}
+
+/// Several agents can need one setting. The last of them to end undoes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sharing {
+    Alone,
+    Shared,
+    /// The same, but nothing is done unless another agent holds the setting.
+    IfHeld,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +79,8 @@ pub enum Source {
 pub enum Activity {
     /// Only opens the event.
     None,
+    /// The same, on this CPU.
+    OpenOn(u32),
     /// Keeps each CPU busy until it gives a sample, or for long enough that it should have.
     Spin,
     /// Sleeps for a moment.
@@ -91,8 +103,8 @@ pub struct Plan {
     pub events: Vec<EventPlan>,
     /// An event that never samples. It owns the rings, and reports mappings, forks and exits.
     pub tracker: Attr,
-    /// Mappings are tracked on all of them, whichever are sampled.
-    pub online_cpus: Vec<u32>,
+    /// Mappings are tracked on all of them, whichever are sampled. Some may be offline for now.
+    pub present_cpus: Vec<u32>,
     /// For each CPU. The agent takes less if the kernel refuses that much.
     pub ring_bytes: u32,
     /// How much may wait for the link before samples are shed.
@@ -142,6 +154,9 @@ pub struct EventPlan {
     pub filter: Option<String>,
     /// Opened for each CPU even if the job is only some processes.
     pub whole_system: bool,
+    /// The only CPUs on which it is opened. If there are none, a sampled event is opened on each
+    /// CPU of the job, and a counter follows its threads.
+    pub cpus: Vec<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -211,7 +226,11 @@ pub struct Outcome {
     /// The CPU time that the agent and [`Plan::carrier`] took while the job ran.
     pub agent_ns: u64,
     pub carrier_ns: u64,
-    /// One for each event of [`Request::Count`].
+    /// The board was asleep for so long besides.
+    pub suspended_ns: u64,
+    /// The longest time between two reads of the counters.
+    pub unread_ns: u64,
+    /// By event. Those at the end may be missing, if they were never opened.
     pub counts: Vec<Count>,
 }
 

@@ -4,20 +4,21 @@
 //! we watch. Each CPU has one for samples and one for mappings, forks and exits: the kernel counts
 //! losses by ring, and this way a count of lost samples is exact.
 
-use std::fs::File;
-
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 use stackwire_protocol::attr::{Attr, flag};
-use stackwire_protocol::message::{Job, Plan, Step};
+use stackwire_protocol::message::{EventPlan, Job, Plan, Step};
+use stackwire_stream::record::{Loss, SideBandKind};
 
+use super::stream::Stream;
 use crate::events::{self, Subject};
 use crate::failure::{Error, Result};
-use crate::procfs;
+use crate::hotplug::Watch;
+use crate::opened::Event;
 use crate::ring::{Ring, page_size};
 use crate::sys::{self, Control};
+use crate::{clock, procfs};
 
-const READ_ID: u64 = 1 << 2;
 /// The kernel's largest record must fit.
 const MIN_SAMPLE_RING: u32 = 64 << 10;
 const MAX_TRACKING_RING: u32 = 256 << 10;
@@ -43,8 +44,10 @@ pub struct Attachment {
     pub event_of: FxHashMap<u64, u16>,
     /// A thread may have both inherited an event and had it opened, and so be sampled twice.
     pub may_overlap: bool,
-    /// Each with whether it is for us to enable, and whether it samples.
-    opened: Vec<(File, bool, bool)>,
+    pub watch: Watch,
+    opened: Vec<Event>,
+    /// The job is everything that runs.
+    is_of_system: bool,
 }
 
 impl Attachment {
@@ -59,21 +62,23 @@ impl Attachment {
             this.ring_bytes /= 2;
         }
         let tracked = tracked(job, plan);
+        this.watch = Watch::start(if tracked.whole_system { &plan.present_cpus } else { &[] });
+        this.is_of_system = job.whole_system;
         let (mut tracking, mut sampling) = (Vec::new(), Vec::new());
         for pass in 0..MAX_PASSES {
             let before = sampling.len();
             for subject in newcomers(events::subjects(&tracked, command), &mut tracking) {
-                this.add(subject, &plan.tracker, None, None)?;
+                this.add_tracker(subject, plan, None)?;
             }
             for subject in newcomers(events::subjects(job, command), &mut sampling) {
-                this.add_events(subject, plan, false)?;
                 this.may_overlap |= pass > 0;
+                this.add_events(subject, plan, false, None)?;
             }
             if sampling.len() == before {
                 break;
             }
         }
-        this.add_events(Subject::System, plan, true)?;
+        this.add_events(Subject::System, plan, true, None)?;
         Ok(this)
     }
 
@@ -83,7 +88,7 @@ impl Attachment {
         // A new mapping wakes us at once, to open its file while its process is still there.
         for (cpus, bytes, watermark, holds_samples) in [
             (&job.cpus, self.ring_bytes, self.ring_bytes / 4, true),
-            (&plan.online_cpus, tracking_bytes, 1, false),
+            (&plan.present_cpus, tracking_bytes, 1, false),
         ] {
             // Once enabled, an owner reports our own renaming, which puts a record in its ring.
             let unwanted = flag::MMAP | flag::MMAP2 | flag::TASK;
@@ -108,10 +113,22 @@ impl Attachment {
         Ok(())
     }
 
-    fn add_events(&mut self, subject: Subject, plan: &Plan, whole_system: bool) -> Result<()> {
-        for (index, event) in plan.events.iter().enumerate() {
+    fn add_tracker(&mut self, subject: Subject, plan: &Plan, only_cpu: Option<u32>) -> Result<()> {
+        let tracker =
+            EventPlan { attr: plan.tracker, filter: None, whole_system: false, cpus: Vec::new() };
+        self.add(subject, &tracker, None, only_cpu)
+    }
+
+    fn add_events(
+        &mut self,
+        subject: Subject,
+        plan: &Plan,
+        whole_system: bool,
+        only_cpu: Option<u32>,
+    ) -> Result<()> {
+        for (event, index) in plan.events.iter().zip(0..) {
             if event.whole_system == whole_system {
-                self.add(subject, &event.attr, Some(index as u16), event.filter.as_deref())?;
+                self.add(subject, event, Some(index), only_cpu)?;
             }
         }
         Ok(())
@@ -121,40 +138,66 @@ impl Attachment {
     fn add(
         &mut self,
         subject: Subject,
-        attr: &Attr,
+        plan: &EventPlan,
         index: Option<u16>,
-        filter: Option<&str>,
+        only_cpu: Option<u32>,
     ) -> Result<()> {
-        let attr = Attr { read_format: READ_ID, ..*attr };
-        let step = index.map_or(Step::Tracker, Step::Event);
-        for ring in self.rings.iter().filter(|ring| ring.holds_samples == index.is_some()) {
-            let Some(event) =
-                subject.open(&attr, ring.cpu as i32).map_err(|error| error.during(step))?
-            else {
-                break;
-            };
-            sys::control(&event, Control::WriteToRingOf(&ring.ring.owner))
-                .map_err(|errno| Error::from(errno).during(step))?;
-            if let Some(index) = index {
-                events::set_filter(&event, filter, index)?;
-                let [_, id] = events::read(&event)?;
-                self.event_of.insert(id, index);
+        for CpuRing { ring, cpu, holds_samples, .. } in &self.rings {
+            if *holds_samples == index.is_some()
+                && only_cpu.is_none_or(|only| only == *cpu)
+                && let Some(mut event) = Event::open(subject, plan, index, *cpu as i32)?
+            {
+                sys::control(&event.file, Control::WriteToRingOf(&ring.owner)).map_err(
+                    |errno| Error::from(errno).during(index.map_or(Step::Tracker, Step::Event)),
+                )?;
+                if let Some(index) = index {
+                    self.event_of.insert(event.read()[3], index);
+                }
+                event.may_overlap = self.may_overlap;
+                if only_cpu.is_some() {
+                    event.enable();
+                }
+                self.opened.push(event);
             }
-            self.opened.push((event, !matches!(subject, Subject::Command(_)), index.is_some()));
         }
         Ok(())
     }
 
+    /// Opens a CPU's events again when it is back. Each change is a loss with no count, which ends
+    /// where it begins if the CPU has gone.
+    pub fn follow_cpus(&mut self, plan: &Plan, stream: &mut Stream, clock_offset: u64) {
+        let mut watch = std::mem::take(&mut self.watch);
+        watch.check(&mut |cpu, since, is_online| {
+            self.opened.retain(|event| !event.dies_with(cpu));
+            let mut until = since;
+            if is_online {
+                // If it has gone again, the next check says so.
+                let _ = self.add_tracker(Subject::System, plan, Some(cpu));
+                for whole_system in
+                    [true, false].into_iter().take(1 + usize::from(self.is_of_system))
+                {
+                    let _ = self.add_events(Subject::System, plan, whole_system, Some(cpu));
+                }
+                (until, stream.needs_rescan) = (clock::monotonic(), true);
+            }
+            let (since, cpu) = (since.wrapping_add(clock_offset), Some(cpu as u16));
+            let kind = SideBandKind::Lost { since, cpu, what: Loss::Ring, count: 0 };
+            stream.side_band(until.wrapping_add(clock_offset), kind);
+        });
+        self.watch = watch;
+    }
+
     /// Enables either the sampling events or the trackers.
     pub fn enable(&self, sampling: bool) {
-        for (event, ..) in self.opened.iter().filter(|opened| opened.1 && opened.2 == sampling) {
-            let _ = sys::control(event, Control::Enable);
-        }
+        self.opened
+            .iter()
+            .filter(|event| event.index.is_some() == sampling)
+            .for_each(Event::enable);
     }
 
     pub fn disable(&self) {
-        for (event, ..) in self.opened.iter().rev() {
-            let _ = sys::control(event, Control::Disable);
+        for event in self.opened.iter().rev() {
+            let _ = sys::control(&event.file, Control::Disable);
         }
     }
 }

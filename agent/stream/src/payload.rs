@@ -13,9 +13,12 @@ pub enum Departure {
 impl Departure {
     /// From `prev_state`. The flag for preemption moves between kernels, but never into these bits.
     pub fn of(state: u32) -> Self {
+        // Before Linux 4.14, these are the task's own flags.
+        const PARKED: u32 = 0x200;
+        const KILLABLE: u32 = 0x82;
         match state & 0xff {
-            0 => Self::Preempted,
-            2 if state == 2 => Self::Uninterruptible,
+            0 if state != PARKED => Self::Preempted,
+            _ if state == 2 || state == KILLABLE => Self::Uninterruptible,
             bits if bits & 0x70 != 0 => Self::Gone,
             _ => Self::Asleep,
         }

@@ -9,14 +9,25 @@ pub struct Counted {
     pub events: Vec<(String, Result<Series, String>)>,
 }
 
+#[derive(Default)]
 pub struct Series {
     pub unit: Unit,
     /// One for each run, scaled up if the counter was shared.
     pub values: Vec<u64>,
     pub running_fraction: f64,
+    /// The mean on each kind of core, where there are several.
+    pub by_core_kind: Vec<(String, u64)>,
+    /// What one count is worth, and in which unit, if its PMU says so.
+    pub scale: Option<(f64, String)>,
+    /// Why the values may not be what they seem.
+    pub doubts: Vec<String>,
 }
 
 impl Series {
+    pub fn in_its_unit(&self, value: f64) -> Option<(f64, &str)> {
+        self.scale.as_ref().map(|(factor, unit)| (value * factor, unit.as_str()))
+    }
+
     pub fn mean(&self) -> f64 {
         self.values.iter().map(|&value| value as f64).sum::<f64>() / self.values.len().max(1) as f64
     }

@@ -19,6 +19,10 @@ pub struct Event {
     pub format: Option<Format>,
     /// It is the rest of the event before it. In a finished profile the two are one.
     pub continues: bool,
+    /// The kernel's filter, if the kernel cannot be trusted to have applied it.
+    pub filter: Option<String>,
+    /// It was recorded for the whole system, but only the job's hits count.
+    pub job_only: bool,
 }
 
 /// What a sample's period counts.

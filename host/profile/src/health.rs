@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::Warning;
+use crate::{Warning, WarningCode, units};
+
+/// A governor may switch CPUs all the time.
+const MAX_CPU_WARNINGS: usize = 6;
 
 #[derive(Default)]
 pub struct Health {
@@ -51,6 +54,8 @@ pub enum LossCause {
     Link,
     /// The flight recorder had no trigger for this time. That is no fault, and is not counted.
     Evicted,
+    /// A CPU had come online, and its events were not open yet. Nothing counted its samples.
+    Hotplug,
 }
 
 impl LossCause {
@@ -59,6 +64,7 @@ impl LossCause {
             Self::Ring => "ring",
             Self::Link => "link",
             Self::Evicted => "no-trigger",
+            Self::Hotplug => "cpu-hotplug",
         }
     }
 }
@@ -71,13 +77,30 @@ impl Health {
         }
     }
 
+    /// A CPU went offline, or it came online between the two times.
+    pub fn add_cpu_change(&mut self, cpu: u16, from_ns: u64, to_ns: Option<u64>) {
+        let told = self.warnings.iter().filter(|warning| warning.code == WarningCode::CpuOffline);
+        let message = match to_ns {
+            _ if told.count() >= MAX_CPU_WARNINGS => "CPUs went on going and coming.".into(),
+            None => format!("CPU {cpu} went offline at {}.", units::duration(from_ns)),
+            Some(to_ns) => format!(
+                "CPU {cpu} came online, and is recorded from {} on. Up to {} of it is missing.",
+                units::duration(to_ns),
+                units::duration(to_ns - from_ns)
+            ),
+        };
+        self.add_warning(Warning::new(WarningCode::CpuOffline, message));
+        let (cpu, cause) = (Some(cpu), LossCause::Hotplug);
+        self.gaps.extend(to_ns.map(|to_ns| Gap { from_ns, to_ns, cpu, cause, samples: 0 }));
+    }
+
     pub fn lost(&self) -> u64 {
         self.lost_by().into_values().fold(0, u64::saturating_add)
     }
 
     pub fn lost_by(&self) -> BTreeMap<LossCause, u64> {
         let mut totals = BTreeMap::from([(LossCause::Ring, 0u64), (LossCause::Link, 0)]);
-        for gap in self.gaps.iter().filter(|gap| gap.cause != LossCause::Evicted) {
+        for gap in self.gaps.iter().filter(|gap| gap.samples > 0) {
             let total = totals.entry(gap.cause).or_default();
             *total = total.saturating_add(gap.samples);
         }

@@ -12,6 +12,8 @@ pub struct Metadata {
     pub hostname: String,
     pub board: Option<String>,
     pub cpus: Vec<u32>,
+    /// Each kind's name and CPUs. Empty if all cores are alike.
+    pub core_kinds: Vec<(String, Vec<u32>)>,
     /// The board has CPUs that were not watched.
     pub skips_cpus: bool,
     pub command: Vec<String>,

@@ -9,7 +9,7 @@ use stackwire_profile::{
 };
 use stackwire_stream::record::{Loss, SideBand, SideBandKind};
 
-use super::tracepoints::{describe_trigger, true_context};
+use super::tracepoints::{Sieve, describe_trigger, repair_states, true_context};
 use super::walker::Walker;
 use super::{Retention, Sink};
 use crate::timeline::{Item, Map, OwnedSample, Tasks};
@@ -22,6 +22,7 @@ pub struct Builder<'a> {
     /// All but its stacks, which are the walker's until the end.
     profile: Profile,
     tasks: Tasks,
+    sieve: Sieve,
     threads: FxHashMap<(u32, u32, Option<Rc<str>>), u32>,
     begin: Option<u64>,
     end: Option<u64>,
@@ -40,6 +41,7 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(metadata: Metadata, walker: Walker<'a>) -> Self {
+        let sieve = Sieve::new(&metadata.events);
         let profile = Profile {
             format_version: stackwire_profile::recording::FORMAT_VERSION,
             metadata,
@@ -50,6 +52,7 @@ impl<'a> Builder<'a> {
             walker,
             profile,
             tasks,
+            sieve,
             threads,
             begin: None,
             end: None,
@@ -77,6 +80,7 @@ impl<'a> Builder<'a> {
     }
 
     fn add_side_band(&mut self, SideBand { time, kind }: SideBand) {
+        self.sieve.follow(&kind);
         match kind {
             SideBandKind::Round => {}
             SideBandKind::Begin => self.begin_at(time),
@@ -109,6 +113,10 @@ impl<'a> Builder<'a> {
                 "processes came and went faster than the agent could follow, so some samples lack \
                  names and stacks. A larger --memory helps.",
             ),
+            SideBandKind::Lost { since, cpu: Some(cpu), what: Loss::Ring, count: 0 } => {
+                let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
+                self.profile.health.add_cpu_change(cpu, from_ns, (since != time).then_some(to_ns));
+            }
             SideBandKind::Lost { since, cpu, what, count } => {
                 let cause = match what {
                     Loss::Ring => LossCause::Ring,
@@ -158,6 +166,9 @@ impl<'a> Builder<'a> {
         let Some(event) = self.profile.metadata.events.get(usize::from(sample.event)) else {
             return;
         };
+        if !self.sieve.keeps(event, &sample) {
+            return;
+        }
         let (has_stacks, context) = (event.has_stacks, event.context(sample.payload));
         let mut resolved = match self.walker.store.stored(owned.key) {
             Some(stored) if !self.walker.store.afresh => stored,
@@ -283,6 +294,7 @@ impl<'a> Builder<'a> {
         if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {
             profile.samples.sort_by_key(|sample| sample.offset_ns);
         }
+        repair_states(&mut profile);
         profile
     }
 }

@@ -1,5 +1,12 @@
 //! What tracepoints need before a view can take them at their word.
 
+mod filter;
+mod sieve;
+mod states;
+
+pub use sieve::Sieve;
+pub use states::repair_states;
+
 use stackwire_profile::{Context, Metadata, Profile, StackId, Stacks, units};
 use stackwire_stream::record::Cause;
 

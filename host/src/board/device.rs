@@ -5,6 +5,7 @@ use stackwire_boards::Board;
 use stackwire_protocol::message::Source;
 use stackwire_stream::Arch;
 
+use super::cores::{self, CoreKind};
 use super::facts::{Basics, LinkProcesses};
 use crate::link::{self, Agent, Target, TargetArgs};
 
@@ -38,6 +39,7 @@ impl Device {
             "/proc/meminfo",
             "/proc/device-tree/compatible",
             "/proc/sys/kernel/perf_event_paranoid",
+            "/sys/devices/system/cpu/present",
         ];
         let files = agent.read_each(paths)?;
         let text =
@@ -46,12 +48,17 @@ impl Device {
             Ok(cpus) => cpus,
             Err(_) => cpus_in_stat(&agent.text("/proc/stat")?.unwrap_or_default()),
         };
+        let present_cpus = parse_cpu_list(&text(4)).unwrap_or_else(|_| online_cpus.clone());
+        let core_kinds = core_kinds(&agent, arch, &present_cpus)?;
         let board = named.or_else(|| Board::matching(files[2].as_ref()?, arch == Arch::Aarch64));
         let basics = Basics {
             target: agent.name.clone(),
             arch,
             board,
+            version: version(&agent.system.release),
             online_cpus,
+            present_cpus,
+            core_kinds,
             available_memory: available_memory(&text(1)),
             is_root: agent.system.uid == 0,
             perf_event_paranoid: text(3).trim().parse().ok(),
@@ -99,6 +106,22 @@ impl Device {
         let rest = start.split_once(".resolution:").map(|(_, rest)| rest);
         Ok(rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()))
     }
+}
+
+fn core_kinds(agent: &Agent, arch: Arch, present: &[u32]) -> Result<Vec<CoreKind>> {
+    if present.len() < 2 {
+        return Ok(Vec::new());
+    }
+    let pmus = super::events::core_pmus(agent)?;
+    let needs_cpuinfo = pmus.len() < 2 && arch != Arch::X86_64;
+    let cpuinfo = if needs_cpuinfo { agent.text("/proc/cpuinfo")? } else { None };
+    Ok(cores::kinds(&pmus, &cpuinfo.unwrap_or_default(), present))
+}
+
+fn version(release: &str) -> (u32, u32) {
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|digits| digits.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).unwrap_or((u32::MAX, 0))
 }
 
 /// As in `0,2-3`.

@@ -258,9 +258,7 @@ impl Diagnosis {
             },
         );
         let fix = [
-            Some(
-                "`cpu-clock` is used meanwhile, which cannot see code that runs with interrupts off.",
-            ),
+            Some("`cpu-clock` is used meanwhile, which samples by time."),
             note.map(str::trim),
             (device.basics.arch != Arch::X86_64).then_some(&node),
         ];
@@ -293,7 +291,11 @@ impl Diagnosis {
             }
         }
         match pmu {
-            Pmu::Samples => self.pass("pmu-sampling", "`cycles` gives samples on every CPU"),
+            Pmu::Samples => {
+                let command_line = device.agent.text("/proc/cmdline")?.unwrap_or_default();
+                let reach = pmu::reach(device.basics.arch, &command_line);
+                self.pass("pmu-sampling", format!("`cycles` gives samples on every CPU, {reach}"))
+            }
             Pmu::CountsOnly | Pmu::Unsafe | Pmu::Dead => self.fail("pmu-sampling", objection, fix),
             Pmu::Missing | Pmu::NeedsPrivilege => {
                 self.unknown("pmu-sampling", "`cycles` does not open")

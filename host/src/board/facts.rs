@@ -5,6 +5,7 @@ use stackwire_protocol::attr::{Attr, flag, kind, sample};
 use stackwire_resolve::symbols::Kallsyms;
 use stackwire_stream::Arch;
 
+use super::cores::CoreKind;
 use super::spec::{Spec, software};
 
 pub const CLOCK_MONOTONIC: i32 = 1;
@@ -17,7 +18,13 @@ pub struct Basics {
     /// The kernel's.
     pub arch: Arch,
     pub board: Option<Board>,
+    /// The kernel's, for the few faults that cannot be tried.
+    pub version: (u32, u32),
     pub online_cpus: Vec<u32>,
+    /// With those that may come online.
+    pub present_cpus: Vec<u32>,
+    /// Empty if all cores are alike.
+    pub core_kinds: Vec<CoreKind>,
     pub available_memory: Option<u64>,
     pub is_root: bool,
     pub perf_event_paranoid: Option<i64>,
@@ -35,6 +42,11 @@ impl Basics {
     /// perf's mask for the registers that unwinding needs.
     pub fn user_registers(&self) -> u64 {
         (1 << self.arch.sampled_registers()) - 1
+    }
+
+    /// Before Linux 4.4, a tracepoint's filter does not hold for the job's children and new threads.
+    pub fn loses_inherited_filters(&self) -> bool {
+        self.version < (4, 4)
     }
 
     /// The command that tells the user more.
@@ -58,7 +70,8 @@ pub struct Facts {
     pub pmu: Option<Pmu>,
     /// The names of the events whose `:u` or `:k` the PMU refuses.
     pub refused_modes: Vec<String>,
-    pub schedstats_are_off: bool,
+    /// Since Linux 4.6, `sched_stat_*` must be turned on.
+    pub schedstats_have_a_switch: bool,
     pub max_sample_rate: Option<u64>,
     /// A whole tick, on a kernel without high-resolution timers.
     pub timer_resolution_ns: Option<u64>,

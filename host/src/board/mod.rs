@@ -1,7 +1,8 @@
-//! What a board is and can do. [`facts`], [`spec`] and [`refusal`] are plain data; the rest asks it.
+//! What a board is and can do. [`facts`], [`cores`], [`spec`] and [`refusal`] are plain data; the rest asks it.
 
 pub mod abilities;
 pub mod clock;
+pub mod cores;
 mod device;
 pub mod doctor;
 pub mod events;

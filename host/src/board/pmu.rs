@@ -3,11 +3,12 @@
 use anyhow::Result;
 use stackwire_boards::Quirk;
 use stackwire_protocol::attr::{Attr, flag, kind, sample};
-use stackwire_protocol::message::{Activity, Request};
+use stackwire_protocol::message::{Activity, Request, Sharing};
+use stackwire_stream::Arch;
 
 use super::abilities;
 use super::facts::Pmu;
-use super::refusal::errno::EOPNOTSUPP;
+use super::refusal;
 use crate::board::Device;
 use crate::board::facts::Abilities;
 
@@ -24,7 +25,12 @@ pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool) -> Result<
     if let Some(rate) = device.agent.text(MAX_SAMPLE_RATE)? {
         let path = MAX_SAMPLE_RATE.into();
         // Only root may write it, and others can do nothing about that.
-        let _ = device.agent.call(Request::Set { path, value: rate.clone(), undo: rate })?;
+        let _ = device.agent.call(Request::Set {
+            path,
+            value: rate.clone(),
+            undo: rate,
+            sharing: Sharing::Alone,
+        })?;
     }
     let flags = if abilities.kernel { 0 } else { flag::EXCLUDE_KERNEL };
     let cycles =
@@ -35,8 +41,24 @@ pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool) -> Result<
         Ok(_) => Pmu::Dead,
         Err(_) => match abilities::probe(device, cycles, Activity::None)? {
             Ok(_) => Pmu::CountsOnly,
-            Err(failure) if failure.errno == EOPNOTSUPP && !abilities.kernel => Pmu::NeedsPrivilege,
+            Err(failure) if refusal::is_of_modes(&failure) && !abilities.kernel => {
+                Pmu::NeedsPrivilege
+            }
             Err(_) => Pmu::Missing,
         },
     })
+}
+
+/// What its samples can see. On ARM its interrupt is an ordinary one, but for arm64's pseudo-NMI.
+pub fn reach(arch: Arch, kernel_command_line: &str) -> &'static str {
+    let asks_for_nmi = kernel_command_line.split(' ').any(|word| {
+        matches!(word.split_once('='), Some(("irqchip.gicv3_pseudo_nmi", "1" | "y" | "Y" | "on")))
+    });
+    match arch {
+        Arch::X86_64 => "even of code that runs with interrupts off",
+        Arch::Aarch64 if asks_for_nmi => {
+            "and of code that runs with interrupts off if the kernel has CONFIG_ARM64_PSEUDO_NMI"
+        }
+        _ => "but none of code that runs with interrupts off",
+    }
 }

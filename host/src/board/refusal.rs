@@ -3,6 +3,7 @@
 use stackwire_protocol::message::{Failure, Step};
 
 use super::facts::Basics;
+use super::spec::Spec;
 
 /// Linux's numbers, which are not those of every host.
 pub mod errno {
@@ -14,6 +15,7 @@ pub mod errno {
     pub const ENODEV: i32 = 19;
     pub const EINVAL: i32 = 22;
     pub const EMFILE: i32 = 24;
+    pub const ENOSPC: i32 = 28;
     pub const ENOSYS: i32 = 38;
     pub const EOPNOTSUPP: i32 = 95;
 }
@@ -63,14 +65,32 @@ pub fn of_event(board: &Basics, name: &str, failure: &Failure) -> String {
     }
 }
 
+/// How a PMU refuses to leave out a mode. The second is its answer since Linux 5.1.
+pub fn is_of_modes(failure: &Failure) -> bool {
+    matches!(failure.errno, EOPNOTSUPP | EINVAL)
+}
+
+/// Why the agent could not change a setting, and the fix.
+pub fn of_setting(failure: &Failure, as_root: &str) -> String {
+    match failure.errno {
+        ENOSPC => "the agent's folder is full, so it cannot note how to undo that. Free some room \
+                   in it (usually /tmp), or name another with --agent-dir."
+            .into(),
+        EPERM | EACCES => format!("that takes root. Add --sudo{as_root}."),
+        _ => format!("{failure}."),
+    }
+}
+
 /// As [`of_event`], for an event that was only to count. It stands beside the event's name.
-pub fn of_counter(board: &Basics, name: &str, failure: &Failure) -> String {
+pub fn of_counter(board: &Basics, spec: &Spec, failure: &Failure) -> String {
     match failure.errno {
         ENOENT | ENODEV => {
             "the PMU lacks this event, or the kernel has no driver for the PMU.".into()
         }
-        EOPNOTSUPP => "this PMU cannot tell user from kernel mode. Count both, as root.".into(),
-        _ => of_event(board, name, failure),
+        _ if is_of_modes(failure) && spec.uses_pmu() && spec.excluded_modes() != 0 => {
+            "this PMU cannot tell user from kernel mode. Count both, as root.".into()
+        }
+        _ => of_event(board, &spec.name, failure),
     }
 }
 

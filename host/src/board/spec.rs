@@ -19,8 +19,14 @@ pub struct Spec {
     pub attr: Attr,
     pub format: Option<Format>,
     pub filter: Option<String>,
-    /// It is the rest of the event before it, opened apart to take less with each sample.
+    /// It is the rest of the event before it: on another PMU, or taking less with each sample.
     pub continues: bool,
+    /// The only CPUs that have it. Empty if all do.
+    pub cpus: Vec<u32>,
+    /// Its PMU belongs to no core, so it counts for the whole system and never samples.
+    pub is_uncore: bool,
+    /// What one count is worth, and in which unit.
+    pub scale: Option<(f64, String)>,
 }
 
 impl Spec {
@@ -34,6 +40,19 @@ impl Spec {
 
     pub fn cpu_clock() -> Self {
         Self::new("cpu-clock", kind::SOFTWARE, software::CPU_CLOCK)
+    }
+
+    pub fn task_clock() -> Self {
+        Self::new("task-clock", kind::SOFTWARE, software::TASK_CLOCK)
+    }
+
+    /// Overlapping globs and lists must not count each hit twice.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.name, &self.filter, self.attr.kind) == (&other.name, &other.filter, other.attr.kind)
+    }
+
+    pub fn is_on(&self, cpu: u32) -> bool {
+        self.cpus.is_empty() || self.cpus.contains(&cpu)
     }
 
     pub fn is_clock(&self) -> bool {
@@ -69,6 +88,14 @@ impl Spec {
 
     pub fn needs_schedstats(&self) -> bool {
         self.name.starts_with("sched:sched_stat_")
+    }
+
+    /// Whether the kernel also hands it to the events of the thread that it tells of.
+    pub fn reaches_its_target(&self) -> bool {
+        let name = self.name.strip_prefix("sched:sched_").unwrap_or_default();
+        name.starts_with("wakeup")
+            || name.starts_with("waking")
+            || name.starts_with("stat_") && !name.starts_with("stat_runtime")
     }
 
     pub fn unit(&self) -> Unit {

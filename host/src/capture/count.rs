@@ -4,17 +4,19 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, anyhow};
 use stackwire_boards::Quirk;
-use stackwire_profile::{Counted, Series, Unit};
+use stackwire_profile::{Counted, Series, Unit, units};
 use stackwire_protocol::attr::{Attr, flag, kind};
-use stackwire_protocol::message::{Activity, Count, Ending, EventPlan, Job, Outcome, Request};
+use stackwire_protocol::message::{Activity, Ending, Job, Outcome, Request};
 
 use super::JobArgs;
 use super::follow::Follower;
 use super::job::Input;
-use crate::board::facts::Abilities;
+use super::tally::Tally;
+use crate::board::facts::{Abilities, Pmu};
 use crate::board::spec::Spec;
-use crate::board::{Device, abilities, events, refusal};
+use crate::board::{Device, abilities, events, pmu, refusal};
 use crate::interrupt::Graceful;
+use crate::plan::counters::{self, Counter};
 use crate::terminal::{self, Progress};
 
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
@@ -38,45 +40,43 @@ pub fn count(
     let abilities = abilities::find(device)?;
     let defaults = [(DEFAULT_EVENTS.into(), None)];
     let mut specs = events::resolve(device, if events.is_empty() { &defaults } else { events })?;
-    let mut refusals = Vec::new();
-    for spec in &mut specs {
-        refusals.push(try_to_open(device, &abilities, spec)?);
+    let (mut named, mut opening) = (Vec::new(), Vec::<&[Spec]>::new());
+    for parts in specs.chunk_by_mut(|_, next| next.continues) {
+        let mut refusal = None;
+        for spec in parts.iter_mut() {
+            refusal = refusal.or(try_to_open(device, &abilities, spec)?);
+        }
+        named.push((parts[0].name.clone(), refusal.map_or(Ok(opening.len()), Err)));
+        if named.last().is_some_and(|(_, place)| place.is_ok()) {
+            opening.push(parts);
+        }
     }
-    if device.basics.has(Quirk::ApproximateInstructions)
-        && specs.iter().any(|spec| spec.name == "instructions")
-    {
-        terminal::warn(
-            "`instructions` is approximate on this core: it includes some that were only speculated.",
-        );
-    }
-    let opening: Vec<_> = specs
-        .iter()
-        .zip(&refusals)
-        .filter(|(_, refusal)| refusal.is_none())
-        .map(|(spec, _)| spec)
-        .collect();
-    let (outcomes, ending) = run_all(device, args, &opening, repeats)?;
+    let (basics, job) = (&device.basics, prepare(device, args)?);
+    let counters = counters::counters(basics, &job, &opening);
+    let may_wrap = opening.iter().any(|parts| parts[0].uses_pmu() && !parts[0].is_uncore)
+        && pmu::probe(device, &abilities, false)? != Pmu::Samples;
+    let start = || open(device, &job, (&counters, &opening), may_wrap);
+    let (outcomes, ending) = run_all(device, args, repeats, &start)?;
 
-    let mut counted =
-        Counted { arch: device.basics.arch, runs: outcomes.len(), events: Vec::new() };
-    let mut columns = (0..).map(|index| {
-        outcomes
-            .iter()
-            .map(|outcome| outcome.counts.get(index).copied().unwrap_or_default())
-            .collect::<Vec<_>>()
-    });
-    for (spec, refusal) in specs.iter().zip(refusals) {
-        let series = match refusal {
-            Some(why) => Err(why),
-            None => judge(device, spec, &columns.next().unwrap_or_default())?,
+    let tally = Tally { basics, job: &job, counters: &counters, outcomes: &outcomes, may_wrap };
+    let mut counted = Counted { arch: basics.arch, runs: outcomes.len(), events: Vec::new() };
+    for (name, place) in named {
+        let series = match place {
+            Ok(index) => judge(device, &tally, index, &opening[index][0])?,
+            Err(why) => Err(why),
         };
-        counted.events.push((spec.name.clone(), series));
+        counted.events.push((name, series));
     }
     let time = |of: fn(&Outcome) -> u64| Series {
         unit: Unit::Nanoseconds,
         values: outcomes.iter().map(of).collect(),
         running_fraction: 1.0,
+        ..Series::default()
     };
+    let mut elapsed = time(|outcome| outcome.elapsed_ns);
+    elapsed.doubts.extend(super::coverage::suspended_ns(&outcomes).map(|asleep| {
+        format!("without {} in which the board was suspended", units::duration(asleep))
+    }));
     let of_command = |series| {
         if args.command.is_empty() {
             Err("only a command has a time of its own; see task-clock".into())
@@ -84,7 +84,7 @@ pub fn count(
             Ok(series)
         }
     };
-    counted.events.push(("elapsed".into(), Ok(time(|outcome| outcome.elapsed_ns))));
+    counted.events.push(("elapsed".into(), Ok(elapsed)));
     counted.events.push(("user".into(), of_command(time(|outcome| outcome.user_ns))));
     counted.events.push(("sys".into(), of_command(time(|outcome| outcome.system_ns))));
     Ok((counted, ending))
@@ -92,6 +92,12 @@ pub fn count(
 
 /// Why the event cannot be counted, if it cannot.
 fn try_to_open(device: &Device, abilities: &Abilities, spec: &mut Spec) -> Result<Option<String>> {
+    if spec.is_uncore {
+        // It cannot be tried on the agent alone.
+        let basics = &device.basics;
+        let may_watch = basics.is_root || basics.perf_event_paranoid.is_some_and(|level| level < 1);
+        return Ok((!may_watch).then(|| refusal::privilege(basics, "watch the whole system", 0)));
+    }
     if !abilities.kernel {
         if spec.attr.flags & flag::EXCLUDE_USER != 0 || spec.needs_the_macro() {
             return Ok(Some(refusal::privilege(&device.basics, "count in the kernel", 1)));
@@ -104,19 +110,30 @@ fn try_to_open(device: &Device, abilities: &Abilities, spec: &mut Spec) -> Resul
         }
     }
     let failure = abilities::probe(device, spec.attr, Activity::None)?.err();
-    Ok(failure.map(|failure| refusal::of_counter(&device.basics, &spec.name, &failure)))
+    Ok(failure.map(|failure| refusal::of_counter(&device.basics, spec, &failure)))
+}
+
+fn prepare(device: &Device, args: &JobArgs) -> Result<Job> {
+    let mut job = args.prepare(device)?;
+    if args.cpus.is_some() && !(job.pids.is_empty() && job.tids.is_empty()) {
+        terminal::warn("as in perf, -p and -t count on every CPU, so -C is ignored.");
+    }
+    // A thread that is named twice, or with its process, would count twice.
+    job.tids.sort_unstable();
+    job.tids.dedup();
+    for pid in job.pids.iter().filter(|_| !args.threads.is_empty()) {
+        let threads = device.agent.list(&format!("/proc/{pid}/task"))?.unwrap_or_default();
+        job.tids.retain(|tid| !threads.contains(&tid.to_string()));
+    }
+    counters::aim(&device.basics, job, args.cpus.is_some())
 }
 
 fn run_all(
     device: &Device,
     args: &JobArgs,
-    specs: &[&Spec],
     repeats: &Repeats,
+    start: &dyn Fn() -> Result<()>,
 ) -> Result<(Vec<Outcome>, Ending)> {
-    let mut job = args.prepare(device)?;
-    if !job.whole_system && args.cpus.is_none() {
-        job.cpus.clear();
-    }
     let (interrupt, progress) = (Graceful::begin(), Progress::status());
     let follower = Follower {
         device,
@@ -127,7 +144,7 @@ fn run_all(
     let (mut outcomes, all) = (Vec::new(), repeats.warmup + repeats.runs);
     for run in 1.. {
         progress.set_message(&format!("Counting run {run} of {all}. Ctrl-C ends it."));
-        args.launch(device, || open(device, &job, specs))?;
+        args.launch(device, start)?;
         let outcome = follower.follow(Input::new(args), |_| Ok(()))?;
         let ending = outcome.ending;
         let is_cut_short = !matches!(ending, Ending::Exited(0) | Ending::TimeUp);
@@ -143,69 +160,50 @@ fn run_all(
     unreachable!("the last run returns")
 }
 
-fn open(device: &Device, job: &Job, specs: &[&Spec]) -> Result<()> {
-    let counters = specs
-        .iter()
-        .map(|spec| EventPlan { attr: spec.attr, filter: spec.filter.clone(), whole_system: false })
-        .collect();
-    let Err(failure) = device.agent.call(Request::Count(job.clone(), counters))? else {
-        return Ok(());
-    };
-    let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+fn open(
+    device: &Device,
+    job: &Job,
+    (counters, specs): (&[Counter], &[&[Spec]]),
+    reads_often: bool,
+) -> Result<()> {
+    let events = counters.iter().map(|counter| counter.plan.clone()).collect();
+    let request = Request::Count { job: job.clone(), events, reads_often };
+    let Err(failure) = device.agent.call(request)? else { return Ok(()) };
+    let name = |of: &Counter| of.event.map_or("task-clock", |index| &specs[index][0].name);
+    let names: Vec<_> = counters.iter().map(name).collect();
     Err(anyhow!(refusal::of_start(&device.basics, &names, job.whole_system, &failure)))
 }
 
-/// A counter's values over the runs, or why they cannot be believed.
-fn judge(device: &Device, spec: &Spec, counts: &[Count]) -> Result<Result<Series, String>> {
-    if counts.iter().any(|count| count.enabled_ns > 0 && count.running_ns == 0) {
-        return Ok(Err(
-            "it never got a turn on the PMU. Count fewer events at once, or for longer.".into(),
-        ));
-    }
-    let sum = |of: fn(&Count) -> u64| counts.iter().map(of).fold(0, u64::saturating_add);
-    let (enabled, running) = (sum(|count| count.enabled_ns), sum(|count| count.running_ns));
-    if spec.uses_pmu() && running > 0 && sum(|count| count.value) == 0 {
-        let must_occur = ALWAYS_OCCURRING.contains(&spec.excluding(0).name.as_str());
+/// An event's values over the runs, or why they cannot be believed.
+fn judge(
+    device: &Device,
+    tally: &Tally,
+    index: usize,
+    spec: &Spec,
+) -> Result<Result<Series, String>> {
+    let mut series = match tally.series(index, spec) {
+        Ok(series) => series,
+        refused => return Ok(refused),
+    };
+    if spec.uses_pmu() && !spec.is_uncore && tally.has_run(index) && series.range()[1] == 0 {
+        // In one mode alone, even these can fail to occur.
+        let must_occur = ALWAYS_OCCURRING.contains(&spec.name.as_str());
         if must_occur || !counters_work(device, spec)? {
             return Ok(Err("it opens, but its counter stands still: this PMU does not implement it, as in an emulator.".into()));
         }
     }
-    let running_fraction = if enabled == 0 { 1.0 } else { running as f64 / enabled as f64 };
-    Ok(Ok(Series {
-        unit: spec.unit(),
-        values: counts.iter().map(scaled).collect(),
-        running_fraction,
-    }))
+    if device.basics.has(Quirk::ApproximateInstructions) && spec.name == "instructions" {
+        series.doubts.push("approximate: this core includes some that were only speculated".into());
+    }
+    Ok(Ok(series))
 }
 
 /// Cycles have a counter of their own, so it takes another event to tell whether the rest work.
+/// Every core has `instructions`, but QEMU implements that and nothing else.
 fn counters_work(device: &Device, like: &Spec) -> Result<bool> {
-    const BRANCHES: u64 = 4;
-    let branches = Attr {
-        kind: kind::HARDWARE,
-        config: BRANCHES,
-        flags: like.excluded_modes(),
-        ..Attr::default()
-    };
-    Ok(abilities::probe(device, branches, Activity::Spin)?.is_ok_and(|probed| probed.count > 0))
-}
-
-/// What it would have counted, had it not shared the PMU with other events.
-fn scaled(count: &Count) -> u64 {
-    (u128::from(count.value) * u128::from(count.enabled_ns))
-        .checked_div(count.running_ns.into())
-        .unwrap_or(0) as u64
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_counter_that_ran_a_quarter_of_the_time_is_scaled_by_four() {
-        assert_eq!(
-            scaled(&Count { value: 1 << 50, enabled_ns: 4 << 40, running_ns: 1 << 40 }),
-            1 << 52
-        );
-    }
+    const INSTRUCTIONS: u64 = 1;
+    let flags = like.excluded_modes() & flag::EXCLUDE_KERNEL;
+    let witness = Attr { kind: kind::HARDWARE, config: INSTRUCTIONS, flags, ..Attr::default() };
+    Ok(!device.basics.counts_instructions
+        && abilities::probe(device, witness, Activity::Spin)?.is_ok_and(|probed| probed.count > 0))
 }

@@ -31,7 +31,7 @@ pub struct JobArgs {
     /// The whole system
     #[arg(short, long = "all-cpus", conflicts_with_all = ["processes", "threads"], group = "job")]
     pub all: bool,
-    /// Only these CPUs, as in 0,2-3. Without -p, -t or a command, everything that runs on them
+    /// Only these CPUs, as in 0,2-3. Without -p, -t or a command, everything that runs on them. In `stat`, as in perf, a command only sets the time
     #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = crate::board::parse_cpu_list, group = "job")]
     pub cpus: Option<std::vec::Vec<u32>>,
     /// End after this long, as in 10, 10s or 500ms
@@ -106,7 +106,7 @@ impl JobArgs {
             whole_system: self.is_whole_system(),
             pids,
             tids: self.threads.clone(),
-            cpus: self.cpus.clone().unwrap_or_else(|| device.basics.online_cpus.clone()),
+            cpus: self.cpus.clone().unwrap_or_else(|| device.basics.present_cpus.clone()),
             duration_ns: self.duration.map(|duration| duration.as_nanos() as u64),
         })
     }

@@ -2,11 +2,13 @@
 
 mod changes;
 pub mod count;
+mod coverage;
 mod follow;
 mod intake;
 mod job;
 mod session;
 mod survey;
+mod tally;
 
 pub use job::{JobArgs, failure_of};
 pub use session::{LostWhileHeld, Options, Recorded, record};

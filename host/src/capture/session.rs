@@ -13,6 +13,7 @@ use stackwire_protocol::message::{Ending, Outcome, Request};
 use stackwire_resolve::symbols::{Finder, KernelNames};
 use stackwire_resolve::{Resolver, Sink, Sources, Store};
 
+use super::coverage::Coverage;
 use super::follow::Follower;
 use super::intake::Intake;
 use super::job::{Input, failure_of};
@@ -124,7 +125,8 @@ pub fn record(
     options: Options,
 ) -> Result<Recorded> {
     let Options { file, mut finder, fetch, output_to_stderr, sink } = options;
-    let settings = Settings { cpus: job.cpus.clone(), ..settings };
+    let settings =
+        Settings { cpus: job.cpus.clone(), whole_system: job.is_whole_system(), ..settings };
     let (mut planned, mut kernel) = prepare(device, &settings)?;
     if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
         kernel::read_deferred(device, &mut kernel)?;
@@ -162,6 +164,7 @@ pub fn record(
 
     let follower = Follower { device, interrupt: &interrupt, stop: &output.stop, output_to_stderr };
     let (mut intake, started) = (Intake::new(&planned.plan), Instant::now());
+    let mut coverage = Coverage::new(sink);
     let ended = std::thread::scope(|scope| {
         let (sender, blocks) = channel();
         let listener = scope.spawn(|| {
@@ -174,18 +177,24 @@ pub fn record(
                 Ok(())
             });
             signals.job_has_ended.store(true, Ordering::Relaxed);
-            outcome.map(|outcome| (outcome.ending, output.end(&outcome, device.agent.wire_bytes())))
+            outcome.map(|outcome| (output.end(&outcome, device.agent.wire_bytes()), outcome))
         });
-        warnings.extend(resolve(&blocks, &mut resolver, &output, sink));
+        warnings.extend(resolve(&blocks, &mut resolver, &output, &mut coverage));
         listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     let mut profile = resolver.finish();
     let mut health = Health { wire_bytes: device.agent.wire_bytes(), ..profile.health };
     let ending = match ended {
-        Ok((ending, (stored, failure))) => {
+        Ok(((stored, failure), outcome)) => {
             warnings.extend(failure);
+            let is_command = !job.is_whole_system() && job.processes.len() + job.threads.len() == 0;
+            let described = (&planned.plan, &planned.events[..]);
+            for warning in coverage.warnings(described, &outcome, is_command, health.lost()) {
+                output.announce(&Block::Warning(warning.clone()));
+                warnings.push(warning);
+            }
             (health.wire_bytes, health.cost) = (stored.wire_bytes, stored.cost());
-            Ok(ending)
+            Ok(outcome.ending)
         }
         Err(error) if intake.is_held() => Err(error.context(LostWhileHeld(started.elapsed()))),
         Err(error) => Err(error),
@@ -247,7 +256,8 @@ fn start(
         kernel: device.agent.system.release.clone(),
         hostname: device.agent.system.hostname.clone(),
         board: device.basics.board.as_ref().map(|board| board.name.clone()),
-        cpus: job.cpus.clone(),
+        cpus: args.cpus.clone().unwrap_or_else(|| device.basics.online_cpus.clone()),
+        core_kinds: device.basics.core_kinds.clone(),
         skips_cpus: device.basics.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
         command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         events: planned.events.clone(),

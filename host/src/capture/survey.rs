@@ -7,9 +7,8 @@ use stackwire_protocol::message::Activity;
 use super::changes::SCHEDSTATS;
 use crate::board::events::{self, Tracefs};
 use crate::board::facts::Facts;
-use crate::board::refusal::errno::{EINVAL, EOPNOTSUPP};
 use crate::board::spec::Spec;
-use crate::board::{Device, abilities, kernel, pmu};
+use crate::board::{Device, abilities, kernel, pmu, refusal};
 use crate::plan::{Settings, fallback};
 
 pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
@@ -37,8 +36,8 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
             .then(|| pmu::probe(device, &abilities, pmu_is_asked_for)))
         .transpose()?,
         refused_modes: refused_modes(device, named())?,
-        schedstats_are_off: named().any(Spec::needs_schedstats)
-            && device.agent.text(SCHEDSTATS)?.as_deref() == Some("0"),
+        schedstats_have_a_switch: named().any(Spec::needs_schedstats)
+            && device.agent.text(SCHEDSTATS)?.is_some(),
         max_sample_rate: device.sysctl("perf_event_max_sample_rate")?.map(i64::unsigned_abs),
         timer_resolution_ns: if is_timed { device.timer_resolution_ns()? } else { None },
         kprobe_symbols: match settings.kprobe && may_need_helpers {
@@ -91,7 +90,7 @@ fn refused_modes<'a>(
     let mut refused = Vec::new();
     for spec in specs.filter(|spec| spec.uses_pmu() && spec.excluded_modes() != 0) {
         let opened = abilities::probe(device, spec.attr, Activity::None)?;
-        if opened.is_err_and(|failure| matches!(failure.errno, EOPNOTSUPP | EINVAL)) {
+        if opened.is_err_and(|failure| refusal::is_of_modes(&failure)) {
             refused.push(spec.name.clone());
         }
     }

@@ -37,7 +37,7 @@ pub struct Budget {
 impl Budget {
     pub(super) fn new(planner: &mut Planner, events: &[Event], stack_size: u32) -> Result<Self> {
         let (board, holds) = (&planner.facts.basics, planner.settings.hold);
-        let cpus = board.online_cpus.len() as u64;
+        let cpus = board.present_cpus.len() as u64;
         let available = board.available_memory.unwrap_or(u64::MAX);
         ensure!(
             available >= MIN_MEMORY * 3 / 2,

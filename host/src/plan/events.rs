@@ -1,11 +1,12 @@
 //! Choosing events that work here, and saying what each sample is to carry.
 
 use anyhow::{Result, bail};
-use stackwire_profile::{Event, Role, WarningCode};
+use stackwire_profile::{Event, Role, Warning, WarningCode};
 use stackwire_protocol::attr::{Attr, flag, kind, sample};
 use stackwire_protocol::message::EventPlan;
 
-use super::{Change, Planner, Stacks, Usage};
+use super::{Change, Planner, Stacks, Usage, rate};
+use crate::board::cores::cpu_list;
 use crate::board::facts::Pmu;
 use crate::board::refusal;
 use crate::board::spec::Spec;
@@ -14,12 +15,20 @@ impl Planner<'_> {
     /// Adds events of the job's own, or what can stand in for those that the PMU cannot sample.
     pub(super) fn add_sampled(&mut self, specs: &[Spec]) -> Result<()> {
         for spec in specs.iter().cloned() {
+            if spec.is_uncore {
+                bail!(
+                    "`{0}` belongs to no core, so it counts but cannot be sampled. \
+                     Use `stackwire stat {1} -a -e {0}`.",
+                    spec.name,
+                    self.facts.basics.target
+                );
+            }
             let spec = match self.facts.pmu {
+                _ if spec.is_cycles() && !self.lacking(&[&spec]).is_empty() => self.time_for(&spec),
                 Some(pmu) if spec.uses_pmu() => self.fit_to_pmu(spec, pmu)?,
                 _ => spec,
             };
-            let is_same = |other: &Spec| (&other.name, &other.filter) == (&spec.name, &spec.filter);
-            if !self.chosen.iter().any(|(other, _)| is_same(other)) {
+            if !self.chosen.iter().any(|(other, _)| other.is_same(&spec)) {
                 self.add(spec, Usage { stacks: true, whole_system: false })?;
             }
         }
@@ -38,12 +47,43 @@ impl Planner<'_> {
             }
             spec.attr.flags |= flag::EXCLUDE_KERNEL;
         }
-        let is_silent = spec.needs_schedstats() && self.facts.schedstats_are_off;
+        let is_silent = spec.needs_schedstats() && self.facts.schedstats_have_a_switch;
         if is_silent && !self.changes.contains(&Change::EnableSchedstats) {
             self.changes.push(Change::EnableSchedstats);
         }
         self.chosen.push((spec, usage));
         Ok(())
+    }
+
+    /// Those of the job's online CPUs on which none of an event's `parts` opens.
+    fn lacking(&self, parts: &[&Spec]) -> Vec<u32> {
+        let cpus = self.settings.cpus.as_ref().unwrap_or(&self.facts.basics.online_cpus);
+        cpus.iter().copied().filter(|&cpu| !parts.iter().any(|part| part.is_on(cpu))).collect()
+    }
+
+    fn time_for(&mut self, cycles: &Spec) -> Spec {
+        let clock = Spec::cpu_clock().excluding(cycles.excluded_modes());
+        let message = format!(
+            "CPU {} has no PMU in the device tree, so `{}` would miss what runs there.\n\
+             Recording with `{}`.",
+            cpu_list(&self.lacking(&[cycles])),
+            cycles.name,
+            clock.name
+        );
+        self.warn(WarningCode::PmuFallback, message);
+        clock
+    }
+
+    pub(super) fn warn_of_uncovered_cpus(&mut self) {
+        let specs: Vec<_> = self.chosen.iter().map(|(spec, _)| spec).collect();
+        let warnings = specs.chunk_by(|_, next| next.continues).filter_map(|parts| {
+            let lacking = Some(self.lacking(parts)).filter(|cpus| !cpus.is_empty())?;
+            let (name, cpus) = (&parts[0].name, cpu_list(&lacking));
+            let message =
+                format!("`{name}` does not exist on CPU {cpus}, so what runs there is missing.");
+            Some(Warning::new(WarningCode::SomeCpusOnly, message))
+        });
+        self.warnings.extend(Vec::from_iter(warnings));
     }
 
     fn fit_to_pmu(&mut self, spec: Spec, pmu: Pmu) -> Result<Spec> {
@@ -108,6 +148,9 @@ impl Planner<'_> {
                 attr.flags |= flag::FREQ;
                 frequency
             }
+            None if spec.is_clock() => {
+                period.unwrap_or(1).max(rate::shortest_clock_period(self.facts))
+            }
             None => period.unwrap_or(1),
         };
         // Asking for the period makes a software event sample every hit, whatever period was set.
@@ -122,6 +165,11 @@ impl Planner<'_> {
             self.ask_for_stacks(&mut attr, role);
         }
         let format = spec.format.clone().filter(|_| !role.is_helper());
+        let is_of_job = !usage.whole_system && !self.settings.whole_system;
+        // Before Linux 4.19, such a hit is written once for each CPU, and into the rings of the others.
+        let job_only =
+            is_of_job && spec.reaches_its_target() && self.facts.basics.version < (4, 19);
+        let is_leaky = is_of_job && !job_only && self.facts.basics.loses_inherited_filters();
         let event = Event {
             name: spec.name.clone(),
             unit: spec.unit(),
@@ -130,13 +178,16 @@ impl Planner<'_> {
             role,
             format,
             continues: spec.continues,
+            filter: spec.filter.clone().filter(|_| is_leaky),
+            job_only,
         };
         (
             event,
             EventPlan {
                 attr: self.facts.abilities.finish(attr),
                 filter: spec.filter.clone(),
-                whole_system: usage.whole_system,
+                whole_system: usage.whole_system || job_only,
+                cpus: spec.cpus.clone(),
             },
         )
     }

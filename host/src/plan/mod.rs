@@ -3,7 +3,10 @@
 //! Planning is a pure function. It knows neither the command line nor a live board.
 
 mod budget;
+pub mod counters;
 mod events;
+#[cfg(test)]
+pub mod examples;
 pub mod fallback;
 mod flight;
 mod rate;
@@ -19,7 +22,7 @@ use stackwire_protocol::message::Plan;
 
 pub use settings::{FlightSettings, MIN_MEMORY, Settings, Stacks, TraceSettings};
 
-use crate::board::facts::Facts;
+use crate::board::facts::{Basics, Facts};
 use crate::board::refusal;
 use crate::board::spec::Spec;
 use budget::Budget;
@@ -63,10 +66,7 @@ struct Planner<'a> {
 
 pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     let Facts { basics, abilities, .. } = facts;
-    let mut cpus = settings.cpus.iter().flatten().chain(&settings.agent_cpu);
-    if let Some(cpu) = cpus.find(|cpu| !basics.online_cpus.contains(cpu)) {
-        bail!("the board has no CPU {cpu} online. It has {:?}.", basics.online_cpus);
-    }
+    check_online(basics, settings.cpus.iter().flatten().chain(&settings.agent_cpu))?;
     let (chosen, changes, warnings) = Default::default();
     let mut planner = Planner { facts, settings, chosen, changes, warnings };
     planner.warn_of_missing_abilities();
@@ -85,6 +85,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
 
     let stack_size = if abilities.stack_dumps { settings.stack_size() } else { 0 };
     let frequency = rate::choose(&mut planner);
+    rate::warn_of_short_period(&mut planner);
+    planner.warn_of_uncovered_cpus();
     let mut described = planner.describe_chosen(stack_size, frequency);
     let blocked_reads = planner.add_helpers(&mut described)?;
     let (mut events, plans): (Vec<_>, Vec<_>) = described.into_iter().unzip();
@@ -100,7 +102,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     let plan = Plan {
         events: plans,
         tracker: abilities.tracker(),
-        online_cpus: basics.online_cpus.clone(),
+        present_cpus: basics.present_cpus.clone(),
         ring_bytes: budget.ring,
         queue_bytes: budget.queue,
         history_bytes: budget.history,
@@ -122,6 +124,13 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         calls,
     };
     Ok(Planned { plan, events, stack_size, changes: planner.changes, warnings: planner.warnings })
+}
+
+fn check_online<'a>(basics: &Basics, mut cpus: impl Iterator<Item = &'a u32>) -> Result<()> {
+    match cpus.find(|cpu| !basics.online_cpus.contains(cpu)) {
+        Some(cpu) => bail!("the board has no CPU {cpu} online. It has {:?}.", basics.online_cpus),
+        None => Ok(()),
+    }
 }
 
 impl Planner<'_> {

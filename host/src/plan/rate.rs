@@ -3,8 +3,11 @@
 use stackwire_profile::WarningCode;
 
 use super::Planner;
+use crate::board::facts::Facts;
 
 const DEFAULT_FREQUENCY: u64 = 997;
+/// The kernel takes no shorter period for `cpu-clock` or `task-clock`.
+const SHORTEST_TIMER_NS: u64 = 10_000;
 const USUAL_KERNEL_LIMIT: u64 = 100_000;
 /// What a sample may cost, generously. Raw stacks take four times as much.
 const LEAN_SAMPLE_BYTES: u64 = 23;
@@ -41,10 +44,28 @@ fn fit_to_timers(planner: &mut Planner, wanted: u64) -> u64 {
     wanted.min(limit)
 }
 
+/// The shortest period that a clock keeps to. With a shorter one, its samples would weigh too little.
+pub(super) fn shortest_clock_period(facts: &Facts) -> u64 {
+    facts.timer_resolution_ns.unwrap_or(0).max(SHORTEST_TIMER_NS)
+}
+
+pub(super) fn warn_of_short_period(planner: &mut Planner) {
+    let shortest = shortest_clock_period(planner.facts);
+    if planner.settings.period.is_some_and(|period| period < shortest)
+        && planner.chosen.iter().any(|(spec, _)| spec.is_clock())
+    {
+        let message = format!(
+            "this kernel's timers fire at most every {shortest} ns, so that is a clock's period."
+        );
+        planner.warn(WarningCode::RateLowered, message);
+    }
+}
+
 /// The rate at which the events fit the link with every CPU busy. None if the link is fast.
 fn fitting_the_link(planner: &Planner) -> Option<u64> {
     let basics = &planner.facts.basics;
     let timed = planner.chosen.iter().filter(|(spec, _)| spec.is_clock() || spec.uses_pmu());
+    let timed = timed.filter(|(spec, _)| !spec.continues);
     let raw_factor = if planner.settings.lean == Some(false) { 4 } else { 1 };
     let streams = basics.online_cpus.len() * timed.count().max(1) * raw_factor;
     Some(rate_within(u64::from(basics.slow_link?) / streams as u64))

@@ -20,6 +20,8 @@ pub struct Settings {
     pub agent_nice: i8,
     /// None for all.
     pub cpus: Option<Vec<u32>>,
+    /// The job is everything that runs.
+    pub whole_system: bool,
     pub sched: bool,
     pub hold: bool,
     /// Its stacks are looked at while it runs, so neither they nor binaries can wait for the end.
@@ -62,6 +64,7 @@ impl Default for Settings {
             agent_cpu: None,
             agent_nice: -20,
             cpus: None,
+            whole_system: false,
             sched: false,
             hold: false,
             is_live: false,

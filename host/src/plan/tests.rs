@@ -1,62 +1,13 @@
 //! Plans for kernels that the lab cannot boot, each a table of what it has.
 
-use stackwire_profile::names::{SCHED, SYSCALL_ENTRY, SYSCALL_EXIT, WAKEUPS};
-use stackwire_profile::{Arch, Format};
-use stackwire_protocol::attr::{flag, kind, sample};
+use stackwire_protocol::attr::{flag, sample};
 use stackwire_resolve::symbols::Kallsyms;
 
+use super::examples::{BIG_LITTLE, big_little, linux, tracepoint};
 use super::*;
-use crate::board::facts::{Abilities, Basics, LinkProcesses, Pmu};
+use crate::board::facts::Pmu;
 
 const KERNELS: [(u32, u32); 4] = [(3, 14), (4, 1), (4, 16), (6, 1)];
-const FIELDS: &str = "field:long id; offset:8; size:4; signed:1;
-    field:char prev_comm[16]; offset:8; size:16; signed:0;
-    field:pid_t prev_pid; offset:24; size:4; signed:1;
-    field:pid_t pid; offset:24; size:4; signed:1;
-    field:long prev_state; offset:32; size:4; signed:1;
-    field:pid_t next_pid; offset:52; size:4; signed:1;";
-
-fn tracepoint(name: &str) -> Spec {
-    Spec { format: Some(Format::from(FIELDS.to_string())), ..Spec::new(name, kind::TRACEPOINT, 7) }
-}
-
-/// Root on two Cortex-A9s over SSH, with a mainline kernel of this version.
-fn linux(version: (u32, u32)) -> Facts {
-    let calls = [SYSCALL_ENTRY, SYSCALL_EXIT, "syscalls:sys_enter_futex"];
-    let names = SCHED.into_iter().filter(|&name| name != WAKEUPS[0] || version >= (4, 3));
-    Facts {
-        basics: Basics {
-            target: "root@board".into(),
-            arch: Arch::Arm,
-            board: None,
-            online_cpus: vec![0, 1],
-            available_memory: Some(500 << 20),
-            is_root: true,
-            perf_event_paranoid: Some(2),
-            slow_link: None,
-            counts_instructions: false,
-        },
-        abilities: Abilities {
-            kernel: true,
-            stack_dumps: version >= (3, 13),
-            dummy_event: version >= (3, 12),
-            mmap2: version >= (3, 16),
-            clock_id: version >= (4, 1),
-            caller_registers: Some(version >= (4, 2)),
-        },
-        requested: Vec::new(),
-        default_events: vec![Spec::new("cycles", kind::HARDWARE, 0)],
-        trigger_events: Vec::new(),
-        tracepoints: names.chain(calls).map(tracepoint).collect(),
-        pmu: Some(Pmu::Samples),
-        refused_modes: Vec::new(),
-        schedstats_are_off: version >= (4, 6),
-        max_sample_rate: Some(100_000),
-        timer_resolution_ns: Some(1),
-        kprobe_symbols: Kallsyms::parse("c0001000 t arm_singlestep"),
-        processes: LinkProcesses { agent: 90, ssh_server: Some(80), ..<_>::default() },
-    }
-}
 
 fn sched() -> Settings {
     Settings { sched: true, ..Settings::default() }
@@ -189,4 +140,62 @@ fn no_setting_takes_more_than_half_of_the_available_memory() {
         }
     }
     assert!(with(2, None, false).is_err_and(|error| error.to_string().contains("only 2")));
+}
+
+#[test]
+fn every_core_of_a_big_little_board_is_sampled_through_its_own_pmu() {
+    for (board, _) in BIG_LITTLE {
+        let mut facts = big_little(board);
+        let part = |((_, cpus), pmu): (&(String, Vec<u32>), u32)| Spec {
+            cpus: cpus.clone(),
+            continues: pmu > 8,
+            ..Spec::new("l1d_cache", pmu, 4)
+        };
+        facts.requested = facts.basics.core_kinds.iter().zip(8..).map(part).collect();
+        let planned = plan(&facts, &Settings::default()).unwrap();
+        let cpus = planned.plan.events.iter().flat_map(|event| event.cpus.clone());
+        assert_eq!(Vec::from_iter(cpus), facts.basics.online_cpus, "{board}");
+        assert_eq!(codes(&planned), [""; 0]);
+
+        facts.requested.pop();
+        assert_eq!(codes(&plan(&facts, &Settings::default()).unwrap()), ["some-cpus-only"]);
+    }
+}
+
+#[test]
+fn a_kind_of_core_without_a_pmu_makes_the_clock_stand_in_for_cycles() {
+    let mut facts = big_little("Exynos 5422");
+    (facts.default_events[0].cpus, facts.pmu) = (vec![4, 5, 6, 7], Some(Pmu::CountsOnly));
+    let planned = plan(&facts, &Settings::default()).unwrap();
+    assert_eq!(names(&planned), ["cpu-clock"]);
+    assert!(planned.warnings[0].message.starts_with("CPU 0-3 has no PMU"));
+}
+
+#[test]
+fn an_uncore_event_is_sent_to_stat() {
+    let requested = vec![Spec { is_uncore: true, ..Spec::new("l2c_310/drhit/", 7, 2) }];
+    let refusal = plan(&Facts { requested, ..linux((6, 1)) }, &<_>::default()).err().unwrap();
+    assert!(refusal.to_string().contains("stackwire stat root@board -a -e l2c_310/drhit/"));
+}
+
+#[test]
+fn old_kernels_leave_filters_and_the_jobs_wakeups_to_the_host() {
+    let expected = [(true, true), (true, true), (false, true), (false, false)];
+    for (version, expected) in KERNELS.into_iter().zip(expected) {
+        let filtered =
+            Spec { filter: Some("id==4".into()), ..tracepoint("raw_syscalls:sys_enter") };
+        let requested = vec![filtered, tracepoint("sched:sched_wakeup")];
+        let planned = plan(&Facts { requested, ..linux(version) }, &Settings::default()).unwrap();
+        let [calls, wakeups, ..] = &planned.events[..] else { panic!("two events") };
+        assert_eq!((calls.filter.is_some(), wakeups.job_only), expected, "{version:?}");
+        assert_eq!(planned.plan.events[1].whole_system, expected.1);
+    }
+}
+
+#[test]
+fn a_clock_gets_no_period_that_its_timer_would_not_keep() {
+    let facts = Facts { requested: vec![Spec::cpu_clock()], ..linux((6, 1)) };
+    let planned = plan(&facts, &Settings { period: Some(1000), ..Settings::default() }).unwrap();
+    assert_eq!(planned.plan.events[0].attr.period, 10_000);
+    assert_eq!(codes(&planned), ["rate-lowered"]);
 }

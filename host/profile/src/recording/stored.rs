@@ -47,6 +47,7 @@ pub struct Metadata {
     hostname: String,
     board: Option<String>,
     cpus: Vec<u32>,
+    core_kinds: Vec<(String, Vec<u32>)>,
     skips_cpus: bool,
     command: Vec<String>,
     events: Vec<Event>,
@@ -72,6 +73,8 @@ struct Event {
     role: Option<Role>,
     format: Option<String>,
     continues: bool,
+    filter: Option<String>,
+    job_only: bool,
 }
 
 impl From<live::Metadata> for Metadata {
@@ -84,6 +87,8 @@ impl From<live::Metadata> for Metadata {
             role: Some(of.role.into()),
             format: of.format.map(|format| format.text),
             continues: of.continues,
+            filter: of.filter,
+            job_only: of.job_only,
         };
         let offset = |live::ClockOffset { board_ahead_ns, error_ns }| ClockOffset {
             board_ahead_ns,
@@ -96,6 +101,7 @@ impl From<live::Metadata> for Metadata {
             hostname: of.hostname,
             board: of.board,
             cpus: of.cpus,
+            core_kinds: of.core_kinds,
             skips_cpus: of.skips_cpus,
             command: of.command,
             events: of.events.into_iter().map(event).collect(),
@@ -117,6 +123,8 @@ impl From<Metadata> for live::Metadata {
             role: stored.role.map_or(live::Role::Own, Into::into),
             format: stored.format.map(Into::into),
             continues: stored.continues,
+            filter: stored.filter,
+            job_only: stored.job_only,
         };
         let offset = |ClockOffset { board_ahead_ns, error_ns }| live::ClockOffset {
             board_ahead_ns,
@@ -129,6 +137,7 @@ impl From<Metadata> for live::Metadata {
             hostname: stored.hostname,
             board: stored.board,
             cpus: stored.cpus,
+            core_kinds: stored.core_kinds,
             skips_cpus: stored.skips_cpus,
             command: stored.command,
             events: stored.events.into_iter().map(event).collect(),

@@ -31,6 +31,15 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 /// For each operation, its accesses and its misses.
 const CACHE_OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+const CACHE_ALIASES: [(&str, &str); 7] = [
+    ("l1d", "L1-dcache"),
+    ("l1-d", "L1-dcache"),
+    ("l1i", "L1-icache"),
+    ("l1-i", "L1-icache"),
+    ("l2", "LLC"),
+    ("d-tlb", "dTLB"),
+    ("i-tlb", "iTLB"),
+];
 const ALIASES: [(&str, &str); 7] = [
     ("cpu-cycles", "cycles"),
     ("branch-instructions", "branches"),
@@ -71,10 +80,32 @@ pub fn cache() -> Vec<Spec> {
 
 pub fn by_name(name: &str) -> Option<Spec> {
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
-    [hardware(), software(), cache()]
-        .into_iter()
-        .flatten()
-        .find(|spec| spec.name.eq_ignore_ascii_case(name))
+    let find = |name: &str| {
+        let mut all = [hardware(), software(), cache()].into_iter().flatten();
+        all.find(|spec| spec.name.eq_ignore_ascii_case(name))
+    };
+    find(name).or_else(|| find(&usual_cache_name(name)?))
+}
+
+/// perf takes other words for a cache and its operation, and means loads if none is named.
+fn usual_cache_name(name: &str) -> Option<String> {
+    let name = name.to_lowercase();
+    let spellings = CACHES.iter().map(|cache| (*cache, *cache)).chain(CACHE_ALIASES);
+    let (cache, rest) = spellings.into_iter().find_map(|(spelling, cache)| {
+        Some((cache, name.strip_prefix(&spelling.to_lowercase())?.strip_prefix('-')?))
+    })?;
+    let (mut operation, mut result) = (0, 0);
+    for word in rest.split('-') {
+        match word {
+            "load" | "loads" | "read" => operation = 0,
+            "store" | "stores" | "write" => operation = 1,
+            "prefetch" | "prefetches" => operation = 2,
+            "refs" | "access" | "ops" => result = 0,
+            "miss" | "misses" => result = 1,
+            _ => return None,
+        }
+    }
+    Some(format!("{cache}-{}", CACHE_OPERATIONS[operation][result]))
 }
 
 #[cfg(test)]
@@ -88,5 +119,6 @@ mod tests {
         assert_eq!(numbers("branch-misses"), Some((kind::HARDWARE, 5)));
         assert_eq!(numbers("cs"), Some((kind::SOFTWARE, software::CONTEXT_SWITCHES)));
         assert_eq!(numbers("dtlb-store-misses"), Some((kind::CACHE, 0x1_01_03)));
+        assert_eq!(numbers("l1d-misses"), numbers("L1-dcache-load-misses"));
     }
 }

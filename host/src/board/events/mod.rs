@@ -1,18 +1,23 @@
 //! Events in perf's spelling, looked up on the board.
 
 mod available;
+mod foreign;
 mod generic;
 mod sysfs;
 mod tracefs;
 
 use anyhow::{Result, bail};
 use stackwire_protocol::attr::{flag, kind};
+use stackwire_protocol::message::{Activity, Request};
 
 pub use available::available;
+pub use sysfs::core_pmus;
 pub use tracefs::Tracefs;
 
+use super::refusal::errno::ENOENT;
 use super::spec::Spec;
 use crate::board::Device;
+use crate::link::Reply;
 
 /// Each takes a descriptor for every thread and CPU, and the kernel tens of milliseconds to close.
 const MAX_EVENTS: usize = 1024;
@@ -26,9 +31,9 @@ pub fn resolve(device: &Device, typed: &[(String, Option<String>)]) -> Result<Ve
                 if filter.is_some() && spec.format.is_none() {
                     bail!("--filter works on tracepoints, and `{}` is not one", spec.name);
                 }
-                // Overlapping globs would otherwise count every hit twice.
-                if specs.iter().all(|other| (&other.name, &other.filter) != (&spec.name, filter)) {
-                    specs.push(Spec { filter: filter.clone(), ..spec });
+                let spec = Spec { filter: filter.clone(), ..spec };
+                if !specs.iter().any(|other| other.is_same(&spec)) {
+                    specs.push(spec);
                 }
             }
         }
@@ -55,12 +60,12 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
 /// The event without its modifiers, and the modes that they leave out.
 fn split_modifiers(text: &str) -> (&str, u64) {
     let (event, modifiers) = match text.rfind([':', '/']) {
-        Some(at) if text[at + 1..].chars().all(|c| "ukhpP".contains(c)) => {
+        Some(at) if text[at + 1..].chars().all(|c| "ukhHpP".contains(c)) => {
             (text[..=at].trim_end_matches(':'), &text[at + 1..])
         }
         _ => (text, ""),
     };
-    // ARM has no precise sampling, so `p` asks for nothing that we could give.
+    // ARM has no precise sampling, so `p` asks for nothing that we could give. `H` is the host.
     let modes = match (modifiers.contains('u'), modifiers.contains('k')) {
         (true, false) => flag::EXCLUDE_KERNEL,
         (false, true) => flag::EXCLUDE_USER,
@@ -72,25 +77,44 @@ fn split_modifiers(text: &str) -> (&str, u64) {
 /// One event, or all that a glob matches.
 pub fn lookup(device: &Device, text: &str) -> Result<Vec<Spec>> {
     let (name, modes) = split_modifiers(text);
+    if let Some(advice) = foreign::advice(name, &device.agent.name) {
+        bail!("cannot open `{text}`: {advice}");
+    }
     let raw = name
         .strip_prefix('r')
         .and_then(|digits| u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok());
-    let specs = if let Some((pmu, terms)) = name.split_once('/') {
-        vec![sysfs::by_terms(device, pmu, terms)?]
+    let mut specs = if let Some((pmu, terms)) = name.split_once('/') {
+        sysfs::by_pmu(device, pmu, terms)?
     } else if let Some((group, event)) = name.split_once(':') {
         Tracefs::open(device)?.matching(group, event)?
     } else if let Some(spec) = generic::by_name(name) {
         vec![spec]
     } else if let Some(config) = raw.or_else(|| device.basics.board.as_ref()?.event(name)) {
         vec![Spec::new(name, kind::RAW, config)]
-    } else if let Some(spec) = sysfs::by_alias(device, name)? {
-        vec![spec]
     } else {
+        sysfs::by_alias(device, name)?
+    };
+    if specs.is_empty() {
         let known =
             catalogue(device)?.into_iter().flat_map(|(_, specs)| specs).map(|spec| spec.name);
         return Err(unknown(device, name, known.chain(tracepoint_names(device))));
-    };
+    }
+    for spec in specs.iter_mut().filter(|spec| spec.uses_pmu() && spec.cpus.is_empty()) {
+        spec.cpus = cpus_that_have(device, spec)?;
+    }
     Ok(specs.iter().map(|spec| spec.excluding(modes)).collect())
+}
+
+/// Empty unless only some kinds of core have the event: a Cortex-A72 has no `branches`.
+fn cpus_that_have(device: &Device, spec: &Spec) -> Result<Vec<u32>> {
+    let (kinds, attr) = (&device.basics.core_kinds, spec.excluding(flag::EXCLUDE_KERNEL).attr);
+    let trials =
+        kinds.iter().map(|(_, cpus)| Request::Probe { attr, activity: Activity::OpenOn(cpus[0]) });
+    let has_it = |reply: &Reply| !reply.as_ref().is_err_and(|failure| failure.errno == ENOENT);
+    let replies = device.agent.call_all(trials)?;
+    let able = kinds.iter().zip(&replies).filter(|(_, reply)| has_it(reply));
+    let cpus = able.flat_map(|((_, cpus), _)| cpus.iter().copied());
+    Ok(if replies.iter().all(has_it) { Vec::new() } else { cpus.collect() })
 }
 
 /// Every named event but the tracepoints, by family. The board need not be able to count them all.

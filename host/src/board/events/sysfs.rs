@@ -1,15 +1,31 @@
 //! Events of the PMUs that the board describes in sysfs.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use stackwire_protocol::attr::Attr;
 
-use crate::board::Device;
 use crate::board::spec::Spec;
+use crate::board::{Device, parse_cpu_list};
+use crate::link::Agent;
 
 const ROOT: &str = "/sys/bus/event_source/devices";
 
 fn pmus(device: &Device) -> Result<Vec<String>> {
     Ok(device.agent.list(ROOT)?.unwrap_or_default())
+}
+
+fn cpus_in(file: &[u8]) -> Option<Vec<u32>> {
+    parse_cpu_list(&String::from_utf8_lossy(file)).ok()
+}
+
+/// The PMUs that say which CPUs they belong to.
+pub fn core_pmus(agent: &Agent) -> Result<Vec<(String, Vec<u32>)>> {
+    let names = agent.list(ROOT)?.unwrap_or_default();
+    let files = agent.read_each(names.iter().map(|pmu| format!("{ROOT}/{pmu}/cpus")))?;
+    Ok(names
+        .into_iter()
+        .zip(files)
+        .filter_map(|(pmu, file)| Some((pmu, cpus_in(&file?)?)))
+        .collect())
 }
 
 fn names_in(device: &Device, pmu: &str, folder: &str) -> Result<Vec<String>> {
@@ -31,23 +47,42 @@ pub fn aliases(device: &Device) -> Result<Vec<Spec>> {
     Ok(specs)
 }
 
-pub fn by_alias(device: &Device, name: &str) -> Result<Option<Spec>> {
-    let pmus = pmus(device)?;
-    let found = device
-        .agent
-        .read_each(pmus.iter().map(|pmu| format!("{ROOT}/{pmu}/events/{}", name.to_lowercase())))?;
-    let pmu = pmus.iter().zip(found).find_map(|(pmu, terms)| terms.map(|_| pmu));
-    pmu.map(|pmu| {
-        Ok(Spec {
-            name: name.into(),
-            ..by_terms(device, pmu, &format!("{}/", name.to_lowercase()))?
-        })
-    })
-    .transpose()
+/// One part for each PMU that has the event.
+pub fn by_alias(device: &Device, name: &str) -> Result<Vec<Spec>> {
+    let (pmus, alias) = (pmus(device)?, name.to_lowercase());
+    let found =
+        device.agent.read_each(pmus.iter().map(|pmu| format!("{ROOT}/{pmu}/events/{alias}")))?;
+    let owners = pmus.into_iter().zip(found).filter_map(|(pmu, terms)| terms.map(|_| pmu));
+    let mut parts = in_parts(device, &Vec::from_iter(owners), &format!("{alias}/"), name)?;
+    // A cluster's PMU names some events as its cores do.
+    if parts.iter().any(|part| !part.is_uncore) {
+        parts.retain(|part| !part.is_uncore);
+        parts[0].continues = false;
+    }
+    Ok(parts)
+}
+
+/// `cpu`, as x86 calls its PMU, stands for those of all cores.
+pub fn by_pmu(device: &Device, pmu: &str, terms: &str) -> Result<Vec<Spec>> {
+    let mut of_cores = if pmu == "cpu" { pmus(device)? } else { Vec::new() };
+    of_cores.retain(|name| ["armv", "ARMv", "cpu_"].iter().any(|start| name.starts_with(start)));
+    match of_cores.is_empty() {
+        true => Ok(vec![by_terms(device, pmu, terms)?]),
+        false => in_parts(device, &of_cores, terms, &format!("cpu/{terms}")),
+    }
+}
+
+fn in_parts(device: &Device, pmus: &[String], terms: &str, name: &str) -> Result<Vec<Spec>> {
+    let part = |(index, pmu): (usize, &String)| {
+        let spec = by_terms(device, pmu, terms)?;
+        let name = if terms.contains("name=") { spec.name.clone() } else { name.into() };
+        Ok(Spec { name, continues: index > 0, ..spec })
+    };
+    pmus.iter().enumerate().map(part).collect()
 }
 
 /// `terms` ends in its closing slash, as in `event=0x11,long/`.
-pub fn by_terms(device: &Device, pmu: &str, terms: &str) -> Result<Spec> {
+fn by_terms(device: &Device, pmu: &str, terms: &str) -> Result<Spec> {
     let name = format!("{pmu}/{terms}");
     let terms =
         terms.strip_suffix('/').with_context(|| format!("`{name}` lacks its closing slash"))?;
@@ -56,8 +91,17 @@ pub fn by_terms(device: &Device, pmu: &str, terms: &str) -> Result<Spec> {
         bail!("the board has no PMU called `{pmu}`. It has: {}", pmus(device)?.join(", "));
     };
     let mut spec = Spec::new(&name, kind, 0);
+    let (cpus, cpumask) = (read("cpus")?, read("cpumask")?);
+    spec.is_uncore = cpus.is_none() && cpumask.is_some();
+    spec.cpus = cpus.or(cpumask).and_then(|text| cpus_in(text.as_bytes())).unwrap_or_default();
     for term in terms.split(',').map(str::trim).filter(|term| !term.is_empty()) {
         let alias = if term.contains('=') { None } else { read(&format!("events/{term}"))? };
+        if alias.is_some()
+            && let Some(factor) = read(&format!("events/{term}.scale"))?
+            && let Some(factor) = factor.parse().ok().filter(|factor: &f64| factor.is_finite())
+        {
+            spec.scale = Some((factor, read(&format!("events/{term}.unit"))?.unwrap_or_default()));
+        }
         for term in alias.as_deref().unwrap_or(term).split(',') {
             let (key, value) = term.split_once('=').unwrap_or((term, "1"));
             let format = match key {
@@ -82,6 +126,12 @@ pub fn by_terms(device: &Device, pmu: &str, terms: &str) -> Result<Spec> {
                     known.join(", ")
                 );
             };
+            if value == "?" {
+                // The alias leaves it open, for a later term to fill in.
+                let is_given = terms.split(',').any(|term| term.starts_with(&format!("{key}=")));
+                ensure!(is_given, "`{name}` needs a value for `{key}`: add ,{key}=NUMBER");
+                continue;
+            }
             let number = value
                 .strip_prefix("0x")
                 .map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16));

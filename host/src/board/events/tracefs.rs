@@ -79,6 +79,9 @@ impl<'a> Tracefs<'a> {
                 "this board's kernel has no `syscalls:` events. Use `raw_syscalls:*`, or rebuild it with CONFIG_FTRACE_SYSCALLS=y."
             );
         }
+        if let Some(advice) = super::foreign::of_group(group).filter(|_| !self.has_group(group)) {
+            bail!(advice);
+        }
         Err(super::unknown(self.device, &whole, self.names()?))
     }
 }

@@ -43,7 +43,9 @@ pub fn defects(profile: &Profile) -> Vec<Warning> {
 
 /// What every view starts with.
 pub fn cautions(profile: &Profile) -> Vec<Warning> {
-    let misleads = |warning: &&Warning| warning.code == WarningCode::NotTheWaitersStack;
+    let misleads = |warning: &&Warning| {
+        warning.code == WarningCode::NotTheWaitersStack || warning.code.qualifies_totals()
+    };
     let misleading = profile.health.warnings.iter().filter(misleads).cloned();
     defects(profile).into_iter().chain(misleading).collect()
 }

@@ -30,8 +30,16 @@ pub fn json(all: &Counted, finished: bool) -> Value {
     let describe = |series: &Series| {
         let ([min, max], unit) =
             (series.range(), if series.unit == Unit::Nanoseconds { "ns" } else { "count" });
-        json!({"unit": unit, "values": series.values, "mean": series.mean(), "stddev": series.stddev(),
-               "min": min, "max": max, "running_fraction": series.running_fraction})
+        let mut event = json!({"unit": unit, "values": series.values, "mean": series.mean(),
+            "stddev": series.stddev(), "min": min, "max": max,
+            "running_fraction": series.running_fraction, "doubts": series.doubts});
+        if !series.by_core_kind.is_empty() {
+            event["by_core_kind"] = series.by_core_kind.iter().cloned().collect();
+        }
+        if let Some((mean, unit)) = series.in_its_unit(series.mean()) {
+            event["scaled"] = json!({"mean": mean, "unit": unit});
+        }
+        event
     };
     let events = all.events.iter().map(|(name, series)| {
         (name.clone(), series.as_ref().map_or_else(|why| json!({"unsupported": why}), describe))
@@ -67,6 +75,9 @@ pub fn text(out: &mut dyn Write, all: &Counted) -> Result<()> {
 }
 
 fn amount(series: &Series, value: u64) -> String {
+    if let Some((value, unit)) = series.in_its_unit(value as f64) {
+        return format!("{value:.2} {unit}");
+    }
     match series.unit {
         Unit::Nanoseconds => format!("{:.3} ms", value as f64 / 1e6),
         Unit::Count => units::count(value),
@@ -84,7 +95,11 @@ fn remarks(all: &Counted, name: &str, series: &Series) -> Vec<String> {
     });
     let scaled = (series.running_fraction < 0.9995)
         .then(|| format!("scaled up from {:.1}% of the time", 100.0 * series.running_fraction));
-    [spread, figure, scaled].into_iter().flatten().collect()
+    let total = series.by_core_kind.iter().map(|(_, value)| value).sum();
+    let kinds = series.by_core_kind.iter().filter(|_| total > 0);
+    let kinds = kinds.map(|(kind, value)| format!("{kind} {}", units::share(*value, total)));
+    let doubts = series.doubts.iter().map(|doubt| format!("({doubt})"));
+    [spread, figure, scaled].into_iter().flatten().chain(kinds).chain(doubts).collect()
 }
 
 #[cfg(test)]
@@ -94,7 +109,7 @@ mod tests {
     #[test]
     fn spread_ratios_scaling_and_refusals_are_all_shown() {
         let series = |values: [u64; 2], running_fraction| {
-            Ok(Series { unit: Unit::Count, values: values.into(), running_fraction })
+            Ok(Series { values: values.into(), running_fraction, ..Series::default() })
         };
         let events = [
             ("cycles", series([900, 1100], 1.0)),
@@ -115,5 +130,29 @@ mod tests {
 ";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
         assert_eq!(json(&all, true)["events"]["r68"], json!({"unsupported": "no PMU"}));
+    }
+
+    #[test]
+    fn kinds_units_and_doubts_stand_beside_the_number() {
+        let series = Series {
+            values: vec![400],
+            running_fraction: 1.0,
+            by_core_kind: vec![("cortex-a53".into(), 100), ("cortex-a72".into(), 300)],
+            scale: Some((0.5, "MiB".into())),
+            doubts: vec!["in part".into()],
+            ..Series::default()
+        };
+        let events = vec![("reads".into(), Ok(series))];
+        let all = Counted { arch: stackwire_profile::Arch::Aarch64, runs: 1, events };
+        let mut out = Vec::new();
+        text(&mut out, &all).unwrap();
+        let expected = "200.00 MiB  reads  cortex-a53 25.0%   cortex-a72 75.0%   (in part)";
+        assert_eq!(String::from_utf8(out).unwrap().trim(), expected);
+        let reads = &json(&all, true)["events"]["reads"];
+        assert_eq!(reads["by_core_kind"], json!({"cortex-a53": 100, "cortex-a72": 300}));
+        assert_eq!(
+            (&reads["scaled"]["mean"], &reads["doubts"][0]),
+            (&json!(200.0), &json!("in part"))
+        );
     }
 }

@@ -1,0 +1,119 @@
+//! Holding a capture's samples against what its events counted, and against the board's sleep.
+
+use stackwire_profile::{Event, Profile, Sample, Warning, WarningCode, units};
+use stackwire_protocol::attr::{Attr, flag, kind};
+use stackwire_protocol::message::{Count, Outcome, Plan};
+use stackwire_resolve::{Retention, Sink};
+
+/// Samples may cover this many thousandths too little without a warning.
+const TOLERANCE: u128 = 20;
+/// The period that was under way at the end gives no sample.
+const SPARE_PERIODS: u64 = 2;
+/// The kernel tells user from system time by ticks, so a command's own is only this exact.
+const USER_TIME_SLACK: (u64, u64) = (10, 40_000_000);
+/// Reading the two clocks takes some time too.
+const SHORTEST_SLEEP_NS: u64 = 50_000_000;
+
+pub fn suspended_ns(outcomes: &[Outcome]) -> Option<u64> {
+    let total = outcomes.iter().map(|outcome| outcome.suspended_ns).fold(0, u64::saturating_add);
+    (total >= SHORTEST_SLEEP_NS).then_some(total)
+}
+
+/// It adds up each event's samples on their way to a sink, which may forget them.
+pub struct Coverage<'a> {
+    sink: &'a mut dyn Sink,
+    /// By event: how many, and their weight.
+    seen: Vec<(u64, u64)>,
+}
+
+impl Sink for Coverage<'_> {
+    fn take(&mut self, profile: &Profile, fresh: &[Sample]) {
+        self.seen.resize(profile.metadata.events.len(), (0, 0));
+        for sample in fresh {
+            let (count, weight) = &mut self.seen[usize::from(sample.event)];
+            (*count, *weight) = (*count + 1, weight.saturating_add(sample.period));
+        }
+        self.sink.take(profile, fresh);
+    }
+
+    fn retention(&mut self) -> Retention<'_> {
+        self.sink.retention()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.sink.is_closed()
+    }
+}
+
+impl<'a> Coverage<'a> {
+    pub fn new(sink: &'a mut dyn Sink) -> Self {
+        Self { sink, seen: Vec::new() }
+    }
+
+    /// `is_command` if the job was a command and nothing else. `lost` samples have their own warning.
+    pub fn warnings(
+        &self,
+        (plan, events): (&Plan, &[Event]),
+        outcome: &Outcome,
+        is_command: bool,
+        lost: u64,
+    ) -> Vec<Warning> {
+        let mut warnings = Vec::from_iter(suspended_ns(std::slice::from_ref(outcome)).map(|asleep| {
+            let message = format!(
+                "the board was suspended for {}. Offsets, waits and totals leave that time out; \
+                 times of day include it.",
+                units::duration(asleep)
+            );
+            Warning::new(WarningCode::Suspended, message)
+        }));
+        // The flight recorder sends only some of its samples.
+        let counts = outcome.counts.iter().filter(|_| plan.flight.is_none());
+        for (((event, planned), count), &(samples, weight)) in
+            events.iter().zip(&plan.events).zip(counts).zip(&self.seen)
+        {
+            let user_ns = is_command.then_some(outcome.user_ns);
+            let Some((counted, slack)) = due(&planned.attr, count, user_ns) else { continue };
+            let period = weight.checked_div(samples).unwrap_or(planned.attr.period);
+            let spare = period.saturating_mul(lost.saturating_add(SPARE_PERIODS));
+            let explained = weight.saturating_add(spare).saturating_add(slack);
+            if samples > 0
+                && explained < counted
+                && u128::from(weight) * 1000 < u128::from(counted) * (1000 - TOLERANCE)
+            {
+                warnings.push(shortfall(event, weight, counted));
+            }
+        }
+        warnings
+    }
+}
+
+/// What an event's samples should add up to, and how far that figure may be too high.
+fn due(attr: &Attr, count: &Count, user_ns: Option<u64>) -> Option<(u64, u64)> {
+    let is_clock = attr.kind == kind::SOFTWARE && attr.config < 2;
+    match attr.flags & (flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL) {
+        // A clock's own count loses the time in which it is throttled.
+        0 if is_clock => Some((count.running_ns, 0)),
+        // And it counts both modes, whichever it samples.
+        flag::EXCLUDE_KERNEL if is_clock => {
+            user_ns.map(|user| (user, user / USER_TIME_SLACK.0 + USER_TIME_SLACK.1))
+        }
+        _ if matches!(attr.kind, kind::SOFTWARE | kind::TRACEPOINT) => None,
+        _ => Some((count.value, 0)),
+    }
+}
+
+fn shortfall(event: &Event, weight: u64, counted: u64) -> Warning {
+    let amount = match event.unit {
+        stackwire_profile::Unit::Nanoseconds => units::duration,
+        stackwire_profile::Unit::Count => units::count,
+    };
+    let message = format!(
+        "`{}` counted {}, but its samples cover only {} of that ({}), so totals are too low.\n\
+         Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly.",
+        event.name,
+        amount(counted),
+        units::share(weight, counted),
+        amount(weight)
+    );
+    Warning::new(WarningCode::Undersampled, message)
+}
