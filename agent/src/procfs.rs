@@ -48,6 +48,12 @@ pub fn process_of(tid: u32) -> Option<u32> {
     Some(number(&status(tid, b"Tgid:")?, 10)? as u32)
 }
 
+/// The id that a process knows itself by, which differs in a container.
+pub fn own_pid(pid: u32) -> u32 {
+    let own = || number(status(pid, b"NSpid:")?.rsplit(|&byte| byte == b'\t').next()?, 10);
+    own().map_or(pid, |own| own as u32)
+}
+
 pub fn is_alive(tid: u32) -> bool {
     status(tid, b"State:").is_some_and(|state| !matches!(state.first(), Some(b'Z' | b'X')))
 }
@@ -108,7 +114,7 @@ pub fn oom_kills() -> Option<u64> {
     value_in(&disk::read("/proc/vmstat").ok()?, b"oom_kill ")
 }
 
-/// Executable memory, as the kernel reports it.
+/// Mapped memory, as the kernel reports it.
 pub struct Area<'a> {
     pub pid: u32,
     pub start: u64,
@@ -126,14 +132,26 @@ pub struct FileId {
 }
 
 pub fn executable_areas(pid: u32, visit: &mut dyn FnMut(Area)) {
+    areas(pid, &mut |area, permissions| {
+        if let [_, _, b'x', _] = permissions {
+            visit(area);
+        }
+    });
+}
+
+/// Each comes with its permissions, such as `r-xp`.
+pub fn areas(pid: u32, visit: &mut dyn FnMut(Area, &[u8])) {
     let mut maps = read(pid, "maps");
     if maps.is_empty() {
         maps = threads(pid).last().map(|&tid| read(tid, "maps")).unwrap_or_default();
     }
-    maps.split(|&byte| byte == b'\n').filter_map(|line| executable_area(pid, line)).for_each(visit);
+    for (area, permissions) in maps.split(|&byte| byte == b'\n').filter_map(|line| area(pid, line))
+    {
+        visit(area, permissions);
+    }
 }
 
-fn executable_area(pid: u32, mut line: &[u8]) -> Option<Area<'_>> {
+fn area(pid: u32, mut line: &[u8]) -> Option<(Area<'_>, &[u8])> {
     let mut until = |end: u8| {
         let at = line.iter().position(|&byte| byte == end).unwrap_or(line.len());
         let field = &line[..at];
@@ -141,18 +159,12 @@ fn executable_area(pid: u32, mut line: &[u8]) -> Option<Area<'_>> {
         field
     };
     let (start, end) = (number(until(b'-'), 16)?, number(until(b' '), 16)?);
-    until(b' ').get(2).filter(|&&permission| permission == b'x')?;
+    let permissions = until(b' ');
     let offset = number(until(b' '), 16)?;
     let device = (number(until(b':'), 16)? as u32, number(until(b' '), 16)? as u32);
     let file_id = Some(FileId { device, inode: number(until(b' '), 10)? });
-    Some(Area {
-        pid,
-        start,
-        len: end.checked_sub(start)?,
-        offset,
-        file_id,
-        path: line.trim_ascii_start(),
-    })
+    let (len, path) = (end.checked_sub(start)?, line.trim_ascii_start());
+    Some((Area { pid, start, len, offset, file_id, path }, permissions))
 }
 
 #[cfg(test)]
@@ -162,14 +174,10 @@ mod tests {
     #[test]
     fn a_path_keeps_its_spaces() {
         let line = b"b6e00000-b6f00000 r-xp 00001000 b3:02 77   /opt/my app/lib.so (deleted)";
-        let area = executable_area(1, line).unwrap();
+        let (area, permissions) = area(1, line).unwrap();
+        assert_eq!(permissions, b"r-xp");
         assert_eq!((area.start, area.len, area.offset), (0xb6e0_0000, 0x10_0000, 0x1000));
         assert!(area.file_id == Some(FileId { device: (0xb3, 2), inode: 77 }));
         assert_eq!(area.path, b"/opt/my app/lib.so (deleted)");
-    }
-
-    #[test]
-    fn data_is_not_an_executable_area() {
-        assert!(executable_area(1, b"1000-2000 rw-p 00000000 00:00 0 ").is_none());
     }
 }

@@ -14,6 +14,7 @@ use super::alarms::Alarms;
 use super::attach::{self, Attachment};
 use super::blocked::{self, Blocked};
 use super::parse::{self, Parsed};
+use super::stacks::Stacks;
 use super::stream::Stream;
 use super::tracking;
 use super::urgency::Urgency;
@@ -31,6 +32,7 @@ pub struct Drain {
     stream: Stream,
     scratch: parse::Scratch,
     blocked: Option<Blocked>,
+    stacks: Stacks,
     alarms: Alarms,
     own_tid: u32,
     /// The agent and the link's carrier, unless the user asked for one. Else no pid.
@@ -50,6 +52,7 @@ impl Drain {
             stream: Stream::new(&plan),
             scratch: parse::Scratch::default(),
             blocked: plan.blocked_reads.clone().map(Blocked::new),
+            stacks: Stacks::new(&plan),
             alarms: Alarms::open(plan.flight.as_ref().and_then(|flight| flight.fifo.as_deref()))?,
             own_tid: nix::unistd::gettid().as_raw() as u32,
             own_pids: [
@@ -82,12 +85,13 @@ impl Drain {
     pub fn run_until_closed(mut self, stop: &File) {
         let (mut next_flush, mut next_reading) = (0, clock::monotonic() + CLOCK_INTERVAL);
         let mut urgency = Urgency::new(&self.plan);
-        while let Some(is_alarmed) = self.wait(stop, next_flush) {
+        while let Some(is_alarmed) = self.wait(stop, self.stacks.alarm.min(next_flush)) {
             if is_alarmed && self.answer_alarms() {
                 next_reading = 0;
             }
             let complete_until = clock::monotonic();
             self.empty_rings();
+            self.stacks.look(&mut self.stream, complete_until.wrapping_add(self.clock_offset));
             if let Some(blocked) = &mut self.blocked {
                 blocked.read_all(&mut self.stream, &|| {
                     clock::monotonic().wrapping_add(self.clock_offset)
@@ -263,6 +267,9 @@ impl Drain {
             (sample.cpu, sample.event) = (cpu, event);
             if let Some(blocked) = &mut self.blocked {
                 blocked.notice(&sample);
+            }
+            if let (Some(user), false) = (&sample.user, is_own) {
+                self.stacks.notice(&sample, user);
             }
             self.stream.sample(&mut sample);
         }

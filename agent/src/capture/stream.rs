@@ -4,6 +4,7 @@ use stackwire_protocol::message::Plan;
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
 use super::calls;
+use super::generators::Generators;
 use super::packaging::Packaging;
 use super::recorder::Recorder;
 use super::spool::Spool;
@@ -15,6 +16,7 @@ const SEGMENT_SAMPLES: u32 = 1 << 14;
 pub struct Stream {
     packaging: Packaging,
     pub spool: Spool,
+    pub generators: Generators,
     calls: Option<calls::Reader>,
     /// With one, nothing is sent but what it ships.
     recorder: Option<Box<Recorder>>,
@@ -53,6 +55,7 @@ impl Stream {
         Self {
             packaging: Packaging::new(plan),
             spool: Spool::new(plan),
+            generators: Generators::default(),
             calls: plan.calls.clone().map(calls::Reader::new),
             recorder: (plan.flight.clone())
                 .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
@@ -146,6 +149,10 @@ impl Stream {
 
     /// Sends all there is. Every ring must have been read since `now`.
     pub fn flush(&mut self, now: u64) {
+        let mut next = 0;
+        while let Some(growth) = self.generators.next_growth(&mut next) {
+            self.side_band(now, growth);
+        }
         self.was_throttled = false;
         if let Some(recorder) = &mut self.recorder {
             return recorder.tick(&mut self.packaging, now);

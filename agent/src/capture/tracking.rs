@@ -13,6 +13,7 @@ pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
 
 fn report_area_of(pid: u32, stream: &mut Stream, time: u64, area: &Area) {
     let (file, news) = files::identify(area).unzip();
+    stream.generators.notice(area, file.is_some(), time != 0);
     if let Some(Some(news)) = news {
         stream.side_band(time, SideBandKind::File(news));
     }

@@ -45,6 +45,8 @@ enum Entry {
         low: bool,
         bytes: Arc<Vec<u8>>,
     },
+    /// A file that its process goes on writing.
+    Growing(Arc<File>),
 }
 
 #[derive(Clone)]
@@ -81,6 +83,13 @@ pub fn identify(area: &Area) -> Option<(u32, Option<MappedFile>)> {
         None => return None,
     };
     Some((id as u32, news.map(|(size, layout)| MappedFile { id: id as u32, size, layout })))
+}
+
+/// Gives its id.
+pub fn add_growing(file: Arc<File>) -> u32 {
+    let all = &mut lock(&FILES).all;
+    all.push(Entry::Growing(file));
+    all.len() as u32 - 1
 }
 
 /// An id, with the size and the layout of a file that is new.
@@ -184,6 +193,7 @@ fn open(id: u32) -> Result<(Contents, u64)> {
     match lock(&FILES).all.get(id as usize).ok_or(Errno::ENOENT)? {
         Entry::File { kept, .. } => Ok((kept.open()?, kept.version[2])),
         Entry::Kernel { bytes, .. } => Ok((Contents::Bytes(bytes.clone()), bytes.len() as u64)),
+        Entry::Growing(file) => Ok((Contents::File(file.clone()), 0)),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_bytes::ByteBuf;
 const PT_LOAD: u64 = 1;
 const PT_NOTE: u64 = 4;
 const PF_X: u64 = 1;
-const NT_GNU_BUILD_ID: u64 = 3;
+const NT_GNU_BUILD_ID: u8 = 3;
 const MAX_HEADERS: u64 = 128;
 const MAX_NOTE_BYTES: u64 = 4096;
 const ELF_HEADER_BYTES: u64 = 64;
@@ -60,17 +60,14 @@ pub fn layout(read: ReadAt) -> Option<Layout> {
     Some(layout)
 }
 
-/// The build id among a run of ELF notes.
-pub fn build_id(mut notes: &[u8]) -> Option<&[u8]> {
-    loop {
-        let size = |at| number(notes, at, 4).filter(|&size| size < MAX_NOTE_BYTES);
-        let (name_size, size) = (size(0)? as usize, size(4)? as usize);
-        let start = 12 + name_size.next_multiple_of(4);
-        if number(notes, 8, 4)? == NT_GNU_BUILD_ID && notes.get(12..start)? == b"GNU\0" {
-            return notes.get(start..start + size).filter(|id| id.len() <= 64);
+/// The build id among a run of ELF notes. It is searched for, since a note before it may be malformed.
+pub fn build_id(notes: &[u8]) -> Option<&[u8]> {
+    (0..notes.len()).step_by(4).find_map(|at| match notes[at..] {
+        [4, 0, 0, 0, size @ ..=64, 0, 0, 0, NT_GNU_BUILD_ID, 0, 0, 0, ref rest @ ..] => {
+            rest.strip_prefix(b"GNU\0")?.get(..size.into())
         }
-        notes = notes.get(start + size.next_multiple_of(4)..)?;
-    }
+        _ => None,
+    })
 }
 
 /// Stands in for a build id: a hash of the code, or of everything if it is not an ELF file.

@@ -8,6 +8,7 @@ pub mod codec;
 pub mod elf;
 mod payload;
 pub mod record;
+pub mod stack_page;
 
 pub use arch::Arch;
 pub use payload::{Departure, pointees};

@@ -103,6 +103,29 @@ pub enum SideBandKind {
         tids: Vec<u32>,
     },
     Trigger(Cause),
+    /// A page of a thread's stack that is new or has changed, for the snapshots that follow.
+    StackPage {
+        tid: u32,
+        address: u64,
+        /// See [`crate::stack_page`].
+        words: ByteBuf,
+    },
+    /// The pages from `start` to `end` are as the stack was a moment ago.
+    Snapshot {
+        pid: u32,
+        tid: u32,
+        start: u64,
+        end: u64,
+        /// The sum of their hashes, by which a lost one shows.
+        checksum: u32,
+    },
+    /// A perf map or a jitdump has grown to `size`.
+    CodeNames {
+        pid: u32,
+        file: u32,
+        size: u64,
+        path: ByteBuf,
+    },
 }
 
 impl SideBandKind {

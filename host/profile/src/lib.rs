@@ -110,6 +110,8 @@ pub enum StackSource {
     Kprobe,
     /// Read through `/proc` while the thread was blocked.
     Proc,
+    /// Sampled as far as the dump went, and from there on as snapshots of the stack agree.
+    Snapshot,
 }
 
 impl StackSource {
@@ -119,6 +121,7 @@ impl StackSource {
             Self::SyscallEntry => "syscall-entry",
             Self::Kprobe => "kprobe",
             Self::Proc => "proc",
+            Self::Snapshot => "snapshot",
         }
     }
 }

@@ -71,6 +71,11 @@ pub enum Via {
     Analysis,
     SignalFrame,
     FramePointer,
+    GoTable,
+    /// No rule led to it, but the calls and frame sizes above leave no other choice.
+    Deduced,
+    /// Beyond the dump, where snapshots of the stack agree.
+    Snapshot,
 }
 
 impl Via {
@@ -84,6 +89,9 @@ impl Via {
             Self::Analysis => "analysis",
             Self::SignalFrame => "signal-frame",
             Self::FramePointer => "frame-pointer",
+            Self::GoTable => "go-table",
+            Self::Deduced => "deduced",
+            Self::Snapshot => "snapshot",
         }
     }
 }
@@ -104,7 +112,10 @@ pub enum End {
     AlternateSignalStack,
     BadReturnAddress,
     MissingRegister,
+    /// Only in older recordings. A fiber's base now makes its stack complete.
     Coroutine,
+    GeneratedCode,
+    ReturnProbe,
     Damaged,
     TooDeep,
     /// The kernel gave zeros for the user's registers, and no other event had them.
@@ -128,6 +139,8 @@ impl End {
             Self::BadReturnAddress => "bad-return-address",
             Self::MissingRegister => "missing-register",
             Self::Coroutine => "coroutine",
+            Self::GeneratedCode => "generated-code",
+            Self::ReturnProbe => "return-probe",
             Self::Damaged => "damaged",
             Self::TooDeep => "too-deep",
             Self::NoRegisters => "no-registers",
@@ -200,6 +213,15 @@ impl Stacks {
 
     pub fn symbols(&self, id: LocationId) -> &[Symbol] {
         &self.symbols[id.0 as usize]
+    }
+
+    /// For each stack, by its id: whether it has a location that passes `test`.
+    pub fn each_reaches(&self, test: impl Fn(&Location) -> bool) -> Vec<bool> {
+        let mut reaches = vec![false];
+        for &(caller, leaf) in self.nodes() {
+            reaches.push(reaches[caller.0 as usize] || test(self.location(leaf)));
+        }
+        reaches
     }
 
     /// A stack's machine frames, leaf first.

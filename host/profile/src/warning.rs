@@ -58,6 +58,7 @@ pub enum WarningCode {
     TooFewRegisters,
     Undersampled,
     UnknownPerfLayout,
+    UnnamedCode,
     Unsupported,
     UnverifiedBinary,
     UserModeOnly,

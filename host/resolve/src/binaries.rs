@@ -1,17 +1,22 @@
 //! The files that were mapped. Each is looked for only once a stack leads into it.
 
 use rustc_hash::FxHashMap;
+use stackwire_profile as profile;
 use stackwire_profile::{ModuleId, Symbol, WarningCode};
 use stackwire_stream::record::{MappedFile, Mapping};
-use stackwire_unwind::{Arch, ElfAddress, FileOffset, Hidden, KERNEL_HELPERS, Module};
+use stackwire_unwind::{
+    Arch, ElfAddress, FileOffset, GoFrame, Hidden, KERNEL_HELPERS, Module, Startup,
+};
 
 use super::Store;
+use crate::generated::{self, Generated, Lookup};
 use crate::symbols::{Finder, Identity, Names, Remote, Wanted, demangle, hex};
 use crate::timeline::Map;
-use stackwire_profile as profile;
+use crate::walker::Moment;
 
 pub struct Binaries<'a> {
     pub finder: Finder,
+    pub generated: Generated,
     remote: Option<Box<dyn Remote + 'a>>,
     files: FxHashMap<u32, MappedFile>,
     numbers: FxHashMap<(String, Option<u32>), usize>,
@@ -20,21 +25,50 @@ pub struct Binaries<'a> {
 
 pub struct Binary {
     path: String,
+    kind: Kind,
     file: Option<MappedFile>,
     loaded: Option<Loaded>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Vdso,
+    /// The kernel's page for uprobes.
+    Probes,
+    Generated,
+}
+
+impl Kind {
+    fn of(path: &str, file: Option<&MappedFile>) -> Self {
+        let is_elf = file.map(|file| file.layout.is_some());
+        let is_memory =
+            ["[anon", "/memfd:", "/dev/zero", "/SYSV"].iter().any(|it| path.starts_with(it));
+        match path {
+            "[vdso]" => Self::Vdso,
+            "[uprobes]" => Self::Probes,
+            _ if is_memory && is_elf != Some(true) => Self::Generated,
+            _ if is_elf == Some(false) && !path.starts_with('[') => Self::Generated,
+            _ => Self::File,
+        }
+    }
 }
 
 pub struct Loaded {
     pub id: ModuleId,
     pub module: Option<Module>,
-    pub is_vdso: bool,
+    /// Functions that stripping left without a name, and that are known by their part in a start-up.
+    pub well_known: Vec<(ElfAddress, &'static str)>,
+    is_packed: bool,
     names: Names,
+    exported: FxHashMap<String, Option<u64>>,
 }
 
 impl<'a> Binaries<'a> {
     pub fn new(finder: Finder, remote: Option<Box<dyn Remote + 'a>>) -> Self {
         Self {
             finder,
+            generated: Generated::default(),
             remote,
             files: <_>::default(),
             numbers: <_>::default(),
@@ -53,9 +87,61 @@ impl<'a> Binaries<'a> {
         };
         *self.numbers.entry((path, mapping.file)).or_insert_with_key(|(path, file)| {
             let file = file.and_then(|id| self.files.get(&id)).cloned();
-            self.binaries.push(Binary { path: path.clone(), file, loaded: None });
+            self.binaries.push(Binary {
+                path: path.clone(),
+                kind: Kind::of(path, file.as_ref()),
+                file,
+                loaded: None,
+            });
             self.binaries.len() - 1
         })
+    }
+
+    pub fn kind(&self, map: &Map) -> Kind {
+        self.binaries[map.binary].kind
+    }
+
+    pub fn generated_at(&mut self, pid: u32, time: u64, address: u64) -> Lookup<'_> {
+        self.generated.fetch(pid, self.remote.as_deref_mut(), &mut self.finder);
+        self.generated.look_up(pid, time, address)
+    }
+
+    /// Prepares the advice for a process that runs generated code, while its mappings are known.
+    pub fn notice_generated(&mut self, at: Moment, arch: Arch, store: &mut Store) {
+        if self.generated.advice.contains_key(&at.pid) {
+            return;
+        }
+        let files = at.maps.own().iter().filter(|map| self.binaries[map.binary].kind == Kind::File);
+        // The program is the first file that a process maps, and most often the lowest.
+        let program = files.clone().next().copied();
+        let paths: Vec<_> = files.map(|map| self.binaries[map.binary].path.clone()).collect();
+        let loaded = program.map(|map| self.locate(&map, map.start, arch, store).0);
+        let is_pending = loaded.as_ref().is_some_and(|it| it.module.is_none());
+        let advice = generated::advice(&paths, loaded.is_some_and(|it| it.is_packed));
+        // Without the program, a later run will know better.
+        let is_final = !is_pending || self.remote.as_ref().is_none_or(|remote| !remote.is_busy());
+        self.generated.advice.insert(at.pid, is_final.then_some(advice));
+    }
+
+    pub fn conclude(&mut self) {
+        self.generated.conclude(self.remote.as_deref_mut(), &mut self.finder);
+    }
+
+    /// The runtime address of a function in `map`. No binary is fetched for this but C++'s library.
+    pub fn exported(
+        &mut self,
+        map: &Map,
+        symbol: &str,
+        arch: Arch,
+        store: &mut Store,
+    ) -> Option<u64> {
+        let binary = &self.binaries[map.binary];
+        (binary.loaded.is_some() || binary.path.contains("c++")).then_some(())?;
+        let (Loaded { module, names, exported, .. }, _) = self.locate(map, map.start, arch, store);
+        let address = (*exported.entry(symbol.into()).or_insert_with(|| names.exported(symbol)))?;
+        let into_map =
+            module.as_ref()?.offset_of(ElfAddress(address))?.0.checked_sub(map.offset)?;
+        map.start.checked_add(into_map).filter(|&address| address < map.end)
     }
 
     /// The binary at `address` in `map`, and where that is in it.
@@ -65,8 +151,8 @@ impl<'a> Binaries<'a> {
         address: u64,
         arch: Arch,
         store: &mut Store,
-    ) -> (&Loaded, ElfAddress) {
-        let Binary { path, file, loaded } = &mut self.binaries[map.binary];
+    ) -> (&mut Loaded, ElfAddress) {
+        let Binary { path, file, loaded, .. } = &mut self.binaries[map.binary];
         let loaded = loaded.get_or_insert_with(|| {
             load(path, file.as_ref(), arch, &mut self.finder, self.remote.as_deref_mut(), store)
         });
@@ -92,11 +178,20 @@ impl<'a> Binaries<'a> {
 
     /// The frames at `address` in a binary that has been located.
     pub fn symbols(&mut self, binary: usize, address: ElfAddress) -> Vec<Symbol> {
-        let Binary { path, loaded: Some(Loaded { module, names, .. }), .. } =
+        let Binary { path, loaded: Some(Loaded { module, names, well_known, .. }), .. } =
             &mut self.binaries[binary]
         else {
             return Vec::new();
         };
+        let go_frames = module.as_ref().map(|module| module.go_frames(address)).unwrap_or_default();
+        if !go_frames.is_empty() {
+            let symbol = |of: GoFrame| Symbol {
+                function: Some(of.function.into()),
+                file: of.file.map(String::from),
+                line: of.line,
+            };
+            return go_frames.into_iter().map(symbol).collect();
+        }
         let mut symbols = names.symbols(address.0);
         if let Some(unnamed @ Symbol { function: None, .. }) = symbols.last_mut() {
             unnamed.function =
@@ -110,6 +205,12 @@ impl<'a> Binaries<'a> {
                     plt_stub
                         .or_else(|| Some(KERNEL_HELPERS.into_iter().find(is_helper)?.1.into()))
                         .or_else(|| names.starting_at(function.start.0))
+                        .or_else(|| {
+                            Some(well_known.iter().find(|it| it.0 == function.start)?.1.into())
+                        })
+                        .or_else(|| {
+                            module.as_ref()?.starts_threads(address).then(|| "clone".into())
+                        })
                         .unwrap_or_else(|| format!("{file_name}+{:#x}", function.start.0))
                 });
         }
@@ -120,6 +221,12 @@ impl<'a> Binaries<'a> {
     pub fn warn_of_damage(&mut self) {
         for Binary { path, loaded, .. } in &self.binaries {
             let Some(Loaded { module, names, .. }) = loaded else { continue };
+            if let Some(file) = names.missing_split_file() {
+                let message = format!(
+                    "inlined functions are missing, because {path} needs {file}. Give its folder, or that of a .dwp file, with --symbols."
+                );
+                self.finder.warn(WarningCode::MissingDebugFile, message);
+            }
             let in_dwarf =
                 names.damage.as_ref().map(|fault| format!("cannot read its DWARF: {fault}"));
             if let Some(fault) =
@@ -187,7 +294,11 @@ fn load(
     } else {
         <_>::default()
     };
-    let debug = found.debug.as_ref().map(|debug| debug.bytes.clone());
+    let debug = found
+        .debug
+        .clone()
+        .or_else(|| found.image.as_ref()?.mini_debug_info())
+        .map(|debug| debug.bytes);
     let module = found.image.as_ref().and_then(|image| match is_elf {
         true => Module::from_elf(image.bytes.clone(), debug)
             .map_err(|fault| warn_damaged(finder, path, &fault.to_string()))
@@ -197,10 +308,19 @@ fn load(
     let hidden = Hidden { tables: finder.hides_tables, symbols: false };
     let id =
         store.stacks.add_module(profile::Module { path: path.into(), build_id, kernel: false });
+    let startup = module.as_ref().and_then(Module::startup);
+    let known = |of: Startup| {
+        [(of.start, "_start"), (of.libc_start_main, "__libc_start_main"), (of.main, "main")]
+    };
     Loaded {
         id,
         module: module.map(|module| module.hiding(hidden)),
-        is_vdso: path == "[vdso]",
+        well_known: startup.into_iter().flat_map(known).collect(),
+        is_packed: found
+            .image
+            .iter()
+            .any(|image| image.bytes.windows(4).take(1024).any(|it| it == b"UPX!")),
+        exported: FxHashMap::default(),
         names: Names::new(&found),
     }
 }

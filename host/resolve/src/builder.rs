@@ -3,14 +3,16 @@
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use stackwire_profile::recording::{Resolved, SampleKey};
 use stackwire_profile::{
-    End, Gap, Job, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread,
+    End, Gap, Job, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread, Via,
     Warning, WarningCode,
 };
 use stackwire_stream::record::{Loss, SideBand, SideBandKind};
+use stackwire_unwind::FrameId;
 
 use super::tracepoints::{Sieve, describe_trigger, repair_states, true_context};
-use super::walker::Walker;
+use super::walker::{Moment, Walker};
 use super::{Retention, Sink};
 use crate::timeline::{Item, Map, OwnedSample, Tasks};
 
@@ -32,6 +34,9 @@ pub struct Builder<'a> {
     stackless: FxHashMap<u32, Vec<usize>>,
     /// Threads whose user registers belong to a program that is gone.
     between_programs: FxHashSet<u32>,
+    /// The samples that ran out of stack, each with its index.
+    cut_samples: Vec<(usize, SampleKey, Resolved, FrameId)>,
+    has_snapshots: bool,
     reported_warnings: usize,
     lacks_binaries: bool,
     /// How many samples the sink has seen, and how many make the next sweep due.
@@ -59,6 +64,8 @@ impl<'a> Builder<'a> {
             early_reading: None,
             stackless,
             between_programs,
+            cut_samples: Vec::new(),
+            has_snapshots: false,
             reported_warnings: 0,
             lacks_binaries: false,
             delivered: 0,
@@ -106,6 +113,7 @@ impl<'a> Builder<'a> {
             }
             SideBandKind::Exit { tid, .. } => {
                 self.tasks.exit(tid);
+                self.walker.snapshots.forget_thread(tid);
                 self.leave_program(tid);
             }
             SideBandKind::Lost { what: Loss::Tracking, .. } => self.warn(
@@ -126,6 +134,12 @@ impl<'a> Builder<'a> {
                 let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
                 self.profile.health.gaps.push(Gap { from_ns, to_ns, cpu, cause, samples: count });
             }
+            SideBandKind::StackPage { tid, address, words } => self.walker.snapshots.add_page(tid, address, words.into_vec()),
+            SideBandKind::Snapshot { pid, tid, start, end, checksum } => {
+                self.has_snapshots = true;
+                self.walker.poll_snapshot(Moment { maps: self.tasks.maps(pid), pid, time }, tid, start..end, checksum);
+            }
+            SideBandKind::CodeNames { pid, file, size, path } => self.walker.binaries.generated.grow(time, pid, file, size, &path),
             SideBandKind::Job { pids, tids } => self.profile.job = Job { pids, tids },
             SideBandKind::Trigger(cause) => {
                 let text = describe_trigger(&cause, &self.profile.metadata, &self.tasks);
@@ -172,10 +186,7 @@ impl<'a> Builder<'a> {
         let (has_stacks, context) = (event.has_stacks, event.context(sample.payload));
         let mut resolved = match self.walker.store.stored(owned.key) {
             Some(stored) if !self.walker.store.afresh => stored,
-            _ => {
-                let walked = self.walker.walk(&sample, self.tasks.maps(sample.pid));
-                self.walker.store.settle(owned.key, walked)
-            }
+            _ => self.walk(owned),
         };
         self.lacks_binaries |= matches!(resolved.end, End::MissingBinary | End::CallChain);
         let in_kernel = !sample.kernel_chain.is_empty();
@@ -214,6 +225,36 @@ impl<'a> Builder<'a> {
             payload_start: payload_start.unwrap_or(0),
             payload_len: payload.len() as u16,
         });
+    }
+
+    fn walk(&mut self, owned: &OwnedSample) -> Resolved {
+        let (sample, walker) = (owned.get(), &mut self.walker);
+        let walked = walker.walk(
+            &sample,
+            Moment { maps: self.tasks.maps(sample.pid), pid: sample.pid, time: sample.time },
+        );
+        let lacks_names = std::mem::take(&mut walker.binaries.generated.has_missed);
+        let resolved = walker.store.settle(owned.key, walked, lacks_names);
+        let Some(frame) = walker.cut.filter(|_| resolved == walked) else { return resolved };
+        self.cut_samples.push((self.profile.samples.len(), owned.key, resolved, frame));
+        // A live view cannot wait for the last snapshot. Nothing is stored until that has come.
+        walker.joined(resolved, sample.tid, frame).unwrap_or(resolved)
+    }
+
+    /// Settles what had to wait for the end of the stream.
+    pub fn conclude(&mut self) {
+        for (index, key, cut, frame) in std::mem::take(&mut self.cut_samples) {
+            let tid = self.profile.thread(&self.profile.samples[index]).tid;
+            let joined = self
+                .walker
+                .joined(cut, tid, frame)
+                .map(|it| self.walker.store.settle(key, it, false));
+            let (sample, resolved) = (&mut self.profile.samples[index], joined.unwrap_or(cut));
+            if sample.end.has_user_stack() {
+                (sample.user_stack, sample.end) = (resolved.user_stack, resolved.end);
+            }
+        }
+        self.walker.binaries.conclude();
     }
 
     fn thread(&mut self, pid: u32, tid: u32) -> u32 {
@@ -266,6 +307,7 @@ impl<'a> Builder<'a> {
         self.walker.forget_stacks_but(self.profile.samples.iter_mut().chain(held));
         self.threads.clear();
         self.stackless.clear();
+        self.cut_samples.clear();
         self.tasks.forget_exited();
         self.between_programs.retain(|&tid| self.tasks.name(tid).is_some());
     }
@@ -289,6 +331,12 @@ impl<'a> Builder<'a> {
         let ended = self.end.map_or(0, |end| self.offset(end));
         let mut profile = Profile { stacks: self.walker.store.stacks, ..self.profile };
         profile.duration_ns = profile.duration_ns.max(ended);
+        if self.has_snapshots {
+            let is_joined = profile.stacks.each_reaches(|location| location.via == Via::Snapshot);
+            let joined =
+                profile.samples.iter_mut().filter(|it| is_joined[it.user_stack.0 as usize]);
+            joined.for_each(|sample| sample.stack_source = StackSource::Snapshot);
+        }
         profile.clock.readings.sort_by_key(|reading| reading.0);
         profile.health.gaps.sort_by_key(|gap| gap.from_ns);
         if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {

@@ -8,11 +8,13 @@
 mod binaries;
 mod builder;
 pub mod cache;
+pub mod generated;
 pub mod import;
 mod joins;
 mod replay;
 mod salvage;
 mod sink;
+mod snapshots;
 mod store;
 pub mod symbols;
 #[cfg(test)]
@@ -23,7 +25,7 @@ mod walker;
 
 use stackwire_profile::WarningCode;
 use stackwire_stream::codec::{Chunk, Decoder};
-use stackwire_stream::record::{Record, SideBandKind};
+use stackwire_stream::record::{Record, SideBand, SideBandKind};
 
 pub use replay::{Opened, improve, open};
 pub use sink::{Retention, Sink};
@@ -83,8 +85,13 @@ impl<'a> Resolver<'a> {
                 Record::SideBand(side_band) if side_band.kind == SideBandKind::Round => {
                     builder.add_all(order.round())
                 }
-                // A file belongs to no moment, and must be known before any mapping of it.
-                Record::SideBand(side_band) if matches!(side_band.kind, SideBandKind::File(_)) => {
+                // A file must be known before any mapping of it, and names before their samples.
+                Record::SideBand(side_band)
+                    if matches!(
+                        side_band.kind,
+                        SideBandKind::File(_) | SideBandKind::CodeNames { .. }
+                    ) =>
+                {
                     builder.add_all(vec![Item::SideBand(side_band)])
                 }
                 Record::SideBand(side_band) => order.push(Item::SideBand(side_band)),
@@ -107,6 +114,19 @@ impl<'a> Resolver<'a> {
     /// Resolves what was held back in case something older was still to come.
     pub fn flush(&mut self) {
         self.builder.add_all(self.order.everything());
+        self.builder.conclude();
+    }
+
+    /// Learns of files that name generated code, ahead of the samples that they name.
+    fn foresee(&mut self, decoder: &mut Decoder, chunk: &Chunk) {
+        let _ = decoder.decode(chunk, |record| {
+            if let Record::SideBand(
+                side_band @ SideBand { kind: SideBandKind::CodeNames { .. }, .. },
+            ) = record
+            {
+                self.builder.add_all(vec![Item::SideBand(side_band)]);
+            }
+        });
     }
 
     /// Gives `sink` the samples that are new, and forgets those that it no longer needs.

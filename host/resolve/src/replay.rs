@@ -6,7 +6,7 @@ use anyhow::Result;
 use stackwire_profile::recording::{Block, KernelInfo, Reader, Writer};
 use stackwire_profile::{Health, Metadata, Profile, Warning, WarningCode};
 
-use super::{Resolver, Sources, Store, salvage};
+use super::{Resolver, Sources, Store, generated, salvage};
 use crate::symbols::{Finder, Kallsyms, KernelNames, Remote};
 
 /// Everything in a recording but its chunks.
@@ -102,7 +102,18 @@ fn replay(
     let has_metadata = metadata.is_some();
     let metadata = metadata.map_or_else(|| salvage::metadata(&mut reader), Ok)?;
     let sources = Sources { finder, remote, kernel: KernelNames::new(kernel, kallsyms) };
+    let needs_foresight =
+        store.afresh && store.stacks.modules().iter().any(|it| it.path == generated::UNNAMED);
     let mut resolver = Resolver::new(metadata, sources, store);
+    if needs_foresight {
+        let mut decoder = Default::default();
+        reader.read(true, |block| {
+            if let Block::Chunk(_, chunk) = block {
+                resolver.foresee(&mut decoder, &chunk);
+            }
+            Ok(())
+        })?;
+    }
     let mut chunk_bytes = 0;
     reader.read(true, |block| {
         if let Block::Chunk(number, chunk) = block {

@@ -94,11 +94,12 @@ impl Store {
     }
 
     /// Gives the better of a new walk and the stored one: the binaries for that may be gone.
-    pub fn settle(&mut self, key: SampleKey, mut walked: Resolved) -> Resolved {
+    /// So may the names of generated code, if the walk `lacks_names`.
+    pub fn settle(&mut self, key: SampleKey, mut walked: Resolved, lacks_names: bool) -> Resolved {
         let stored = self.stored(key);
-        if let Some(stored) = stored.filter(|_| walked.end == End::MissingBinary) {
+        if let Some(stored) = stored.filter(|_| walked.end == End::MissingBinary || lacks_names) {
             let depth = |resolved: Resolved| self.stacks.walk(resolved.user_stack).count();
-            if depth(stored) >= depth(walked) {
+            if depth(stored) >= depth(walked) || stored.end == End::Complete {
                 (walked.user_stack, walked.end) = (stored.user_stack, stored.end);
             }
         }

@@ -24,7 +24,7 @@ use crate::terminal;
 pub struct Missing {
     /// Stacks that end for want of a binary.
     pub stacks: usize,
-    /// Whether the kernel's own call chains have frames in files that nothing names.
+    /// Whether generated code, or the kernel's own call chains, have frames that a file could name.
     pub names: bool,
     /// In rising order.
     pub kernel_addresses: Vec<u64>,
@@ -53,7 +53,8 @@ impl Missing {
         let names = chains
             .into_iter()
             .flat_map(|stack| stacks.walk(stack))
-            .any(|id| is_unnamed(&id) && is_in_file(id));
+            .any(|id| is_unnamed(&id) && is_in_file(id))
+            || stackwire_resolve::generated::has_unfetched_names(profile);
         Self { stacks: cut_short.count(), names, kernel_addresses }
     }
 

@@ -69,24 +69,32 @@ impl Remote for BoardFiles<'_> {
     }
 
     fn fetch(&mut self, path: &str, file: &MappedFile) -> Result<Option<Vec<u8>>> {
-        if matches!(*self.pace.borrow(), Pace::Later(_) | Pace::Never(_)) {
-            return Ok(self.put_off(|signals| &signals.has_put_off_files));
-        }
-        let fetched =
-            self.locate(path, file).and_then(|place| match self.agent.traits().bytes_per_second {
+        self.unless_put_off(|| {
+            let place = self.locate(path, file)?;
+            match self.agent.traits().bytes_per_second {
                 Some(speed) => self.fetch_stripped(path, file, &place, speed),
-                None => self.fetch_whole(path, file, &place),
-            });
-        match fetched {
-            Err(error) if error.is::<Stopped>() => {
-                Ok(self.put_off(|signals| &signals.has_put_off_files))
+                None => self.fetch_range(path, &place, 0..file.size),
             }
-            fetched => fetched.map(Some),
-        }
+        })
+    }
+
+    fn fetch_part(&mut self, path: &str, file: u32, range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        let source =
+            if self.saw_them_mapped { Source::Mapped(file) } else { Source::Path(path.into()) };
+        self.unless_put_off(|| self.fetch_range(path, &Place { source, start: 0 }, range))
     }
 }
 
 impl BoardFiles<'_> {
+    fn unless_put_off(&self, fetch: impl FnOnce() -> Result<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        let is_allowed = !matches!(*self.pace.borrow(), Pace::Later(_) | Pace::Never(_));
+        match is_allowed.then(fetch).transpose() {
+            Ok(Some(bytes)) => Ok(Some(bytes)),
+            Err(error) if !error.is::<Stopped>() => Err(error),
+            _ => Ok(self.put_off(|signals| &signals.has_put_off_files)),
+        }
+    }
+
     fn put_off<T>(&self, flag: fn(&Signals) -> &AtomicBool) -> Option<T> {
         flag(self.pace.borrow().signals()?).store(true, Ordering::Relaxed);
         None
@@ -137,6 +145,13 @@ impl BoardFiles<'_> {
         }
     }
 
+    fn piece_size(&self) -> usize {
+        let speed = self.agent.traits().bytes_per_second;
+        speed.map_or(MAX_TRANSFER, |speed| {
+            (speed as usize * PIECE_SECONDS).clamp(1 << 10, MAX_TRANSFER)
+        })
+    }
+
     /// Hands over `range` in pieces of at most `piece` bytes.
     fn read_range(
         &self,
@@ -155,10 +170,10 @@ impl BoardFiles<'_> {
         Ok(())
     }
 
-    fn fetch_whole(&self, path: &str, file: &MappedFile, place: &Place) -> Result<Vec<u8>> {
-        let progress = Progress::transfer(&format!("Fetching {path}"), file.size);
+    fn fetch_range(&self, path: &str, place: &Place, range: Range<u64>) -> Result<Vec<u8>> {
+        let progress = Progress::transfer(&format!("Fetching {path}"), range.end - range.start);
         let mut bytes = Vec::new();
-        self.read_range(place, 0..file.size, MAX_TRANSFER, &mut |part| {
+        self.read_range(place, range, self.piece_size(), &mut |part| {
             progress.advance(part.len());
             bytes.extend(part);
         })?;
@@ -188,16 +203,20 @@ impl BoardFiles<'_> {
         let left = total - bytes.len() as u64;
         announce(path, left, file.size, speed, plan.drops_dwarf);
         let progress = Progress::transfer(&format!("Fetching {path}"), left);
-        let piece = (speed as usize * PIECE_SECONDS).clamp(1 << 10, MAX_TRANSFER);
         let mut skip = bytes.len() as u64;
         for range in ranges {
             let skipped = skip.min(range.end - range.start);
             skip -= skipped;
-            self.read_range(place, range.start + skipped..range.end, piece, &mut |part| {
-                progress.advance(part.len());
-                bytes.extend(part);
-                cache::write(&partial, &bytes);
-            })?;
+            self.read_range(
+                place,
+                range.start + skipped..range.end,
+                self.piece_size(),
+                &mut |part| {
+                    progress.advance(part.len());
+                    bytes.extend(part);
+                    cache::write(&partial, &bytes);
+                },
+            )?;
         }
         let _ = cache::folder().map(|folder| std::fs::remove_file(folder.join(partial)));
         Ok(plan.assemble(file.size, &bytes))

@@ -22,8 +22,10 @@ pub struct Stripping {
     pub drops_dwarf: bool,
 }
 
-fn is_needless(name: &[u8], is_arm: bool) -> bool {
+fn is_needless(name: &[u8], is_arm: bool, is_go: bool) -> bool {
     match name {
+        // Its tables can lie in any of these.
+        b".rodata" | b".data" | b".data.rel.ro" if is_go => false,
         b".debug_frame" | b".zdebug_frame" => false,
         b".data" | b".data.rel.ro" | b".hash" | b".gnu.hash" | b".gcc_except_table" => true,
         // Elsewhere it holds jump tables, which analysis follows. ARM has them among its code.
@@ -54,6 +56,10 @@ impl Stripping {
         // Read whole, the names cost one round trip, and not one each.
         let names = sections.get(header.shstrndx(LE, file).ok()? as usize)?.data(LE, file).ok()?;
         let names = object::StringTable::<&[u8]>::new(names);
+        let is_go = sections.iter().any(|it| {
+            it.name(LE, names)
+                .is_ok_and(|name| name == b".note.go.buildid" || name == b".go.buildinfo")
+        });
         let mut plan = Self::default();
         for (index, section) in sections.iter().enumerate() {
             let (Ok(name), Some((at, len))) = (section.name(LE, names), section.file_range(LE))
@@ -62,7 +68,7 @@ impl Stripping {
             };
             let bytes = at.min(size)..at.saturating_add(len).min(size);
             let is_kept = keep.iter().any(|kept| kept.start < bytes.end && bytes.start < kept.end);
-            if is_needless(name, header.e_machine(LE) == elf::EM_ARM) && !is_kept {
+            if is_needless(name, header.e_machine(LE) == elf::EM_ARM, is_go) && !is_kept {
                 plan.drops_dwarf |= name.ends_with(b"debug_info");
                 let entry = (index * size_of::<Elf::SectionHeader>()) as u64;
                 plan.omitted.push((bytes, header.e_shoff(LE).into() + entry));

@@ -23,6 +23,12 @@ pub enum Location<'a> {
     Missing,
     /// The same, and it is the vDSO.
     MissingVdso,
+    /// Code that a runtime has generated. If the runtime names it, `function` tells it from others.
+    Generated {
+        function: Option<u64>,
+    },
+    /// The kernel's page for uprobes, where a function with a return probe returns to.
+    ReturnProbe,
     Code {
         module: &'a Module,
         address: ElfAddress,
@@ -32,4 +38,9 @@ pub enum Location<'a> {
 /// The executable mappings of one process at the time of a sample.
 pub trait AddressSpace {
     fn locate(&mut self, address: RuntimeAddress) -> Location<'_>;
+
+    /// The function that a PLT stub for `symbol` leads to, with its Thumb bit.
+    fn exported(&mut self, _symbol: &str) -> Option<RuntimeAddress> {
+        None
+    }
 }

@@ -6,18 +6,21 @@ use crate::call_site::follows_call;
 use crate::rule::Answer;
 use crate::signal::SignalFrame;
 use crate::source::Source;
+use crate::walk::is_in_throw;
 use crate::{FrameKind, Module, Via};
 
 /// About 40 MB of sites. A larger working set is forgotten and learnt again.
 const CAPACITY: usize = 1 << 18;
 
 /// An instruction, as a frame of one kind.
+#[derive(Clone)]
 pub(crate) struct Site {
     /// The ELF address, without the Thumb bit.
     pub address: u64,
     pub kind: FrameKind,
     pub follows_call: bool,
     pub signal_frame: Option<SignalFrame>,
+    pub is_in_throw: bool,
     /// The answers so far, most trusted first. A source is asked only when those before it fail.
     pub answers: Vec<(Via, Answer)>,
     sources: &'static [Source],
@@ -42,6 +45,8 @@ impl Site {
 pub(crate) struct Cache {
     index: FxHashMap<(u64, u64, FrameKind), usize>,
     pub sites: Vec<Site>,
+    /// Whether the first site can have called the function of the second.
+    pub calls: FxHashMap<(usize, usize), bool>,
 }
 
 impl Cache {
@@ -55,7 +60,9 @@ impl Cache {
             self.sites.push(Site {
                 address: instruction,
                 kind,
-                follows_call: follows_call(arch, code, address),
+                follows_call: follows_call(arch, code, address)
+                    || module.go_function(instruction).is_some_and(|it| it.is_goroutine_base()),
+                is_in_throw: kind == FrameKind::Return && is_in_throw(arch, code, instruction),
                 signal_frame: SignalFrame::at(arch, code, instruction, kind),
                 answers: Vec::new(),
                 sources: Source::ranked(arch, kind),
@@ -72,10 +79,19 @@ impl Cache {
                 address: 0,
                 kind,
                 follows_call: false,
+                is_in_throw: false,
                 signal_frame: Some(SignalFrame::AARCH64),
                 answers: Vec::new(),
                 sources: &[],
             });
+            self.sites.len() - 1
+        })
+    }
+
+    /// The index of a site that is like `site`, but no signal trampoline.
+    pub fn as_plain_code(&mut self, site: usize) -> usize {
+        *self.index.entry((u64::MAX, site as u64, FrameKind::Interrupted)).or_insert_with(|| {
+            self.sites.push(Site { signal_frame: None, ..self.sites[site].clone() });
             self.sites.len() - 1
         })
     }

@@ -39,8 +39,11 @@ pub enum Via {
     Exidx,
     Analysis,
     SignalFrame,
-    /// Only on x86-64, in code with no tables.
+    /// In generated code, and in x86-64 code with no tables.
     FramePointer,
+    GoTable,
+    /// No rule led to it, but the calls and frame sizes above leave no other choice.
+    Deduced,
 }
 
 impl Via {
@@ -53,6 +56,8 @@ impl Via {
             Self::Analysis => "analysis",
             Self::SignalFrame => "signal-frame",
             Self::FramePointer => "frame-pointer",
+            Self::GoTable => "go-table",
+            Self::Deduced => "deduced",
         }
     }
 }
@@ -60,7 +65,7 @@ impl Via {
 /// Why a walk ended. The last frame is the one whose caller was not found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
-    /// In the program's or the loader's entry code, or in a thread's `clone`.
+    /// In the first function of a process, a thread, a goroutine or a fiber.
     Complete,
     /// The stack is deeper than the dump.
     Truncated,
@@ -78,11 +83,13 @@ pub enum End {
     Unmapped,
     /// A signal handler ran on `sigaltstack`, and the interrupted stack was not dumped.
     AlternateSignalStack,
-    /// The code says that it has no caller, but starts no thread: a coroutine's first frame.
-    Coroutine,
+    /// In generated code that keeps no frame pointer.
+    GeneratedCode,
+    /// A return probe has replaced the return address, which only the kernel knows.
+    ReturnProbe,
     /// There is no rule, and the last frame's binary is damaged.
     Damaged,
-    /// More frames than any dump can hold.
+    /// More frames than are followed.
     TooDeep,
 }
 
@@ -98,7 +105,8 @@ impl End {
             Self::MissingRegister => "missing-register",
             Self::Unmapped => "unmapped",
             Self::AlternateSignalStack => "alternate-signal-stack",
-            Self::Coroutine => "coroutine",
+            Self::GeneratedCode => "generated-code",
+            Self::ReturnProbe => "return-probe",
             Self::Damaged => "damaged",
             Self::TooDeep => "too-deep",
         }

@@ -12,7 +12,7 @@ use crate::decode::Mode;
 use crate::elf::{self, Elf, Imports, Section, Symbols};
 use crate::rule::Answer;
 use crate::tables::{Cfi, Flavor};
-use crate::{Arch, Bytes, ElfAddress, FileOffset, lazy_binder, x86};
+use crate::{Arch, Bytes, ElfAddress, FileOffset, go, lazy_binder, x86};
 
 /// A part of a binary that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,14 @@ pub struct Function<'a> {
     pub plt_symbol: Option<&'a str>,
 }
 
+/// A Go function at an address, or one that is inlined there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GoFrame<'a> {
+    pub function: &'a str,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+}
+
 /// What a module pretends not to have, so that analysis can be measured against it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hidden {
@@ -62,6 +70,7 @@ pub struct Module {
     pub(crate) hidden: Hidden,
     eh_frame: OnceLock<Option<Cfi>>,
     debug_frame: OnceLock<Option<Cfi>>,
+    go: OnceLock<Option<go::Table>>,
     symbols: OnceLock<Symbols>,
     imports: OnceLock<Imports>,
     analyses: OnceLock<Vec<Analysis>>,
@@ -96,6 +105,7 @@ impl Module {
             hidden,
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
+            go: OnceLock::new(),
             symbols: OnceLock::new(),
             imports: OnceLock::new(),
             analyses: OnceLock::new(),
@@ -114,6 +124,11 @@ impl Module {
         self.elf.address_of(offset.0).map(ElfAddress)
     }
 
+    /// Where a byte that is loaded at `address` lies in the file.
+    pub fn offset_of(&self, ElfAddress(address): ElfAddress) -> Option<FileOffset> {
+        self.elf.offset_of(address).map(FileOffset)
+    }
+
     /// The first damage met so far. Parts are read lazily, so ask after unwinding.
     pub fn damage(&self) -> Option<&Damage> {
         self.damage.get()
@@ -124,6 +139,9 @@ impl Module {
         let ElfAddress(address) = address;
         if let Some((start, name)) = self.x86_plt_stub(address) {
             return Some(Function { start: ElfAddress(start), plt_symbol: Some(name) });
+        }
+        if let Some(function) = self.go_function(address) {
+            return Some(Function { start: ElfAddress(function.start), plt_symbol: None });
         }
         let declared =
             |at| self.symbols().around(self.arch(), at).or_else(|| self.described_function(at));
@@ -140,6 +158,17 @@ impl Module {
         let slot = analysis.plt_slot(self.elf.view(start), start);
         let plt_symbol = slot.and_then(|slot| self.imports().name(&self.elf, slot));
         Some(Function { start: ElfAddress(start), plt_symbol })
+    }
+
+    /// The innermost inlined function first. Empty unless it is Go code.
+    pub fn go_frames(&self, ElfAddress(address): ElfAddress) -> Vec<GoFrame<'_>> {
+        let frames = self.go_function(address).map(|function| function.frames(address));
+        self.note(frames.transpose()).unwrap_or_default()
+    }
+
+    pub(crate) fn go_function(&self, address: u64) -> Option<go::Function<'_>> {
+        let table = self.go.get_or_init(|| self.note(go::Table::find(&self.elf)));
+        table.as_ref()?.function_at(&self.elf, address)
     }
 
     fn x86_plt_stub(&self, address: u64) -> Option<(u64, &str)> {

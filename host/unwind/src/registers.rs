@@ -9,13 +9,14 @@ const SLOTS: usize = 33;
 pub struct Registers {
     arch: Arch,
     known: u64,
+    is_in_user_mode: bool,
     values: [u64; SLOTS],
 }
 
 impl Registers {
     /// Only the pc and the stack pointer, as `/proc` gives them for a blocked thread.
     pub fn new(arch: Arch, pc: u64, sp: u64) -> Self {
-        let mut registers = Self { arch, known: 0, values: [0; SLOTS] };
+        let mut registers = Self { arch, known: 0, is_in_user_mode: false, values: [0; SLOTS] };
         registers.set(arch.pc(), Some(pc));
         registers.set(arch.sp(), Some(sp));
         registers
@@ -31,7 +32,7 @@ impl Registers {
     ) -> Self {
         let compat = kernel == Arch::Aarch64 && abi32;
         let arch = if compat { Arch::Arm } else { kernel };
-        let mut registers = Self { arch, known: 0, values: [0; SLOTS] };
+        let mut registers = Self { arch, known: 0, is_in_user_mode: false, values: [0; SLOTS] };
         let indices = (0..SLOTS as u8).filter(|index| mask >> index & 1 == 1);
         for (index, value) in indices.zip(values) {
             match index {
@@ -41,6 +42,16 @@ impl Registers {
             }
         }
         registers
+    }
+
+    /// Says that the task was running its own code, and so not returning from a signal handler.
+    #[must_use]
+    pub fn in_user_mode(self, is_in_user_mode: bool) -> Self {
+        Self { is_in_user_mode, ..self }
+    }
+
+    pub(crate) fn is_in_user_mode(&self) -> bool {
+        self.is_in_user_mode
     }
 
     /// The task's architecture, which is `Arm` for a 32-bit task on an arm64 kernel.
@@ -71,11 +82,5 @@ impl Registers {
         let width = if self.arch == Arch::Arm { u32::MAX.into() } else { u64::MAX };
         *slot = value.unwrap_or(0) & width;
         self.known = self.known & !(1 << index) | u64::from(value.is_some()) << index;
-    }
-
-    /// Forgets the registers that a call may change.
-    pub(crate) fn keep_preserved(&mut self) {
-        let preserved = self.arch.preserved();
-        self.known &= (1 << preserved.end) - (1 << preserved.start);
     }
 }

@@ -33,10 +33,13 @@ pub(crate) enum Answer {
     Caller(Rule),
     /// Just after the `clone` system call, where only the parent has a caller.
     CallerUnlessNewThread(Rule),
-    /// The entry code of a program, a loader or a thread.
+    /// The caller made no call, and goes on at the return address. If the number is not 0, its `lr`
+    /// was pushed in that many bytes.
+    Interrupted(Rule, u8),
+    /// The rule depends on the length of SVE's vectors.
+    Scalable,
+    /// The code that a stack starts in.
     Origin,
-    /// Any other code that says it has no caller.
-    NoCaller,
     /// x86-64 code, which framehop steps through.
     Framehop,
 }
@@ -90,7 +93,8 @@ impl Rule {
             },
         };
         let mut caller = *registers;
-        caller.keep_preserved();
+        // The others stay too. A rule names one only if its code knows that the callee spares it.
+        caller.set(arch.lr(), None);
         caller.set(arch.pc(), Some(fetch(self.return_address, arch.lr())?));
         caller.set(arch.sp(), Some(caller_sp));
         for (&place, register) in self.preserved.iter().zip(arch.preserved()) {

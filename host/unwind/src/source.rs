@@ -1,14 +1,17 @@
 //! The places that a rule can come from, and the order to ask them in.
 
-use crate::rule::Answer;
+use crate::call_site::follows_call;
+use crate::rule::{Answer, Place, Rule};
 use crate::tables::{Exidx, Flavor};
-use crate::{Arch, FrameKind, Module, Via, thread_start};
+use crate::{Arch, FrameKind, Module, Via, thread_start, thumb1_switch};
 
 /// Entry code is no longer than this.
 const ENTRY_CODE_SIZE: u64 = 128;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
+    GoTable,
+    Thumb1Switch,
     EhFrame,
     DebugFrame,
     Exidx,
@@ -17,6 +20,8 @@ pub(crate) enum Source {
     ConditionalAnalysis,
     /// Analysis of a function whose table is inexact, where the two differ.
     Correction,
+    /// Analysis of a function whose table has failed.
+    SecondOpinion,
     /// Analysis, on the assumption that the `vpush` or `vpop` just before has trapped.
     BeforeVfpTrap,
     FramePointer,
@@ -27,27 +32,42 @@ impl Source {
     pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
         use Source::{
             Analysis, BeforeVfpTrap, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Exidx,
-            FramePointer,
+            FramePointer, GoTable, SecondOpinion, Thumb1Switch,
         };
         match (arch, kind) {
-            (Arch::Arm, FrameKind::Interrupted) => {
-                &[Analysis, ConditionalAnalysis, BeforeVfpTrap, EhFrame, DebugFrame, Exidx]
+            (Arch::Arm, FrameKind::Interrupted) => &[
+                GoTable,
+                Thumb1Switch,
+                Analysis,
+                ConditionalAnalysis,
+                BeforeVfpTrap,
+                EhFrame,
+                DebugFrame,
+                Exidx,
+            ],
+            (Arch::Arm, FrameKind::Return) => &[GoTable, EhFrame, DebugFrame, Exidx, Analysis],
+            (Arch::Aarch64, FrameKind::Interrupted) => {
+                &[GoTable, Correction, EhFrame, DebugFrame, Analysis, SecondOpinion]
             }
-            (Arch::Arm, FrameKind::Return) => &[EhFrame, DebugFrame, Exidx, Analysis],
-            (Arch::Aarch64, FrameKind::Interrupted) => &[Correction, EhFrame, DebugFrame, Analysis],
-            (Arch::Aarch64, FrameKind::Return) => &[EhFrame, DebugFrame, Analysis],
-            (Arch::X86_64, _) => &[EhFrame, DebugFrame, FramePointer],
+            (Arch::Aarch64, FrameKind::Return) => {
+                &[GoTable, EhFrame, DebugFrame, Analysis, SecondOpinion]
+            }
+            (Arch::X86_64, _) => &[GoTable, EhFrame, DebugFrame, FramePointer],
         }
     }
 
     pub fn via(self) -> Via {
         match self {
+            Self::GoTable => Via::GoTable,
             Self::EhFrame => Via::EhFrame,
             Self::DebugFrame => Via::DebugFrame,
             Self::Exidx => Via::Exidx,
-            Self::Analysis | Self::ConditionalAnalysis | Self::Correction | Self::BeforeVfpTrap => {
-                Via::Analysis
-            }
+            Self::Analysis
+            | Self::ConditionalAnalysis
+            | Self::Correction
+            | Self::SecondOpinion
+            | Self::Thumb1Switch
+            | Self::BeforeVfpTrap => Via::Analysis,
             Self::FramePointer => Via::FramePointer,
         }
     }
@@ -57,6 +77,11 @@ impl Module {
     /// What `source` says about the instruction that holds `address`.
     pub(crate) fn answer(&self, source: Source, address: u64) -> Option<Answer> {
         match source {
+            Source::GoTable => self.go_function(address)?.answer(address),
+            Source::Thumb1Switch => thumb1_switch::answer(self.elf.view(address), address),
+            Source::SecondOpinion => {
+                self.function_analysis(self.described_function(address)?).answer(address)
+            }
             Source::EhFrame => self.cfi_answer(Flavor::EhFrame, address),
             Source::DebugFrame => self.cfi_answer(Flavor::DebugFrame, address),
             Source::Exidx if self.hidden.tables => None,
@@ -75,11 +100,7 @@ impl Module {
 
     fn cfi_answer(&self, flavor: Flavor, address: u64) -> Option<Answer> {
         let answer = self.note(self.cfi(flavor)?.answer(address))?;
-        let is_origin = answer == Answer::NoCaller
-            && (self.is_near_entry(address)
-                || thread_start::follows_system_call(self.arch(), self.elf.view(address), address));
         Some(match answer {
-            _ if is_origin => Answer::Origin,
             Answer::Caller(rule)
                 if thread_start::is_cloning(self.arch(), self.elf.view(address), address) =>
             {
@@ -103,12 +124,27 @@ impl Module {
         let mut tables =
             [Flavor::EhFrame, Flavor::DebugFrame].into_iter().filter_map(|it| self.cfi(it));
         let cfi = tables.find(|cfi| cfi.function_at(address).is_some())?;
-        let analysis = self.function_analysis(cfi.inexact_function_at(address)?);
         let Answer::Caller(stated) = cfi.answer(address).ok()?? else { return None };
+        // Tables say nothing when `lr` is kept in another register around a call.
+        let has_spent_lr = stated.return_address == Place::Register(self.arch().lr())
+            && follows_call(self.arch(), self.elf.view(address), address);
+        let function =
+            if has_spent_lr { cfi.function_at(address) } else { cfi.inexact_function_at(address) };
+        let analysis = self.function_analysis(function?);
         analysis.answer(address).filter(|_| !analysis.confirms(&stated, address))
     }
 
-    fn is_near_entry(&self, address: u64) -> bool {
+    pub(crate) fn scalable_rule(&self, address: u64, vector_words: u64) -> Option<Rule> {
+        let mut tables =
+            [Flavor::EhFrame, Flavor::DebugFrame].into_iter().filter_map(|it| self.cfi(it));
+        tables.find_map(|cfi| cfi.scalable_rule(address, vector_words))
+    }
+
+    pub(crate) fn exidx_function(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        Exidx::of(&self.elf)?.function_at(address)
+    }
+
+    pub(crate) fn is_near_entry(&self, address: u64) -> bool {
         let entry = self.elf.entry.map(|entry| self.arch().instruction_address(entry));
         entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
     }

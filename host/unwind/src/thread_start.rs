@@ -1,21 +1,29 @@
 //! Signs that a walk has reached the place where its thread began.
 
 use crate::bytes::View;
-use crate::{Arch, Stack};
+use crate::rule::Answer;
+use crate::source::Source;
+use crate::{Arch, ElfAddress, FrameKind, Module, Stack};
 
 /// How far the new thread's code can lie from the system call in `clone`.
 const CLONE_SIZE: u64 = 96;
 
-/// Whether a system call comes shortly before `address`. In code that has no caller, that tells
-/// `clone` from the first frame of a coroutine.
-pub(crate) fn follows_system_call(arch: Arch, code: View, address: u64) -> bool {
-    let traps: &[&[u8]] = match arch {
-        Arch::Arm => &[&[0, 0xdf], &[0, 0, 0, 0xef]],
-        Arch::Aarch64 => &[&[1, 0, 0, 0xd4]],
-        Arch::X86_64 => &[&[0x0f, 0x05]],
-    };
-    (address.saturating_sub(CLONE_SIZE)..address)
-        .any(|start| traps.iter().any(|trap| code.has(start, trap)))
+impl Module {
+    /// Whether a new thread starts in the code at `address`. Only `clone` has no caller just after a
+    /// system call.
+    pub fn starts_threads(&self, ElfAddress(address): ElfAddress) -> bool {
+        let traps: &[&[u8]] = match self.arch() {
+            Arch::Arm => &[&[0, 0xdf], &[0, 0, 0, 0xef]],
+            Arch::Aarch64 => &[&[1, 0, 0, 0xd4]],
+            Arch::X86_64 => &[&[0x0f, 0x05]],
+        };
+        let (code, mut before) =
+            (self.elf.view(address), address.saturating_sub(CLONE_SIZE)..address);
+        let mut sources = Source::ranked(self.arch(), FrameKind::Return).iter();
+        before.any(|start| traps.iter().any(|trap| code.has(start, trap)))
+            && !self.is_near_entry(address)
+            && sources.find_map(|&source| self.answer(source, address)) == Some(Answer::Origin)
+    }
 }
 
 /// Whether `address` lies between aarch64's `clone` call and the branch that parts parent from

@@ -10,7 +10,7 @@ pub use reader::Reader;
 pub use writer::Writer;
 
 const MAGIC: &[u8; 12] = b"stackwire\0\r\n";
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// A block starts with these bytes, its kind, its length and its checksum.
 const SYNC: [u8; 3] = [0xf5, b'S', b'W'];

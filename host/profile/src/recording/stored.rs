@@ -33,10 +33,10 @@ stored_enum!(Unit: Nanoseconds, Count);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
-    FramePointer);
+    FramePointer, GoTable, Deduced, Snapshot);
 stored_enum!(End: Complete, NoUserStack, NotRecorded, Truncated, MissingBinary, NoRule, Unmapped,
     AbsentStackPage, AlternateSignalStack, BadReturnAddress, MissingRegister, Coroutine, Damaged,
-    TooDeep, NoRegisters, CallChain);
+    TooDeep, NoRegisters, CallChain, GeneratedCode, ReturnProbe);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::unix::fs::FileExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -88,7 +89,14 @@ impl Writer {
 
     /// Goes on with a recording that exists.
     pub fn append(path: &Path) -> Result<Self> {
-        let opened = File::options().append(true).open(path);
+        // Each version only adds to the one before, so an older file needs no other change.
+        let renumber =
+            |file: File| file.write_all_at(&FORMAT_VERSION.to_le_bytes(), MAGIC.len() as u64);
+        let opened = File::options()
+            .write(true)
+            .open(path)
+            .and_then(renumber)
+            .and_then(|()| File::options().append(true).open(path));
         let file = opened.map_err(|error| anyhow!("cannot add to {}: {error}", path.display()))?;
         Self::to(file, path)
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use addr2line::{LookupContinuation, LookupResult};
 use anyhow::{Result, bail};
 use gimli::{EndianRcSlice, LittleEndian, Reader};
 use object::{
@@ -11,27 +12,43 @@ use object::{
 use stackwire_profile::Symbol;
 
 use super::demangle;
+use super::split_dwarf::SplitDwarf;
 
-type Slice = EndianRcSlice<LittleEndian>;
+pub type Slice = EndianRcSlice<LittleEndian>;
 
 /// Deflate cannot shrink anything by more. A header that claims so would only take our memory.
 const MAX_EXPANSION: u64 = 1032;
 const MAX_INLINE_DEPTH: usize = 256;
 
-pub struct Dwarf(addr2line::Context<Slice>);
+pub struct Dwarf {
+    context: addr2line::Context<Slice>,
+    pub split: SplitDwarf,
+}
 
 impl Dwarf {
-    pub fn load(file: &object::File, shared: Option<&object::File>) -> Result<Self> {
-        let mut dwarf = gimli::Dwarf::load(|id| section(file, id))?;
+    pub fn load(
+        file: &object::File,
+        shared: Option<&object::File>,
+        split: SplitDwarf,
+    ) -> Result<Self> {
+        let mut dwarf = gimli::Dwarf::load(|id| section(file, id, id.name()))?;
         if let Some(shared) = shared {
-            dwarf.load_sup(|id| section(shared, id))?;
+            dwarf.load_sup(|id| section(shared, id, id.name()))?;
         }
-        Ok(Self(addr2line::Context::from_dwarf(dwarf)?))
+        Ok(Self { context: addr2line::Context::from_dwarf(dwarf)?, split })
     }
 
     /// The innermost inlined function first. Empty if the DWARF does not cover `address`.
-    pub fn symbols(&self, address: u64) -> Result<Vec<Symbol>> {
-        let mut frames = self.0.find_frames(address).skip_all_loads()?;
+    pub fn symbols(&mut self, address: u64) -> Result<Vec<Symbol>> {
+        let mut lookup = self.context.find_frames(address);
+        let mut frames = loop {
+            match lookup {
+                LookupResult::Output(frames) => break frames?,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split.load(&load))
+                }
+            }
+        };
         let mut symbols = Vec::new();
         while let Some(frame) = frames.next()?.filter(|_| symbols.len() < MAX_INLINE_DEPTH) {
             let function = frame
@@ -58,12 +75,16 @@ pub fn section_base(file: &object::File, index: SectionIndex) -> u64 {
     if file.kind() == ObjectKind::Relocatable && is_code() { index.0 as u64 * SPACING } else { 0 }
 }
 
-fn section(file: &object::File, id: gimli::SectionId) -> Result<Slice> {
+pub fn empty() -> Slice {
+    Slice::new(Rc::from([]), LittleEndian)
+}
+
+pub fn section(file: &object::File, id: gimli::SectionId, name: &str) -> Result<Slice> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
     let is_needed =
         !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
-    let Some(section) = file.section_by_name(id.name()).filter(|_| is_needed) else {
-        return Ok(Slice::new(Rc::from([]), LittleEndian));
+    let Some(section) = file.section_by_name(name).filter(|_| is_needed) else {
+        return Ok(empty());
     };
     let packed = section.compressed_data()?;
     if packed.uncompressed_size

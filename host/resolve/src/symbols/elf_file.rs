@@ -74,6 +74,11 @@ impl ElfFile {
         if has(".debug_info") { 2 } else { has(".symtab").into() }
     }
 
+    /// The debug file inside it, if it has MiniDebugInfo.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        super::table::mini_debug_info(&self.parse().ok()?).map(Self::new)
+    }
+
     /// The name of its debug file, and that file's checksum.
     pub fn debug_link(&self) -> Option<(String, u32)> {
         let (name, checksum) = self.parse().ok()?.gnu_debuglink().ok()??;

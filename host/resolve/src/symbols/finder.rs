@@ -1,6 +1,7 @@
 //! Where a binary comes from: `--symbols`, `--sysroot`, the cache, debuginfod, and last the board.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -10,6 +11,7 @@ use stackwire_stream::record::MappedFile;
 use super::debuginfod::{Servers, ShowWait};
 use super::elf_file::{ElfFile, MAX_FILE};
 use super::index::{self, Entry};
+use super::split_dwarf::SplitDwarf;
 use super::{Identity, sysroot};
 use crate::cache;
 
@@ -35,6 +37,9 @@ pub trait Remote {
 
     /// Gives None if it is not to be asked, and an error if it cannot deliver.
     fn fetch(&mut self, path: &str, file: &MappedFile) -> Result<Option<Vec<u8>>>;
+
+    /// The same for a part of a file that grows, such as a perf map.
+    fn fetch_part(&mut self, path: &str, file: u32, range: Range<u64>) -> Result<Option<Vec<u8>>>;
 }
 
 #[derive(Default)]
@@ -45,11 +50,25 @@ pub struct Found {
     pub debug: Option<ElfFile>,
     /// What `dwz` took out of the DWARF.
     pub shared_dwarf: Option<ElfFile>,
+    /// Its name on the board, and the folders that its split DWARF may be in.
+    name: String,
+    folders: Vec<PathBuf>,
 }
 
 impl Found {
     pub fn richest(&self) -> Option<&ElfFile> {
         self.debug.as_ref().or(self.image.as_ref())
+    }
+
+    pub(super) fn split_dwarf(&self) -> SplitDwarf {
+        let beside = [&self.debug, &self.image]
+            .into_iter()
+            .flatten()
+            .filter_map(|file| file.path.as_ref()?.parent());
+        SplitDwarf::new(
+            &self.name,
+            beside.map(PathBuf::from).chain(self.folders.iter().cloned()).collect(),
+        )
     }
 
     fn lacks_dwarf(&self) -> bool {
@@ -129,7 +148,14 @@ impl Finder {
     }
 
     pub fn find(&mut self, wanted: &Wanted, remote: Option<&mut (dyn Remote + '_)>) -> Found {
-        let mut found = Found::default();
+        let name = wanted.path.rsplit('/').next().unwrap_or_default().into();
+        let folder =
+            |path: &PathBuf| Some(if path.is_dir() { path } else { path.parent()? }.into());
+        let mut found = Found {
+            name,
+            folders: self.symbols.iter().filter_map(folder).collect(),
+            ..Found::default()
+        };
         self.look_in_own_places(wanted, &mut found);
         if found.image.is_none() {
             let image = match &wanted.identity {

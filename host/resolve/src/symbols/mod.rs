@@ -9,6 +9,7 @@ mod index;
 mod kallsyms;
 mod kernel;
 mod names;
+mod split_dwarf;
 mod sysroot;
 mod table;
 

@@ -19,14 +19,17 @@ impl Names {
         let files = [&found.debug, &found.image].into_iter().flatten();
         let files: Vec<_> = files.filter_map(|file| file.parse().ok()).collect();
         let shared = found.shared_dwarf.as_ref().and_then(|file| file.parse().ok());
-        let dwarf = files.first().map(|file| Dwarf::load(file, shared.as_ref())).transpose();
+        let dwarf = files
+            .first()
+            .map(|file| Dwarf::load(file, shared.as_ref(), found.split_dwarf()))
+            .transpose();
         let damage = dwarf.as_ref().err().map(ToString::to_string);
         Self { table: SymbolTable::new(&files), dwarf: dwarf.ok().flatten(), damage }
     }
 
     /// The innermost inlined function first. The last has no name unless the files give it one.
     pub fn symbols(&mut self, address: u64) -> Vec<Symbol> {
-        let mut symbols = match self.dwarf.as_ref().map(|dwarf| dwarf.symbols(address)) {
+        let mut symbols = match self.dwarf.as_mut().map(|dwarf| dwarf.symbols(address)) {
             Some(Ok(symbols)) if !symbols.is_empty() => symbols,
             result => {
                 self.damage = self.damage.take().or_else(|| Some(result?.err()?.to_string()));
@@ -39,6 +42,16 @@ impl Names {
             outermost.function = Some(demangle(&function.name));
         }
         symbols
+    }
+
+    /// The first `.dwo` file that was needed and not found.
+    pub fn missing_split_file(&self) -> Option<&str> {
+        self.dwarf.as_ref()?.split.missing.as_deref()
+    }
+
+    /// With its Thumb bit.
+    pub fn exported(&self, name: &str) -> Option<u64> {
+        self.table.named(name).next().map(|function| function.start | u64::from(function.is_thumb))
     }
 
     /// For a function whose extent was found in some other way.

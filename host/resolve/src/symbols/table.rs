@@ -14,6 +14,7 @@ pub struct Function {
     /// Zero if the assembler was not told.
     pub size: u64,
     pub name: String,
+    pub is_thumb: bool,
     is_local: bool,
     is_weak: bool,
 }
@@ -66,6 +67,7 @@ impl SymbolTable {
                     start: section_base(file, index).wrapping_add(symbol.address()) & !thumb_bit,
                     size: symbol.size(),
                     name: stackwire_profile::text::lossless(name),
+                    is_thumb: symbol.address() & thumb_bit == 1,
                     is_local: symbol.is_local(),
                     is_weak: symbol.is_weak(),
                 });
@@ -97,7 +99,8 @@ impl SymbolTable {
     }
 }
 
-fn mini_debug_info(file: &object::File) -> Option<Vec<u8>> {
+/// The ELF file in `.gnu_debugdata`.
+pub fn mini_debug_info(file: &object::File) -> Option<Vec<u8>> {
     let packed = file.section_by_name(".gnu_debugdata")?.data().ok()?;
     let reader = XzReader::new_mem_limit(packed, false, (MAX_MINI_DEBUG_INFO >> 10) as u32);
     let mut plain = Vec::new();

@@ -38,6 +38,10 @@ pub struct Maps<'a> {
 }
 
 impl<'a> Maps<'a> {
+    pub fn own(self) -> &'a [Map] {
+        self.own_and_common[0]
+    }
+
     pub fn find(self, address: u64) -> Option<&'a Map> {
         self.own_and_common.into_iter().find_map(|maps| {
             maps.get(maps.partition_point(|map| map.end <= address))

@@ -9,6 +9,7 @@ use super::step::{Run, is_prologue};
 use super::trace::{Contradiction, Flow, Trace, Trust};
 use super::value::Value;
 use crate::decode::{Condition, Instruction, Mode, Op, PC, Transfer};
+use crate::thumb1_switch::Entries;
 
 /// An assembler uses a 16-bit Thumb branch for a label this near.
 const NARROW_BRANCH_REACH: u32 = 2000;
@@ -28,9 +29,17 @@ impl Trace<'_, '_> {
                 return Err(Contradiction);
             }
         }
-        let can_return = run.state.is_saved(self.explorer.arch.lr());
+        let can_return =
+            run.state.is_saved(self.explorer.arch.lr()) || run.state.keeper().is_some();
         if self.trust == Trust::Guess && !can_return && run.state.role() != Role::Origin {
             return Err(Contradiction);
+        }
+        let is_thumb = |callee: &u32| run.mode == Mode::Thumb && callee & 1 == 1;
+        if let Some(entries) =
+            callee.filter(is_thumb).and_then(|it| Entries::of(self.explorer.code, it))
+        {
+            self.helper_table(run, entries);
+            return Ok(Flow::Stop);
         }
         run.state.return_from_call();
         run.address += instruction.size;

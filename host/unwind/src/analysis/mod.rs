@@ -10,6 +10,7 @@ mod gaps;
 mod map;
 mod no_return;
 mod shape;
+mod startup;
 mod state;
 mod step;
 mod switch;
@@ -28,6 +29,7 @@ use crate::{Arch, Module};
 use explorer::Explorer;
 use map::{Cell, Map};
 use shape::Shape;
+pub use startup::Startup;
 use state::State;
 use value::Value;
 

@@ -147,12 +147,18 @@ impl State {
         }
     }
 
+    /// The other register that has the return address, if the stack does not. Outlined code and
+    /// assembly keep it there around a call, since they know that the callee spares it.
+    pub fn keeper(&self) -> Option<u8> {
+        let lr = self.arch.lr();
+        (0..lr).rev().find(|&it| self.get(it) == Value::Entry(lr)).filter(|_| !self.is_saved(lr))
+    }
+
     pub fn return_from_call(&mut self) {
-        for register in 0..self.arch.preserved().start {
+        let (keeper, ip) = (self.keeper(), (self.arch == Arch::Arm).then_some(12));
+        for register in (0..self.arch.preserved().start).chain(ip).filter(|&it| Some(it) != keeper)
+        {
             self.set(register, Value::Unknown);
-        }
-        if self.arch == Arch::Arm {
-            self.set(12, Value::Unknown);
         }
         self.set(self.arch.lr(), Value::Spent);
     }

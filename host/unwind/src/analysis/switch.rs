@@ -6,6 +6,7 @@ use super::step::Run;
 use super::trace::Trace;
 use super::value::Value;
 use crate::decode::{Mode, Op, PC};
+use crate::thumb1_switch::Entries;
 
 const MAX_CASES: u32 = 4096;
 /// A table of cases follows its jump this closely. Any other holds pointers to functions.
@@ -32,6 +33,16 @@ impl Trace<'_, '_> {
                 _ => code.u16(entry.into())?,
             };
             Some((pc + 2 * u32::from(halfwords)) | 1)
+        });
+    }
+
+    /// The table after a call of one of Thumb-1's switch helpers.
+    pub(super) fn helper_table(&mut self, run: &Run, entries: Entries) {
+        let (code, table) = (self.explorer.code, (run.address + 4).next_multiple_of(entries.size));
+        let mut state = run.state.clone();
+        state.set(self.explorer.arch.lr(), Value::Spent);
+        self.table(run, &state, table..table + entries.size, |entry| {
+            entries.case(code, table, entry)
         });
     }
 

@@ -101,6 +101,12 @@ impl Trace<'_, '_> {
                 return Ok(());
             }
             let instruction = run.decode(self.explorer).ok_or(Contradiction)?;
+            if matches!(instruction.op, Op::Call(_) | Op::CallRegister)
+                && run.state.keeper().is_some()
+            {
+                run.state.set(self.explorer.arch.lr(), Value::Spent);
+                self.update_shape(&mut run)?;
+            }
             self.mark(&run, instruction)?;
             if let Flow::Stop = self.step(&mut run, instruction)? {
                 return Ok(());

@@ -11,8 +11,8 @@ const DT_NEEDED: u64 = 1;
 const DT_PLTRELSZ: u64 = 2;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
-const DT_RELA: u64 = 7;
-const DT_RELASZ: u64 = 8;
+pub(super) const DT_RELA: u64 = 7;
+pub(super) const DT_RELASZ: u64 = 8;
 const DT_REL: u64 = 17;
 const DT_RELSZ: u64 = 18;
 const DT_PLTREL: u64 = 20;
@@ -32,7 +32,7 @@ impl Imports {
 }
 
 impl Elf {
-    fn dynamic(&self, wanted: u64) -> Option<u64> {
+    pub(super) fn dynamic(&self, wanted: u64) -> Option<u64> {
         let (segment, word) = (self.segment(PT_DYNAMIC)?, self.arch.word_size());
         (segment.base..)
             .step_by(2 * word as usize)

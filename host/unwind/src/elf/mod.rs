@@ -2,9 +2,11 @@
 //! systems strip them.
 
 mod dynamic;
+mod pointers;
 mod symbols;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use object::{Architecture, Object, ObjectSection, SectionKind};
 
@@ -49,6 +51,7 @@ pub(crate) struct Elf {
     /// The addresses that hold instructions, in order.
     pub code: Vec<Range<u64>>,
     segments: Vec<Segment>,
+    addends: OnceLock<rustc_hash::FxHashMap<u64, u64>>,
 }
 
 impl Elf {
@@ -77,7 +80,14 @@ impl Elf {
         }
         code.sort_by_key(|range| range.start);
         let (entry, fixed) = (file.entry(), file.kind() == object::ObjectKind::Executable);
-        let mut elf = Self { arch, image: image.clone(), entry: None, code, segments };
+        let mut elf = Self {
+            arch,
+            image: image.clone(),
+            entry: None,
+            code,
+            segments,
+            addends: OnceLock::new(),
+        };
         elf.entry = (entry != 0 && (fixed || elf.starts_processes())).then_some(entry);
         Ok(elf)
     }
@@ -87,7 +97,7 @@ impl Elf {
         let size = image.len() as u64;
         let segment = Segment { kind: PT_LOAD, executable: true, offset: 0, address: 0, size };
         let code = std::iter::once(0..size).collect();
-        Self { arch, image, entry: None, code, segments: vec![segment] }
+        Self { arch, image, entry: None, code, segments: vec![segment], addends: OnceLock::new() }
     }
 
     fn loaded(&self) -> impl Iterator<Item = &Segment> {
@@ -114,6 +124,21 @@ impl Elf {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let segment = self.loaded().find(|it| offset.wrapping_sub(it.offset) < it.size)?;
         Some(segment.address + (offset - segment.offset))
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.segment_at(address).map(|segment| segment.offset + (address - segment.address))
+    }
+
+    /// None if there is no such section, or the file holds none of its bytes.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        let file = open(&self.image).ok()?;
+        file.section_by_name(name).filter(|it| it.file_range().is_some()).map(|it| it.address())
+    }
+
+    /// Whether Go's linker has left its build id, which follows the headers.
+    pub fn has_go_note(&self) -> bool {
+        self.image.windows(8).take(8 << 10).any(|it| it == b"\x04\0\0\0Go\0\0")
     }
 
     pub fn exidx(&self) -> Option<View<'_>> {

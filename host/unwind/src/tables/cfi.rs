@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EndianSlice, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindSection, UnwindTableRow,
+    UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
+use super::scalable;
 use crate::elf::Section;
 use crate::rule::{Answer, Place, Rule};
 use crate::{Arch, Damage};
@@ -97,8 +98,17 @@ impl Cfi {
         let Some(entry) = self.entry_at(address) else {
             return Ok(None);
         };
-        with_table!(self, table => self.evaluate(&table, entry, address))
+        with_table!(self, table => self.evaluate(&table, entry, address, None))
             .map_err(|error| Damage::new(self.flavor.section_name(), error))
+    }
+
+    pub fn scalable_rule(&self, address: u64, vector_words: u64) -> Option<Rule> {
+        let entry = self.entry_at(address)?;
+        match with_table!(self, table => self.evaluate(&table, entry, address, Some(vector_words)))
+        {
+            Ok(Some(Answer::Caller(rule))) => Some(rule),
+            _ => None,
+        }
     }
 
     fn entry_at(&self, address: u64) -> Option<&Entry> {
@@ -141,6 +151,7 @@ impl Cfi {
         table: &S,
         entry: &Entry,
         address: u64,
+        vector_words: Option<u64>,
     ) -> gimli::Result<Option<Answer>> {
         let bases = self.bases();
         let fde = table.fde_from_offset(&bases, entry.offset.into(), S::cie_from_offset)?;
@@ -148,10 +159,18 @@ impl Cfi {
         let address = address.max(fde.initial_address());
         let row = fde.unwind_info_for_address(table, &bases, &mut context, address)?;
         let return_column = fde.cie().return_address_register();
+        let is_computed = matches!(row.cfa(), CfaRule::Expression(_))
+            || matches!(row.register(return_column), Some(RegisterRule::Expression(_)));
+        let compute = |expression: UnwindExpression<usize>, sp| {
+            scalable::evaluate(expression.get(table).ok()?, fde.cie().encoding(), sp, vector_words?)
+        };
         Ok(match row.register(return_column) {
-            Some(RegisterRule::Undefined) => Some(Answer::NoCaller),
+            Some(RegisterRule::Undefined) => Some(Answer::Origin),
             _ if self.arch == Arch::X86_64 => Some(Answer::Framehop),
-            _ => self.rule(row, return_column).map(Answer::Caller),
+            _ if self.arch == Arch::Aarch64 && is_computed && vector_words.is_none() => {
+                Some(Answer::Scalable)
+            }
+            _ => self.rule(row, return_column, &compute).map(Answer::Caller),
         })
     }
 
@@ -178,17 +197,30 @@ impl Cfi {
         Ok(has_frame)
     }
 
-    /// DWARF and perf number ARM's registers alike. Rows with expressions are left to analysis.
-    fn rule(&self, row: &UnwindTableRow<usize>, return_column: Register) -> Option<Rule> {
+    /// DWARF and perf number ARM's registers alike.
+    fn rule(
+        &self,
+        row: &UnwindTableRow<usize>,
+        return_column: Register,
+        compute: &dyn Fn(UnwindExpression<usize>, Option<u64>) -> Option<u64>,
+    ) -> Option<Rule> {
+        let (register, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => (register, offset),
+            CfaRule::Expression(expression) => scalable::split(compute(expression, None)?),
+        };
+        let sp = scalable::stand_in(register).wrapping_add_signed(offset);
         let number = |it: Register| u8::try_from(it.0).ok().filter(|&it| it < self.arch.pc());
         let place = |register| match row.register(register) {
             None | Some(RegisterRule::SameValue) => number(register).map(Place::Register),
             Some(RegisterRule::Register(holder)) => number(holder).map(Place::Register),
             Some(RegisterRule::Offset(offset)) => offset.try_into().ok().map(Place::Stack),
+            Some(RegisterRule::Expression(expression)) => {
+                (compute(expression, Some(sp))?.wrapping_sub(sp) as i64)
+                    .try_into()
+                    .ok()
+                    .map(Place::Stack)
+            }
             Some(_) => None,
-        };
-        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
-            return None;
         };
         let mut rule = Rule::at_entry(self.arch);
         rule.base = number(register)?;

@@ -19,6 +19,17 @@ impl<'a> Exidx<'a> {
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
+        interpret(&self.opcodes(self.entry_at(address)? + 4)?)
+    }
+
+    /// The code that shares an entry with `address`.
+    pub fn function_at(&self, address: u64) -> Option<std::ops::Range<u64>> {
+        let entry = self.entry_at(address)?;
+        Some(follow(self.table, entry)? & !1..follow(self.table, entry + 8)? & !1)
+            .filter(|it| it.contains(&address))
+    }
+
+    fn entry_at(&self, address: u64) -> Option<u64> {
         let (entries, _) = self.table.bytes.as_chunks::<8>();
         let (mut low, mut high) = (0, entries.len() as u64);
         while low < high {
@@ -29,7 +40,7 @@ impl<'a> Exidx<'a> {
                 high = middle;
             }
         }
-        interpret(&self.opcodes(self.table.base + 8 * low.checked_sub(1)? + 4)?)
+        Some(self.table.base + 8 * low.checked_sub(1)?)
     }
 
     fn opcodes(&self, at: u64) -> Option<Vec<u8>> {

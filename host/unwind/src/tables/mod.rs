@@ -2,6 +2,7 @@
 
 mod cfi;
 mod exidx;
+mod scalable;
 
 pub(crate) use cfi::{Cfi, Flavor};
 pub(crate) use exidx::Exidx;

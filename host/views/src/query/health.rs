@@ -108,17 +108,30 @@ pub fn stack_ends(profile: &Profile) -> BTreeMap<End, u64> {
 /// What an ending means, and what to do about it.
 pub fn advice(end: End) -> &'static str {
     match end {
-        End::Truncated => "deeper than the dump; record with a larger --stack-size",
+        End::Truncated => {
+            "deeper than the dump, and snapshots of the rest were too few or showed different callers; \
+             record for longer, or with a larger --stack-size if 64 KiB would hold it"
+        }
         End::MissingBinary => {
             "a binary was not found; give --sysroot or --symbols, or run `stackwire fetch`"
         }
-        End::NoRule => "no way to unwind a function; build it with -g or -funwind-tables",
-        End::Unmapped => "an address lies in no known file, as in generated code",
-        End::AbsentStackPage => "a page of the stack was not in memory",
+        End::NoRule => {
+            "code with no rule to leave it by, such as assembly that switches stacks; debug files help only if it is compiled code"
+        }
+        End::Unmapped => "an address lies in no mapping that the agent saw",
+        End::AbsentStackPage => {
+            "a page of the stack was not in memory yet; it passes once the agent has read that page"
+        }
         End::AlternateSignalStack => "a signal handler ran on a stack of its own",
+        End::GeneratedCode => {
+            "generated code that keeps no frame pointer; most runtimes have a flag to keep one"
+        }
+        End::ReturnProbe => {
+            "a return probe has replaced a return address; remove it from uprobe_events, or stop the tool that set it"
+        }
         End::Damaged => "a binary is damaged; give a sound copy with --symbols",
         End::BadReturnAddress => {
-            "the caller found cannot be the true one; give debug files with --symbols"
+            "the caller found cannot be the true one, as when a stack is being switched or was overwritten"
         }
         End::MissingRegister => "unwinding needs a register that was not captured",
         End::Coroutine => "a coroutine's stack, which has no caller",

@@ -1,18 +1,24 @@
 //! One sample's addresses and raw stack, turned into named stacks.
 
-use rustc_hash::FxHashMap;
+mod joining;
+mod roots;
+mod space;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::{End, Location, LocationId, Metadata, Module, StackId, Via};
 use stackwire_stream::record::{Sample, UserState};
 use stackwire_unwind::{
-    self as unwind, AddressSpace, Arch, ElfAddress, FrameKind, Registers, RuntimeAddress, Stack,
-    Unwinder,
+    self as unwind, Arch, ElfAddress, FrameId, FrameKind, Registers, Stack, Unwinder,
 };
 
 use super::Store;
-use super::binaries::Binaries;
+use super::binaries::{Binaries, Kind};
+use crate::generated::Lookup;
+use crate::snapshots::Snapshots;
 use crate::symbols::KernelNames;
-use crate::timeline::Maps;
+pub use space::Moment;
+use space::Space;
 
 /// After a sweep every address has to be named again, so a few stacks are not worth one.
 const SWEEP_NODES: usize = 1 << 14;
@@ -20,6 +26,9 @@ const SWEEP_NODES: usize = 1 << 14;
 pub struct Walker<'a> {
     pub binaries: Binaries<'a>,
     pub store: Store,
+    pub snapshots: Snapshots,
+    /// Where the last walk ran out of stack, if it did.
+    pub cut: Option<FrameId>,
     kernel: KernelNames,
     arch: Arch,
     unwinder: Unwinder,
@@ -29,26 +38,9 @@ pub struct Walker<'a> {
     last_maps: (u32, u64),
     /// The locations that this run has named. Kernel addresses have no binary.
     named: FxHashMap<(Option<usize>, u64, bool, Via), LocationId>,
+    named_generated: FxHashSet<LocationId>,
+    python_stubs: FxHashSet<LocationId>,
     next_sweep: usize,
-}
-
-struct Space<'s, 'a> {
-    maps: Maps<'s>,
-    arch: Arch,
-    binaries: &'s mut Binaries<'a>,
-    store: &'s mut Store,
-}
-
-impl AddressSpace for Space<'_, '_> {
-    fn locate(&mut self, RuntimeAddress(address): RuntimeAddress) -> unwind::Location<'_> {
-        let Some(map) = self.maps.find(address) else { return unwind::Location::Unmapped };
-        let (binary, address) = self.binaries.locate(map, address, self.arch, self.store);
-        match &binary.module {
-            Some(module) => unwind::Location::Code { module, address },
-            None if binary.is_vdso => unwind::Location::MissingVdso,
-            None => unwind::Location::Missing,
-        }
-    }
 }
 
 impl<'a> Walker<'a> {
@@ -63,6 +55,8 @@ impl<'a> Walker<'a> {
         Self {
             binaries,
             store,
+            snapshots: Snapshots::default(),
+            cut: None,
             kernel,
             arch,
             unwinder: Unwinder::new(),
@@ -70,6 +64,8 @@ impl<'a> Walker<'a> {
             last: Vec::new(),
             last_maps: (0, 0),
             named: <_>::default(),
+            named_generated: <_>::default(),
+            python_stubs: <_>::default(),
             next_sweep: SWEEP_NODES,
         }
     }
@@ -85,10 +81,14 @@ impl<'a> Walker<'a> {
             self.next_sweep = 2 * stacks.nodes().len() + SWEEP_NODES;
             self.last.clear();
             self.named.clear();
+            self.named_generated.clear();
+            self.python_stubs.clear();
+            self.snapshots.forget_polls();
         }
     }
 
-    pub fn walk(&mut self, sample: &Sample, maps: Maps) -> Resolved {
+    pub fn walk(&mut self, sample: &Sample, at: Moment) -> Resolved {
+        self.cut = None;
         let mut kernel_stack = StackId::EMPTY;
         for (depth, &address) in sample.kernel_chain.iter().enumerate().rev() {
             let leaf = self.kernel_location(address, depth > 0);
@@ -96,14 +96,18 @@ impl<'a> Walker<'a> {
         }
         let mut user_stack = StackId::EMPTY;
         let end = if let Some(user) = &sample.user {
-            let (arch, end) = self.unwind(user, maps);
-            user_stack = self.stack_of_frames(maps, arch);
+            let (arch, end) = self.unwind(user, sample.kernel_chain.is_empty(), at);
+            user_stack = self.stack_of_frames(at, arch, end);
+            if let Some(cut) = self.unwinder.cut() {
+                self.snapshots.add_cut(sample.tid, cut);
+                self.cut = Some(cut.id);
+            }
             end
         } else if !sample.user_chain.is_empty() {
             let thumb_bit = u64::from(self.arch != Arch::X86_64);
             for (depth, &address) in sample.user_chain.iter().enumerate().rev() {
                 let leaf = self.user_location(
-                    maps,
+                    at,
                     self.arch,
                     address & !thumb_bit,
                     depth > 0,
@@ -121,11 +125,12 @@ impl<'a> Walker<'a> {
     }
 
     /// Leaves the frames in `self.frames`, and gives the task's architecture.
-    fn unwind(&mut self, user: &UserState, maps: Maps) -> (Arch, End) {
+    fn unwind(&mut self, user: &UserState, is_in_user_mode: bool, at: Moment) -> (Arch, End) {
         let known =
             user.registers.iter().enumerate().filter(|(index, _)| user.known >> index & 1 == 1);
         let registers =
-            Registers::from_perf(self.arch, !user.wide, user.known, known.map(|(_, &value)| value));
+            Registers::from_perf(self.arch, !user.wide, user.known, known.map(|(_, &value)| value))
+                .in_user_mode(is_in_user_mode);
         let stack = Stack {
             base: user.sp,
             bytes: user.stack,
@@ -133,7 +138,7 @@ impl<'a> Walker<'a> {
             zero_is_unknown: user.lean,
         };
         let mut space = Space {
-            maps,
+            at,
             arch: registers.arch(),
             binaries: &mut self.binaries,
             store: &mut self.store,
@@ -146,37 +151,59 @@ impl<'a> Walker<'a> {
     }
 
     /// Most of a stack is the same as the one before it, and need not be looked up again.
-    fn stack_of_frames(&mut self, maps: Maps, arch: Arch) -> StackId {
-        if std::mem::replace(&mut self.last_maps, maps.version) != maps.version {
+    fn stack_of_frames(&mut self, at: Moment, arch: Arch, end: End) -> StackId {
+        // The names of generated code change with time.
+        if std::mem::replace(&mut self.last_maps, at.maps.version) != at.maps.version
+            || self.binaries.generated.has_names_for(at.pid)
+        {
             self.last.clear();
         }
-        let shared = self
-            .frames
-            .iter()
-            .rev()
-            .zip(&self.last)
-            .take_while(|(new, (old, _))| *new == old)
-            .count();
+        let pairs = self.frames.iter().rev().zip(&self.last);
+        let shared = pairs.take_while(|(new, (old, _))| *new == old).count();
         self.last.truncate(shared);
         let mut stack = self.last.last().map_or(StackId::EMPTY, |&(_, stack)| stack);
         for index in (0..self.frames.len() - shared).rev() {
             let frame = self.frames[index];
-            let leaf = self.user_location(
-                maps,
-                arch,
-                frame.address.0,
-                frame.kind == FrameKind::Return,
-                via(frame.via),
-            );
+            let leaf = self.frame_location(at, arch, frame, via(frame.via));
             stack = self.store.stacks.push(stack, leaf);
             self.last.push((frame, stack));
         }
-        stack
+        if end == End::Complete && shared < roots::DEPTH {
+            self.name_roots(at.maps);
+        }
+        if self.binaries.generated.has_names_for(at.pid) {
+            self.without_python_loops(stack)
+        } else {
+            stack
+        }
+    }
+
+    /// Under `-X perf`, each Python function is a stub that calls the interpreter's loop, and
+    /// stands in its place.
+    fn without_python_loops(&mut self, stack: StackId) -> StackId {
+        let stacks = &mut self.store.stacks;
+        let mut kept: Vec<_> = stacks.walk(stack).collect();
+        kept.reverse();
+        kept.dedup_by(|callee, caller| {
+            let function = stacks.symbols(*callee).last().and_then(|it| it.function.as_deref());
+            function == Some("_PyEval_EvalFrameDefault") && self.python_stubs.contains(caller)
+        });
+        kept.into_iter().fold(StackId::EMPTY, |caller, leaf| stacks.push(caller, leaf))
+    }
+
+    fn frame_location(
+        &mut self,
+        at: Moment,
+        arch: Arch,
+        frame: unwind::Frame,
+        via: Via,
+    ) -> LocationId {
+        self.user_location(at, arch, frame.address.0, frame.kind == FrameKind::Return, via)
     }
 
     fn user_location(
         &mut self,
-        maps: Maps,
+        at: Moment,
         arch: Arch,
         address: u64,
         is_return_address: bool,
@@ -184,19 +211,25 @@ impl<'a> Walker<'a> {
     ) -> LocationId {
         // A call can be the last instruction of its function, and even of its mapping.
         let back = u64::from(is_return_address);
-        let Some(map) = maps.find(address.wrapping_sub(back)) else {
-            let module = self.store.stacks.add_module(Module {
-                path: "[unknown]".into(),
-                build_id: None,
-                kernel: false,
-            });
-            return self.store.stacks.add_location(Location {
-                module,
-                address,
-                is_return_address,
-                via,
-            });
+        let in_memory = |module| Location { module, address, is_return_address, via };
+        let Some(map) = at.maps.find(address.wrapping_sub(back)) else {
+            let unknown = Module { path: "[unknown]".into(), build_id: None, kernel: false };
+            let module = self.store.stacks.add_module(unknown);
+            return self.store.stacks.add_location(in_memory(module));
         };
+        if self.binaries.kind(map) == Kind::Generated {
+            self.binaries.notice_generated(at, arch, &mut self.store);
+            let found = self.binaries.generated_at(at.pid, at.time, address.wrapping_sub(back));
+            let module = self.store.stacks.add_module(found.module());
+            let id = self.store.stacks.add_location(in_memory(module));
+            if self.named_generated.insert(id) {
+                self.store.name(id, vec![found.symbol()]);
+                self.python_stubs.extend(
+                    matches!(found, Lookup::Named { piece, .. } if piece.is_python()).then_some(id),
+                );
+            }
+            return id;
+        }
         let (binary, ElfAddress(inside)) =
             self.binaries.locate(map, address.wrapping_sub(back), arch, &mut self.store);
         let location = Location {
@@ -207,7 +240,17 @@ impl<'a> Walker<'a> {
         };
         *self.named.entry((Some(map.binary), inside, is_return_address, via)).or_insert_with(|| {
             let id = self.store.stacks.add_location(location);
-            self.store.name(id, self.binaries.symbols(map.binary, ElfAddress(inside)));
+            let mut symbols = self.binaries.symbols(map.binary, ElfAddress(inside));
+            // A runtime also lists the code that it generated when it was built.
+            if symbols
+                .last()
+                .is_some_and(|it| it.function.as_ref().is_none_or(|name| name.contains("+0x")))
+                && let found @ Lookup::Named { .. } =
+                    self.binaries.generated_at(at.pid, at.time, address.wrapping_sub(back))
+            {
+                symbols = vec![found.symbol()];
+            }
+            self.store.name(id, symbols);
             id
         })
     }
@@ -249,6 +292,8 @@ fn via(via: unwind::Via) -> Via {
         unwind::Via::Analysis => Via::Analysis,
         unwind::Via::SignalFrame => Via::SignalFrame,
         unwind::Via::FramePointer => Via::FramePointer,
+        unwind::Via::GoTable => Via::GoTable,
+        unwind::Via::Deduced => Via::Deduced,
     }
 }
 
@@ -263,7 +308,8 @@ fn end(end: unwind::End) -> End {
         unwind::End::MissingRegister => End::MissingRegister,
         unwind::End::Unmapped => End::Unmapped,
         unwind::End::AlternateSignalStack => End::AlternateSignalStack,
-        unwind::End::Coroutine => End::Coroutine,
+        unwind::End::GeneratedCode => End::GeneratedCode,
+        unwind::End::ReturnProbe => End::ReturnProbe,
         unwind::End::Damaged => End::Damaged,
         unwind::End::TooDeep => End::TooDeep,
     }

@@ -1,0 +1,228 @@
+//! What the kernel's dumps leave out of a stack: pages that were never touched, and its outer part.
+//!
+//! The kernel stops copying at an absent page. Reading that page once maps the shared zero page
+//! there, and later dumps pass. A stack that outgrows the dump gets snapshots, for the host to join.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use stackwire_protocol::lean::{Filter, Sieve};
+use stackwire_protocol::message::Plan;
+use stackwire_stream::record::{
+    MAX_BYTES, MAX_REGISTERS, Mapping, Sample, SideBand, SideBandKind, UserState,
+};
+use stackwire_stream::stack_page::{self, SIZE as PAGE};
+
+use super::parse::PROGRAM_COUNTER;
+use super::stream::Stream;
+use crate::{clock, disk, procfs};
+
+const THREADS: usize = 128;
+const MAX_SNAPSHOT: u64 = 8 << 20;
+const MAX_GUARD: u64 = 1 << 20;
+/// A look is followed by a pause that many times as long. The first snapshots come faster, because
+/// the host joins nothing until it has a dozen.
+const PAUSES: std::ops::Range<u64> = 8..100;
+
+#[derive(Clone, Default)]
+struct Thread {
+    pid: u32,
+    tid: u32,
+    wide: bool,
+    /// Of the sample that asks for a look.
+    pc: u64,
+    sp: u64,
+    dump_end: u64,
+    need: Option<Need>,
+    /// Dumps that end here have nothing beyond them.
+    top: u64,
+    /// A look found nothing to do, so the next one waits.
+    rests_until: u64,
+    /// Of each page that the host has, from the top down.
+    hashes: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Touch,
+    Snapshot,
+}
+
+pub struct Stacks {
+    /// By tid. A thread displaces another that has its place.
+    threads: Vec<Thread>,
+    takes_snapshots: bool,
+    turn: usize,
+    looks: u64,
+    next_look: u64,
+    /// When to wake for the next snapshot.
+    pub alarm: u64,
+}
+
+impl Stacks {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            threads: vec![Thread::default(); THREADS],
+            takes_snapshots: plan.flight.is_none() && plan.calls.is_none(),
+            turn: 0,
+            looks: 0,
+            next_look: 0,
+            alarm: u64::MAX,
+        }
+    }
+
+    #[inline(always)]
+    pub fn notice(&mut self, &Sample { pid, tid, .. }: &Sample, user: &UserState) {
+        let thread = &mut self.threads[tid as usize % THREADS];
+        // A thread that is sampled only once costs nothing.
+        if thread.tid != tid {
+            (thread.pid, thread.tid, thread.need) = (pid, tid, None);
+            return thread.hashes.clear();
+        }
+        let end = user.sp + user.stack.len() as u64;
+        let need = match user.full {
+            _ if thread.need == Some(Need::Touch) => return,
+            _ if user.stack.is_empty() || end == thread.top => None,
+            true => self.takes_snapshots.then_some(Need::Snapshot),
+            false => end.is_multiple_of(PAGE).then_some(Need::Touch),
+        };
+        let pc = user.registers.get(PROGRAM_COUNTER).copied().unwrap_or(0);
+        (thread.need, thread.wide, thread.pc, thread.sp, thread.dump_end) =
+            (need, user.wide, pc, user.sp, end);
+    }
+
+    /// Serves the next thread in need, if it is time. Every ring must just have been read.
+    pub fn look(&mut self, stream: &mut Stream, time: u64) {
+        let now = clock::monotonic();
+        if now < self.next_look {
+            return;
+        }
+        self.alarm = u64::MAX;
+        for _ in 0..THREADS {
+            self.turn = (self.turn + 1) % THREADS;
+            let thread = &mut self.threads[self.turn];
+            let Some(need) = thread.need.take().filter(|_| now >= thread.rests_until) else {
+                continue;
+            };
+            let start = clock::thread_cpu_time();
+            let is_served = thread.serve(need, stream, time).is_some();
+            self.looks += 1;
+            let pause =
+                (clock::thread_cpu_time() - start) * PAUSES.end.min(PAUSES.start + self.looks / 2);
+            // Evenly spaced snapshots could fall in step with the program, and all see one phase.
+            let jitter = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+            self.next_look = now + pause + jitter;
+            match is_served {
+                true => self.alarm = self.next_look,
+                false if thread.dump_end != thread.top => {
+                    thread.rests_until = now + clock::SECOND / 4
+                }
+                false => {}
+            }
+            return;
+        }
+    }
+}
+
+impl Thread {
+    fn serve(&mut self, need: Need, stream: &mut Stream, time: u64) -> Option<()> {
+        let (mut code, mut guard_end, mut stack) = (Filter::default(), 0, None);
+        procfs::areas(self.tid, &mut |area, permissions| {
+            let (start, len) = (area.start, area.len);
+            // A file's or a device's memory is never read: that could fill a cache, or hang a bus.
+            let is_plain = area.file_id.is_some_and(|file| file.inode == 0);
+            match permissions {
+                b"---p" if len <= MAX_GUARD => guard_end = start + len,
+                [b'r', b'w', _, b'p'] if is_plain && self.sp.wrapping_sub(start) < len => {
+                    stack =
+                        Some((start + len, start == guard_end || area.path.starts_with(b"[stack")));
+                }
+                [_, _, b'x', _] => {
+                    let map =
+                        Mapping { pid: 0, start, len, offset: 0, path: <_>::default(), file: None };
+                    code.side_band(&SideBand { time: 0, kind: SideBandKind::Map(map) });
+                }
+                _ => {}
+            }
+        });
+        let (top, is_only_a_stack) = stack?;
+        if self.dump_end >= top {
+            self.top = self.dump_end;
+            return None;
+        }
+        let memory = disk::open(procfs::path(self.tid, "mem")).ok()?;
+        if need == Need::Touch {
+            let mut page = self.dump_end;
+            while page < top.min(self.sp + MAX_BYTES as u64) {
+                memory.read_at(&mut [0], page).ok()?;
+                page += PAGE;
+            }
+            return Some(());
+        }
+        if !is_only_a_stack || top - self.sp > MAX_SNAPSHOT || stream.is_behind() {
+            return None;
+        }
+        let registers = &[self.pc; MAX_REGISTERS][..=PROGRAM_COUNTER];
+        let user = UserState { wide: self.wide, registers, ..<_>::default() };
+        self.snapshot(&memory, top, &code.sieve(&Sample::default(), &user)?, stream, time)
+    }
+
+    /// Sends the pages that have changed, from `top` down to the dump.
+    fn snapshot(
+        &mut self,
+        memory: &File,
+        top: u64,
+        sieve: &Sieve,
+        stream: &mut Stream,
+        time: u64,
+    ) -> Option<()> {
+        if std::mem::replace(&mut self.top, top) != top {
+            self.hashes.clear();
+        }
+        // A frame's saved registers can straddle the dump's end.
+        let floor = self.sp.max(self.dump_end - PAGE);
+        let (tid, mut address, mut index, mut checksum) = (self.tid, top, 0, 0u32);
+        while address > floor {
+            address -= PAGE;
+            let mut bytes = [0; PAGE as usize];
+            memory.read_at(&mut bytes, address).ok()?;
+            let words = needed_words(&bytes, address, self.wide, sieve);
+            let hash = stack_page::hash(&words);
+            if index == self.hashes.len() {
+                self.hashes.push(!hash);
+            }
+            if std::mem::replace(&mut self.hashes[index], hash) != hash {
+                stream
+                    .side_band(time, SideBandKind::StackPage { tid, address, words: words.into() });
+            }
+            (index, checksum) = (index + 1, checksum.wrapping_add(hash));
+        }
+        let pid = self.pid;
+        stream.side_band(
+            time,
+            SideBandKind::Snapshot { pid, tid, start: address, end: top, checksum },
+        );
+        Some(())
+    }
+}
+
+fn needed_words(page: &[u8; PAGE as usize], address: u64, wide: bool, sieve: &Sieve) -> Vec<u8> {
+    let mut words = Vec::new();
+    let mut keep = |offset: usize, word: u64| match sieve.keep(word, address + offset as u64) {
+        0 => {}
+        kept => stack_page::push_word(&mut words, offset, kept),
+    };
+    let mut last = 0;
+    for (index, &bytes) in page.as_chunks().0.iter().enumerate() {
+        let pair = u64::from_le_bytes(bytes);
+        // Buffers are mostly filled with one byte, which makes no address.
+        if std::mem::replace(&mut last, pair) == pair && pair == pair.rotate_left(8) {
+            continue;
+        }
+        keep(8 * index, if wide { pair } else { pair & u64::from(u32::MAX) });
+        if !wide {
+            keep(8 * index + 4, pair >> 32);
+        }
+    }
+    words
+}

@@ -1,0 +1,51 @@
+//! The C library's own frames at the root of every stack, named by their place when it is stripped.
+
+use stackwire_unwind::{ElfAddress, Frame};
+
+use super::Walker;
+use crate::timeline::Maps;
+
+/// So many frames from the root decide the names.
+pub const DEPTH: usize = 4;
+
+impl Walker<'_> {
+    /// The last walk must have been whole.
+    pub(super) fn name_roots(&mut self, maps: Maps) {
+        let stacks = &self.store.stacks;
+        let name = |depth: usize| {
+            let (_, leaf) = stacks.pop(self.last.get(depth)?.1)?;
+            stacks.symbols(leaf).last()?.function.as_deref()
+        };
+        let binary =
+            |depth: usize| Some(maps.find(self.last.get(depth)?.0.lookup_address().0)?.binary);
+        let (depth, known) = match (name(0), name(1)) {
+            (Some("clone" | "__clone"), _) if binary(0) == binary(1) => (1, "start_thread"),
+            (Some("_start"), Some("__libc_start_main"))
+                if binary(1) == binary(2) && binary(3) == binary(0) =>
+            {
+                (2, "__libc_start_call_main")
+            }
+            _ => return,
+        };
+        if name(depth).is_some_and(|name| name.contains("+0x")) {
+            self.learn_name(maps, self.last[depth].0, known);
+        }
+    }
+
+    /// Each of these functions calls the user's through a pointer.
+    fn learn_name(&mut self, maps: Maps, frame: Frame, name: &'static str) -> Option<()> {
+        let map = maps.find(frame.address.0)?;
+        let (binary, address) =
+            self.binaries.locate(map, frame.address.0, self.arch, &mut self.store);
+        let module =
+            binary.module.as_ref().filter(|module| module.follows_indirect_call(address))?;
+        let start = module.function_at(ElfAddress(address.0.wrapping_sub(1)))?.start;
+        binary.well_known.push((start, name));
+        for (&(of, address, ..), &id) in &self.named {
+            if of == Some(map.binary) {
+                self.store.name(id, self.binaries.symbols(map.binary, ElfAddress(address)));
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,49 @@
+//! How to leave a Go function, and where Go's runtime breaks the chain of calls.
+
+use super::Function;
+use crate::Arch;
+use crate::rule::{Answer, MAX_PRESERVED, Place, Rule};
+
+const STARTS_A_STACK: u64 = 1;
+const MOVES_TO_ANOTHER_STACK: u64 = 2;
+
+impl Function<'_> {
+    /// A new goroutine's first function returns to it, though it was never called from there.
+    pub fn is_goroutine_base(&self) -> bool {
+        self.name() == Some("runtime.goexit")
+    }
+
+    /// Goroutines, the system stack and the signal stack each have a base of their own.
+    fn is_base(&self, name: &str) -> bool {
+        match name {
+            // It makes each stack look as if there had been an ordinary call.
+            "cgocallback" => false,
+            // Before Go 1.17, they have no flags.
+            "goexit" | "mstart" | "rt0_go" | "mcall" | "morestack" | "systemstack"
+            | "asmcgocall" => true,
+            _ => self.flags() & (STARTS_A_STACK | MOVES_TO_ANOTHER_STACK) != 0,
+        }
+    }
+
+    pub fn answer(&self, address: u64) -> Option<Answer> {
+        let (arch, size) = (self.elf.arch, self.frame_size(address)?);
+        let name = self.name()?.strip_prefix("runtime.").unwrap_or_default();
+        if self.is_base(name) {
+            return Some(Answer::Origin);
+        }
+        let (offset, return_address) = match arch {
+            Arch::X86_64 => (size.checked_add(8)?, Place::Stack(-8)),
+            _ if size == 0 => (0, Place::Register(arch.lr())),
+            _ => (size, Place::Stack(size.checked_neg()?)),
+        };
+        let preserved = [Place::Lost; MAX_PRESERVED];
+        let rule = Rule { offset, return_address, preserved, ..Rule::at_entry(arch) };
+        // A signal handler fakes a call to these, and first pushes the link register.
+        Some(match (name, arch) {
+            ("asyncPreempt" | "sigpanic", Arch::Arm) => Answer::Interrupted(rule, 4),
+            ("asyncPreempt" | "sigpanic", Arch::Aarch64) => Answer::Interrupted(rule, 16),
+            ("asyncPreempt" | "sigpanic0", Arch::X86_64) => Answer::Interrupted(rule, 0),
+            _ => Answer::Caller(rule),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+/* Frames that compilers make only with certain flags, and a fiber. */
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include "deadline.h"
+
+#define KEEP __attribute__((noinline, noipa))
+
+static volatile unsigned sink;
+KEEP void burn(int rounds) { for (int i = 0; i < rounds; i++) sink++; }
+
+/* In Thumb-1 at -Os, a helper of libgcc's picks the case. */
+KEEP void choose(unsigned which) {
+  switch (which) {
+    case 0: burn(1); sink += 3; break;
+    case 1: burn(2); sink ^= 5; break;
+    case 2: sink -= 7; burn(3); break;
+    case 3: burn(4); sink *= 9; break;
+    case 4: sink |= 11; burn(5); break;
+    case 5: burn(6); sink &= 13; break;
+  }
+  sink++;
+}
+
+#ifdef __ARM_FEATURE_SVE
+#include <arm_sve.h>
+KEEP void use(svint32_t *vectors) { burn(1000 + svaddv(svptrue_b32(), *vectors) % 2); sink++; }
+KEEP void with_vectors(void) { svint32_t one = svdup_s32(sink), two = one; use(&one); use(&two); sink++; }
+#else
+KEEP void with_vectors(void) { abort(); }
+#endif
+
+static ucontext_t outside, fiber;
+KEEP void in_fiber(void) { for (;;) burn(20000), swapcontext(&fiber, &outside); }
+
+KEEP void probed(void) { burn(200000); sink++; }
+KEEP void calls_probed(void) { probed(); sink++; }
+
+int main(int count, char **arguments) {
+  if (count != 2) return 2;
+  getcontext(&fiber);
+  fiber.uc_stack = (stack_t){.ss_sp = malloc(64 << 10), .ss_size = 64 << 10};
+  makecontext(&fiber, in_fiber, 0);
+  for (long long end = in_seconds(1); is_before(end);) {
+    if (!strcmp(arguments[1], "switch")) for (int i = 0; i < 10000; i++) choose(i & 7);
+    if (!strcmp(arguments[1], "vectors")) for (int i = 0; i < 100; i++) with_vectors();
+    if (!strcmp(arguments[1], "fiber")) swapcontext(&outside, &fiber);
+    if (!strcmp(arguments[1], "probed")) calls_probed();
+  }
+  return 0;
+}
