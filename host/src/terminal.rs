@@ -19,7 +19,7 @@ fn wants_colour(stream: &impl IsTerminal) -> bool {
 }
 
 pub fn stdout_style() -> Style {
-    Style { colour: wants_colour(&std::io::stdout()) }
+    Style { colour: wants_colour(&std::io::stdout()), ..Style::default() }
 }
 
 pub fn say(message: impl Display) {

@@ -1,5 +1,8 @@
 //! The commands that read a recording, on a real one with two events and hostile thread names.
 
+mod annotate;
+mod habits;
+
 use crate::harness::*;
 use serde_json::Value;
 use std::fs;

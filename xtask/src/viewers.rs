@@ -47,6 +47,12 @@ pub fn browse(scenario: &str, file: &Path) -> Result<String> {
     node.arg(scenario).arg(file).read()
 }
 
+/// Opens a page in Firefox, and returns the JSON that `tests/viewers/firefox.js` gives of it.
+pub fn in_firefox(page: &Path) -> Result<String> {
+    let mut node = Command::new("node");
+    node.arg(workspace().join("tests/viewers/firefox.js")).arg(page).read()
+}
+
 /// What `go tool pprof` prints.
 pub fn pprof(flags: &[&str], file: &Path) -> Result<String> {
     Command::new("go").args(["tool", "pprof", "-symbolize=none"]).args(flags).arg(file).read()

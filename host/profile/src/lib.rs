@@ -12,6 +12,7 @@ pub mod examples;
 mod forget;
 pub mod glob;
 mod health;
+pub mod listing;
 mod metadata;
 pub mod names;
 pub mod recording;

@@ -80,6 +80,11 @@ impl<'a> Binaries<'a> {
         self.files.insert(file.id, file);
     }
 
+    /// Each with its path on the board.
+    pub fn mapped_files(&self) -> Vec<(String, MappedFile)> {
+        self.binaries.iter().filter_map(|it| Some((it.path.clone(), it.file.clone()?))).collect()
+    }
+
     pub fn number_of(&mut self, mapping: &Mapping) -> usize {
         let path = match stackwire_profile::text::lossless(&mapping.path) {
             path if path.is_empty() || path == "//anon" => "[anonymous]".into(),

@@ -7,6 +7,7 @@ use stackwire_profile::recording::{Block, KernelInfo, Reader, Writer};
 use stackwire_profile::{Health, Metadata, Profile, Warning, WarningCode};
 
 use super::{Resolver, Sources, Store, generated, salvage};
+use crate::symbols::code::Origins;
 use crate::symbols::{Finder, Kallsyms, KernelNames, Remote};
 
 /// Everything in a recording but its chunks.
@@ -54,6 +55,7 @@ pub struct Opened {
     pub profile: Profile,
     /// Those of its warnings that the recording does not hold, and so the user has not seen.
     pub new_warnings: Vec<Warning>,
+    pub origins: Origins,
 }
 
 /// With places of the user's own in `finder`, the stacks are resolved afresh.
@@ -101,7 +103,8 @@ fn replay(
     let Contents { metadata, store, kernel, kallsyms, mut health } = contents;
     let has_metadata = metadata.is_some();
     let metadata = metadata.map_or_else(|| salvage::metadata(&mut reader), Ok)?;
-    let sources = Sources { finder, remote, kernel: KernelNames::new(kernel, kallsyms) };
+    let names = KernelNames::new(kernel.clone(), kallsyms.clone());
+    let sources = Sources { finder, remote, kernel: names };
     let needs_foresight =
         store.afresh && store.stacks.modules().iter().any(|it| it.path == generated::UNNAMED);
     let mut resolver = Resolver::new(metadata, sources, store);
@@ -124,6 +127,9 @@ fn replay(
     })?;
     resolver.flush();
     resolver.save(save);
+    let walker = &resolver.builder.walker;
+    let (files, hashes) = (walker.binaries.mapped_files(), walker.store.file_hashes.clone());
+    let origins = Origins { files, hashes, kernel, kallsyms };
     let mut profile = resolver.finish();
     let (bytes, name) = (reader.damaged_bytes, path.display());
     if bytes > 0 {
@@ -145,5 +151,5 @@ fn replay(
     }
     profile.health = Health { gaps: profile.health.gaps, ..health };
     profile.format_version = reader.version;
-    Ok(Opened { profile, new_warnings })
+    Ok(Opened { profile, new_warnings, origins })
 }

@@ -4,22 +4,24 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail, ensure};
 use stackwire_profile::Profile;
 use stackwire_views::diff::gates::{Limits, Verdict};
-use stackwire_views::diff::{self, Comparison, Counters};
+use stackwire_views::diff::{self, Comparison, Counters, Run};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::style::Style;
 
 use super::input::SymbolArgs;
-use super::{Exit, output, usage};
+use super::layout::Layout;
+use super::{Exit, output, usage, warn_if};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
   stackwire diff base.rec new.rec --fail-above 2
   stackwire diff base.rec new.rec -f markdown -o comment.md
+  stackwire diff --old base-*.rec --new new-*.rec --fail-above 2
   stackwire diff base.json new.json -e instructions --fail-above 1
 
 Exits 3 if a gate fails, and 5 if the two cannot be compared or a gate cannot be judged.";
@@ -33,9 +35,17 @@ const LARGEST_JSON: u64 = 64 << 20;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The baseline
-    old: PathBuf,
+    #[arg(required_unless_present = "olds", conflicts_with_all = ["olds", "news"])]
+    old: Option<PathBuf>,
     /// What to judge against it
-    new: PathBuf,
+    #[arg(required_unless_present = "olds")]
+    new: Option<PathBuf>,
+    /// In place of OLD: several recordings, whose spread shows how much runs differ
+    #[arg(long = "old", value_name = "FILE", num_args = 1.., requires = "news")]
+    olds: Vec<PathBuf>,
+    /// In place of NEW: the same
+    #[arg(long = "new", value_name = "FILE", num_args = 1.., requires = "olds")]
+    news: Vec<PathBuf>,
     /// The format [default: by the output's extension, else text]
     #[arg(short, long, value_enum)]
     format: Option<Format>,
@@ -48,6 +58,8 @@ pub struct Args {
     /// The most functions to list; 0 for all [default: 15, and all in JSON]
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
+    #[command(flatten)]
+    layout: Layout,
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
@@ -69,24 +81,39 @@ enum Format {
     Svg,
 }
 
-enum Side {
+enum Measurement {
     Recording(Box<Profile>),
     Counters(Counters),
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let format = args.format();
-    for input in [&args.old, &args.new] {
+    let [old, new] = args.paths();
+    for input in old.iter().chain(new) {
         output::refuse_to_overwrite(input, &args.output)?;
     }
-    let sides = [args.open(&args.old)?, args.open(&args.new)?];
-    if format == Format::Svg && matches!(sides, [Side::Counters(_), Side::Counters(_)]) {
+    let open_all =
+        |paths: &[PathBuf]| paths.iter().map(|path| args.open(path)).collect::<Result<_>>();
+    let sides: [Vec<_>; 2] = [open_all(old)?, open_all(new)?];
+    let are_counters = sides.iter().flatten().all(|it| matches!(it, Measurement::Counters(_)));
+    if format == Format::Svg && are_counters {
         return usage("results of `stat` have no stacks to draw. Compare two recordings.");
     }
+    warn_if(
+        are_counters && args.symbols.is_given(),
+        "--symbols or --sysroot",
+        "on results of `stat`",
+    );
+    warn_if(are_counters && args.limit.is_some(), "-n", "on results of `stat`");
+    warn_if(
+        format == Format::Svg && args.output == Path::new("-") && args.limit.is_some(),
+        "-n",
+        "on an SVG",
+    );
     let mut comparison = match args.compare(&sides) {
         Ok(comparison) => comparison,
         Err(error) => {
-            let (old, new) = (args.old.display(), args.new.display());
+            let (old, new) = (old[0].display(), new[0].display());
             terminal::error(format_args!("cannot compare {old} with {new}: {error:#}"));
             return Ok(Exit::NotComparable);
         }
@@ -119,39 +146,60 @@ impl Args {
         })
     }
 
-    fn open(&self, path: &Path) -> Result<Side> {
+    fn open(&self, path: &Path) -> Result<Measurement> {
         let name = path.display();
         let mut file =
             BufReader::new(File::open(path).with_context(|| format!("cannot open {name}"))?);
         let start = file.fill_buf().with_context(|| format!("cannot read {name}"))?;
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
         if !text.trim_ascii_start().starts_with(b"{") {
-            return Ok(Side::Recording(self.symbols.open(path)?.into()));
+            return Ok(Measurement::Recording(self.symbols.open(path)?.into()));
         }
         let byte_order_mark = start.len() - text.len();
         file.consume(byte_order_mark);
         let counters = serde_json::from_reader(file.take(LARGEST_JSON))
             .with_context(|| format!("{name} is not a result of `stackwire stat --json`"))?;
-        Ok(Side::Counters(counters))
+        Ok(Measurement::Counters(counters))
     }
 
-    fn compare(&self, sides: &[Side; 2]) -> Result<Comparison> {
-        let names = [&self.old, &self.new].map(|path| path.display().to_string());
-        let names = names.each_ref().map(String::as_str);
-        match sides {
-            [Side::Recording(old), Side::Recording(new)] => {
-                let old = Selection::new(old, &self.filter).context(names[0].to_owned())?;
-                let new = Selection::new(new, &self.filter).context(names[1].to_owned())?;
-                diff::compare_recordings(names, [&old, &new])
-            }
-            [Side::Counters(_), Side::Counters(_)] if self.filter.picks_samples() => {
-                Err(anyhow!("results of `stat` can be filtered by event only"))
-            }
-            [Side::Counters(old), Side::Counters(new)] => {
-                diff::compare_counters(names, [old, new], &self.filter.event)
-            }
-            _ => Err(anyhow!("one is a recording and the other a result of `stat`")),
+    fn paths(&self) -> [&[PathBuf]; 2] {
+        match self.olds.is_empty() {
+            true => [self.old.as_slice(), self.new.as_slice()],
+            false => [&self.olds, &self.news],
         }
+    }
+
+    fn compare(&self, [old, new]: &[Vec<Measurement>; 2]) -> Result<Comparison> {
+        let [old_paths, new_paths] = self.paths();
+        if let ([Measurement::Counters(old)], [Measurement::Counters(new)]) = (&old[..], &new[..]) {
+            ensure!(
+                !self.filter.picks_samples(),
+                "results of `stat` can be filtered by event only"
+            );
+            let names = [old_paths, new_paths].map(|paths| paths[0].display().to_string());
+            return diff::compare_counters([&names[0], &names[1]], [old, new], &self.filter.event);
+        }
+        let has_recordings =
+            old.iter().chain(new).any(|it| matches!(it, Measurement::Recording(_)));
+        ensure!(
+            has_recordings,
+            "give one result of `stat` a side. `stat -r 5` puts five runs in one."
+        );
+        diff::compare_recordings([&self.runs(old_paths, old)?, &self.runs(new_paths, new)?])
+    }
+
+    fn runs<'a>(&self, paths: &[PathBuf], side: &'a [Measurement]) -> Result<Vec<Run<'a>>> {
+        let run = |(path, measurement): (&PathBuf, &'a Measurement)| {
+            let Measurement::Recording(profile) = measurement else {
+                bail!("one is a recording and the other a result of `stat`");
+            };
+            let name = path.display().to_string();
+            Ok(Run {
+                selection: Selection::new(profile, &self.filter).context(name.clone())?,
+                name,
+            })
+        };
+        paths.iter().zip(side).map(run).collect()
     }
 
     fn write(&self, comparison: &Comparison, format: Format) -> Result<()> {
@@ -159,12 +207,7 @@ impl Args {
             |default| self.limit.map_or(default, |rows| if rows == 0 { usize::MAX } else { rows });
         let text = || {
             output::to_stdout(|out| {
-                diff::text::write(
-                    out,
-                    comparison,
-                    rows(TABLE_ROWS),
-                    crate::terminal::stdout_style(),
-                )
+                diff::text::write(out, comparison, rows(TABLE_ROWS), self.layout.style())
             })
         };
         let to_stdout = self.output == Path::new("-");
@@ -172,7 +215,12 @@ impl Args {
             return text();
         }
         output::to_path(&self.output, |out| match format {
-            Format::Text => diff::text::write(out, comparison, rows(TABLE_ROWS), Style::default()),
+            Format::Text => diff::text::write(
+                out,
+                comparison,
+                rows(TABLE_ROWS),
+                self.layout.applied_to(Style::default()),
+            ),
             Format::Json => writeln!(out, "{:#}", diff::json::json(comparison, rows(usize::MAX))),
             Format::Markdown => diff::markdown::write(out, comparison, rows(TABLE_ROWS)),
             Format::Junit => diff::junit::write(out, comparison, rows(TABLE_ROWS)),

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use stackwire_profile::units::counted;
-use stackwire_views::export::{self, firefox, folded, html, perfetto, pprof, svg};
+use stackwire_views::export::{self, firefox, folded, html::Page, perfetto, pprof, svg};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::sources::SourceArgs;
 use stackwire_views::sched::Weighing;
 
 use super::input::Input;
-use super::{Exit, output, usage};
+use super::{Exit, output, usage, warn_if};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -38,6 +38,9 @@ pub struct Args {
     /// In folded stacks, sum periods instead of counting samples
     #[arg(long)]
     period: bool,
+    /// On the page, keep the frames of libraries in waits, and the tracer's
+    #[arg(long)]
+    all_frames: bool,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
@@ -83,22 +86,47 @@ pub fn run(args: Args) -> Result<Exit> {
     if to_stdout && format != Format::Folded && std::io::stdout().is_terminal() {
         return usage("this format is not for a terminal. Add -o FILE.");
     }
-    output::refuse_to_overwrite(&args.input.file, &args.output)?;
-    let profile = args.input.open()?;
-    let selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
+    let is_titled = matches!(format, Format::Svg | Format::Html | Format::Firefox);
+    warn_if(args.title.is_some() && !is_titled, "--title", "on this format, which has no heading");
+    warn_if(
+        args.period && format != Format::Folded,
+        "--period",
+        "on this format, which always weighs by period",
+    );
+    warn_if(
+        args.sources.is_given() && format != Format::Html,
+        "--source-dir or --source-map",
+        "on this format, which quotes no source",
+    );
+    warn_if(
+        args.all_frames && format != Format::Html,
+        "--all-frames",
+        "on this format, which always has them",
+    );
+    output::refuse_to_overwrite(args.input.file(), &args.output)?;
+    let (profile, mut code) = args.input.open_with_code()?;
+    let mut selection =
+        stackwire_views::sched::select(&profile, &args.filter, args.weighing, false)?;
     output::explain(&selection);
     let title = args.title.unwrap_or_else(|| export::title(&profile));
-    output::to_path(&args.output, |out| match format {
+    let sources = args.input.sources(&args.sources, &profile);
+    let write = |out: &mut output::Output| match format {
         Format::Folded => folded::write(out, &selection, args.period),
         Format::Svg => svg::write(out, &selection, &title),
-        Format::Html => html::write(out, &selection, &title, &args.sources),
+        Format::Html => {
+            Page { title: &title, sources, code: &mut code, all_frames: args.all_frames }
+                .write(out, &mut selection)
+        }
         Format::Firefox => firefox::write(out, &selection, &title),
         Format::Pprof => pprof::write(out, &selection),
         Format::Perfetto => perfetto::write(out, &selection),
-    })?;
+    };
+    match format {
+        Format::Pprof | Format::Perfetto => output::bytes_to_path(&args.output, write)?,
+        _ => output::to_path(&args.output, write)?,
+    }
     if !to_stdout {
         let samples = counted(selection.sample_count(), "sample");
-
         terminal::say(format_args!("Wrote {samples} to {}", args.output.display()));
     }
     Ok(Exit::Done)

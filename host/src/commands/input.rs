@@ -1,11 +1,14 @@
 //! The arguments of every command that makes or reads a recording.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use stackwire_profile::{Profile, WarningCode};
 use stackwire_resolve::Opened;
 use stackwire_resolve::symbols::Finder;
+use stackwire_resolve::symbols::code::Code;
+use stackwire_views::query::sources::{SourceArgs, Sources};
 
 use crate::terminal::{self, Progress};
 
@@ -15,18 +18,24 @@ pub const DEFAULT_FILE: &str = "stackwire.rec";
 pub struct Input {
     /// The recording
     #[arg(default_value = DEFAULT_FILE)]
-    pub file: PathBuf,
+    file: PathBuf,
+    /// As in perf: the recording
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    input: Option<PathBuf>,
     /// Read and show wall-clock times by the clock of the machine that recorded, not the board's
     #[arg(long)]
     host_clock: bool,
     #[command(flatten)]
-    pub symbols: SymbolArgs,
+    symbols: SymbolArgs,
+    /// As in perf: the same as --symbols
+    #[arg(short = 'k', long, value_name = "FILE", hide = true)]
+    vmlinux: Vec<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct SymbolArgs {
     /// A copy of the board's root file system, to take binaries and debug files from
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, visible_alias = "symfs", value_name = "DIR")]
     sysroot: Vec<PathBuf>,
     /// An unstripped binary, debug file, vmlinux or .ko, or a folder to search for them
     #[arg(long, value_name = "PATH")]
@@ -34,18 +43,50 @@ pub struct SymbolArgs {
 }
 
 impl Input {
+    pub fn file(&self) -> &Path {
+        self.input.as_ref().unwrap_or(&self.file)
+    }
+
     pub fn open(&self) -> Result<Profile> {
-        let mut profile = self.symbols.open(&self.file)?;
+        Ok(self.open_with_code()?.0)
+    }
+
+    /// The binaries are not read until their code is asked for.
+    pub fn open_with_code(&self) -> Result<(Profile, Code)> {
+        let symbols = SymbolArgs {
+            sysroot: self.symbols.sysroot.clone(),
+            symbols: [&self.symbols.symbols[..], &self.vmlinux].concat(),
+        };
+        let Opened { mut profile, origins, .. } = opened(self.file(), symbols.finder(&[])?)?;
+        let mut finder = symbols.finder(&[])?;
+        if profile.metadata.target == "local" {
+            finder.add_own_root();
+        }
         if self.host_clock {
             let offset = profile.metadata.clock_offset.take();
             let offset = offset.context("this recording does not know the host's clock")?;
             profile.clock = profile.clock.of_host(offset);
         }
-        Ok(profile)
+        Ok((profile, Code::new(origins, finder)))
+    }
+
+    /// They know when the recording was made, by this machine's clock.
+    pub fn sources<'a>(&self, args: &'a SourceArgs, profile: &Profile) -> Sources<'a> {
+        let written = self.file().metadata().and_then(|file| file.modified()).ok();
+        let ended = profile.metadata.clock_offset.and_then(|offset| {
+            let unix_ns =
+                profile.clock.unix_ns(profile.duration_ns)?.checked_sub(offset.board_ahead_ns)?;
+            Some(UNIX_EPOCH + Duration::from_nanos(unix_ns.try_into().ok()?))
+        });
+        Sources::new(args).recorded_at(written.into_iter().chain(ended).min())
     }
 }
 
 impl SymbolArgs {
+    pub fn is_given(&self) -> bool {
+        !(self.sysroot.is_empty() && self.symbols.is_empty())
+    }
+
     pub fn open(&self, file: &Path) -> Result<Profile> {
         open(file, self.finder(&[])?)
     }
@@ -59,9 +100,14 @@ impl SymbolArgs {
 }
 
 pub fn open(file: &Path, finder: Finder) -> Result<Profile> {
-    let Opened { profile, new_warnings } = stackwire_resolve::open(file, finder)?;
+    Ok(opened(file, finder)?.profile)
+}
+
+fn opened(file: &Path, finder: Finder) -> Result<Opened> {
+    let opened = stackwire_resolve::open(file, finder)?;
     // Damage is among the defects, which each reader reports in its own way.
-    let news = new_warnings.iter().filter(|warning| warning.code != WarningCode::DamagedRecording);
+    let news =
+        opened.new_warnings.iter().filter(|warning| warning.code != WarningCode::DamagedRecording);
     news.for_each(|warning| terminal::warn(&warning.message));
-    Ok(profile)
+    Ok(opened)
 }

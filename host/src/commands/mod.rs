@@ -1,15 +1,19 @@
 //! The command line: one module for each command.
 
+mod annotate;
 mod diff;
 mod doctor;
+mod escape;
 mod export;
 mod fetch;
 mod flight;
 mod import;
 mod info;
 mod input;
+mod layout;
 mod list;
 mod output;
+mod perf;
 mod record;
 mod report;
 mod sampling;
@@ -50,6 +54,7 @@ enum Command {
     Fetch(fetch::Args),
     Trace(Box<trace::Args>),
     Report(report::Args),
+    Annotate(annotate::Args),
     Script(script::Args),
     Sched(sched::Args),
     Info(info::Args),
@@ -80,6 +85,13 @@ fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
     Ok(Exit::Usage)
 }
 
+/// No flag is ignored in silence.
+fn warn_if(is_idle: bool, flag: &str, where_it_is: &str) {
+    if is_idle {
+        terminal::warn(format_args!("{flag} has no effect {where_it_is}."));
+    }
+}
+
 fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Record(args) => record::run(*args),
@@ -88,6 +100,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::List(args) => list::run(*args),
         Command::Fetch(args) => fetch::run(args),
         Command::Report(args) => report::run(args),
+        Command::Annotate(args) => annotate::run(args),
         Command::Script(args) => script::run(args),
         Command::Sched(args) => sched::run(args),
         Command::Trace(args) => trace::run(*args),
@@ -103,7 +116,12 @@ fn run(command: Command) -> anyhow::Result<Exit> {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let words: Vec<_> = std::env::args_os().collect();
+    if let Some(advice) = perf::redirection(&words) {
+        terminal::error(advice);
+        return ExitCode::from(Exit::Usage as u8);
+    }
+    let command = Cli::parse_from(perf::respelled(words)).command;
     crate::test_settings::warnings().for_each(|warning| terminal::warn(warning.message));
     let exit = run(command).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -5,11 +5,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use stackwire_profile::Profile;
+use stackwire_profile::{Profile, WarningCode};
 use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::text::summary;
 
+use super::escape::Escaping;
 use crate::terminal;
 
 pub type Output = BufWriter<Box<dyn Write>>;
@@ -24,16 +25,32 @@ fn fill(
 }
 
 pub fn to_stdout(write: impl FnOnce(&mut Output) -> std::io::Result<()>) -> Result<()> {
-    fill(Box::new(std::io::stdout().lock()), write).context("cannot write to stdout")
+    to_path(Path::new("-"), write)
 }
 
-/// `-` is stdout.
+/// For text. `-` is stdout.
 pub fn to_path(path: &Path, write: impl FnOnce(&mut Output) -> std::io::Result<()>) -> Result<()> {
+    through(|sink| Box::new(Escaping(sink)), path, write)
+}
+
+pub fn bytes_to_path(
+    path: &Path,
+    write: impl FnOnce(&mut Output) -> std::io::Result<()>,
+) -> Result<()> {
+    through(|sink| sink, path, write)
+}
+
+fn through(
+    filter: fn(Box<dyn Write>) -> Box<dyn Write>,
+    path: &Path,
+    write: impl FnOnce(&mut Output) -> std::io::Result<()>,
+) -> Result<()> {
     if path == "-" {
-        return to_stdout(write);
+        return fill(filter(Box::new(std::io::stdout().lock())), write)
+            .context("cannot write to stdout");
     }
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-    fill(Box::new(file), write).with_context(|| format!("cannot write {}", path.display()))
+    fill(filter(Box::new(file)), write).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn refuse_to_overwrite(input: &Path, output: &Path) -> Result<()> {
@@ -68,7 +85,6 @@ pub fn explain_emptiness(profile: &Profile) {
         return terminal::warn("no sample passes these filters.");
     }
     terminal::warn("this recording has no samples.");
-    for warning in &profile.health.warnings {
-        terminal::warn(&warning.message);
-    }
+    let warnings = profile.health.warnings.iter().filter(|it| it.code != WarningCode::PmuFallback);
+    warnings.for_each(|warning| terminal::warn(&warning.message));
 }

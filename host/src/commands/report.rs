@@ -1,18 +1,24 @@
 //! `stackwire report`
 
 use anyhow::Result;
+use stackwire_profile::Profile;
 use stackwire_views::query::filter::Filter;
+use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Weighing;
 use stackwire_views::text::report::{self, Options, Report};
 
 use super::input::Input;
-use super::{Exit, output};
+use super::layout::Layout;
+use super::{Exit, output, warn_if};
+use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
   stackwire report
   stackwire report --callers memcpy
   stackwire report --thread audio --from 2s --to 3s --sort total
+  stackwire report --sort module
+  stackwire report --over-time
   stackwire report --lines --source-dir ~/src/app";
 
 /// Show the top functions, their callers and their callees
@@ -28,6 +34,10 @@ pub struct Args {
     #[arg(long, hide = true)]
     stdio: bool,
     #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
     options: Options,
     #[command(flatten)]
     filter: Filter,
@@ -35,17 +45,47 @@ pub struct Args {
     weighing: Weighing,
 }
 
-pub fn run(args: Args) -> Result<Exit> {
-    let profile = args.input.open()?;
-    let mut selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
-    if args.filter.event.is_empty() {
-        selection.drop_scheduler_events();
+#[derive(Clone, Copy, clap::Args)]
+pub struct Subject {
+    /// In a recording made with --sched: every thread, not only the job's
+    #[arg(short, long)]
+    all: bool,
+}
+
+impl Subject {
+    pub fn select<'a>(
+        self,
+        profile: &'a Profile,
+        filter: &Filter,
+        weighing: Weighing,
+    ) -> Result<Selection<'a>> {
+        let mut selection = stackwire_views::sched::select(profile, filter, weighing, self.all)?;
+        if filter.event.is_empty() {
+            selection.drop_scheduler_events();
+        }
+        warn_if(
+            self.all && !profile.metadata.sched,
+            "--all",
+            "on a recording made without --sched",
+        );
+        let recorded = selection.sample_count();
+        selection.keep_the_job();
+        if selection.sample_count() < recorded {
+            terminal::say("These are the job's threads. --all adds the rest of the system.");
+        }
+        output::explain(&selection);
+        Ok(selection)
     }
-    output::explain(&selection);
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    args.options.idle_flags(args.json).into_iter().for_each(terminal::warn);
+    let profile = args.input.open()?;
+    let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
     let report = Report::new(&selection, &args.options)?;
     output::to_stdout(|out| match args.json {
         true => report::write_json(out, &report),
-        false => report::write_text(out, &report, crate::terminal::stdout_style()),
+        false => report::write_text(out, &report, args.layout.style()),
     })?;
     Ok(Exit::Done)
 }

@@ -5,10 +5,11 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
-use stackwire_views::sched::{self, Focus, History, NEEDS_SCHED};
+use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED};
 
 use super::input::Input;
-use super::{Exit, output};
+use super::layout::Layout;
+use super::{Exit, output, warn_if};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,20 +27,31 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How many of the worst waits to explain; 0 for all
+    /// How many of the worst waits to explain, each with those like it; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     limit: usize,
     /// Every thread, not only the job's, and every wait, even an ordinary sleep
     #[arg(short, long)]
     all: bool,
-    /// How to show times
-    #[arg(long, value_enum, default_value_t)]
-    clock: Clock,
+    /// Keep the frames of libraries, the scheduler and the tracer
+    #[arg(long)]
+    all_frames: bool,
+    /// Only the table of threads and their latencies, like `perf sched latency`
+    #[arg(long, conflicts_with_all = ["limit", "all_frames", "clock"])]
+    latency: bool,
+    /// How to show times [default: offset]
+    #[arg(long, value_enum)]
+    clock: Option<Clock>,
+    #[command(flatten)]
+    layout: Layout,
     #[command(flatten)]
     filter: Filter,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
+    warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
+    warn_if(!args.filter.event.is_empty(), "-e", "on `sched`, which needs all of its events");
+    warn_if(!args.filter.module.is_empty(), "--module", "on `sched`");
     let profile = args.input.open()?;
     output::caution(&profile);
     let history = History::new(&profile).context(NEEDS_SCHED)?;
@@ -48,9 +60,11 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let focus = Focus::new(&profile, &history, &args.filter, args.all)?;
     let report = focus.report(args.limit);
+    let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
     output::to_stdout(|out| match args.json {
         true => writeln!(out, "{:#}", sched::json(&report)),
-        false => sched::write_text(out, &report, args.clock, crate::terminal::stdout_style()),
+        false if args.latency => sched::write_latencies(out, &report, folding.style),
+        false => sched::write_text(out, &report, args.clock.unwrap_or_default(), folding),
     })?;
     Ok(Exit::Done)
 }

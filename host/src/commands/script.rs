@@ -4,15 +4,17 @@ use anyhow::Result;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
 use stackwire_views::text::script::Script;
+use stackwire_views::text::script_fields::FieldSet;
 use stackwire_views::text::trace;
 
 use super::input::Input;
-use super::{Exit, output};
+use super::{Exit, output, warn_if};
 
 const EXAMPLES: &str = "\
 Examples:
   stackwire script --thread audio --from 1.5s --to 2s
   stackwire script --at 1488124556.773784 --clock unix
+  stackwire script -G -F comm,time,sym
   stackwire script --json | jq -r '.frames[0].function'";
 
 /// Print every sample and event, in time order
@@ -24,29 +26,40 @@ pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-    /// How to show times
-    #[arg(long, value_enum, default_value_t)]
-    clock: Clock,
+    /// How to show times [default: offset]
+    #[arg(long, value_enum)]
+    clock: Option<Clock>,
+    /// As in perf: of comm, pid, tid, cpu, time, period, event, trace, ip, sym, dso and srcline
+    #[arg(short = 'F', long, conflicts_with = "json", allow_hyphen_values = true)]
+    fields: Option<FieldSet>,
+    /// As in perf: one line for each sample, with only its leaf
+    #[arg(short = 'G', long, conflicts_with = "json")]
+    hide_call_graph: bool,
     #[command(flatten)]
     filter: Filter,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
+    warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
+    let clock = args.clock.unwrap_or_default();
     let profile = args.input.open()?;
     output::caution(&profile);
     let scope = args.filter.scope(&profile)?;
     if !profile.samples.iter().any(|sample| scope.keeps(sample)) {
         output::explain_emptiness(&profile);
     }
-    if profile.metadata.traced_calls.is_some() {
-        let clock = (!args.json).then_some(args.clock);
+    // Asked for fields, it gives the events of system calls as they are, unpaired.
+    if profile.metadata.traced_calls.is_some() && args.fields.is_none() && !args.hide_call_graph {
+        let clock = (!args.json).then_some(clock);
         output::to_stdout(|out| trace::write_recorded(out, &profile, &scope, clock))?;
         return Ok(Exit::Done);
     }
     let mut script = match args.json {
         true => Script::json(&profile),
-        false => Script::text(&profile, args.clock),
+        false => Script::text(&profile, clock),
     };
+    script.fields = args.fields.unwrap_or(FieldSet::ALL);
+    script.hides_callers = args.hide_call_graph;
     output::to_stdout(|out| script.write_all(out, &scope))?;
     Ok(Exit::Done)
 }

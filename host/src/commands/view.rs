@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use stackwire_views::export::{self, html};
+use stackwire_views::export::{self, html::Page};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::sources::SourceArgs;
 use stackwire_views::sched::Weighing;
@@ -30,6 +30,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Args {
     #[command(flatten)]
     input: Input,
+    /// Keep the frames of libraries in waits, and the tracer's
+    #[arg(long)]
+    all_frames: bool,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
@@ -39,13 +42,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let profile = args.input.open()?;
-    let selection = stackwire_views::sched::select(&profile, &args.filter, args.weighing)?;
+    let (profile, mut code) = args.input.open_with_code()?;
+    let mut selection =
+        stackwire_views::sched::select(&profile, &args.filter, args.weighing, false)?;
     output::explain(&selection);
-    let page = page_path(&args.input.file)?;
-    output::to_path(&page, |out| {
-        html::write(out, &selection, &export::title(&profile), &args.sources)
-    })?;
+    let page = page_path(args.input.file())?;
+    let (title, sources) = (&export::title(&profile), args.input.sources(&args.sources, &profile));
+    let contents = Page { title, sources, code: &mut code, all_frames: args.all_frames };
+    output::to_path(&page, |out| contents.write(out, &mut selection))?;
     terminal::say(format_args!("Wrote {}", page.display()));
     if let Err(error) = open(&page) {
         terminal::warn(format_args!("{error:#}. Open the page yourself, or set BROWSER."));

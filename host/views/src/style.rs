@@ -31,13 +31,26 @@ pub fn fitted(text: &str, width: usize) -> String {
     }
 }
 
-/// Emphasis for a terminal, where it is wanted.
-#[derive(Clone, Copy, Default)]
+/// How to write for a terminal.
+#[derive(Clone, Copy)]
 pub struct Style {
     pub colour: bool,
+    /// Names are shortened to keep lines within this.
+    pub columns: usize,
+}
+
+impl Default for Style {
+    fn default() -> Self {
+        Self { colour: false, columns: 100 }
+    }
 }
 
 impl Style {
+    /// What is left for a name after `taken` columns. A line overflows before a name is unreadable.
+    pub fn room(self, taken: usize) -> usize {
+        self.columns.saturating_sub(taken).max(20)
+    }
+
     pub fn bold(self, text: impl Display) -> String {
         self.paint("1", text)
     }

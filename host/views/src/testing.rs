@@ -1,6 +1,8 @@
 //! What the tests of all views share.
 
-use stackwire_profile::Profile;
+use stackwire_profile::examples::Builder;
+use stackwire_profile::listing::{Disassembler, Instruction, Listing};
+use stackwire_profile::{LocationId, Module, Profile, Symbol};
 
 use crate::query::filter::Filter;
 use crate::query::selection::Selection;
@@ -13,4 +15,41 @@ pub fn written<E: std::fmt::Debug>(write: impl FnOnce(&mut Vec<u8>) -> Result<()
     let mut out = Vec::new();
     write(&mut out).unwrap();
     String::from_utf8(out).unwrap()
+}
+
+/// `render` works at line 2, calls `checksum` at line 3, and calls itself twice over at line 5.
+pub fn planted() -> Profile {
+    let mut builder = Builder::new();
+    builder.add("main;hot", 6).add("main;call;checksum", 3).add("main;again;again;again", 1);
+    let mut profile = builder.finish();
+    for location in [1, 2, 4].map(LocationId) {
+        let symbol = profile.stacks.symbols(location)[0].clone();
+        profile
+            .stacks
+            .set_symbols(location, vec![Symbol { function: Some("render".into()), ..symbol }]);
+    }
+    profile
+}
+
+/// An instruction at each address that is asked about.
+pub struct FakeCode<'a>(pub &'a Profile);
+
+impl Disassembler for FakeCode<'_> {
+    fn list(&mut self, _: &Module, addresses: &[u64]) -> Result<Listing, String> {
+        let stacks = &self.0.stacks;
+        let instructions = addresses.iter().map(|&address| {
+            let location = stacks.locations().iter().position(|it| it.address == address).unwrap();
+            let symbols = stacks.symbols(LocationId(location as u32)).into();
+            Instruction { address, size: 4, text: format!("add r0, #{location}"), symbols }
+        });
+        Ok(Listing { instructions: instructions.collect(), built: None })
+    }
+}
+
+pub struct NoCode;
+
+impl Disassembler for NoCode {
+    fn list(&mut self, module: &Module, _: &[u64]) -> Result<Listing, String> {
+        Err(format!("{} is not on this machine", module.path))
+    }
 }

@@ -401,7 +401,7 @@ impl Finder {
     }
 }
 
-fn cache_name(identity: &Identity, kind: &str) -> String {
+pub(super) fn cache_name(identity: &Identity, kind: &str) -> String {
     match identity {
         Identity::BuildId(id) => format!("binaries/{id}/{kind}"),
         Identity::ContentHash(hash) => format!("binaries/code-{hash:016x}/{kind}"),

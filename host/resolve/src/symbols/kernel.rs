@@ -75,6 +75,12 @@ fn load(
     text_symbol: &str,
     finder: &mut Finder,
 ) -> Option<KernelFile> {
+    let found = find(module, build_id, finder);
+    let text_start = found.richest().and_then(|file| address_of(text_symbol, file));
+    found.richest().map(|_| KernelFile { names: Names::new(&found), text_start })
+}
+
+pub(super) fn find(module: Option<&str>, build_id: Option<String>, finder: &mut Finder) -> Found {
     // A module's name has underscores where its file's may have dashes.
     let is_its_file = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().replace('-', "_");
@@ -86,13 +92,11 @@ fn load(
         .map(|name| name.to_string_lossy().into_owned());
     let path =
         name.unwrap_or_else(|| module.map_or("vmlinux".into(), |module| format!("{module}.ko")));
-    let found: Found = finder
-        .find(&Wanted { path: &path, identity: build_id.map(Identity::BuildId), file: None }, None);
-    let text_start = found.richest().and_then(|file| address_of(text_symbol, file));
-    found.richest().map(|_| KernelFile { names: Names::new(&found), text_start })
+    finder
+        .find(&Wanted { path: &path, identity: build_id.map(Identity::BuildId), file: None }, None)
 }
 
-fn address_of(name: &str, file: &ElfFile) -> Option<u64> {
+pub(super) fn address_of(name: &str, file: &ElfFile) -> Option<u64> {
     file.parse()
         .ok()?
         .symbols()

@@ -1,5 +1,6 @@
 //! Finding binaries and their debug files, and naming addresses in them.
 
+pub mod code;
 mod debuginfod;
 mod demangle;
 mod dwarf;

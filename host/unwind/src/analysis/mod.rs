@@ -7,6 +7,7 @@
 mod exits;
 mod explorer;
 mod gaps;
+mod instruction_set;
 mod map;
 mod no_return;
 mod shape;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use stackwire_profile::glob::glob;
 use stackwire_profile::{Warning, WarningCode};
 
+use super::spread::{Spread, noise};
 use super::{Change, Comparison, EventChange, ensure_same_arch, ensure_same_events};
 
 /// These move by whole ticks or by small counts, so they are gated only when named.
@@ -66,6 +67,7 @@ pub fn compare_counters(
     let mut comparison = Comparison {
         old_name: names[0].into(),
         new_name: names[1].into(),
+        runs: [old.runs, new.runs],
         ..Comparison::default()
     };
     for name in new.events.keys().map(String::as_str).filter(is_wanted) {
@@ -96,7 +98,11 @@ pub fn compare_counters(
                 format!("{name} shared its counter with other events, so it is an estimate.");
             comparison.warnings.push(Warning::new(WarningCode::Multiplexed, message));
         }
-        let noise = noise([(before, old.runs), (after, new.runs)]);
+        let noise = noise([(before, old.runs), (after, new.runs)].map(|(counted, runs)| Spread {
+            runs,
+            mean: counted.mean,
+            stddev: counted.stddev.unwrap_or(0.0),
+        }));
         comparison.events.push(EventChange {
             name: name.into(),
             unit: after.unit.clone().unwrap_or_default(),
@@ -118,24 +124,4 @@ pub fn compare_counters(
         comparison.warnings.push(Warning::new(WarningCode::SingleRun, message));
     }
     Ok(comparison)
-}
-
-/// Half of Welch's 95% interval for the difference of the means.
-fn noise(sides: [(&Counted, u64); 2]) -> f64 {
-    let (mut variance, mut spread) = (0.0, 0.0);
-    for (counted, runs) in sides.into_iter().filter(|&(_, runs)| runs > 1) {
-        let of_mean = counted.stddev.unwrap_or(0.0).powi(2) / runs as f64;
-        variance += of_mean;
-        spread += of_mean.powi(2) / (runs - 1) as f64;
-    }
-    if variance == 0.0 { 0.0 } else { student_t(variance.powi(2) / spread) * variance.sqrt() }
-}
-
-/// The two-sided 95% point of Student's distribution.
-fn student_t(degrees_of_freedom: f64) -> f64 {
-    match degrees_of_freedom.round() {
-        ..=1.0 => 12.71,
-        2.0 => 4.30,
-        degrees => 1.96 + 2.37 / degrees + 3.7 / degrees.powi(2),
-    }
 }

@@ -65,6 +65,7 @@ fn event_blocks(event: &EventChange, [old, new]: &[CallTree; 2], root: Placed) -
                 change.percent_text()
             ),
             fill: fill(certainty * change.delta() / largest),
+            is_group: place.node == ROOT,
         }
     });
     blocks.collect()

@@ -79,6 +79,11 @@ impl Comparison {
             }
         }
         self.events = events;
+        if self.is_sampling_only && !self.is_emulated && self.verdict() == Some(Verdict::Failed) {
+            let message = "one recording a side cannot tell a change from how much runs differ. \
+                Give several with --old and --new.";
+            self.warnings.push(Warning::new(WarningCode::SingleRun, message));
+        }
     }
 
     /// The worst verdict. None if there are no gates.

@@ -19,6 +19,8 @@ pub fn json(comparison: &Comparison, rows: usize) -> Value {
     json!({
         "old": comparison.old_name,
         "new": comparison.new_name,
+        "runs": {"old": comparison.runs[0], "new": comparison.runs[1]},
+        "noise_from": if comparison.is_sampling_only { "sampling" } else { "runs" },
         "verdict": comparison.verdict().map(Verdict::name),
         "gates": gates.collect::<Value>(),
         "events": comparison.events.iter().map(|e| event(e, rows)).collect::<Value>(),

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::text::delta_text;
 use super::{Change, Comparison};
+use crate::query::names::shortened;
 use crate::style::fitted;
 
 /// Comments on pull requests are limited in length, and C++ names are not.
@@ -17,7 +18,11 @@ pub fn write(out: &mut impl Write, comparison: &Comparison, rows: usize) -> io::
     for warning in comparison.defects.iter().chain(&comparison.warnings) {
         writeln!(out, "- **Warning:** {}", sentence(&warning.message))?;
     }
-    writeln!(out, "\n| Event | Old | New | Change | Noise |\n| --- | ---: | ---: | ---: | ---: |")?;
+    let (noise, note) = comparison.noise_words();
+    writeln!(
+        out,
+        "\n| Event | Old | New | Change | {noise} |\n| --- | ---: | ---: | ---: | ---: |"
+    )?;
     for event in &comparison.events {
         let total = event.total;
         writeln!(
@@ -30,21 +35,23 @@ pub fn write(out: &mut impl Write, comparison: &Comparison, rows: usize) -> io::
             total.noise_percent()
         )?;
     }
+    note.iter().try_for_each(|note| writeln!(out, "\n{note}"))?;
     for event in comparison.events.iter().filter(|event| event.changed(rows).next().is_some()) {
         writeln!(out, "\n| Function | Old self | New self | Self change | Total change |")?;
         writeln!(out, "| --- | ---: | ---: | ---: | ---: |")?;
-        for change in event.changed(rows) {
+        let names: Vec<_> = event.changed(rows).map(|change| &*change.function.name).collect();
+        for (change, name) in event.changed(rows).zip(shortened(&names, LONGEST_NAME)) {
             writeln!(
                 out,
                 "| {} | {} | {} | {} | {} |",
-                cell(&change.function.name),
+                cell(&name),
                 event.amount(change.own.old),
                 event.amount(change.own.new),
                 stressed(change.own, delta_text(event, change.own)),
                 stressed(change.total, delta_text(event, change.total))
             )?;
         }
-        writeln!(out, "\nIn {}. A change marked ~ is within sampling noise.", code(&event.name))?;
+        writeln!(out, "\nIn {}. A change marked ~ is within the noise.", code(&event.name))?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ pub mod json;
 pub mod junit;
 pub mod markdown;
 mod recordings;
+mod spread;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -16,17 +17,26 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 pub use counters::{Counters, compare_counters};
-pub use recordings::compare_recordings;
+pub use recordings::{Run, compare_recordings};
 
 use stackwire_profile::{Warning, units};
 
 use crate::query::filter::some_of;
 use crate::query::tree::{CallTree, Function};
 
+const SAMPLING_ONLY: &str = "± is sampling error only. Two runs of one build differ by more than that on a live board.\n\
+    To measure it, record each side a few times: stackwire diff --old FILE... --new FILE...";
+
 #[derive(Default)]
 pub struct Comparison {
     pub old_name: String,
     pub new_name: String,
+    /// How many measurements each side has.
+    pub runs: [u64; 2],
+    /// Its noise is that of sampling alone, because no side shows how much two runs differ.
+    pub is_sampling_only: bool,
+    /// They ran on an emulator, where runs do not differ.
+    pub is_emulated: bool,
     pub events: Vec<EventChange>,
     /// Reasons why no gate may pass.
     pub defects: Vec<Warning>,
@@ -42,7 +52,7 @@ pub struct EventChange {
     pub gated: bool,
     /// The likeliest cause of the total's change comes first.
     pub functions: Vec<FunctionChange>,
-    /// Old and new. Results of `stat` have none.
+    /// Old and new, each of the run with the middle total. Results of `stat` have none.
     pub trees: Option<[CallTree; 2]>,
 }
 
@@ -58,6 +68,24 @@ pub struct Change {
     pub new: f64,
     /// The largest difference that chance explains.
     pub noise: f64,
+}
+
+impl Comparison {
+    /// The title of the column of noise, and what a reader must know of it.
+    fn noise_words(&self) -> (&'static str, Option<String>) {
+        let [old, new] = self.runs;
+        match (self.is_sampling_only, old.max(new)) {
+            (true, _) if self.is_emulated => ("Sampling", None),
+            (true, _) => ("Sampling", Some(SAMPLING_ONLY.into())),
+            (false, 2..) => (
+                "Noise",
+                Some(format!(
+                    "Means of {old} old and {new} new runs. The noise is from their spread."
+                )),
+            ),
+            (false, _) => ("Noise", None),
+        }
+    }
 }
 
 impl Change {

@@ -1,7 +1,8 @@
-//! Two recordings, compared in total and for each function.
+//! Recordings, compared in total and for each function.
 //!
 //! A timer or a counter fires at fixed steps, so a total is short by less than one period for each
 //! thread on each CPU. Which function a sample lands in is chance, so that error is binomial.
+//! Neither says how much two runs differ. That takes several recordings a side.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use stackwire_profile::{Unit, Warning, WarningCode};
 
+use super::spread::{self, Spread};
 use super::{
     Change, Comparison, EventChange, FunctionChange, ensure_same_arch, ensure_same_events,
 };
@@ -20,67 +22,105 @@ use crate::query::tree::{CallTree, Function, Kind};
 /// Wide, because hundreds of functions are judged at once.
 const DEVIATIONS: f64 = 3.0;
 
-/// Fails if the two cannot be compared.
-pub fn compare_recordings(names: [&str; 2], [old, new]: [&Selection; 2]) -> Result<Comparison> {
-    ensure_same_arch(old.profile.metadata.arch.name(), new.profile.metadata.arch.name())?;
-    let [old_events, new_events] =
-        [old, new].map(|side| side.series.iter().map(|series| series.name.as_str()).collect());
-    ensure_same_events(old_events, new_events)?;
+/// One recording, under the name of its file.
+pub struct Run<'a> {
+    pub name: String,
+    pub selection: Selection<'a>,
+}
 
+/// Each side has at least one run. Fails if they cannot be compared.
+pub fn compare_recordings(sides: [&[Run]; 2]) -> Result<Comparison> {
+    let (first, runs) = (&sides[0][0].selection, || sides.into_iter().flatten());
+    let [old_name, new_name] = sides.map(|runs| match runs {
+        [first, rest @ ..] if !rest.is_empty() => format!("{} and {} more", first.name, rest.len()),
+        _ => runs[0].name.clone(),
+    });
     let mut comparison = Comparison {
-        old_name: names[0].into(),
-        new_name: names[1].into(),
+        old_name,
+        new_name,
+        runs: sides.map(|runs| runs.len() as u64),
+        is_sampling_only: runs().count() == 2,
+        is_emulated: runs().all(|run| run.selection.profile.metadata.target.starts_with("qemu:")),
         ..Comparison::default()
     };
-    for (name, side) in names.into_iter().zip([old, new]) {
-        let mut defects = health::defects(side.profile);
-        // Each of these makes a run look cheaper than it was.
-        let is_short = |warning: &&Warning| {
-            matches!(warning.code, WarningCode::CommandFailed | WarningCode::Throttled)
-        };
-        defects.extend(side.profile.health.warnings.iter().filter(is_short).cloned());
-        if side.sample_count() == 0 {
-            defects.push(Warning::new(WarningCode::NoSamples, "there are no samples to compare."));
-        }
+    for Run { name, selection } in runs() {
+        ensure_same_arch(
+            first.profile.metadata.arch.name(),
+            selection.profile.metadata.arch.name(),
+        )?;
+        let [old_events, new_events] = [first, selection]
+            .map(|it| it.series.iter().map(|series| series.name.as_str()).collect());
+        ensure_same_events(old_events, new_events)?;
         let named =
             |Warning { code, message }| Warning { code, message: format!("{name}: {message}") };
-        comparison.defects.extend(defects.into_iter().map(named));
+        comparison.defects.extend(defects(selection).into_iter().map(named));
     }
-    let [a, b] = [old, new].map(|side| &side.profile.metadata);
-    if (&a.board, &a.kernel) != (&b.board, &b.kernel) {
+    let system =
+        |it: &Selection| (it.profile.metadata.board.clone(), it.profile.metadata.kernel.clone());
+    if runs().any(|run| system(&run.selection) != system(first)) {
         let message = "the two ran on different boards or kernels, which may explain a change.";
         comparison.warnings.push(Warning::new(WarningCode::DifferentSystems, message));
     }
-    for after in &new.series {
-        if let Some(before) = old.series.iter().find(|series| series.name == after.name) {
-            comparison.events.push(compare_series([(old, before), (new, after)]));
-        }
+    for series in &sides[1][0].selection.series {
+        let measured = |run: &Run| {
+            let same = run.selection.series.iter().find(|other| other.name == series.name)?;
+            Some((CallTree::across_builds(run.selection.profile, same), streams(same)))
+        };
+        let trees = sides.map(|runs| runs.iter().filter_map(measured).collect());
+        comparison.events.push(compare_series(series, trees));
     }
     Ok(comparison)
 }
 
-fn compare_series(sides: [(&Selection, &Series); 2]) -> EventChange {
-    let trees = sides.map(|(selection, series)| CallTree::across_builds(selection.profile, series));
-    let wholes = trees.each_ref().map(CallTree::total);
-    let variance: f64 =
-        (0..2).map(|side| streams(sides[side].1) * period(wholes[side]).powi(2)).sum();
-    let [old, new] = wholes.map(|whole| whole.weight as f64);
-    let total = Change { old, new, noise: variance.sqrt() };
+fn defects(selection: &Selection) -> Vec<Warning> {
+    let mut defects = health::defects(selection.profile);
+    // Each of these makes a run look cheaper than it was.
+    let is_short = |warning: &&Warning| {
+        matches!(warning.code, WarningCode::CommandFailed | WarningCode::Throttled)
+    };
+    defects.extend(selection.profile.health.warnings.iter().filter(is_short).cloned());
+    if selection.sample_count() == 0 {
+        defects.push(Warning::new(WarningCode::NoSamples, "there are no samples to compare."));
+    }
+    defects
+}
 
-    // For each function: how to show it, and its self and total cost on each side.
-    let mut costs = BTreeMap::<(&str, Kind), (&Function, [Cost; 2], [Cost; 2])>::new();
-    for (side, tree) in trees.iter().enumerate() {
-        for cost in function_costs(tree) {
-            let function = &tree.functions[cost.function];
-            let blank = (function, Default::default(), Default::default());
-            let entry = costs.entry((&function.name, function.kind)).or_insert(blank);
-            (entry.0, entry.1[side], entry.2[side]) = (function, cost.own, cost.total);
+/// Each run is its tree, and the number of streams that fed it.
+fn compare_series(series: &Series, mut sides: [Vec<(CallTree, f64)>; 2]) -> EventChange {
+    sides.iter_mut().for_each(|runs| runs.sort_by_key(|run| run.0.total().weight));
+    let totals = sides.each_ref().map(|runs| Vec::from_iter(runs.iter().map(|run| run.0.total())));
+    let variances = sides.iter().flat_map(|runs| {
+        runs.iter()
+            .map(|(tree, streams)| streams * (period(tree.total()) / runs.len() as f64).powi(2))
+    });
+    let steps = variances.sum::<f64>().sqrt();
+    let total = of_means(&totals, steps);
+
+    // For each function: how to show it, and its self and total cost in each run of each side.
+    let mut costs = BTreeMap::<(&str, Kind), (&Function, [Vec<Cost>; 2], [Vec<Cost>; 2])>::new();
+    let nothing = || sides.each_ref().map(|runs| vec![Cost::default(); runs.len()]);
+    for (side, runs) in sides.iter().enumerate() {
+        for (run, (tree, _)) in runs.iter().enumerate() {
+            for cost in function_costs(tree) {
+                let function = &tree.functions[cost.function];
+                let entry = costs.entry((&function.name, function.kind));
+                let entry = entry.or_insert_with(|| (function, nothing(), nothing()));
+                (entry.0, entry.1[side][run], entry.2[side][run]) =
+                    (function, cost.own, cost.total);
+            }
         }
     }
+    let change = |parts: &[Vec<Cost>; 2]| {
+        let sums = |costs: &[Vec<Cost>; 2]| costs.each_ref().map(|runs| runs.iter().copied().sum());
+        let runs = ((parts[0].len() * parts[1].len()) as f64).sqrt();
+        // The error of a sum of runs, as that of their mean.
+        let sampling = part_change(sums(parts), sums(&totals), Change::default()).noise;
+        of_means(parts, (sampling / runs).max(steps))
+    };
     let functions = costs.into_values().map(|(function, own, all)| FunctionChange {
         function: function.clone(),
-        own: part_change(own, wholes, total),
-        total: part_change(all, wholes, total),
+        own: change(&own),
+        total: change(&all),
     });
     let mut functions: Vec<_> = functions.collect();
     let rank = |FunctionChange { own, total: all, .. }: &FunctionChange| {
@@ -90,13 +130,21 @@ fn compare_series(sides: [(&Selection, &Series); 2]) -> EventChange {
     };
     functions.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
 
-    let series = sides[1].1;
+    let trees = sides.map(|mut runs| runs.swap_remove(runs.len() / 2).0);
     let unit = match series.unit {
         Unit::Nanoseconds => "nanoseconds",
         Unit::Count => "count",
     };
     let name = series.name.clone();
     EventChange { name, unit: unit.into(), total, gated: true, functions, trees: Some(trees) }
+}
+
+/// Its noise is the spread between the runs, and no less than the `sampling` error.
+fn of_means(sides: &[Vec<Cost>; 2], sampling: f64) -> Change {
+    let [old, new] = sides
+        .each_ref()
+        .map(|runs| Spread::of(&runs.iter().map(|cost| cost.weight as f64).collect::<Vec<_>>()));
+    Change { old: old.mean, new: new.mean, noise: spread::noise([old, new]).max(sampling) }
 }
 
 /// The change in a part of the samples, such as those in one function.

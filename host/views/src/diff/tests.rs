@@ -15,7 +15,13 @@ fn above(limit: f64) -> Limits {
 }
 
 fn judged(old: &Profile, new: &Profile, limits: Limits) -> Result<Comparison> {
-    let mut comparison = compare_recordings(["old", "new"], [&everything(old), &everything(new)])?;
+    judged_runs([&[old], &[new]], limits)
+}
+
+fn judged_runs(sides: [&[&Profile]; 2], limits: Limits) -> Result<Comparison> {
+    let run = |profile| Run { name: "a.rec".into(), selection: everything(profile) };
+    let [old, new] = sides.map(|side| side.iter().copied().map(run).collect::<Vec<_>>());
+    let mut comparison = compare_recordings([&old, &new])?;
     comparison.judge(&limits);
     Ok(comparison)
 }
@@ -37,6 +43,28 @@ fn one_more_sample_in_a_short_job_is_noise_and_the_gate_says_it_is_blunt() {
     let comparison = judged(&job(20, 20), &job(20, 21), above(1.0)).unwrap();
     assert_eq!(comparison.verdict(), Some(Verdict::Passed));
     assert_eq!(comparison.warnings[0].code, WarningCode::NoisyGate);
+}
+
+#[test]
+fn runs_of_one_build_pass_by_their_spread_and_one_pair_says_that_it_cannot_tell() {
+    let [a, b, c, d, e, f] = [900, 930, 885, 925, 945, 915].map(|mix| job(mix, 100));
+    let pair = judged(&a, &d, above(2.0)).unwrap();
+    assert_eq!(
+        (pair.verdict(), &pair.warnings[0].code),
+        (Some(Verdict::Failed), &WarningCode::SingleRun)
+    );
+    let said = written(|out| text::write(out, &pair, 9, crate::style::Style::default()));
+    assert!(said.contains("sampling error only") && !said.contains("Noise"), "{said}");
+
+    let verdict =
+        |new: &[&Profile]| judged_runs([&[&a, &b, &c], new], above(2.0)).unwrap().verdict();
+    assert_eq!(verdict(&[&d, &e, &f]), Some(Verdict::Passed));
+    assert_eq!(verdict(&[&e]), Some(Verdict::Passed));
+    let slower = [905, 920, 890].map(|mix| job(mix, 250));
+    let comparison = judged_runs([&[&a, &b, &c], &slower.each_ref()], above(2.0)).unwrap();
+    assert_eq!(comparison.verdict(), Some(Verdict::Failed));
+    let cause = &comparison.events[0].functions[0];
+    assert_eq!((&*cause.function.name, cause.own.delta()), ("filter", 150e6));
 }
 
 #[test]

@@ -6,7 +6,10 @@ use stackwire_profile::text::printable;
 
 use super::gates::Verdict;
 use super::{Change, Comparison, EventChange};
+use crate::query::names::shortened;
 use crate::style::Style;
+
+const NUMBER_COLUMNS: usize = 57;
 
 pub fn write(
     out: &mut impl Write,
@@ -15,7 +18,8 @@ pub fn write(
     style: Style,
 ) -> io::Result<()> {
     writeln!(out, "{} → {}\n", printable(&comparison.old_name), printable(&comparison.new_name))?;
-    let title = format!("{:>10} {:>9} {:>15} {:>15}  Event", "Change", "Noise", "Old", "New");
+    let (noise, note) = comparison.noise_words();
+    let title = format!("{:>10} {:>9} {:>15} {:>15}  Event", "Change", noise, "Old", "New");
     writeln!(out, "{}", style.bold(title))?;
     for event in &comparison.events {
         let total = event.total;
@@ -29,6 +33,7 @@ pub fn write(
             printable(&event.name)
         )?;
     }
+    note.iter().try_for_each(|note| writeln!(out, "\n{}", style.dim(note)))?;
     for event in comparison.events.iter().filter(|event| event.changed(rows).next().is_some()) {
         write_functions(out, event, rows, style)?;
     }
@@ -60,7 +65,8 @@ fn write_functions(
     writeln!(out, "\n{}", style.bold(title))?;
     let cell =
         |change: Change| coloured(style, change, format!("{:>13}", delta_text(event, change)));
-    for change in event.changed(rows) {
+    let names: Vec<_> = event.changed(rows).map(|change| &*change.function.name).collect();
+    for (change, name) in event.changed(rows).zip(shortened(&names, style.room(NUMBER_COLUMNS))) {
         writeln!(
             out,
             "{} {:>13} {:>13} {}  {}",
@@ -68,7 +74,7 @@ fn write_functions(
             event.amount(change.own.old),
             event.amount(change.own.new),
             cell(change.total),
-            printable(&change.function.name)
+            name
         )?;
     }
     Ok(())

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use stackwire_profile::{ModuleId, Profile};
 
 use super::Annotation;
-use super::paths::{Numbering, Site, sites};
+use super::paths::{Site, sites};
+use crate::query::numbering::Numbering;
 use crate::query::selection::{Owner, Selection, Series, Weighted};
 use crate::query::tree::{Kind, PathKey, path_key};
 

@@ -23,14 +23,17 @@ mod tests;
 use stackwire_profile::units::counted;
 use stackwire_profile::{LossCause, Profile};
 
-use crate::query::schedule::Wait;
 use crate::query::selection::Selection;
 
 /// The recorded command, or else where the recording was made.
 pub fn title(profile: &Profile) -> String {
     let metadata = &profile.metadata;
     let choices = [metadata.command.join(" "), metadata.hostname.clone(), metadata.target.clone()];
-    choices.into_iter().find(|title| !title.is_empty()).unwrap_or_else(|| "Profile".into())
+    // The kernel's own word for a board that has no name.
+    choices
+        .into_iter()
+        .find(|title| !["", "(none)"].contains(&title.as_str()))
+        .unwrap_or_else(|| "Profile".into())
 }
 
 /// Something to show on a timeline beside the samples.
@@ -55,7 +58,7 @@ fn annotations(selection: &Selection) -> Vec<Annotation> {
         };
         ("Lost data", gap.from_ns, gap.to_ns, text)
     });
-    let waits = selection.schedule.worst.iter().map(|Wait { span, .. }| {
+    let waits = selection.schedule.worst.iter().map(|span| {
         let text = format!("{} {}", profile.threads[span.thread as usize].comm, span.state.name());
         ("Worst waits", span.from_ns, span.to_ns, text)
     });

@@ -9,8 +9,9 @@ use stackwire_profile as profile;
 use stackwire_profile::Unit;
 use stackwire_profile::text::printable;
 
-use super::paths::{Numbering, Site, sites};
+use super::paths::{Site, sites};
 use crate::query::health;
+use crate::query::numbering::Numbering;
 use crate::query::selection::{Owner, Selection, Series};
 use crate::query::tree::path_key;
 

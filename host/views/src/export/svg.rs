@@ -17,6 +17,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
         name: "all".into(),
         detail: format!("{}, 100%", counted(samples, "sample")),
         fill: flame::fill(Kind::Group, ""),
+        is_group: true,
     }];
     let mut left = 0.0;
     for series in selection.series.iter().filter(|series| !series.samples.is_empty()) {
@@ -35,7 +36,13 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
             }
             let name = if place.node == ROOT { &series.name } else { &function.name };
             let fill = flame::fill(function.kind, name);
-            blocks.push(Block { place, name: name.clone(), detail, fill });
+            blocks.push(Block {
+                place,
+                name: name.clone(),
+                detail,
+                fill,
+                is_group: function.kind == Kind::Group,
+            });
         }
         left += width;
     }

@@ -4,19 +4,18 @@ use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stackwire_profile::examples::{Builder, HOSTILE, awkward};
+use stackwire_profile::examples::{HOSTILE, awkward};
 use stackwire_profile::{Gap, LossCause, Mark, StackId};
 use tempfile::NamedTempFile;
 use xtask::viewers;
 
 use super::*;
-use crate::query::schedule::{Span, ThreadState};
-use crate::query::sources::SourceArgs;
+use crate::query::schedule::{Repeats, Span, ThreadState, Wait};
 use crate::testing::everything;
 
-const MS: u64 = 1_000_000;
+pub const MS: u64 = 1_000_000;
 
-fn eventful() -> Profile {
+pub fn eventful() -> Profile {
     let mut profile = awkward();
     let cause = LossCause::Ring;
     profile.health.gaps.push(Gap {
@@ -31,7 +30,7 @@ fn eventful() -> Profile {
 }
 
 /// The second thread wakes at 4 ms, and takes the CPU from the first at 8 ms.
-fn scheduled(profile: &Profile) -> Selection<'_> {
+pub fn scheduled(profile: &Profile) -> Selection<'_> {
     use ThreadState::*;
     let span = |(thread, from, to, state)| Span {
         thread,
@@ -50,8 +49,11 @@ fn scheduled(profile: &Profile) -> Selection<'_> {
         (1, 8, 11, Running),
     ];
     selection.schedule.spans = spans.map(span).into();
-    selection.schedule.worst.push(Wait {
+    selection.schedule.worst.push(span(spans[3]));
+    selection.schedule.explained.push(Wait {
         span: span(spans[3]),
+        heading: "app (101, nice 0) was woken, and waited for a CPU for 4.0 ms".into(),
+        repeats: Repeats { count: 1, total_ns: 4 * MS },
         kernel_stack: StackId::EMPTY,
         user_stack: profile.samples[8].user_stack,
         notes: vec!["Woken by app.".into()],
@@ -59,69 +61,14 @@ fn scheduled(profile: &Profile) -> Selection<'_> {
     selection
 }
 
-fn saved(suffix: &str, write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> NamedTempFile {
+pub fn saved(
+    suffix: &str,
+    write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>,
+) -> NamedTempFile {
     let (mut file, mut bytes) = (NamedTempFile::with_suffix(suffix).unwrap(), Vec::new());
     write(&mut bytes).unwrap();
     file.write_all(&bytes).unwrap();
     file
-}
-
-fn page(selection: &Selection) -> NamedTempFile {
-    saved(".html", |out| html::write(out, selection, HOSTILE, &SourceArgs::default()))
-}
-
-fn browse(scenario: &str, file: &NamedTempFile) -> Value {
-    viewers::browse(scenario, file.path()).unwrap().parse().unwrap()
-}
-
-#[test]
-fn page_keeps_hostile_names_as_text_and_shows_events_states_and_waits() {
-    assert_eq!(browse("awkward", &page(&scheduled(&eventful())))["theme"], "light");
-}
-
-#[test]
-fn svg_zooms_and_searches_in_a_browser() {
-    let file = saved(".svg", |out| svg::write(out, &everything(&awkward()), HOSTILE));
-    assert_eq!(browse("svg", &file)["matched"], "Matched 15.4%");
-}
-
-#[test]
-fn page_of_a_million_samples_is_under_ten_megabytes_and_opens_whole() {
-    let mut seed = 1u64;
-    let mut random = move |below: u64| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) % below
-    };
-    // Harder than real code: 100,000 stacks, 30 frames deep, all equally hot, with uneven periods.
-    let mut builder = Builder::new();
-    (0..2000).for_each(|number| _ = builder.add(&format!("module::function_{number}"), 1));
-    (1..16).for_each(|number| _ = builder.thread(100, 100 + number, &format!("worker-{number}")));
-    let mut profile = builder.finish();
-    let mut levels = vec![vec![(StackId::EMPTY, 0)]];
-    for depth in 1..=30u64 {
-        let callers = &levels[levels.len() - 1];
-        let level = (0..11 * depth * depth).map(|index| {
-            let (caller, thread) = callers[random(callers.len() as u64) as usize];
-            let stack =
-                profile.stacks.push(caller, stackwire_profile::LocationId(random(2000) as u32));
-            (stack, if depth == 2 { index as u32 % 16 } else { thread })
-        });
-        let level = level.collect();
-        levels.push(level);
-    }
-    let (stacks, first) = (levels[1..].concat(), profile.samples[0]);
-    let samples = (0..1_000_000).map(|index| {
-        let (user_stack, thread) = stacks[random(stacks.len() as u64) as usize];
-        let (offset_ns, period) = (index * MS + random(MS), 900_000 + random(200_000));
-        stackwire_profile::Sample { offset_ns, period, thread, user_stack, ..first }
-    });
-    (profile.samples, profile.duration_ns) = (samples.collect(), 1_000_000 * MS);
-
-    let file = page(&everything(&profile));
-    let (bytes, opened) = (file.as_file().metadata().unwrap().len(), browse("open", &file));
-    println!("{bytes} bytes, opened in {} ms", opened["milliseconds"]);
-    assert!(bytes < 10_000_000, "{bytes}");
-    assert_eq!(opened["samples"], 1_000_000);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use crate::query::names::shortened;
 use crate::query::tree::{CallTree, Kind};
 use crate::style::{fitted, xml};
 
@@ -11,10 +12,17 @@ const MARGIN: f64 = 12.0;
 const CHARACTER: f64 = 6.7;
 
 const ROW: usize = 17;
-const HEADER: usize = 62;
-const FOOTER: usize = 34;
+const HEADER: usize = 76;
+const FOOTER: usize = 12;
+/// A taller graph hangs from the top, because a browser opens there and its tip is nearly empty.
+const ROWS_ON_A_SCREEN: usize = 40;
+/// The narrowest blocks are left out until the rest take no more than this.
+const MOST_BYTES: usize = 950_000;
+const NAME_WIDTH: usize = 160;
 /// Narrower blocks are left out. This is a tenth of a pixel.
 const NARROWEST: f64 = 0.1 / WIDTH;
+
+pub const SEARCH: &str = include_str!("search.js");
 
 /// Where a node is drawn. The whole graph is 1 wide.
 #[derive(Clone, Copy)]
@@ -30,6 +38,8 @@ pub struct Block {
     pub name: String,
     pub detail: String,
     pub fill: String,
+    /// A thread or the root, which a search passes over.
+    pub is_group: bool,
 }
 
 pub struct Flame<'a> {
@@ -72,24 +82,70 @@ pub fn fill(kind: Kind, name: &str) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
+/// JavaScript modules as one script. Their top-level names are unique, so no imports are needed.
+pub fn joined(modules: &[&str]) -> String {
+    let lines = modules.iter().flat_map(|module| module.split_inclusive('\n'));
+    let kept = lines.filter(|line| !line.starts_with("import "));
+    kept.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect()
+}
+
 impl Flame<'_> {
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    /// A block is never wider than its caller's, so none is left hanging.
+    fn trim(&mut self) {
+        let names: Vec<_> = self.blocks.iter().map(|block| &*block.name).collect();
+        let names = shortened(&names, NAME_WIDTH);
+        self.blocks.iter_mut().zip(names).for_each(|(block, name)| block.name = name);
+        self.blocks.sort_by(|a, b| b.place.width.total_cmp(&a.place.width));
+        let mut bytes = 0;
+        let first_out = self.blocks.iter().position(|block| {
+            bytes += block.markup(HEADER + block.place.depth * ROW).len();
+            bytes > MOST_BYTES
+        });
+        if let Some(first_out) = first_out {
+            let share = 100.0 * self.blocks[first_out].place.width;
+            self.subtitle += &format!(" · without some blocks of {share:.2}% and less");
+            self.blocks.truncate(first_out);
+        }
+    }
+
+    pub fn write(mut self, out: &mut impl Write) -> io::Result<()> {
+        self.trim();
         let rows = self.blocks.iter().map(|block| block.place.depth + 1).max().unwrap_or(0);
         let height = HEADER + rows * ROW + FOOTER;
         writeln!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="11" fill="#1f2328">
-<style>#frames g, #search {{ cursor: pointer }} #frames g:hover rect {{ stroke: #1f2328 }} .match rect {{ fill: #7ee081 }}</style>
+<style>#frames g, #search, #reset {{ cursor: pointer }} #frames g:hover rect {{ stroke: #1f2328 }} .match rect {{ fill: #7ee081; stroke: #2e9e5b }}</style>
 <rect width="100%" height="100%" fill="#fdfcf9"/>
+<g id="frames">"##
+        )?;
+        for block in &self.blocks {
+            let depth = block.place.depth;
+            let row = if rows > ROWS_ON_A_SCREEN { depth } else { rows - 1 - depth };
+            out.write_all(block.markup(HEADER + row * ROW).as_bytes())?;
+        }
+        writeln!(out, "</g>")?;
+        self.write_header(out)?;
+        let script = joined(&[SEARCH, include_str!("flame.js")]);
+        writeln!(out, "<script><![CDATA[\n(() => {{\n{script}}})();\n]]></script>\n</svg>")
+    }
+
+    /// It comes last, so that the script can hold it over the blocks as they scroll.
+    fn write_header(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            r##"<g id="header"><rect width="100%" height="{}" fill="#fdfcf9"/>
 <text x="{MARGIN}" y="26" font-size="16" font-weight="bold">{}</text>
 <text x="{MARGIN}" y="45" fill="#59636e">{}</text>
+<text id="reset" x="{}" y="26" text-anchor="end" fill="#0b5cad" display="none">Reset zoom</text>
 <text id="search" x="{}" y="26" text-anchor="end" fill="#0b5cad"/>
-<text id="detail" x="{MARGIN}" y="{}"/>"##,
+<text id="detail" x="{MARGIN}" y="64"/>"##,
+            HEADER - 4,
             xml(&fitted(self.title, 96)),
-            xml(&fitted(&self.subtitle, 128)),
+            xml(&fitted(&self.subtitle, 138)),
+            WIDTH - MARGIN - 130.0,
             WIDTH - MARGIN,
-            height - 12,
         )?;
         let mut x = WIDTH - MARGIN;
         for (fill, label) in self.legend.iter().rev() {
@@ -101,29 +157,29 @@ impl Flame<'_> {
             writeln!(out, r##"{swatch}<text x="{x:.1}" y="45" fill="#59636e">{label}</text>"##)?;
             x -= 28.0;
         }
-        writeln!(out, r#"<g id="frames">"#)?;
-        for block in &self.blocks {
-            block.write(out, HEADER + (rows - 1 - block.place.depth) * ROW)?;
-        }
-        writeln!(out, "</g>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flame.js"))
+        writeln!(out, "</g>")
     }
 }
 
 impl Block {
-    fn write(&self, out: &mut impl Write, y: usize) -> io::Result<()> {
+    fn markup(&self, y: usize) -> String {
         let span = WIDTH - 2.0 * MARGIN;
         let (x, width) = (MARGIN + self.place.left * span, self.place.width * span);
-        let room = ((width - 6.0) / CHARACTER) as usize;
-        let label = if room < 3 { String::new() } else { xml(&fitted(&self.name, room)) };
-        writeln!(
-            out,
-            r#"<g><title>{} ({})</title><rect x="{x:.3}" y="{y}" width="{width:.3}" height="{}" rx="2" fill="{}"/><text x="{:.1}" y="{}">{label}</text></g>"#,
+        let label = match ((width - 6.0) / CHARACTER) as usize {
+            ..3 => String::new(),
+            room => {
+                let name = xml(&fitted(&self.name, room));
+                format!(r#"<text x="{:.1}" y="{}">{name}</text>"#, x + 3.0, y + 12)
+            }
+        };
+        format!(
+            "<g{}><title>{} ({})</title><rect x=\"{x:.3}\" y=\"{y}\" width=\"{width:.3}\" \
+             height=\"{}\" rx=\"2\" fill=\"{}\"/>{label}</g>\n",
+            if self.is_group { r#" class="group""# } else { "" },
             xml(&self.name),
             xml(&self.detail),
             ROW - 1,
             self.fill,
-            x + 3.0,
-            y + 12,
         )
     }
 }

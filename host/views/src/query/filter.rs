@@ -1,4 +1,4 @@
-//! The flags that pick samples by event, thread, CPU and time. Every view shares them.
+//! The flags that pick samples by event, thread, CPU, module and time. Every view shares them.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use stackwire_profile::glob::glob;
-use stackwire_profile::{Profile, Sample, Thread, units};
+use stackwire_profile::{Module, Profile, Sample, StackId, Thread, units};
 
 use crate::query::frames::interrupt;
 use crate::query::moment::{self, Moment};
@@ -26,6 +26,9 @@ pub struct Filter {
     /// Only these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
     pub cpu: Vec<RangeInclusive<u16>>,
+    /// Only samples taken in these programs or libraries; * matches anything
+    #[arg(long, visible_alias = "dsos", value_name = "MODULE", value_delimiter = ',')]
+    pub module: Vec<String>,
     /// Start here: an offset (1.5s), Unix seconds, or a time as Wireshark or tcpdump prints it
     #[arg(long, value_name = "TIME")]
     pub from: Option<Moment>,
@@ -52,6 +55,8 @@ pub struct Scope {
     /// None if no thread was named.
     threads: Option<Vec<bool>>,
     cpus: Vec<RangeInclusive<u16>>,
+    /// For each stack, whether its leaf is in a module that was named. None if none was.
+    stacks: Option<Vec<bool>>,
 }
 
 impl Scope {
@@ -60,7 +65,10 @@ impl Scope {
             Some(_) => self.threads.is_none(),
             None => self.keeps_thread(sample.thread),
         };
+        let leaf = Some(sample.kernel_stack).filter(|&stack| stack != StackId::EMPTY);
+        let leaf = leaf.unwrap_or(sample.user_stack).0 as usize;
         owner_fits
+            && self.stacks.as_ref().is_none_or(|stacks| stacks[leaf])
             && self.window.contains(&sample.offset_ns)
             && self.keeps_event(sample.event)
             && self.keeps_cpu(sample.cpu)
@@ -83,7 +91,11 @@ impl Filter {
     /// Whether it asks for more than events.
     pub fn picks_samples(&self) -> bool {
         let has_window = self.from.or(self.to).or(self.at).is_some() || self.time.is_some();
-        has_window || !(self.pid.is_empty() && self.thread.is_empty() && self.cpu.is_empty())
+        has_window || self.picks_threads() || !(self.cpu.is_empty() && self.module.is_empty())
+    }
+
+    pub fn picks_threads(&self) -> bool {
+        !(self.pid.is_empty() && self.thread.is_empty())
     }
 
     /// Fails if the filter names something that the recording does not hold.
@@ -93,7 +105,29 @@ impl Filter {
             events: self.events(profile)?,
             threads: self.threads(profile)?,
             cpus: self.cpu.clone(),
+            stacks: self.stacks(profile)?,
         })
+    }
+
+    fn stacks(&self, profile: &Profile) -> Result<Option<Vec<bool>>> {
+        if self.module.is_empty() {
+            return Ok(None);
+        }
+        let (stacks, modules) = (&profile.stacks, profile.stacks.modules());
+        let fits = |wanted: &str, module: &Module| {
+            // The last is perf's name for the kernel.
+            glob(wanted, module.name())
+                || glob(wanted, &module.path)
+                || (wanted, module.name()) == ("[kernel.kallsyms]", "[kernel]")
+        };
+        if let Some(wanted) = self.module.iter().find(|w| !modules.iter().any(|it| fits(w, it))) {
+            let names = some_of(modules.iter().map(Module::name));
+            bail!("this recording has no module `{wanted}`. It has: {names}");
+        }
+        let kept: Vec<_> =
+            modules.iter().map(|it| self.module.iter().any(|w| fits(w, it))).collect();
+        let leaves = stacks.nodes().iter().map(|&(_, leaf)| stacks.location(leaf).module);
+        Ok(Some([false].into_iter().chain(leaves.map(|module| kept[module.0 as usize])).collect()))
     }
 
     fn events(&self, profile: &Profile) -> Result<Vec<bool>> {
@@ -109,7 +143,7 @@ impl Filter {
     }
 
     fn threads(&self, profile: &Profile) -> Result<Option<Vec<bool>>> {
-        if self.pid.is_empty() && self.thread.is_empty() {
+        if !self.picks_threads() {
             return Ok(None);
         }
         let missing = |what: &str, wanted: &str| {

@@ -1,13 +1,14 @@
-//! Self cost by source line.
+//! Cost by source line. A line that makes a call has that call's cost in its total.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-use stackwire_profile::{LocationId, Profile};
+use stackwire_profile::{Frame, LocationId, Profile};
 
 use crate::query::frames::function_name;
-use crate::query::selection::{Cost, Series, Weighted};
+use crate::query::selection::{Series, Weighted};
+use crate::query::tally::{Costs, tally};
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Line<'a> {
@@ -18,10 +19,9 @@ pub struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    pub fn at(profile: &'a Profile, location: LocationId) -> Option<Self> {
-        let frame = profile.stacks.frames_at(location).next()?;
+    pub fn of(frame: Frame<'a>) -> Self {
         let place = frame.symbol.file.as_deref().zip(frame.symbol.line);
-        Some(Self { function: function_name(&frame), module: frame.module.name(), place })
+        Self { function: function_name(&frame), module: frame.module.name(), place }
     }
 }
 
@@ -34,21 +34,16 @@ pub fn leaf(profile: &Profile, weighted: &Weighted) -> Option<LocationId> {
     stacks.into_iter().find_map(|stack| Some(profile.stacks.pop(stack)?.1))
 }
 
-/// The costliest line first. Code without line numbers gets one entry for each function.
-pub fn line_costs<'a>(profile: &'a Profile, series: &Series) -> Vec<(Line<'a>, Cost)> {
-    let mut by_location = FxHashMap::<LocationId, Cost>::default();
-    for weighted in &series.samples {
-        if let Some(location) = leaf(profile, weighted) {
-            *by_location.entry(location).or_default() += weighted.cost();
-        }
-    }
-    let mut by_line = FxHashMap::<Line, Cost>::default();
-    for (location, cost) in by_location {
-        if let Some(line) = Line::at(profile, location) {
-            *by_line.entry(line).or_default() += cost;
-        }
-    }
-    let mut lines: Vec<_> = by_line.into_iter().collect();
-    lines.sort_by(|a, b| (Reverse(a.1.weight), &a.0).cmp(&(Reverse(b.1.weight), &b.0)));
+/// By self cost. Code without line numbers gets one entry for each function.
+///
+/// `counted` is given the lines of a stack, leaf first, and says which of them count.
+pub fn line_costs<'a>(
+    profile: &'a Profile,
+    series: &Series,
+    counted: impl Fn(&[&Line]) -> Range<usize>,
+) -> Vec<(Line<'a>, Costs)> {
+    let lines = tally(profile, series, |_| (), Line::of, counted).into_iter();
+    let mut lines: Vec<_> = lines.filter_map(|((), line, costs)| Some((line?, costs))).collect();
+    lines.sort_by(|a, b| (Reverse(a.1.own.weight), &a.0).cmp(&(Reverse(b.1.own.weight), &b.0)));
     lines
 }

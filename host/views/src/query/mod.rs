@@ -2,14 +2,22 @@
 //!
 //! A [`filter`] picks samples, a [`selection`] weighs them, and a [`tree`] sums them by call path.
 
+pub mod annotation;
 pub mod branches;
 pub mod filter;
 pub mod frames;
 pub mod functions;
+pub mod groups;
 pub mod health;
 pub mod lines;
+pub mod lookup;
 pub mod moment;
+pub mod names;
+pub mod numbering;
+pub mod own_code;
+pub mod phases;
 pub mod schedule;
 pub mod selection;
 pub mod sources;
+pub mod tally;
 pub mod tree;

@@ -8,7 +8,9 @@ pub struct Schedule {
     /// In time order for each thread, and never overlapping. Time that is not known has no span.
     pub spans: Vec<Span>,
     /// Longest first.
-    pub worst: Vec<Wait>,
+    pub worst: Vec<Span>,
+    /// The worst of each kind of wait, longest first.
+    pub explained: Vec<Wait>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,9 +43,19 @@ pub struct Span {
     pub priority: Option<i32>,
 }
 
+/// How often the same wait came up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Repeats {
+    pub count: u64,
+    pub total_ns: u64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub span: Span,
+    /// Who waited, at what priority, and for what.
+    pub heading: String,
+    pub repeats: Repeats,
     /// The waiting thread's own stacks.
     pub kernel_stack: StackId,
     pub user_stack: StackId,

@@ -3,10 +3,12 @@
 use std::ops::{AddAssign, RangeInclusive};
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use stackwire_profile::{Context, Profile, Sample, Unit, units};
 
 use crate::query::filter::Filter;
 use crate::query::frames::{attributed, interrupt};
+use crate::query::own_code::without_tracer;
 use crate::query::schedule::{Schedule, ThreadState};
 
 pub struct Selection<'a> {
@@ -16,6 +18,8 @@ pub struct Selection<'a> {
     /// Weights of different series cannot be added.
     pub series: Vec<Series>,
     pub schedule: Schedule,
+    /// Whether each thread is the job's, where `--sched` has recorded others beside them.
+    pub job: Option<Vec<bool>>,
 }
 
 /// Samples that are weighed in one unit: those of one event, or stretches of threads' time.
@@ -70,11 +74,17 @@ impl<'a> Selection<'a> {
                 samples,
             })
             .collect();
-        // Viewers open on the first series.
-        series.sort_by_key(|series| series.samples.is_empty());
+        // Viewers open on the first series, so it should have stacks and say where the time went.
+        series.sort_by_key(|series| {
+            let event = profile.metadata.events.iter().find(|event| event.name == series.name);
+            let is_aside = event.is_some_and(|event| {
+                profile.metadata.sched && event.format.is_some() || !event.has_stacks
+            });
+            (series.samples.is_empty(), is_aside)
+        });
         let end = profile.duration_ns.max(profile.samples.last().map_or(0, |last| last.offset_ns));
         let window = *scope.window.start()..=end.min(*scope.window.end());
-        Ok(Self { profile, window, series, schedule: Schedule::default() })
+        Ok(Self { profile, window, series, schedule: Schedule::default(), job: None })
     }
 
     /// Leaves out the events that `--sched` added. In a report, they would only bury the others.
@@ -83,6 +93,31 @@ impl<'a> Selection<'a> {
         self.series.retain(|series| {
             !(is_sched && stackwire_profile::names::is_added_by_sched(&series.name))
         });
+    }
+
+    /// Leaves out the threads that are not the job's. Interrupts stay.
+    pub fn keep_the_job(&mut self) {
+        let mut all = std::mem::take(&mut self.series);
+        all.iter_mut().for_each(|series| series.samples.retain(|it| self.is_of_job(it.owner())));
+        self.series = all;
+    }
+
+    pub fn is_of_job(&self, owner: Owner) -> bool {
+        match (&self.job, owner) {
+            (Some(job), Owner::Thread(thread)) => job[thread as usize],
+            _ => true,
+        }
+    }
+
+    /// Ends each stack at its tracepoint, and not in the code that took the sample.
+    pub fn drop_tracer_frames(&mut self) {
+        let profile = self.profile;
+        let samples = self.series.iter_mut().flat_map(|series| &mut series.samples);
+        for Weighted { sample, .. } in
+            samples.filter(|it| profile.event(&it.sample).format.is_some())
+        {
+            sample.kernel_stack = without_tracer(&profile.stacks, sample.kernel_stack);
+        }
     }
 
     pub fn sample_count(&self) -> u64 {
@@ -147,6 +182,10 @@ impl Cost {
     /// By weight.
     pub fn percent_of(self, whole: Self) -> f64 {
         100.0 * self.weight as f64 / whole.weight.max(1) as f64
+    }
+
+    pub fn json(self, whole: Self) -> Value {
+        json!({"samples": self.samples, "weight": self.weight, "percent": self.percent_of(whole)})
     }
 }
 

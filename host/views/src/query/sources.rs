@@ -4,12 +4,14 @@
 //! files below a folder that the user named, or below the current one, are ever read.
 
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
 /// Well above the largest amalgamated source files.
 const LARGEST_FILE: u64 = 64 << 20;
-const LONGEST_LINE: usize = 200;
+/// Only generated code has longer lines.
+const LONGEST_LINE: usize = 2000;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Source code")]
@@ -35,6 +37,9 @@ fn mapping(text: &str) -> Result<(PathBuf, PathBuf), String> {
 pub struct Sources<'a> {
     args: &'a SourceArgs,
     files: FxHashMap<String, Option<SourceFile>>,
+    /// The binary at hand was built by the earlier of these.
+    pub built: Option<SystemTime>,
+    recorded: Option<SystemTime>,
 }
 
 struct SourceFile {
@@ -44,7 +49,11 @@ struct SourceFile {
 
 impl<'a> Sources<'a> {
     pub fn new(args: &'a SourceArgs) -> Self {
-        Self { args, files: FxHashMap::default() }
+        Self { args, files: FxHashMap::default(), built: None, recorded: None }
+    }
+
+    pub fn recorded_at(self, recorded: Option<SystemTime>) -> Self {
+        Self { recorded, ..self }
     }
 
     /// The file's path on this machine, if it was found.
@@ -53,8 +62,26 @@ impl<'a> Sources<'a> {
     }
 
     pub fn text(&mut self, build_path: &str, line: u32) -> Option<String> {
-        let text = self.file(build_path)?.lines.get(line.checked_sub(1)? as usize)?;
-        Some(text.trim().replace('\t', " ").chars().take(LONGEST_LINE).collect())
+        Some(self.indented(build_path, line)?.trim().into())
+    }
+
+    pub fn indented(&mut self, build_path: &str, line: u32) -> Option<String> {
+        let text = self.file(build_path)?.lines.get(line.checked_sub(1)? as usize)?.trim_end();
+        let kept: String = text.chars().take(LONGEST_LINE).collect();
+        Some(kept.replace('\t', "    ") + if kept.len() < text.len() { "…" } else { "" })
+    }
+
+    /// Why a file cannot be quoted, or may be quoted wrongly.
+    pub fn warning(&mut self, build_path: &str) -> Option<String> {
+        let built = self.built.into_iter().chain(self.recorded).min();
+        let Some(SourceFile { path, .. }) = self.file(build_path) else {
+            return Some(format!(
+                "the source {build_path} was not found. Name its folder with --source-dir."
+            ));
+        };
+        (path.metadata().ok()?.modified().ok()? > built?).then(|| {
+            format!("{} is newer than the binary, so its lines may not match.", path.display())
+        })
     }
 
     fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
@@ -69,6 +96,10 @@ impl<'a> Sources<'a> {
 }
 
 impl SourceArgs {
+    pub fn is_given(&self) -> bool {
+        !(self.source_dir.is_empty() && self.source_map.is_empty())
+    }
+
     fn find(&self, path: &Path) -> Option<PathBuf> {
         let mapped = self
             .source_map
@@ -132,6 +163,18 @@ mod tests {
             let text = Sources::new(&args).text("/usr/src/debug/app/1.0/build/../dsp/mix.c", 2);
             assert_eq!(text.as_deref(), Some("sum += x;"));
         }
+    }
+
+    #[test]
+    fn source_that_is_missing_or_newer_than_the_binary_is_said_to_be_so() {
+        let root = checkout();
+        let args = SourceArgs { source_dir: vec![root.path().join("app")], source_map: vec![] };
+        let mut sources = Sources::new(&args);
+        assert!(sources.warning("/build/gone.c").unwrap().contains("was not found"));
+        sources.recorded = Some(SystemTime::now() + std::time::Duration::from_secs(60));
+        assert_eq!(sources.warning("/build/mix.c"), None);
+        sources.built = Some(SystemTime::UNIX_EPOCH);
+        assert!(sources.warning("/build/mix.c").unwrap().contains("newer than the binary"));
     }
 
     #[test]

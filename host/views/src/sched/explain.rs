@@ -123,7 +123,7 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
     Waker { actor, meanwhile }
 }
 
-fn overlap(interval: &Interval, from: u64, to: u64) -> u64 {
+pub fn overlap(interval: &Interval, from: u64, to: u64) -> u64 {
     interval.to.min(to).saturating_sub(interval.from.max(from))
 }
 

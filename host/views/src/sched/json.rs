@@ -24,9 +24,15 @@ pub fn json(report: &Report) -> Value {
             "cpu": gap.cpu,
         })
     });
+    let worst = report.waits.iter().take(report.limit);
+    let worst = worst.map(|&(task, of)| wait(profile, &Explained::new(report.focus, task, of)));
+    let groups = report.groups.iter().map(|(worst, repeats)| {
+        json!({"count": repeats.count, "total_ns": repeats.total_ns, "worst": wait(profile, worst)})
+    });
     json!({
         "threads": report.threads.iter().map(thread).collect::<Value>(),
-        "worst": report.worst.iter().map(|of| wait(profile, of)).collect::<Value>(),
+        "worst": worst.collect::<Value>(),
+        "groups": groups.collect::<Value>(),
         "interrupts": interrupts.collect::<Value>(),
         "gaps": gaps.collect::<Value>(),
         "triggers": crate::query::moment::triggers(profile),

@@ -6,10 +6,12 @@
 
 mod events;
 mod explain;
+mod groups;
 mod history;
 mod interrupts;
 mod json;
 mod series;
+mod stacks;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -23,12 +25,13 @@ use crate::query::selection::Selection;
 pub use history::History;
 pub use json::json;
 pub use series::Weighing;
-pub use text::write_text;
+pub use stacks::Folding;
+pub use text::{write_latencies, write_text};
 
 use stackwire_profile::Profile;
 
 use crate::query::filter::{Filter, Scope};
-use crate::query::schedule::{Schedule, Span, Wait};
+use crate::query::schedule::{Repeats, Schedule, Span, Wait};
 use explain::Explained;
 use history::{Interval, Task};
 use totals::Totals;
@@ -54,7 +57,11 @@ pub struct Focus<'a> {
 pub struct Report<'a> {
     focus: &'a Focus<'a>,
     threads: Vec<Totals<'a>>,
-    worst: Vec<Explained<'a>>,
+    /// Every wait that is worth a look, longest first.
+    waits: Vec<(&'a Task, &'a Interval)>,
+    limit: usize,
+    /// The worst of each kind among them.
+    groups: Vec<(Explained<'a>, Repeats)>,
     choice: Choice,
 }
 
@@ -63,17 +70,29 @@ pub fn select<'a>(
     profile: &'a Profile,
     filter: &Filter,
     weighing: Weighing,
+    is_of_all: bool,
 ) -> Result<Selection<'a>> {
     let mut selection = Selection::new(profile, filter)?;
     let (history, by_time) = (History::new(profile), weighing.off_cpu || weighing.wall);
     ensure!(history.is_some() || !by_time, NEEDS_SCHED);
     let Some(history) = history else { return Ok(selection) };
-    let focus = Focus::new(profile, &history, filter, false)?;
+    let focus = Focus::new(profile, &history, filter, is_of_all)?;
     selection.schedule = focus.schedule();
+    if profile.metadata.sched && !(is_of_all || by_time || filter.picks_threads()) {
+        selection.job = job_threads(profile, &history);
+    }
     if by_time {
         selection.series = vec![focus.series(weighing.wall)];
     }
     Ok(selection)
+}
+
+/// None if the job has no CPU sample, as when it is a `sleep` that only sets the length.
+fn job_threads(profile: &Profile, history: &History) -> Option<Vec<bool>> {
+    let mut threads: Vec<_> = profile.threads.iter().map(|it| profile.job.includes(it)).collect();
+    let tasks = || history.tasks.iter().filter(|task| task.is_of_job);
+    tasks().flat_map(|task| &task.names).for_each(|&thread| threads[thread as usize] = true);
+    tasks().any(|task| !task.cpu_samples.is_empty()).then_some(threads)
 }
 
 impl<'a> Focus<'a> {
@@ -85,9 +104,8 @@ impl<'a> Focus<'a> {
         everything: bool,
     ) -> Result<Self> {
         let scope = filter.scope(profile)?;
-        let is_filtered = !(filter.pid.is_empty() && filter.thread.is_empty());
         let has_job = history.tasks.iter().any(|task| task.is_of_job);
-        let is_kept = |task: &Task| match is_filtered {
+        let is_kept = |task: &Task| match filter.picks_threads() {
             true => task.names.iter().any(|&thread| scope.keeps_thread(thread)),
             false => task.is_of_job || everything || !has_job,
         };
@@ -108,10 +126,21 @@ impl<'a> Focus<'a> {
         intervals.map(move |interval| (interval, (interval.from.max(start), interval.to.min(end))))
     }
 
-    pub fn report(&'a self, waits: usize) -> Report<'a> {
-        let (choice, worst) = worst::choose(self, waits);
-        let worst = worst.into_iter().map(|(task, interval)| Explained::new(self, task, interval));
-        Report { focus: self, threads: totals::of_threads(self), worst: worst.collect(), choice }
+    /// With so many waits, or all for 0.
+    pub fn report(&'a self, limit: usize) -> Report<'a> {
+        let limit = if limit == 0 { usize::MAX } else { limit };
+        let (choice, waits) = worst::choose(self);
+        let groups = self.explain_groups(&waits, limit);
+        Report { focus: self, threads: totals::of_threads(self), waits, limit, groups, choice }
+    }
+
+    fn explain_groups(
+        &self,
+        waits: &[(&'a Task, &'a Interval)],
+        limit: usize,
+    ) -> Vec<(Explained<'a>, Repeats)> {
+        let groups = groups::group(self, waits).into_iter().take(limit);
+        groups.map(|(task, wait, repeats)| (Explained::new(self, task, wait), repeats)).collect()
     }
 
     /// The spans of every thread that the filter keeps, since others than the job's can be to blame.
@@ -130,16 +159,19 @@ impl<'a> Focus<'a> {
         let spans = self.history.tasks.iter().filter(is_kept).flat_map(|task| {
             self.intervals(task).filter_map(move |(interval, _)| span(task, interval))
         });
-        let worst = worst::choose(self, WAITS_ON_A_TIMELINE).1.into_iter();
-        let worst = worst.filter_map(|(task, interval)| {
-            let wait = Explained::new(self, task, interval);
+        let waits = worst::choose(self).1;
+        let explained = self.explain_groups(&waits, WAITS_ON_A_TIMELINE).into_iter();
+        let explained = explained.filter_map(|(wait, repeats)| {
             Some(Wait {
-                span: span(task, interval)?,
+                span: span(wait.task, wait.wait)?,
+                heading: text::headline(&wait),
+                repeats,
                 kernel_stack: wait.stack.map(|stack| stack.kernel).unwrap_or_default(),
                 user_stack: wait.stack.map(|stack| stack.user).unwrap_or_default(),
                 notes: text::notes(self.profile, &wait),
             })
         });
-        Schedule { spans: spans.collect(), worst: worst.collect() }
+        let worst = waits.iter().take(WAITS_ON_A_TIMELINE).filter_map(|wait| span(wait.0, wait.1));
+        Schedule { spans: spans.collect(), worst: worst.collect(), explained: explained.collect() }
     }
 }

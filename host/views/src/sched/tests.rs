@@ -92,6 +92,13 @@ fn report(profile: &Profile) -> Value {
     analysed(profile, |focus| json(&focus.report(3)))
 }
 
+fn text(profile: &Profile, all_frames: bool) -> String {
+    let folding = Folding { all_frames, style: Style::default() };
+    analysed(profile, |focus| {
+        written(|out| write_text(out, &focus.report(3), Clock::Offset, folding))
+    })
+}
+
 fn leaf(of: &Value) -> &Value {
     &of["frames"][0]["function"]
 }
@@ -112,9 +119,7 @@ fn a_hog_is_blamed_and_the_thread_that_the_timer_interrupted_is_not() {
         json!(["irq", null, null])
     );
     assert_eq!(json!([hog["tid"], hog["priority"], leaf(hog)]), json!([HOG, 19, "burn"]));
-    let text = analysed(&profile, |focus| {
-        written(|out| write_text(out, &focus.report(3), Clock::Offset, Style::default()))
-    });
+    let text = text(&profile, false);
     assert!(text.contains("RT 80) for 30.0 ms") && !text.contains('\x1b'), "{text}");
 }
 
@@ -158,6 +163,44 @@ fn switches_of_only_one_thread_make_no_history() {
         scene.switch(ms, "sleep", 1, 0);
     }
     assert!(History::new(&scene.finish()).is_none());
+}
+
+#[test]
+fn the_same_wait_and_the_same_gap_are_told_once_in_the_users_own_frames() {
+    let mut scene = Scene::new();
+    let path = "start_thread;loop;pthread_mutex_lock;__lll_lock_wait;futex_wait_[k];perf_trace_sched_switch_[k]";
+    scene.switch(0, "", 0, AUDIO);
+    for (start, length) in [(1, 3), (10, 8), (20, 4)] {
+        scene.switch(start, path, 1, LOGGER).wake(start + length, "unlock", AUDIO);
+        scene.switch(start + length, "unlock", 0x100, AUDIO);
+    }
+    let mut profile = scene.add(40, 0, "loop", &[]).finish();
+    let gap = |from, to| Gap {
+        from_ns: from * MS,
+        to_ns: to * MS,
+        cpu: None,
+        cause: LossCause::Ring,
+        samples: 9,
+    };
+    profile.health.gaps = vec![gap(30, 31), gap(33, 36)];
+    let expected = "\
+1. audio (1, RT 50) was blocked for 8.0 ms at 0.010000, on CPU 0
+   The worst of 3 such waits, which took 15.0 ms in all.
+      in loop (app.c:2)
+      calling pthread_mutex_lock
+      kernel: futex_wait
+";
+    let folded = text(&profile, false);
+    assert!(folded.contains(expected) && folded.matches("was blocked").count() == 1, "{folded}");
+    assert!(
+        folded.contains("0.033000  Longest of 2 gaps, 3.0 ms, not counted as a wait: 18 events")
+    );
+    assert!(text(&profile, true).contains("kernel: perf_trace_sched_switch ← futex_wait"));
+    let report = report(&profile);
+    assert_eq!(
+        json!([report["groups"][0]["count"], report["worst"][2]["duration_ns"]]),
+        json!([3, 3 * MS])
+    );
 }
 
 proptest! {

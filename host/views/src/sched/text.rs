@@ -4,68 +4,69 @@ use std::io::{self, Write};
 
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
-use stackwire_profile::{Context, End, LossCause, Profile, StackId};
+use stackwire_profile::{Context, Gap, LossCause, Profile};
 
 use super::Report;
 use super::explain::{Actor, Explained, Stack};
 use super::history::{Ending, Task};
+use super::stacks::Folding;
 use super::totals::{self, ORDINARY, Totals};
 use super::worst::Choice;
-use crate::query::frames::function_name;
 use crate::query::moment::Clock;
-use crate::query::schedule::ThreadState;
+use crate::query::schedule::{Repeats, ThreadState};
 use crate::style::{Style, fitted};
 
-const WIDTH: usize = 100;
 const BAR: u64 = 40;
 const MAX_ROWS: usize = 15;
 const MAX_HISTOGRAMS: usize = 3;
 const MAX_ACTORS: usize = 3;
-const MAX_KERNEL_FRAMES: usize = 5;
-/// The kernel's frames on the way to any of these tracepoints.
-const PLUMBING: &str = "perf_trace_ __traceiter_ __schedule schedule preempt_schedule try_to_wake_up \
-    ttwu_ wake_up_ default_wake_function";
+const FRAMES_IN_A_NOTE: usize = 5;
 
 pub fn write_text(
     out: &mut impl Write,
     report: &Report,
     clock: Clock,
-    style: Style,
+    folding: Folding,
 ) -> io::Result<()> {
-    let profile = report.focus.profile;
-    write_threads(out, report, style)?;
-    let has_waited = |of: &&Totals| report.worst.iter().any(|wait| wait.task.tid == of.task.tid);
-    let charted = report.threads.iter().filter(has_waited).filter(|of| of.latencies.len() > 4);
-    for totals in charted.take(MAX_HISTOGRAMS) {
-        write_histogram(out, totals, style)?;
-    }
-    write_interrupts(out, report, style)?;
+    let (profile, style) = (report.focus.profile, folding.style);
+    write_latencies(out, report, style)?;
     write_marks(out, report, clock, style)?;
     let which = match report.choice {
         Choice::Every => "",
         Choice::Suspicious => " (--all adds ordinary sleeps)",
         Choice::SuspiciousOfRealTime => " of real-time threads (--all adds the rest, and sleeps)",
     };
-    let none = if report.worst.is_empty() { ": none" } else { "" };
+    let none = if report.groups.is_empty() { ": none" } else { "" };
     writeln!(out, "\n{}{which}{none}", style.bold("Worst waits"))?;
-    for (wait, number) in report.worst.iter().zip(1..) {
+    for ((wait, Repeats { count: times, total_ns }), number) in report.groups.iter().zip(1..) {
         let heading = format!("{number}. {}", headline(wait));
-        let at = clock.show(profile, wait.wait.from);
-        writeln!(out, "\n{} at {at}, on CPU {}", style.bold(heading), wait.wait.cpu)?;
-        write_wait(out, profile, wait, style)?;
+        let at = format!("at {}, on CPU {}", clock.show(profile, wait.wait.from), wait.wait.cpu);
+        let fits = heading.chars().count() + at.len() < style.columns;
+        writeln!(out, "\n{}{}{at}", style.bold(heading), if fits { " " } else { "\n   " })?;
+        if *times > 1 {
+            let (times, total) = (count(*times), duration(*total_ns));
+            writeln!(out, "   The worst of {times} such waits, which took {total} in all.")?;
+        }
+        write_wait(out, profile, wait, folding)?;
     }
-    Ok(())
+    let has_waited = |of: &&Totals| report.groups.iter().any(|it| it.0.task.tid == of.task.tid);
+    let charted = report.threads.iter().filter(has_waited).filter(|of| of.latencies.len() > 4);
+    for totals in charted.take(MAX_HISTOGRAMS) {
+        write_histogram(out, totals, style)?;
+    }
+    write_interrupts(out, report, style)
 }
 
-fn write_threads(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
+/// The table of threads.
+pub fn write_latencies(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
     let row = |name: &str, cells: [String; 9]| {
-        let widths = [7, 8, 9, 9, 9, 8, 9, 9, 9];
+        let widths = [7, 8, 9, 9, 9, 8, 8, 8, 9];
         let cells = cells.iter().zip(widths).map(|(cell, width)| format!(" {cell:>width$}"));
         format!("{:15}{}", fitted(name, 15), cells.collect::<String>())
     };
     let titles =
         ["tid", "priority", "running", "runnable", "blocked", "wake-ups", "median", "99%", "max"];
-    writeln!(out, "{}", style.bold(format!("{:>101}", "wake-up latency")))?;
+    writeln!(out, "{}", style.bold(format!("{:>99}", "wake-up latency")))?;
     writeln!(out, "{}", style.bold(row("thread", titles.map(String::from))))?;
     let shown = if report.focus.everything { usize::MAX } else { MAX_ROWS };
     for totals in report.threads.iter().take(shown) {
@@ -129,10 +130,21 @@ fn write_marks(
             && gap.to_ns >= *window.start()
             && gap.from_ns <= *window.end()
     });
-    let gaps = gaps.map(|gap| {
-        let length = duration(gap.to_ns.saturating_sub(gap.from_ns));
-        let lost = format!("{} lost in the {}", counted(gap.samples, "event"), gap.cause.name());
-        (gap.from_ns, format!("Gap of {length}, not counted as a wait: {lost}"))
+    let gaps = [LossCause::Ring, LossCause::Link].into_iter().filter_map(|cause| {
+        let length = |gap: &&Gap| gap.to_ns.saturating_sub(gap.from_ns);
+        let gaps: Vec<_> = gaps.clone().filter(|gap| gap.cause == cause).collect();
+        let longest = gaps.iter().copied().max_by_key(length)?;
+        let which = match gaps.len() {
+            1 => "Gap of".into(),
+            many => format!("Longest of {} gaps,", count(many as u64)),
+        };
+        let lost =
+            counted(gaps.iter().fold(0, |sum, gap| gap.samples.saturating_add(sum)), "event");
+        let (length, cause) = (duration(length(&longest)), cause.name());
+        Some((
+            longest.from_ns,
+            format!("{which} {length}, not counted as a wait: {lost} lost in the {cause}"),
+        ))
     });
     let mut lines: Vec<_> =
         marks.map(|mark| (mark.offset_ns, mark.text.clone())).chain(gaps).collect();
@@ -153,70 +165,18 @@ fn write_wait(
     out: &mut impl Write,
     profile: &Profile,
     wait: &Explained,
-    style: Style,
+    folding: Folding,
 ) -> io::Result<()> {
-    write_stack(out, profile, wait.stack, style)?;
+    let stack = |stack: Option<Stack>| stack.into_iter().flat_map(|it| folding.lines(profile, it));
+    let mut lines: Vec<_> = stack(wait.stack).collect();
     if wait.stack.is_none() {
-        writeln!(out, "      no stack: it left its CPU before the recording began, or is new")?;
+        lines.push("      no stack: it left its CPU before the recording began, or is new".into());
     }
-    if let Some(inversion) = inversion(wait) {
-        writeln!(out, "   {}", style.paint("1;31", inversion))?;
+    lines.extend(inversion(wait).map(|text| format!("   {}", folding.style.paint("1;31", text))));
+    for (sentence, of) in sentences(wait) {
+        lines.extend([format!("   {sentence}")].into_iter().chain(stack(of)));
     }
-    sentences(wait).into_iter().try_for_each(|(sentence, stack)| {
-        writeln!(out, "   {sentence}")?;
-        write_stack(out, profile, stack, style)
-    })
-}
-
-fn write_stack(
-    out: &mut impl Write,
-    profile: &Profile,
-    stack: Option<Stack>,
-    style: Style,
-) -> io::Result<()> {
-    let Some(stack) = stack else { return Ok(()) };
-    let kernel = wrapped("kernel:", kernel_chain(profile, stack.kernel));
-    let label = match stack.source {
-        "nearby-sample" => "near",
-        "switch-out" => "until",
-        _ => "in",
-    };
-    wrapped(label, user_chain(profile, stack)).iter().try_for_each(|of| writeln!(out, "{of}"))?;
-    kernel.iter().try_for_each(|line| writeln!(out, "{}", style.dim(line)))
-}
-
-fn wrapped(label: &str, chain: Vec<String>) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for name in chain {
-        match lines.last_mut() {
-            None => lines.push(format!("      {label} {name}")),
-            Some(line) if line.chars().count() + name.chars().count() + 3 <= WIDTH => {
-                *line += &format!(" ← {name}")
-            }
-            Some(_) => lines.push(format!("         ← {name}")),
-        }
-    }
-    lines
-}
-
-fn kernel_chain(profile: &Profile, stack: StackId) -> Vec<String> {
-    let names = profile.stacks.frames(stack).map(|frame| function_name(&frame));
-    let names = names.skip_while(|name| PLUMBING.split(' ').any(|start| name.starts_with(start)));
-    names.take(MAX_KERNEL_FRAMES).map(|name| fitted(&name, WIDTH)).collect()
-}
-
-fn user_chain(profile: &Profile, stack: Stack) -> Vec<String> {
-    let names = profile.stacks.frames(stack.user).map(|frame| {
-        let name = fitted(&function_name(&frame), WIDTH);
-        match frame.symbol.file.as_deref().zip(frame.symbol.line) {
-            Some((file, line)) => {
-                format!("{name} ({}:{line})", printable(file.rsplit('/').next().unwrap_or(file)))
-            }
-            None => name,
-        }
-    });
-    let is_short = stack.end.has_user_stack() && stack.end != End::Complete;
-    names.chain(is_short.then(|| format!("[incomplete: {}]", stack.end.name()))).collect()
+    lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
 /// As `chrt` and `nice` take it.
@@ -245,7 +205,7 @@ fn who(actor: &Actor) -> String {
     }
 }
 
-fn headline(Explained { task, wait, .. }: &Explained) -> String {
+pub fn headline(Explained { task, wait, .. }: &Explained) -> String {
     let what = match wait.state {
         ThreadState::Blocked => "was blocked for",
         _ if wait.wakeup.is_some() => "was woken, and waited for a CPU for",
@@ -293,12 +253,13 @@ fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
 
 /// The same for a timeline, with each stack cut short.
 pub fn notes(profile: &Profile, wait: &Explained) -> Vec<String> {
+    let folding = Folding { all_frames: false, style: Style::default() };
     let sentences = sentences(wait).into_iter().map(|(sentence, stack)| {
-        let mut chain = stack.map(|stack| user_chain(profile, stack)).unwrap_or_default();
+        let mut chain = stack.map(|stack| folding.user_chain(profile, stack).0).unwrap_or_default();
         if chain.is_empty() {
-            chain = stack.map(|stack| kernel_chain(profile, stack.kernel)).unwrap_or_default();
+            chain = stack.map(|stack| folding.kernel_chain(profile, stack)).unwrap_or_default();
         }
-        chain.truncate(MAX_KERNEL_FRAMES);
+        chain.truncate(FRAMES_IN_A_NOTE);
         if chain.is_empty() { sentence } else { format!("{sentence}, in {}", chain.join(" ← ")) }
     });
     inversion(wait).into_iter().chain(sentences).collect()

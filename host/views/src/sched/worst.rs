@@ -37,7 +37,8 @@ pub struct Habit {
     usual_length: Option<u64>,
 }
 
-pub fn choose<'a>(focus: &Focus<'a>, count: usize) -> (Choice, Vec<(&'a Task, &'a Interval)>) {
+/// Longest first.
+pub fn choose<'a>(focus: &Focus<'a>) -> (Choice, Vec<(&'a Task, &'a Interval)>) {
     let mut locks = FxHashMap::default();
     let mut waits = Vec::new();
     for task in focus.tasks() {
@@ -70,9 +71,6 @@ pub fn choose<'a>(focus: &Focus<'a>, count: usize) -> (Choice, Vec<(&'a Task, &'
         Choice::Suspicious
     };
     waits.sort_by_key(|(task, wait)| (Reverse(wait.length()), wait.from, task.tid));
-    if count > 0 {
-        waits.truncate(count);
-    }
     (choice, waits)
 }
 

@@ -1,8 +1,10 @@
 //! What the commands print: text for people, and its twin in JSON.
 
+pub mod annotate;
 pub mod info;
 pub mod report;
 pub mod script;
+pub mod script_fields;
 pub mod stat;
 pub mod summary;
 pub mod top;

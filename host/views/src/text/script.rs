@@ -12,6 +12,7 @@ use crate::query::filter::Scope;
 use crate::query::frames::{JsonFrame, attributed, interrupt, marker};
 use crate::query::moment::Clock;
 use crate::query::selection::Owner;
+use crate::text::script_fields::{Field, FieldSet};
 
 /// A sample in JSON, but for its frames.
 #[derive(Serialize)]
@@ -38,11 +39,20 @@ pub struct Script<'a> {
     rendered: FxHashMap<LocationId, Vec<u8>>,
     /// None for JSON.
     clock: Option<Clock>,
+    pub fields: FieldSet,
+    /// Give only the leaf, on the sample's own line.
+    pub hides_callers: bool,
 }
 
 impl<'a> Script<'a> {
     pub fn json(profile: &'a Profile) -> Self {
-        Self { profile, rendered: FxHashMap::default(), clock: None }
+        Self {
+            profile,
+            rendered: FxHashMap::default(),
+            clock: None,
+            fields: FieldSet::ALL,
+            hides_callers: false,
+        }
     }
 
     pub fn text(profile: &'a Profile, clock: Clock) -> Self {
@@ -107,23 +117,41 @@ impl<'a> Script<'a> {
         sample: &Sample,
         clock: Clock,
     ) -> io::Result<()> {
-        let (profile, owner) = (self.profile, Owner::of(sample));
-        write!(out, "{}", printable(owner.name(profile)))?;
-        if let Some((pid, tid)) = owner.ids(profile) {
-            write!(out, " {pid}/{tid}")?;
-        }
-        let (time, event) = (clock.show(profile, sample.offset_ns), &profile.event(sample).name);
-        write!(out, " [{:03}] {time}: {} {}:", sample.cpu, sample.period, printable(event))?;
-        for (name, value) in profile.fields(sample) {
+        let (profile, owner, fields) = (self.profile, Owner::of(sample), self.fields);
+        let ids = owner.ids(profile).map(|(pid, tid)| {
+            let ids =
+                [(Field::Pid, pid), (Field::Tid, tid)].into_iter().filter(|id| fields.has(id.0));
+            ids.map(|id| id.1.to_string()).collect::<Vec<_>>().join("/")
+        });
+        let mut words = vec![
+            fields.has(Field::Comm).then(|| owner.name(profile).into()),
+            ids.filter(|ids| !ids.is_empty()),
+            fields.has(Field::Cpu).then(|| format!("[{:03}]", sample.cpu)),
+            fields.has(Field::Time).then(|| clock.show(profile, sample.offset_ns) + ":"),
+            fields.has(Field::Period).then(|| sample.period.to_string()),
+            fields.has(Field::Event).then(|| format!("{}:", profile.event(sample).name)),
+        ];
+        for (name, value) in profile.fields(sample).into_iter().filter(|_| fields.has(Field::Trace))
+        {
             let value = value.as_str().map_or_else(|| value.to_string(), String::from);
-            write!(out, " {}={}", printable(&name), printable(&value))?;
+            words.push(Some(format!("{name}={value}")));
         }
-        writeln!(out)?;
-        self.write_stack(out, sample)
+        let leaf =
+            profile.frames(sample).next().filter(|_| self.hides_callers && fields.has_frames());
+        words.push(leaf.map(|leaf| frame_line(&leaf, fields)));
+        writeln!(out, "{}", printable(&words.into_iter().flatten().collect::<Vec<_>>().join(" ")))?;
+        if self.hides_callers || !fields.has_frames() {
+            Ok(())
+        } else {
+            self.write_stack(out, sample)
+        }
     }
 
     pub fn write_stack(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
-        self.write_frames(out, sample, |out, frame| writeln!(out, "\t{}", frame_line(&frame)))?;
+        let fields = self.fields;
+        self.write_frames(out, sample, |out, frame| {
+            writeln!(out, "\t{}", frame_line(&frame, fields))
+        })?;
         if let Some(marker) = marker(sample).filter(|_| sample.end.has_user_stack()) {
             writeln!(out, "\t{:16} {marker}", "")?;
         }
@@ -149,16 +177,19 @@ impl<'a> Script<'a> {
 }
 
 /// A frame as one printable line: address, function, module and place.
-pub fn frame_line(frame: &Frame) -> String {
-    let name = frame.symbol.function.as_deref().unwrap_or("[unknown]");
-    let mut line = format!("{:16x} {name} ({})", frame.location.address, frame.module.path);
-    if let Some((file, number)) = frame.symbol.file.as_ref().zip(frame.symbol.line) {
-        line += &format!(" {file}:{number}");
-    }
-    if frame.inlined {
-        line += " [inlined]";
-    }
-    printable(&line).into()
+fn frame_line(frame: &Frame, fields: FieldSet) -> String {
+    let place =
+        frame.symbol.file.as_ref().zip(frame.symbol.line).filter(|_| fields.has(Field::Srcline));
+    let words = [
+        fields.has(Field::Ip).then(|| format!("{:16x}", frame.location.address)),
+        fields
+            .has(Field::Sym)
+            .then(|| frame.symbol.function.as_deref().unwrap_or("[unknown]").into()),
+        fields.has(Field::Dso).then(|| format!("({})", frame.module.path)),
+        place.map(|(file, number)| format!("{file}:{number}")),
+        (frame.inlined && fields.has(Field::Sym)).then(|| "[inlined]".into()),
+    ];
+    printable(&words.into_iter().flatten().collect::<Vec<_>>().join(" ")).into()
 }
 
 #[cfg(test)]

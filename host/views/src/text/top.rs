@@ -46,7 +46,11 @@ impl Screen {
                 units::count(profile.health.lost())
             );
             lines.push(fitted(&heading, self.columns));
-            lines.extend(function_table(&tree, &costs, self.columns, self.style));
+            lines.extend(function_table(
+                &tree,
+                &costs,
+                Style { columns: self.columns, ..self.style },
+            ));
             lines.push(String::new());
         }
         lines

@@ -1,21 +1,32 @@
 // Unpacks what data.rs packed. Times are nanoseconds since the recording began.
 
 /**
- * @typedef {{name: string, module: string, kind: string}} Fn
- * @typedef {{fn: string, file: string, number: number, text: string | null}} Line
- * @typedef {{name: string, tid: number | null}} Lane
+ * @typedef {{name: string, short: string, module: string, kind: string}} Fn
+ * @typedef {{fn: number, file: string, number: number, text: string | null}} Line
+ * @typedef {{name: string, tid: number | null, isOfJob: boolean}} Lane
  * @typedef {{kind: string, from: number, to: number, text: string}} Note
  * @typedef {{lane: Float64Array, state: Float64Array, from: Float64Array, length: Float64Array}} Spans
+ * @typedef {{reason: string, module: string | null, advice: string}} Ending
+ * @typedef {{name: string, short: string, place: string | null, isOwn: boolean, isFolded: boolean}} WaitFrame
  */
 
 /**
+ * @typedef {object} Listing
+ * @property {[string | null, number | null, string | null][]} lines each a file, a number and text
+ * @property {[string, string, number | null][]} rows each an address, an instruction and its line
+ * @property {string[]} notes
+ */
+
+/**
+ * The worst of `times` such waits, which took `total`.
  * @typedef {object} Wait
  * @property {number} lane
- * @property {string} state
+ * @property {string} heading
  * @property {number} from
  * @property {number} to
- * @property {?string} place
- * @property {[string, boolean][]} frames
+ * @property {number} times
+ * @property {number} total
+ * @property {WaitFrame[]} frames
  * @property {string[]} notes
  */
 
@@ -33,6 +44,12 @@
  * @property {Float64Array} siteLane
  * @property {Float64Array} siteNode
  * @property {Float64Array} siteLine counted from 1; 0 if unknown
+ * @property {Float64Array} siteEnding counted from 1; 0 if it has no user stack
+ * @property {Float64Array} siteSpots
+ * @property {Ending[]} endings
+ * @property {Record<number, Listing>} listings by function
+ * @property {[number, number | null, number | null, boolean][]} spots each a function, a line, a row, and if it is a leaf
+ * @property {Float64Array[]} spotSets
  * @property {Float64Array} site
  * @property {Float64Array} time
  * @property {Float64Array} weight
@@ -43,9 +60,7 @@
  * @property {number} start
  * @property {number} end
  * @property {string} system
- * @property {string | null} date
- * @property {number} userStacks
- * @property {number} wholeStacks
+ * @property {[string, string][]} facts
  * @property {number} lost
  * @property {string[]} warnings
  * @property {Series[]} series
@@ -118,6 +133,15 @@ function sitesOf(codes) {
   return codes;
 }
 
+/** @param {Float64Array} values @param {Float64Array} lengths */
+function split(values, lengths) {
+  let end = 0;
+  return Array.from(lengths, (length) => {
+    end += length;
+    return values.subarray(end - length, end);
+  });
+}
+
 /** @param {string} base64 @returns {Promise<Profile>} */
 async function unpack(base64) {
   const bytes = await inflate(base64);
@@ -125,15 +149,21 @@ async function unpack(base64) {
   const header = JSON.parse(new TextDecoder().decode(bytes.subarray(0, newline)));
   const columns = readColumns(bytes.subarray(newline + 1));
   for (const series of header.series) {
-    /** @type {[string, string, number][]} */
+    /** @type {[string, string, number, string | null][]} */
     const functions = series.functions;
-    /** @type {{rows: [number, number, number, string | null][], strings: string[]}} */
-    const { rows, strings } = series.lines;
-    series.functions = functions.map(([name, module, kind]) => ({ name, module, kind: KINDS[kind] }));
-    series.lines = rows.map(([fn, file, number, text]) => ({ fn: strings[fn], file: strings[file], number, text }));
-    for (const key of ["nodeFunction", "siteLane", "siteNode", "siteLine", "weight"]) {
+    /** @type {{rows: [number, number, number, string | null][], files: string[]}} */
+    const { rows, files } = series.lines;
+    series.functions = functions.map(([name, module, kind, short]) => ({
+      name,
+      short: short ?? name,
+      module,
+      kind: KINDS[kind],
+    }));
+    series.lines = rows.map(([fn, file, number, text]) => ({ fn, file: files[file], number, text }));
+    for (const key of ["nodeFunction", "siteLane", "siteNode", "siteLine", "siteEnding", "siteSpots", "weight"]) {
       series[key] = columns[series[key]];
     }
+    series.spotSets = split(columns[series.spotSets], columns[series.spotSetLengths]);
     series.site = sitesOf(columns[series.site]);
     series.time = timesOf(columns[series.time], header.start, header.tick);
     Object.assign(series, linkNodes(columns[series.nodeRise]));

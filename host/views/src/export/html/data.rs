@@ -2,24 +2,22 @@
 //!
 //! The JSON refers to a column by its position.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use stackwire_profile::End;
 use stackwire_profile::text::printable;
-use stackwire_profile::{Frame, Profile};
 
-use crate::export::paths::Numbering;
-use crate::query::frames::function_name;
-use crate::query::health;
+use super::listings::Listings;
+use super::{Page, facts};
 use crate::query::lines::{self, Line};
-use crate::query::schedule::Wait;
-use crate::query::selection::{Owner, Selection, Series};
-use crate::query::sources::{SourceArgs, Sources};
-use crate::query::tree::{CallTree, ROOT, TreeBuilder, Visit};
+use crate::query::names::shortened;
+use crate::query::numbering::Numbering;
+use crate::query::selection::{Owner, Selection, Series, Weighted};
+use crate::query::tree::{CallTree, ROOT, TreeBuilder, Visit, path_key};
 
 /// Sample times are kept to a microsecond, or to this many steps of a long recording.
 const TIME_STEPS: u64 = 1 << 24;
@@ -28,8 +26,10 @@ const EXACT_WEIGHTS: u64 = 200_000;
 const WEIGHT_BITS: u32 = 8;
 /// Only the hottest lines bring their text, so that a page does not carry a whole source tree.
 const QUOTED_LINES: usize = 300;
+/// A glob can make hundreds of series, and only the first bring the code of their functions.
+const SERIES_WITH_CODE: usize = 3;
 
-pub fn pack(selection: &Selection, sources: &SourceArgs) -> io::Result<Vec<u8>> {
+pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
     let (profile, start, end) =
         (selection.profile, *selection.window.start(), *selection.window.end());
     let mut packer = Packer {
@@ -37,28 +37,32 @@ pub fn pack(selection: &Selection, sources: &SourceArgs) -> io::Result<Vec<u8>> 
         tick_ns: (end.saturating_sub(start) / TIME_STEPS).max(1000),
         columns: Vec::new(),
         lanes: Numbering::default(),
-        sources: Sources::new(sources),
     };
-    let series: Value = selection.series.iter().map(|series| packer.series(series)).collect();
+    let series = selection.series.iter().enumerate();
+    let series: Value =
+        series.map(|(index, it)| packer.series(it, page, index < SERIES_WITH_CODE)).collect();
     let spans = packer.spans();
-    let waits: Value = selection.schedule.worst.iter().map(|wait| packer.wait(wait)).collect();
-    let lanes = packer.lanes.items.iter().map(|owner| {
-        json!({"name": printable(owner.name(profile)), "tid": owner.ids(profile).map(|ids| ids.1)})
+    let waits = selection.schedule.explained.iter().map(|wait| {
+        let lane = packer.lanes.number(Owner::Thread(wait.span.thread));
+        facts::wait(profile, wait, lane, page.all_frames)
+    });
+    let waits: Value = waits.collect();
+    let lanes = packer.lanes.items.iter().map(|&owner| {
+        let tid = owner.ids(profile).map(|ids| ids.1);
+        json!({"name": printable(owner.name(profile)), "tid": tid, "isOfJob": selection.is_of_job(owner)})
     });
     let notes = crate::export::annotations(selection).into_iter().map(|note| {
         json!({"kind": note.kind, "from": note.from_ns, "to": note.to_ns, "text": printable(&note.text)})
     });
-    let metadata = &profile.metadata;
+    let (warnings, rows) = facts::warnings_and_rows(profile);
     let header = json!({
         "start": start,
         "end": end,
         "tick": packer.tick_ns,
-        "system": printable(&format!("Linux {} on {}", metadata.kernel, metadata.arch)),
-        "date": profile.clock.unix_ns(0).map(crate::query::moment::date),
-        "userStacks": profile.user_stacks(),
-        "wholeStacks": profile.complete_stacks(),
+        "system": facts::system(profile),
         "lost": profile.health.lost(),
-        "warnings": warnings(profile),
+        "warnings": warnings,
+        "facts": rows,
         "series": series,
         "lanes": lanes.collect::<Value>(),
         "spans": spans,
@@ -71,9 +75,15 @@ pub fn pack(selection: &Selection, sources: &SourceArgs) -> io::Result<Vec<u8>> 
     deflater.finish()
 }
 
-fn warnings(profile: &Profile) -> Vec<String> {
-    let one_line = |message: &str| message.lines().map(printable).collect::<Vec<_>>().join(" ");
-    health::warnings(profile).iter().map(|warning| one_line(&warning.message)).collect()
+/// What samples share, but for their times and weights.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Site {
+    lane: usize,
+    node: usize,
+    /// These two count from 1, and are 0 for none.
+    line: u64,
+    ending: u64,
+    spots: usize,
 }
 
 struct Packer<'a> {
@@ -81,10 +91,9 @@ struct Packer<'a> {
     tick_ns: u64,
     columns: Vec<Vec<u8>>,
     lanes: Numbering<Owner>,
-    sources: Sources<'a>,
 }
 
-impl<'a> Packer<'a> {
+impl Packer<'_> {
     fn column(&mut self, values: impl ExactSizeIterator<Item = u64>) -> usize {
         let mut bytes = Vec::new();
         for value in [values.len() as u64].into_iter().chain(values) {
@@ -104,36 +113,63 @@ impl<'a> Packer<'a> {
         }))
     }
 
-    /// Samples that share a lane, a node and a line share a site.
-    fn series(&mut self, series: &Series) -> Value {
+    fn series(&mut self, series: &Series, page: &mut Page, has_code: bool) -> Value {
         let profile = self.selection.profile;
         let mut builder = TreeBuilder::new(profile);
-        let (mut lines, mut line_at) = (Numbering::default(), FxHashMap::default());
-        let mut sites = Numbering::default();
-        let site_codes = series.samples.iter().map(|weighted| {
-            let line = lines::leaf(profile, weighted).map_or(0, |location| {
-                *line_at.entry(location).or_insert_with(|| {
-                    let line = Line::at(profile, location).filter(|line| line.place.is_some());
-                    line.map_or(0, |line| lines.id(line))
-                })
-            });
+        let nodes: Vec<_> =
+            series.samples.iter().map(|weighted| builder.add(weighted) as u32).collect();
+        let tree = builder.finish();
+        let mut listings = match has_code {
+            true => Listings::new(profile, series, &tree, page.code, &mut page.sources),
+            false => Listings::default(),
+        };
+        let (mut lines, mut endings) = (Numbering::default(), Numbering::default());
+        let mut site_of = |weighted: &Weighted, node: u32| {
+            let (stacks, sample) = (&profile.stacks, &weighted.sample);
+            let leaf =
+                lines::leaf(profile, weighted).and_then(|leaf| stacks.frames_at(leaf).next());
+            let line = leaf.map(Line::of).filter(|line| line.place.is_some());
+            // Where a dump happens to run out is no fault of that module.
+            let is_blameless =
+                matches!(sample.end, End::Complete | End::Truncated | End::CallChain);
+            let last =
+                || stacks.walk(sample.user_stack).last().map(|last| stacks.location(last).module);
+            let ending = (sample.end, if is_blameless { None } else { last() });
+            Site {
+                lane: self.lanes.number(weighted.owner()),
+                node: node as usize,
+                line: line.map_or(0, |line| lines.id(line)),
+                ending: if sample.end.has_user_stack() { endings.id(ending) } else { 0 },
+                spots: listings.set_of(profile, weighted),
+            }
+        };
+        let (mut sites, mut ids) = (Numbering::default(), FxHashMap::default());
+        let site_codes = series.samples.iter().zip(nodes).map(|(weighted, node)| {
             let known = sites.items.len() as u64;
-            let id = sites.id((self.lanes.number(weighted.owner()), builder.add(weighted), line));
+            let id =
+                *ids.entry(path_key(weighted)).or_insert_with(|| sites.id(site_of(weighted, node)));
             // 0 stands for the next new site, which deflates to nothing.
             if id > known { 0 } else { id }
         });
         let site_codes: Vec<_> = site_codes.collect();
-        let tree = builder.finish();
         let (order, rises) = depth_first(&tree);
         let mut positions = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&node, position)| positions[node] = position);
 
         let exact = self.selection.sample_count() <= EXACT_WEIGHTS;
         let periods = series.samples.iter().map(|weighted| weighted.sample.period);
-        let functions = tree
-            .functions
-            .iter()
-            .map(|f| json!([printable(&f.name), printable(&f.module), f.kind as u8]));
+        let names: Vec<_> = tree.functions.iter().map(|function| &*function.name).collect();
+        let functions =
+            tree.functions.iter().zip(shortened(&names, facts::NAME_WIDTH)).map(|(it, short)| {
+                let name = printable(&it.name);
+                json!([
+                    name,
+                    printable(&it.module),
+                    it.kind as u8,
+                    Some(short).filter(|short| *short != name)
+                ])
+            });
+        let sets = &listings.sets.items;
         json!({
             "name": printable(&series.name),
             "unit": series.unit.name(),
@@ -141,35 +177,41 @@ impl<'a> Packer<'a> {
             "functions": functions.collect::<Value>(),
             "nodeFunction": self.column(order.iter().map(|&node| tree.nodes[node].function as u64)),
             "nodeRise": self.column(rises.into_iter()),
-            "siteLane": self.column(sites.items.iter().map(|site| site.0 as u64)),
-            "siteNode": self.column(sites.items.iter().map(|site| positions[site.1])),
-            "siteLine": self.column(sites.items.iter().map(|site| site.2)),
+            "siteLane": self.column(sites.items.iter().map(|site| site.lane as u64)),
+            "siteNode": self.column(sites.items.iter().map(|site| positions[site.node])),
+            "siteLine": self.column(sites.items.iter().map(|site| site.line)),
+            "siteEnding": self.column(sites.items.iter().map(|site| site.ending)),
+            "siteSpots": self.column(sites.items.iter().map(|site| site.spots as u64)),
+            "endings": endings.items.iter().map(|it| facts::ending(profile, it)).collect::<Value>(),
+            "listings": listings.json(),
+            "spots": listings.spots(),
+            "spotSetLengths": self.column(sets.iter().map(|set| set.len() as u64)),
+            "spotSets": self.column(sets.concat().into_iter()),
             "site": self.column(site_codes.into_iter()),
             "time": self.steps(series.samples.iter().map(|weighted| weighted.sample.offset_ns), self.tick_ns),
             "weight": self.column(periods.map(|period| if exact { period } else { rounded(period) })),
-            "lines": self.lines(series, &lines.items),
+            "lines": self.lines(series, &tree, &lines.items, page),
         })
     }
 
-    fn lines(&mut self, series: &Series, lines: &[Line<'a>]) -> Value {
-        let hottest = lines::line_costs(self.selection.profile, series).into_iter();
+    fn lines(&self, series: &Series, tree: &CallTree, lines: &[Line], page: &mut Page) -> Value {
+        let hottest =
+            lines::line_costs(self.selection.profile, series, |all| 0..all.len()).into_iter();
         let places = hottest.filter_map(|(line, _)| line.place).take(QUOTED_LINES);
         let texts: FxHashMap<_, _> = places
-            .filter_map(|place| Some((place, self.sources.text(place.0, place.1)?)))
+            .filter_map(|place| Some((place, page.sources.text(place.0, place.1)?)))
             .collect();
-        let mut strings = Numbering::<Cow<str>>::default();
+        let functions = tree.functions.iter().zip(0..);
+        let functions: FxHashMap<_, usize> =
+            functions.map(|(it, index)| ((&*it.name, &*it.module), index)).collect();
+        let mut files = Numbering::default();
         let rows = lines.iter().map(|line| {
             let (file, number) = line.place.unwrap_or_default();
             let text = texts.get(&(file, number)).map(|text| printable(text));
-            json!([
-                strings.number(line.function.clone()),
-                strings.number(file.into()),
-                number,
-                text
-            ])
+            json!([functions[&(&*line.function, line.module)], files.number(file), number, text])
         });
         let rows: Value = rows.collect();
-        json!({"rows": rows, "strings": strings.items.iter().map(|text| printable(text)).collect::<Value>()})
+        json!({"rows": rows, "files": files.items.iter().map(|file| printable(file)).collect::<Value>()})
     }
 
     fn spans(&mut self) -> Value {
@@ -192,29 +234,6 @@ impl<'a> Packer<'a> {
             "state": self.column(spans.iter().map(|span| span.state as u64)),
             "from": self.steps(spans.iter().map(|span| span.from_ns), 1000),
             "length": self.column(lengths),
-        })
-    }
-
-    fn wait(&mut self, wait: &Wait) -> Value {
-        let stacks = &self.selection.profile.stacks;
-        let frames = stacks.frames(wait.kernel_stack).chain(stacks.frames(wait.user_stack));
-        let frames =
-            frames.map(|frame| json!([printable(&function_name(&frame)), frame.module.kernel]));
-        // Every wait ends in the C library, so it is known by the code that called that.
-        let is_own = |frame: &Frame| {
-            !["libc.", "libc-", "libpthread", "ld-musl"]
-                .iter()
-                .any(|name| frame.module.name().starts_with(name))
-        };
-        let place = stacks.frames(wait.user_stack).find(is_own);
-        json!({
-            "lane": self.lanes.number(Owner::Thread(wait.span.thread)),
-        "place": place.map(|frame| printable(&function_name(&frame)).into_owned()),
-            "state": wait.span.state.name(),
-            "from": wait.span.from_ns,
-            "to": wait.span.to_ns,
-            "frames": frames.collect::<Value>(),
-            "notes": wait.notes.iter().map(|note| printable(note)).collect::<Value>(),
         })
     }
 }

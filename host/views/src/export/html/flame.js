@@ -1,7 +1,11 @@
-// The flame graph. Only blocks wide enough to see are worked out, so its cost follows the screen.
+// The flame graph. Only blocks wide enough to see are drawn, so its cost follows the screen.
+import { childrenOf, leadsTo, makeRoot } from "./blocks.js";
+import { causesOf } from "./endings.js";
 import { byId, counted, element, hideTooltip, inputById, percent, showTooltip } from "./format.js";
 import { amount, SAMPLE_KEYS, state, update, watch } from "./state.js";
 import { sums } from "./sums.js";
+
+/** @typedef {import("./blocks.js").Block} Block */
 
 const FRAME_HEIGHT = 20;
 const NARROWEST_PIXELS = 2;
@@ -9,81 +13,37 @@ const LABEL_PIXELS = 28;
 /** Zooming in shows what lies beyond. */
 const MOST_BLOCKS = 5000;
 
-/**
- * @typedef {object} Block
- * @property {number} fn
- * @property {Block | null} parent
- * @property {number} weight
- * @property {number} samples
- * @property {number[]} nodes its node; when inverted, pairs of a node and the leaf that led to it
- * @property {Block[]} [children]
- * @property {HTMLElement} [shown]
- */
-
 const flame = byId("flame");
 /** @type {Map<EventTarget | null, Block>} */
 const blockOf = new Map();
-/** The functions from the root to the block that fills the width. @type {number[]} */
-let zoomPath = [];
 /** @type {Block} */
 let rootBlock;
 
-/** @param {Block} parent @returns {Block[]} */
-function calleeBlocks(parent) {
-  const { nodeFunction, nodeEnd } = state.series;
-  const blocks = [];
-  for (let node = parent.nodes[0] + 1; node < nodeEnd[parent.nodes[0]]; node = nodeEnd[node]) {
-    const [weight, samples] = [sums.nodeTotal[node], sums.nodeSamples[node]];
-    if (weight > 0) blocks.push({ fn: nodeFunction[node], parent, weight, samples, nodes: [node] });
-  }
-  return blocks;
-}
+export const isZoomed = () => state.zoom.length + state.zoomUp.length > 0;
+export const resetZoom = () => update({ zoom: [], zoomUp: [] });
 
-/** @param {Block} parent */
-function callerBlocks(parent) {
-  const { nodeFunction, nodeParent } = state.series;
-  /** @type {Map<number, Block>} */
-  const blocks = new Map();
-  /** @param {number} node @param {number} leaf */
-  const add = (node, leaf) => {
-    if (node === 0 || sums.nodeSelf[leaf] === 0) return;
-    const fn = nodeFunction[node];
-    const block = blocks.get(fn) ?? { fn, parent, weight: 0, samples: 0, nodes: [] };
-    blocks.set(fn, block);
-    block.weight += sums.nodeSelf[leaf];
-    block.samples += sums.nodeSelfSamples[leaf];
-    block.nodes.push(node, leaf);
-  };
-  if (parent.parent === null) {
-    for (let leaf = 1; leaf < nodeParent.length; leaf++) add(leaf, leaf);
-  } else {
-    for (let i = 0; i < parent.nodes.length; i += 2) add(nodeParent[parent.nodes[i]], parent.nodes[i + 1]);
-  }
-  return [...blocks.values()];
-}
-
-/** The heaviest first. @param {Block} block */
-function childrenOf(block) {
-  block.children ??= (state.inverted ? callerBlocks : calleeBlocks)(block).sort((a, b) => b.weight - a.weight);
-  return block.children;
+/** Makes it the subject of every panel, and leaves a zoom that does not have it. @param {number} fn */
+export function choose(fn) {
+  const isInView = [...blockOf.values()].some((block) => block.fn === fn);
+  update(isInView || !isZoomed() ? { chosen: fn } : { chosen: fn, zoom: [], zoomUp: [] });
 }
 
 /** @param {Block} block */
 function costOf(block) {
-  const share = percent(block.weight, rootBlock.weight);
+  const share = percent(block.weight, sums.nodeTotal[0]);
   const weight = block.weight === block.samples ? [] : [amount(block.weight)];
   return [share, ...weight, counted(block.samples, "sample")].join(" · ");
 }
 
 /** @param {Block} block @param {number} depth @param {number} left @param {number} width @param {number} pixels */
 function placeBlock(block, depth, left, width, pixels) {
-  const { name, kind } = state.series.functions[block.fn];
-  const shown = element("div", `frame ${kind}`, width * pixels >= LABEL_PIXELS ? name : "");
+  const { short, kind } = state.series.functions[block.fn];
+  const shown = element("div", `frame ${kind}`, width * pixels >= LABEL_PIXELS ? short : "");
   const shade = ((block.fn * 0.618034) % 1).toFixed(2);
   shown.style.cssText = `top:${depth * FRAME_HEIGHT}px;left:${100 * left}%;width:${100 * width}%;--shade:${shade}`;
   shown.setAttribute("role", "treeitem");
   shown.setAttribute("aria-level", String(depth + 1));
-  shown.setAttribute("aria-label", `${name}, ${percent(block.weight, rootBlock.weight)}`);
+  shown.setAttribute("aria-label", `${short}, ${percent(block.weight, sums.nodeTotal[0])}`);
   shown.tabIndex = -1;
   block.shown = shown;
   blockOf.set(shown, block);
@@ -97,7 +57,7 @@ function drawFlame() {
   blockOf.clear();
   hideTooltip();
   let [zoomed, depth] = [rootBlock, 0];
-  for (const fn of zoomPath) {
+  for (const fn of state.inverted ? state.zoomUp : state.zoom) {
     const next = childrenOf(zoomed).find((child) => child.fn === fn);
     if (!next) break;
     placeBlock(zoomed, depth++, 0, 1, pixels).classList.add("ancestor");
@@ -116,37 +76,44 @@ function drawFlame() {
     }
   }
   flame.style.height = `${(depth + 1) * FRAME_HEIGHT}px`;
-  inputById("reset-zoom").disabled = zoomed === rootBlock;
+  inputById("reset-zoom").disabled = !isZoomed();
   byId("invert").setAttribute("aria-pressed", String(state.inverted));
   zoomed.shown?.setAttribute("tabindex", "0");
   if (hadFocus) zoomed.shown?.focus({ preventScroll: true });
-  markMatches();
+  markBlocks();
 }
 
-function markMatches() {
-  for (const block of blockOf.values()) block.shown?.classList.toggle("match", state.matches?.[block.fn] ?? false);
+/** A block that leads to a wanted one that is not drawn stands in for it.
+ * @param {string} className @param {((fn: number) => boolean) | null} isWanted */
+function mark(className, isWanted) {
+  const leads = isWanted && leadsTo(isWanted);
+  for (const block of blockOf.values()) {
+    const isIt = isWanted?.(block.fn) ?? false;
+    const hides = !isIt && leads !== null && childrenOf(block).some((it) => !it.shown?.isConnected && leads(it));
+    block.shown?.classList.toggle(className, isIt);
+    block.shown?.classList.toggle(`hides-${className}`, hides);
+  }
+}
+
+function markBlocks() {
+  const { matches } = sums;
+  mark("match", matches && ((fn) => matches[fn]));
+  mark("chosen", state.chosen === null ? null : (fn) => fn === state.chosen);
 }
 
 /** @param {Block} block */
 function zoomTo(block) {
-  zoomPath = [];
-  for (let step = block; step.parent; step = step.parent) zoomPath.unshift(step.fn);
-  drawFlame();
-  if (state.series.functions[block.fn].kind !== "group") update({ chosen: block.fn });
-}
-
-/** Returns whether there was a zoom to reset. */
-export function resetZoom() {
-  const wasZoomed = !inputById("reset-zoom").disabled;
-  zoomTo(rootBlock);
-  return wasZoomed;
+  const path = [];
+  for (let step = block; step.parent; step = step.parent) path.unshift(step.fn);
+  const chosen = state.series.functions[block.fn].kind === "group" ? null : block.fn;
+  update(state.inverted ? { zoomUp: path, chosen } : { zoom: path, chosen });
 }
 
 /** @param {Block} block @param {number} x @param {number} y */
 function describeBlock(block, x, y) {
   const { name, module } = state.series.functions[block.fn];
   const detail = module ? `${costOf(block)} · ${module}` : costOf(block);
-  showTooltip(x, y, element("div", "code", name), element("div", "quiet", detail));
+  showTooltip(x, y, element("div", "code", name), element("div", "quiet", detail), ...causesOf(block.fn));
 }
 
 /** @param {Block} block @param {string} key */
@@ -184,9 +151,8 @@ byId("invert").addEventListener("click", () => update({ inverted: !state.inverte
 byId("reset-zoom").addEventListener("click", resetZoom);
 addEventListener("resize", () => rootBlock && drawFlame());
 
-watch([...SAMPLE_KEYS, "inverted"], (changed) => {
-  if (changed.includes("series") || changed.includes("inverted")) zoomPath = [];
-  rootBlock = { fn: 0, parent: null, weight: sums.nodeTotal[0], samples: sums.nodeSamples[0], nodes: [0] };
+watch([...SAMPLE_KEYS, "inverted", "zoom", "zoomUp"], () => {
+  rootBlock = makeRoot();
   drawFlame();
 });
-watch(["matches"], markMatches);
+watch(["query", "chosen"], markBlocks);

@@ -6,6 +6,9 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 /** @param {string} id */
 export const inputById = (id) => /** @type {HTMLInputElement} */ (byId(id));
 
+/** @param {string} id */
+export const bodyOf = (id) => /** @type {HTMLTableElement} */ (byId(id)).tBodies[0];
+
 /** @param {string} tag @param {string} className @param {(Node | string)[]} children */
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -16,10 +19,17 @@ export function element(tag, className, ...children) {
 
 /** @param {string} className @param {() => void} action @param {(Node | string)[]} children */
 export function button(className, action, ...children) {
-  const made = element("button", className, ...children);
+  const made = /** @type {HTMLButtonElement} */ (element("button", className, ...children));
   made.addEventListener("click", action);
   return made;
 }
+
+/** A message, with what it has in backticks as code. @param {string} text */
+export const prose = (text) =>
+  text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? element("code", "", part) : part));
+
+/** @param {string} path */
+export const fileName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 /** @param {number} number */
 export const count = (number) => Math.round(number).toLocaleString("en-US");
@@ -63,13 +73,4 @@ export function showTooltip(x, y, ...lines) {
 
 export function hideTooltip() {
   byId("tooltip").hidden = true;
-}
-
-/** Redraws a container, and puts the keyboard's focus back in its place. @param {HTMLElement} container @param {HTMLElement[]} children */
-export function refill(container, children) {
-  const buttons = () => [...container.querySelectorAll("button")];
-  const position = buttons().indexOf(/** @type {HTMLButtonElement} */ (document.activeElement));
-  container.replaceChildren();
-  for (const child of children) container.append(child);
-  if (position >= 0) (buttons()[position] ?? buttons()[0])?.focus({ preventScroll: true });
 }

@@ -1,7 +1,10 @@
 // The table of functions, and the callers and callees of the chosen one.
-import { button, byId, counted, element, percent, refill, shareCell } from "./format.js";
-import { amount, SAMPLE_KEYS, state, update, watch } from "./state.js";
-import { callsOf, sums } from "./sums.js";
+import { causesOf } from "./endings.js";
+import { choose } from "./flame.js";
+import { keepingFocus, refill } from "./focus.js";
+import { bodyOf, button, byId, counted, element, percent, shareCell } from "./format.js";
+import { amount, SAMPLE_KEYS, state, watch } from "./state.js";
+import { callsOf, subject, sums } from "./sums.js";
 
 const FUNCTION_ROWS = 200;
 const CALL_ROWS = 50;
@@ -16,54 +19,66 @@ const ORDERS = {
 };
 let [sortKey, isReversed, rowLimit] = ["self", false, FUNCTION_ROWS];
 
-/** @param {string} id */
-export const bodyOf = (id) => /** @type {HTMLTableElement} */ (byId(id)).tBodies[0];
+/** @param {number} fn */
+export function functionLink(fn) {
+  const { name, short } = state.series.functions[fn];
+  const link = button("code", () => choose(fn), short);
+  [link.title, link.value] = [name, String(fn)];
+  return link;
+}
 
 /** @param {number} fn @param {number[]} weights */
 function functionRow(fn, ...weights) {
-  const { name, module } = state.series.functions[fn];
   const shares = weights.map((weight) => shareCell(weight, sums.nodeTotal[0]));
-  const link = button("code", () => update({ chosen: fn }), name);
-  link.title = name;
-  return element("tr", "", ...shares, element("td", "", link), element("td", "module quiet", module));
+  const module = element("td", "module quiet", state.series.functions[fn].module);
+  return element("tr", "", ...shares, element("td", "", functionLink(fn)), module);
 }
 
 function drawFunctions() {
   const { functions } = state.series;
   const isListed = (/** @type {number} */ fn) => sums.functionTotal[fn] > 0 && functions[fn].kind !== "group";
-  const listed = [...functions.keys()].filter((fn) => isListed(fn) && (state.matches?.[fn] ?? true));
+  const listed = [...functions.keys()].filter((fn) => isListed(fn) && (sums.matches?.[fn] ?? true));
   listed.sort(ORDERS[sortKey]);
   if (isReversed) listed.reverse();
-  const chosen = state.chosen ?? listed[0];
-  const rows = listed.slice(0, rowLimit).map((fn) => {
+  const [shown, current] = [listed.slice(0, rowLimit), subject()];
+  byId("more-functions").hidden = shown.length === listed.length;
+  byId("more-functions").textContent = `Show more (${counted(listed.length - shown.length, "function")} left)`;
+  if (current !== null && !shown.includes(current)) shown.push(current);
+  const rows = shown.map((fn) => {
     const row = functionRow(fn, sums.functionSelf[fn], sums.functionTotal[fn]);
-    row.setAttribute("aria-current", String(fn === chosen));
+    row.setAttribute("aria-current", String(fn === current));
     return row;
   });
   refill(bodyOf("functions"), rows);
-  byId("more-functions").hidden = rows.length === listed.length;
-  byId("more-functions").textContent = `Show more (${counted(listed.length - rows.length, "function")} left)`;
   for (const heading of byId("functions").querySelectorAll("th")) {
     const isAscending = ["name", "module"].includes(sortKey) !== isReversed;
     const isSorted = heading.querySelector("button")?.dataset.sort === sortKey;
     heading.setAttribute("aria-sort", isSorted ? (isAscending ? "ascending" : "descending") : "none");
   }
-  drawCalls(chosen);
 }
 
-/** @param {number | undefined} fn */
-function drawCalls(fn) {
-  const calls = fn === undefined ? { callers: [], callees: [] } : callsOf(fn);
+/** Scrolls the table, and never the page. */
+function revealCurrentRow() {
+  const [box, row] = [byId("functions-box"), byId("functions").querySelector('[aria-current="true"]')];
+  const [outer, inner] = [box.getBoundingClientRect(), row?.getBoundingClientRect()];
+  const isOutside = inner && (inner.top < outer.top + inner.height || inner.bottom > outer.bottom);
+  if (isOutside) box.scrollTop += inner.top - outer.top - outer.height / 2;
+}
+
+function drawCalls() {
+  const fn = subject();
+  const calls = fn === null ? { callers: [], callees: [] } : callsOf(fn);
   for (const [id, list] of Object.entries(calls)) {
     const rows = list.slice(0, CALL_ROWS).map(([other, weight]) => functionRow(other, weight));
     refill(bodyOf(id), rows.length ? rows : [element("tr", "", element("td", "quiet", "Nothing"))]);
   }
-  const cost = (/** @type {number} */ weight) => `${amount(weight)} (${percent(weight, sums.nodeTotal[0])})`;
-  byId("chosen").textContent = fn === undefined ? "No function" : state.series.functions[fn].name;
-  byId("chosen-cost").textContent =
-    fn === undefined
-      ? ""
-      : `${cost(sums.functionSelf[fn])} in itself, ${cost(sums.functionTotal[fn])} with all that it calls`;
+  byId("chosen").textContent = fn === null ? "No function" : state.series.functions[fn].short;
+  byId("chosen").title = fn === null ? "" : state.series.functions[fn].name;
+  if (fn === null) return byId("chosen-cost").replaceChildren();
+  const [own, total] = [sums.functionSelf[fn], sums.functionTotal[fn]].map(
+    (weight) => `${amount(weight)} (${percent(weight, sums.nodeTotal[0])})`,
+  );
+  byId("chosen-cost").replaceChildren(`${own} in itself, ${total} with all that it calls`, ...causesOf(fn));
 }
 
 for (const heading of byId("functions").querySelectorAll("button")) {
@@ -75,7 +90,11 @@ for (const heading of byId("functions").querySelectorAll("button")) {
 }
 byId("more-functions").addEventListener("click", () => {
   rowLimit *= 4;
-  drawFunctions();
+  keepingFocus(drawFunctions);
 });
 
-watch([...SAMPLE_KEYS, "matches", "chosen"], drawFunctions);
+watch([...SAMPLE_KEYS, "query", "chosen"], () => {
+  drawFunctions();
+  revealCurrentRow();
+  drawCalls();
+});

@@ -1,56 +1,70 @@
 //! One web page that holds a profile and the code to explore it. It needs no network.
 
 mod data;
+mod facts;
+mod listings;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use stackwire_profile::listing::Disassembler;
 
+use crate::flame;
 use crate::query::selection::Selection;
-use crate::query::sources::SourceArgs;
+use crate::query::sources::Sources;
 use crate::style::xml;
-use crate::text::info;
 
 /// Each comes after those that it imports.
-const MODULES: [&str; 9] = [
+const MODULES: [&str; 18] = [
+    flame::SEARCH,
     include_str!("data.js"),
     include_str!("format.js"),
+    include_str!("focus.js"),
     include_str!("state.js"),
     include_str!("sums.js"),
+    include_str!("address.js"),
+    include_str!("blocks.js"),
+    include_str!("endings.js"),
     include_str!("flame.js"),
     include_str!("timeline.js"),
+    include_str!("range.js"),
     include_str!("functions.js"),
-    include_str!("details.js"),
+    include_str!("lines.js"),
+    include_str!("code.js"),
+    include_str!("waits.js"),
+    include_str!("header.js"),
     include_str!("main.js"),
 ];
 
-pub fn write(
-    out: &mut impl Write,
-    selection: &Selection,
-    title: &str,
-    sources: &SourceArgs,
-) -> io::Result<()> {
-    let rows = info::rows(selection.profile).into_iter();
-    let health: String =
-        rows.map(|(label, value)| format!("<dt>{label}</dt><dd>{}</dd>\n", xml(&value))).collect();
-    // Filled in one pass, so that a name from the board is never taken for a placeholder.
-    for (index, part) in include_str!("page.html").split("@@").enumerate() {
-        let text = match (index % 2, part) {
-            (1, "title") => xml(title),
-            (1, "samples") => selection.sample_count().to_string(),
-            (1, "health") => health.clone(),
-            (1, "style") => format!("<style>\n{}</style>", include_str!("page.css")),
-            (1, "data") => BASE64_STANDARD.encode(data::pack(selection, sources)?),
-            (1, "script") => format!("<script type=\"module\">\n{}</script>", script()),
-            _ => part.into(),
-        };
-        out.write_all(text.as_bytes())?;
-    }
-    Ok(())
+pub struct Page<'a> {
+    pub title: &'a str,
+    pub sources: Sources<'a>,
+    pub code: &'a mut dyn Disassembler,
+    /// Keep the tracer's frames, and those of libraries in waits.
+    pub all_frames: bool,
 }
 
-/// The modules as one. Their top-level names are unique, so dropping the imports is enough.
-fn script() -> String {
-    let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
-    lines.filter(|line| !line.starts_with("import ")).collect()
+impl Page<'_> {
+    pub fn write(mut self, out: &mut impl Write, selection: &mut Selection) -> io::Result<()> {
+        if !self.all_frames {
+            selection.drop_tracer_frames();
+        }
+        // Filled in one pass, so that a name from the board is never taken for a placeholder.
+        for (index, part) in include_str!("page.html").split("@@").enumerate() {
+            let text = match (index % 2, part) {
+                (1, "title") => xml(self.title),
+                (1, "samples") => selection.sample_count().to_string(),
+                (1, "style") => format!("<style>\n{}</style>", include_str!("page.css")),
+                (1, "data") => BASE64_STANDARD.encode(data::pack(selection, &mut self)?),
+                (1, "script") => {
+                    format!("<script type=\"module\">\n{}</script>", flame::joined(&MODULES))
+                }
+                _ => part.into(),
+            };
+            out.write_all(text.as_bytes())?;
+        }
+        Ok(())
+    }
 }

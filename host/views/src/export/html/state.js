@@ -1,26 +1,37 @@
 // What the reader has picked. Each part of the page redraws when a key that it watches changes.
 import { profile } from "./data.js";
+import { keepingFocus } from "./focus.js";
 import { count, duration } from "./format.js";
 
-export const state = {
+/** The view that the page opens on. */
+export const FIRST_VIEW = {
   series: profile.series[0],
   /** @type {[number, number] | null} */
   range: null,
   /** @type {number | null} */
   lane: null,
+  /** Whether threads outside the job count too. */
+  everyone: false,
   magnified: false,
-  /** For each function of the series, whether the search matches it. @type {boolean[] | null} */
-  matches: null,
+  query: "",
   inverted: false,
-  /** The function whose callers and callees are shown. @type {number | null} */
+  /** The functions from the root to the block that fills the graph. @type {number[]} */
+  zoom: [],
+  /** The same from a leaf, as picked in the inverted graph. @type {number[]} */
+  zoomUp: [],
+  /** The function that every panel is about. @type {number | null} */
   chosen: null,
-  theme: "light",
+  /** The wait that is marked on the timeline. @type {number | null} */
+  wait: null,
+  instructions: false,
 };
+
+export const state = { ...FIRST_VIEW, theme: "light" };
 
 /** @typedef {(keyof typeof state)[]} Keys */
 
 /** The keys that decide which samples count. @type {Keys} */
-export const SAMPLE_KEYS = ["series", "range", "lane"];
+export const SAMPLE_KEYS = ["series", "range", "lane", "everyone"];
 
 /** @type {{keys: Keys, redraw: (changed: Keys) => void}[]} */
 const watchers = [];
@@ -34,9 +45,11 @@ export function watch(keys, redraw) {
 export function update(changes) {
   Object.assign(state, changes);
   const changed = /** @type {Keys} */ (Object.keys(changes));
-  for (const { keys, redraw } of watchers) {
-    if (keys.some((key) => changed.includes(key))) redraw(changed);
-  }
+  keepingFocus(() => {
+    for (const { keys, redraw } of watchers) {
+      if (keys.some((key) => changed.includes(key))) redraw(changed);
+    }
+  });
 }
 
 /** A weight in the series' unit. @param {number} weight */

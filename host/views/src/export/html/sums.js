@@ -1,9 +1,11 @@
 // Sums over the samples that pass the filters.
+import { matcherFor } from "../../flame/search.js";
+import { profile } from "./data.js";
 import { SAMPLE_KEYS, state, watch } from "./state.js";
 
 const NOTHING = new Float64Array(0);
 
-/** Weights, except for the two counts of samples. */
+/** Weights, except for the counts of samples. */
 export const sums = {
   nodeSelf: NOTHING,
   nodeTotal: NOTHING,
@@ -12,10 +14,25 @@ export const sums = {
   functionSelf: NOTHING,
   functionTotal: NOTHING,
   line: NOTHING,
+  spotSet: NOTHING,
+  endingSamples: NOTHING,
+  /** For each function, whether the search matches it. @type {boolean[] | null} */
+  matches: null,
 };
 
+/** Each node's figure with those of all below it. @param {Float64Array} own */
+export function summedUp(own) {
+  const [totals, { nodeParent }] = [own.slice(), state.series];
+  for (let node = totals.length - 1; node > 0; node--) totals[nodeParent[node]] += totals[node];
+  return totals;
+}
+
+/** @param {number} lane */
+export const isLaneCounted = (lane) =>
+  state.lane === null ? state.everyone || profile.lanes[lane].isOfJob : lane === state.lane;
+
 function sumSamples() {
-  const { site, time, weight, siteLane, siteNode, siteLine, nodeParent, lines } = state.series;
+  const { site, time, weight, siteLane, siteNode, siteLine, siteEnding, siteSpots, nodeParent } = state.series;
   const [from, to] = state.range ?? [-Infinity, Infinity];
   const [siteWeight, siteSamples] = [0, 1].map(() => new Float64Array(siteNode.length));
   for (let i = 0; i < time.length && time[i] <= to; i++) {
@@ -24,19 +41,19 @@ function sumSamples() {
     siteSamples[site[i]]++;
   }
   const [nodeSelf, nodeSelfSamples] = [0, 1].map(() => new Float64Array(nodeParent.length));
-  const line = new Float64Array(lines.length + 1);
+  const { lines, spotSets, endings } = state.series;
+  const [line, spotSet, ending] = [lines, spotSets, endings].map((list) => new Float64Array(list.length + 1));
   for (let i = 0; i < siteNode.length; i++) {
-    if (state.lane !== null && siteLane[i] !== state.lane) continue;
+    if (!isLaneCounted(siteLane[i])) continue;
     nodeSelf[siteNode[i]] += siteWeight[i];
     nodeSelfSamples[siteNode[i]] += siteSamples[i];
     line[siteLine[i]] += siteWeight[i];
+    spotSet[siteSpots[i]] += siteWeight[i];
+    ending[siteEnding[i]] += siteSamples[i];
   }
-  const [nodeTotal, nodeSamples] = [nodeSelf.slice(), nodeSelfSamples.slice()];
-  for (let node = nodeParent.length - 1; node > 0; node--) {
-    nodeTotal[nodeParent[node]] += nodeTotal[node];
-    nodeSamples[nodeParent[node]] += nodeSamples[node];
-  }
-  Object.assign(sums, { nodeSelf, nodeTotal, nodeSelfSamples, nodeSamples, line: line.subarray(1) });
+  const [nodeTotal, nodeSamples] = [nodeSelf, nodeSelfSamples].map(summedUp);
+  Object.assign(sums, { nodeSelf, nodeTotal, nodeSelfSamples, nodeSamples, spotSet });
+  Object.assign(sums, { line: line.subarray(1), endingSamples: ending.subarray(1) });
 }
 
 /** A recursive function counts only at its outermost call. */
@@ -86,6 +103,23 @@ export function callsOf(fn) {
   };
 }
 
+/** The function that the panels are about: the chosen one, or else the hottest that the search finds. */
+export function subject() {
+  if (state.chosen !== null) return state.chosen;
+  const { functionSelf: own, functionTotal: total } = sums;
+  let hottest = null;
+  for (const [fn, { kind }] of state.series.functions.entries()) {
+    if (kind === "group" || total[fn] === 0 || sums.matches?.[fn] === false) continue;
+    if (hottest === null || (own[fn] - own[hottest] || total[fn] - total[hottest]) > 0) hottest = fn;
+  }
+  return hottest;
+}
+
+watch(["series", "query"], () => {
+  const isMatch = matcherFor(state.query);
+  const fits = (/** @type {import("./data.js").Fn} */ { name, short }) => isMatch?.(name) || isMatch?.(short);
+  Object.assign(sums, { matches: isMatch && state.series.functions.map((fn) => fn.kind !== "group" && fits(fn)) });
+});
 watch(SAMPLE_KEYS, () => {
   sumSamples();
   sumFunctions();

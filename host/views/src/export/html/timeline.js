@@ -1,7 +1,9 @@
 // A lane for each thread: how densely it was sampled and, if known, its states below that.
 import { profile } from "./data.js";
-import { button, byId, counted, element, hideTooltip, inputById, moment, refill, showTooltip } from "./format.js";
+import { keepingFocus, refill } from "./focus.js";
+import { button, byId, counted, duration, element, hideTooltip, inputById, moment, showTooltip } from "./format.js";
 import { state, update, watch } from "./state.js";
+import { isLaneCounted } from "./sums.js";
 
 const FIRST_LANES = 8;
 const LANE_HEIGHT = 27;
@@ -24,17 +26,19 @@ const fractionAt = (time) => (time - viewFrom) / viewLength;
 /** @param {number} clientX */
 function timeAt(clientX) {
   const { left, width } = tracks.getBoundingClientRect();
-  return viewFrom + Math.max(0, Math.min(1, (clientX - left) / width)) * viewLength;
+  return Math.round(viewFrom + Math.max(0, Math.min(1, (clientX - left) / width)) * viewLength);
 }
 
-/** The lanes that have something to show: those with worst waits first, then the busiest. */
+/** The lanes that have something to show: the job's first, by their worst waits and then by weight. */
 function rankedLanes() {
   const { site, siteLane, weight } = state.series;
   const weights = new Float64Array(profile.lanes.length);
   for (let i = 0; i < site.length; i++) weights[siteLane[site[i]]] += weight[i];
   for (const lane of profile.spans.lane) weights[lane] ||= 0.5;
   for (const wait of profile.waits.slice(0, FIRST_LANES / 2)) weights[wait.lane] = Number.MAX_VALUE;
-  return [...weights.keys()].filter((lane) => weights[lane] > 0).sort((a, b) => weights[b] - weights[a]);
+  const rank = (/** @type {number} */ lane) => Number(state.everyone || profile.lanes[lane].isOfJob);
+  const lanes = [...weights.keys()].filter((lane) => weights[lane] > 0);
+  return lanes.sort((a, b) => rank(b) - rank(a) || weights[b] - weights[a]);
 }
 
 /** Adds the part of `from` to `to` that falls in each column. @param {Float64Array} columns @param {number} from @param {number} to */
@@ -147,17 +151,28 @@ function laneButton(lane) {
   const pick = () => update({ lane: state.lane === lane ? null : lane });
   const made = button("lane-name", pick, name, element("span", "quiet", ` ${tid ?? ""}`));
   made.setAttribute("aria-pressed", String(state.lane === lane));
-  made.title = laneLabel(lane);
+  [made.title, made.value] = [laneLabel(lane), String(lane)];
   return made;
+}
+
+/** @param {import("./data.js").Wait} wait @param {HTMLCanvasElement} lane */
+function markWait({ from, to, heading }, lane) {
+  const outline = element("div", "", duration(to - from));
+  [outline.id, outline.title] = ["wait-mark", heading];
+  outline.style.cssText = `top:${lane.offsetTop}px;left:${100 * fractionAt(from)}%;width:${(100 * (to - from)) / viewLength}%`;
+  byId("lanes").append(outline);
 }
 
 function drawTimeline() {
   const [from, to] = (state.magnified && state.range) || [profile.start, profile.end];
   [viewFrom, viewLength] = [from, Math.max(1, to - from)];
   const [pixels, ranked] = [Math.max(1, tracks.clientWidth), rankedLanes()];
-  const lanes = ranked.filter((lane, rank) => showsAllLanes || rank < FIRST_LANES || lane === state.lane);
+  const wait = state.wait === null ? null : profile.waits[state.wait];
+  const isPicked = (/** @type {number} */ lane) => lane === state.lane || lane === wait?.lane;
+  const lanes = ranked.filter((lane, rank) => showsAllLanes || rank < FIRST_LANES || isPicked(lane));
   const [density, shares] = [densities(lanes, pixels), stateShares(lanes, pixels)];
   const peak = [...density.values()].reduce((most, columns) => Math.max(most, ...columns), 0);
+  /** @type {HTMLElement[]} */
   const names = lanes.map(laneButton);
   byId("lanes").replaceChildren();
   if (laneNotes.length) {
@@ -166,9 +181,10 @@ function drawTimeline() {
   }
   for (const [lane, columns] of density) {
     const context = addCanvas(pixels);
-    context.canvas.classList.toggle("dimmed", state.lane !== null && state.lane !== lane);
+    context.canvas.classList.toggle("dimmed", !isLaneCounted(lane));
     paintDensity(context, columns, peak, pixels);
     paintStates(context, shares.get(lane) ?? []);
+    if (lane === wait?.lane) markWait(wait, context.canvas);
   }
   refill(byId("lane-names"), names);
   drawAxis(pixels);
@@ -177,9 +193,6 @@ function drawTimeline() {
   byId("more-lanes").textContent = `Show ${counted(ranked.length - lanes.length, "more thread")}`;
   byId("magnify").setAttribute("aria-pressed", String(state.magnified));
   inputById("magnify").disabled = state.range === null;
-  const ends = state.range ?? [profile.start, profile.end];
-  for (const [index, id] of ["from", "to"].entries())
-    inputById(id).value = String(Number((ends[index] / 1e9).toFixed(6)));
 }
 
 /** @param {[number, number] | null} range */
@@ -214,25 +227,19 @@ tracks.addEventListener("pointerup", (event) => {
   const isClick = Math.abs(event.clientX - dragFrom) < CLICK_PIXELS;
   const range = ordered(timeAt(dragFrom), timeAt(event.clientX));
   dragFrom = null;
-  update(isClick ? { range: null, magnified: false } : { range });
+  update(isClick ? { range: null, magnified: false, wait: null } : { range });
 });
 tracks.addEventListener("pointercancel", () => {
   dragFrom = null;
   drawTimeline();
 });
 tracks.addEventListener("pointerleave", hideTooltip);
-for (const id of ["from", "to"]) {
-  byId(id).addEventListener("change", () => {
-    const [from, to] = ["from", "to"].map((end) => inputById(end).valueAsNumber * 1e9);
-    update({ range: ordered(Number.isNaN(from) ? profile.start : from, Number.isNaN(to) ? profile.end : to) });
-  });
-}
 byId("magnify").addEventListener("click", () => update({ magnified: !state.magnified }));
 byId("more-lanes").addEventListener("click", () => {
   showsAllLanes = true;
-  drawTimeline();
+  keepingFocus(drawTimeline);
 });
 byId("states").hidden = profile.spans.lane.length === 0;
 addEventListener("resize", () => state.series && drawTimeline());
 
-watch(["series", "range", "lane", "magnified", "theme"], drawTimeline);
+watch(["series", "range", "lane", "everyone", "magnified", "wait", "theme"], drawTimeline);

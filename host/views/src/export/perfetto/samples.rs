@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{ModuleId, Profile, StackId};
 
 use super::proto::{self, InternedData, InternedString, Packet};
-use crate::export::paths::{Numbering, Site, sites};
+use crate::export::paths::{Site, sites};
+use crate::query::numbering::Numbering;
 use crate::query::selection::{Series, Weighted};
 use crate::query::tree::path_key;
 

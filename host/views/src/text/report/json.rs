@@ -8,13 +8,12 @@ use super::{Report, Section};
 use crate::query::branches::{self, Row, Toward};
 use crate::query::functions::call_costs;
 use crate::query::health;
-use crate::query::lines::line_costs;
 use crate::query::selection::Cost;
 use crate::query::sources::Sources;
 use crate::query::tree::{CallTree, Kind};
 
 pub fn write_json(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let events: Vec<_> = report.sections.iter().map(|section| event(report, section)).collect();
+    let events: Vec<_> = report.sections.iter().map(event).collect();
     let object = json!({
         "samples": report.selection.sample_count(),
         "events": events,
@@ -24,8 +23,8 @@ pub fn write_json(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out)
 }
 
-fn event(report: &Report, section: &Section) -> Value {
-    let (profile, options, tree) = (report.selection.profile, report.options, &section.tree);
+fn event(section: &Section) -> Value {
+    let (profile, options, tree) = (section.selection.profile, section.options, &section.tree);
     let threads = section.owners().into_iter().map(|(owner, total)| {
         let (pid, tid) = owner.ids(profile).unzip();
         json!({"pid": pid, "tid": tid, "comm": owner.name(profile), "total": cost(tree, total)})
@@ -42,19 +41,25 @@ fn event(report: &Report, section: &Section) -> Value {
         event["tree"] = rows(tree, &branches::from_roots(tree, options.limits(usize::MAX)));
     }
     if let Some(wanted) = &options.callers {
-        event["callers"] = rows(tree, &section.around(wanted, Toward::Callers, options));
+        event["callers"] = rows(tree, &section.around(wanted, Toward::Callers));
     }
     if let Some(wanted) = &options.callees {
-        event["callees"] = rows(tree, &section.around(wanted, Toward::Callees, options));
+        event["callees"] = rows(tree, &section.around(wanted, Toward::Callees));
     }
     if options.lines {
-        event["lines"] = lines(report, section);
+        event["lines"] = lines(section);
+    }
+    if !options.traits().is_empty() {
+        event["groups"] = groups(section);
+    }
+    if options.over_time {
+        event["over_time"] = phases(section);
     }
     event
 }
 
 fn cost(tree: &CallTree, cost: Cost) -> Value {
-    json!({"samples": cost.samples, "weight": cost.weight, "percent": cost.percent_of(tree.total())})
+    cost.json(tree.total())
 }
 
 fn function(tree: &CallTree, function: usize, total: Cost) -> Value {
@@ -77,7 +82,7 @@ fn functions(section: &Section, limit: usize) -> Value {
     let list = |calls: &[(usize, Cost)]| -> Value {
         calls.iter().map(|&(other, total)| function(tree, other, total)).collect()
     };
-    let entries = section.functions.iter().take(limit).map(|costs| {
+    let entries = section.functions().into_iter().take(limit).map(|costs| {
         let mut entry = function(tree, costs.function, costs.total);
         entry["self"] = cost(tree, costs.own);
         entry["callers"] = list(&calls[costs.function].0);
@@ -97,10 +102,42 @@ fn rows(tree: &CallTree, rows: &[Row]) -> Value {
     entries.collect()
 }
 
-fn lines(report: &Report, section: &Section) -> Value {
-    let mut sources = Sources::new(&report.options.sources);
-    let lines = line_costs(report.selection.profile, section.series).into_iter();
-    let entries = lines.take(report.options.rows(usize::MAX)).map(|(line, own)| {
+fn groups(section: &Section) -> Value {
+    let groups = section.groups().into_iter().take(section.options.rows(usize::MAX));
+    let entries = groups.map(|(group, costs)| {
+        let (pid, tid) = group.ids.unzip();
+        json!({
+            "comm": group.comm,
+            "pid": pid,
+            "tid": tid,
+            "cpu": group.cpu,
+            "module": group.module,
+            "file": group.file,
+            "function": group.function,
+            "self": cost(&section.tree, costs.own),
+            "total": cost(&section.tree, costs.total),
+        })
+    });
+    entries.collect()
+}
+
+fn phases(section: &Section) -> Value {
+    let entries = section.phases().into_iter().map(|phase| {
+        json!({
+            "offset_ns": phase.time.start,
+            "duration_ns": phase.time.end - phase.time.start,
+            "total": cost(&section.tree, phase.cost),
+            "path": phase.path,
+            "hottest": phase.hottest.map(|hottest| hottest.0),
+        })
+    });
+    entries.collect()
+}
+
+fn lines(section: &Section) -> Value {
+    let mut sources = Sources::new(&section.options.sources);
+    let lines = section.lines().into_iter().take(section.options.rows(usize::MAX));
+    let entries = lines.map(|(line, costs)| {
         let (file, number) = line.place.unzip();
         json!({
             "function": line.function,
@@ -109,7 +146,8 @@ fn lines(report: &Report, section: &Section) -> Value {
             "line": number,
             "local_file": file.and_then(|file| sources.path(file)),
             "text": line.place.and_then(|(file, number)| sources.text(file, number)),
-            "self": cost(&section.tree, own),
+            "self": cost(&section.tree, costs.own),
+            "total": cost(&section.tree, costs.total),
         })
     });
     entries.collect()

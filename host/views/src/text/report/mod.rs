@@ -1,118 +1,143 @@
-//! Top functions, trees of callers and callees, and hot lines.
+//! Top functions, trees of callers and callees, hot lines, and sums by module, thread or time.
 
 mod json;
+mod options;
+mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, bail};
-use rustc_hash::FxHashMap;
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use json::write_json;
-pub use text::{function_table, write_text};
+pub use options::{Key, Options, Sort};
+pub use table::function_table;
+pub use text::write_text;
 
-use stackwire_profile::glob::glob;
-
-use crate::query::branches::{self, Limits, Row, Toward};
-use crate::query::filter::some_of;
+use crate::query::branches::{self, Row, Toward};
 use crate::query::functions::{FunctionCost, function_costs};
+use crate::query::groups::{Group, group_costs};
+use crate::query::lines::{Line, line_costs};
+use crate::query::lookup;
+use crate::query::phases::{Phase, phases};
 use crate::query::selection::{Cost, Owner, Selection, Series};
-use crate::query::sources::SourceArgs;
-use crate::query::tree::{CallTree, Kind};
+use crate::query::tally::Costs;
+use crate::query::tree::{CallTree, Function};
 
-#[derive(Clone, Default, clap::Args)]
-pub struct Options {
-    /// What to rank functions by
-    #[arg(short, long, value_enum, default_value_t)]
-    pub sort: Sort,
-    /// The most rows in a table or tree; 0 for all [default: 20, and all in JSON]
-    #[arg(short = 'n', long, value_name = "ROWS")]
-    pub limit: Option<usize>,
-    /// Leave out branches of a tree below this share [default: 0.5]
-    #[arg(long, alias = "percent-limit", value_name = "PERCENT", value_parser = crate::style::parse_percent)]
-    pub min_percent: Option<f64>,
-    /// Show the whole call tree, from each thread down
-    #[arg(long, short_alias = 'g')]
-    pub tree: bool,
-    /// Show who calls this function; * matches anything
-    #[arg(long, value_name = "FUNCTION")]
-    pub callers: Option<String>,
-    /// Show what this function calls
-    #[arg(long, value_name = "FUNCTION")]
-    pub callees: Option<String>,
-    /// Rank source lines
-    #[arg(long)]
-    pub lines: bool,
-    #[command(flatten)]
-    pub sources: SourceArgs,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Sort {
-    /// Cost in the function itself
-    #[default]
-    #[value(name = "self")]
-    Own,
-    /// Cost in the function and in all that it calls
-    Total,
-}
+/// How finely `--over-time` cuts the recording, before it joins what is alike.
+const SLICES: usize = 40;
 
 pub struct Report<'a> {
     selection: &'a Selection<'a>,
-    options: &'a Options,
     sections: Vec<Section<'a>>,
 }
 
 /// The report on one series.
 struct Section<'a> {
+    selection: &'a Selection<'a>,
+    options: &'a Options,
     series: &'a Series,
     tree: CallTree,
-    functions: Vec<FunctionCost>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(selection: &'a Selection, options: &'a Options) -> Result<Self> {
-        let section = |series| {
-            let tree = CallTree::new(selection.profile, series);
-            let mut functions = function_costs(&tree);
-            if options.sort == Sort::Total {
-                functions.sort_by_key(|cost| Reverse(cost.total.weight));
-            }
-            Section { series, tree, functions }
+        let section = |series| Section {
+            selection,
+            options,
+            series,
+            tree: CallTree::new(selection.profile, series),
         };
         let sections: Vec<_> = selection.series.iter().map(section).collect();
         for wanted in options.callers.iter().chain(&options.callees) {
-            if sections.iter().all(|section| matching(&section.tree, wanted).is_empty()) {
-                let names = sections.iter().flat_map(|section| {
-                    let names = section.functions.iter();
-                    names.map(|cost| section.tree.functions[cost.function].name.as_str())
+            if sections.iter().all(|section| section.matching(wanted).is_empty()) {
+                let functions = sections.iter().flat_map(|Section { tree, .. }| {
+                    function_costs(tree)
+                        .into_iter()
+                        .map(|cost| tree.functions[cost.function].clone())
                 });
-                bail!("no sample has a function `{wanted}`. The hottest are: {}", some_of(names));
+                return Err(lookup::unknown(&functions.collect::<Vec<_>>(), wanted));
             }
         }
-        Ok(Self { selection, options, sections })
+        Ok(Self { selection, sections })
     }
 }
 
-impl Options {
-    fn rows(&self, default: usize) -> usize {
-        match self.limit {
-            Some(0) => usize::MAX,
-            limit => limit.unwrap_or(default),
+impl<'a> Section<'a> {
+    /// The functions of that name or, if there is none, those with it in their name.
+    fn matching(&self, wanted: &str) -> Vec<usize> {
+        Some(lookup::matching(&self.tree.functions, wanted))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| lookup::matching(&self.tree.functions, &format!("*{wanted}*")))
+    }
+
+    fn around(&self, wanted: &str, toward: Toward) -> Vec<Row> {
+        branches::around(
+            &self.tree,
+            &self.matching(wanted),
+            toward,
+            self.options.limits(usize::MAX),
+        )
+    }
+
+    /// Puts the costliest first, and leaves out what is below `--min-percent`.
+    fn rank<T>(&self, rows: &mut Vec<T>, usually: Sort, costs: impl Fn(&T) -> Costs) {
+        let cost = |row: &T| match self.options.ranking().unwrap_or(usually) {
+            Sort::Own => costs(row).own,
+            Sort::Total => costs(row).total,
+        };
+        let least = self.options.min_percent.unwrap_or(0.0);
+        rows.retain(|row| cost(row).percent_of(self.tree.total()) >= least);
+        rows.sort_by_key(|row| Reverse(cost(row).weight));
+    }
+
+    fn functions(&self) -> Vec<FunctionCost> {
+        let mut functions = function_costs(&self.tree);
+        self.rank(&mut functions, Sort::Own, |it| Costs { own: it.own, total: it.total });
+        functions
+    }
+
+    fn groups(&self) -> Vec<(Group<'a>, Costs)> {
+        let mut groups = group_costs(self.selection.profile, self.series, &self.options.traits());
+        groups.sort_by_key(|group| Reverse(group.1.total.weight));
+        self.rank(&mut groups, Sort::Own, |group| group.1);
+        groups
+    }
+
+    fn lines(&self) -> Vec<(Line<'a>, Costs)> {
+        let [callers, callees] = [&self.options.callers, &self.options.callees].map(|wanted| {
+            let functions = self.matching(wanted.as_ref()?).into_iter();
+            let names = functions.map(|index| &self.tree.functions[index]);
+            Some(names.map(|Function { name, module, .. }| (&**name, &**module)).collect())
+        });
+        let counted = |lines: &[&Line]| {
+            let is_among =
+                |set: &FxHashSet<_>, line: &Line| set.contains(&(&*line.function, line.module));
+            let start = callers.as_ref().map_or(0, |callers| {
+                lines
+                    .iter()
+                    .position(|line| is_among(callers, line))
+                    .map_or(usize::MAX, |at| at + 1)
+            });
+            let end = callees.as_ref().map_or(lines.len(), |callees| {
+                lines.iter().rposition(|line| is_among(callees, line)).map_or(0, |at| at + 1)
+            });
+            start.min(end)..end
+        };
+        let mut lines = line_costs(self.selection.profile, self.series, counted);
+        let usually = if callers.is_some() || callees.is_some() { Sort::Total } else { Sort::Own };
+        if self.options.ranking().unwrap_or(usually) == Sort::Own {
+            lines.retain(|line| line.1.own.samples > 0);
         }
+        self.rank(&mut lines, usually, |line| line.1);
+        lines
     }
 
-    fn limits(&self, default_rows: usize) -> Limits {
-        Limits { rows: self.rows(default_rows), min_percent: self.min_percent.unwrap_or(0.5) }
-    }
-}
-
-impl Section<'_> {
-    fn around(&self, wanted: &str, toward: Toward, options: &Options) -> Vec<Row> {
-        let functions = matching(&self.tree, wanted);
-        branches::around(&self.tree, &functions, toward, options.limits(usize::MAX))
+    fn phases(&self) -> Vec<Phase<'a>> {
+        phases(self.selection, self.series, self.options.rows(SLICES))
     }
 
     /// The costliest first.
@@ -125,16 +150,4 @@ impl Section<'_> {
         costs.sort_by_key(|&(owner, cost)| (Reverse(cost.weight), owner));
         costs
     }
-}
-
-/// The functions of that name or, if there is none, those with it in their name.
-fn matching(tree: &CallTree, wanted: &str) -> Vec<usize> {
-    let find = |pattern: &str| -> Vec<usize> {
-        let functions = tree.functions.iter().enumerate();
-        let found = functions.filter(|(_, f)| f.kind != Kind::Group && glob(pattern, &f.name));
-        found.map(|(index, _)| index).collect()
-    };
-    Some(find(wanted))
-        .filter(|found| !found.is_empty())
-        .unwrap_or_else(|| find(&format!("*{wanted}*")))
 }

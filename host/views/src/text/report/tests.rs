@@ -1,10 +1,11 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 use stackwire_profile::Profile;
 use stackwire_profile::examples::{Builder, awkward};
 
 use super::*;
+use crate::query::names::tag;
 use crate::style::Style;
-use crate::testing::{everything, written};
+use crate::testing::{everything, planted, written};
 
 fn text(profile: &Profile, options: Options) -> String {
     let selection = everything(profile);
@@ -99,4 +100,84 @@ fn recursion_fifty_thousand_frames_deep_counts_each_sample_once() {
         (&4.into(), &4.into())
     );
     assert_eq!(report["events"][0]["tree"][50_000]["depth"], 50_000);
+}
+
+/// The value of `key` in each entry of the first event's `list`, with its samples of `cost`.
+fn column(report: &Value, list: &str, key: &str, cost: &str) -> Value {
+    let entries = report["events"][0][list].as_array().unwrap().iter();
+    entries.map(|entry| json!([entry[key], entry[cost]["samples"]])).collect()
+}
+
+#[test]
+fn line_that_makes_a_call_carries_its_cost() {
+    let lines = |options| {
+        column(&json(&planted(), Options { lines: true, ..options }), "lines", "line", "total")
+    };
+    assert_eq!(lines(Options::default()), json!([[2, 6], [4, 3], [5, 1]]));
+    let by_total = lines(Options { sort: vec![Key::Total], ..Options::default() });
+    assert_eq!(by_total, json!([[1, 10], [2, 6], [4, 3], [3, 3], [5, 1]]));
+    let below = lines(Options { callees: Some("render".into()), ..Options::default() });
+    assert_eq!(below, json!([[2, 6], [4, 3], [3, 3], [5, 1]]));
+    let above = lines(Options { callers: Some("checksum".into()), ..Options::default() });
+    assert_eq!(above, json!([[1, 3], [3, 3]]));
+}
+
+#[test]
+fn min_percent_cuts_the_tables_too() {
+    let report = json(&shop(), Options { min_percent: Some(15.0), ..Options::default() });
+    assert_eq!(column(&report, "functions", "function", "self"), json!([["copy", 7], ["walk", 2]]));
+}
+
+#[test]
+fn costs_are_summed_by_module_thread_cpu_and_file() {
+    let mut builder = Builder::new();
+    builder.add("main;write;vfs_write_[k]", 3).thread(100, 101, "audio").add("mix", 2).last().cpu =
+        1;
+    let profile = builder.finish();
+    let by = |key, name, cost| {
+        column(
+            &json(&profile, Options { sort: vec![key], ..Options::default() }),
+            "groups",
+            name,
+            cost,
+        )
+    };
+    assert_eq!(by(Key::Module, "module", "self"), json!([["[kernel]", 3], ["app", 2]]));
+    assert_eq!(by(Key::Module, "module", "total"), json!([["[kernel]", 3], ["app", 5]]));
+    assert_eq!(by(Key::Thread, "tid", "self"), json!([[100, 3], [101, 2]]));
+    assert_eq!(by(Key::Cpu, "cpu", "self"), json!([[0, 4], [1, 1]]));
+    assert_eq!(by(Key::File, "file", "self"), json!([[null, 3], ["/usr/src/debug/app/app.c", 2]]));
+}
+
+#[test]
+fn over_time_tells_a_start_up_in_order() {
+    let mut builder = Builder::new();
+    builder.add("main;load;parse;std::stoi", 80).add("main;warm;a", 40).add("main;warm;b", 40);
+    let expected = "\
+      From         To    Share  What led
+      0 ns    80.0 ms   50.00%  app → main → load → parse
+                                  100% of it in std::stoi
+   80.0 ms   120.0 ms   25.00%  app → main → warm → a
+  120.0 ms   160.0 ms   25.00%  app → main → warm → b
+";
+    let report = text(&builder.finish(), Options { over_time: true, ..Options::default() });
+    assert!(report.ends_with(expected), "{report}");
+}
+
+#[test]
+fn templates_fit_the_screen_behind_the_users_own_function() {
+    let long = |last| format!("std::map<{}{last}>::find(int)", "std::pair<int, int>, ".repeat(50));
+    let mut builder = Builder::new();
+    for last in ["int", "long"] {
+        builder.add_frames(vec![vec!["main"], vec!["lookup"], vec![&long(last)]], 5);
+    }
+    let profile = builder.finish();
+    let report = text(&profile, Options::default());
+    assert!(report.lines().all(|line| line.chars().count() <= 100), "{report}");
+    assert_eq!(report.lines().nth(3), Some("100.00%         10  lookup"));
+    assert!(report.contains(&format!("std::map<…>::find(…) {}", tag(&long("long")))), "{report}");
+    assert_eq!(
+        json(&profile, Options::default())["events"][0]["functions"][0]["function"],
+        long("int")
+    );
 }

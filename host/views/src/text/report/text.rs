@@ -5,25 +5,29 @@ use std::io::{self, Write};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 
+use super::table::{Table, painted};
 use super::{Report, Section};
 use crate::query::branches::{self, Row, Toward};
-use crate::query::functions::FunctionCost;
-use crate::query::lines::line_costs;
+use crate::query::groups::{Group, Trait};
+use crate::query::names::{shorten, shortened};
+use crate::query::own_code::own_costs;
+use crate::query::selection::Cost;
 use crate::query::sources::Sources;
-use crate::query::tree::{CallTree, Function, Kind};
-use crate::style::{Style, fitted};
+use crate::query::tree::Kind;
+use crate::style::Style;
 
 const TABLE_ROWS: usize = 20;
 const OVERVIEW_TREE_ROWS: usize = 24;
-const THREAD_ROWS: usize = 5;
-const WIDEST_MODULE: usize = 24;
+const SUMMARY_ROWS: usize = 5;
+/// A share and a count of samples, with the spaces after them.
+const COST_COLUMNS: usize = 20;
 
 pub fn write_text(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
     for (index, section) in report.sections.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
-        let page = Page { report, section, style };
+        let page = Page { section, style };
         writeln!(out, "{}", page.heading())?;
         if !section.series.samples.is_empty() {
             for block in page.blocks().iter().filter(|block| block.len() > 1) {
@@ -35,7 +39,6 @@ pub fn write_text(out: &mut impl Write, report: &Report, style: Style) -> io::Re
 }
 
 struct Page<'a> {
-    report: &'a Report<'a>,
     section: &'a Section<'a>,
     style: Style,
 }
@@ -59,65 +62,130 @@ impl Page<'_> {
 
     /// Each block is a title and its rows.
     fn blocks(&self) -> Vec<Vec<String>> {
-        let (options, Section { tree, functions, .. }) = (self.report.options, self.section);
+        let Section { options, tree, .. } = self.section;
         let mut blocks = Vec::new();
-        if options.lines {
-            blocks.push(self.lines());
-        }
-        if options.tree {
-            blocks.push(
-                self.tree("Call tree", &branches::from_roots(tree, options.limits(usize::MAX))),
-            );
-        }
+        blocks.extend((!options.traits().is_empty()).then(|| self.groups()));
+        blocks.extend(options.over_time.then(|| self.phases()));
+        blocks.extend(options.lines.then(|| self.lines()));
+        let whole_tree = |rows| branches::from_roots(tree, options.limits(rows));
+        blocks.extend(options.tree.then(|| self.tree("Call tree", &whole_tree(usize::MAX))));
         for (title, wanted, toward) in [
             ("Callers", &options.callers, Toward::Callers),
             ("Callees", &options.callees, Toward::Callees),
         ] {
             if let Some(wanted) = wanted {
-                blocks.push(self.tree(title, &self.section.around(wanted, toward, options)));
+                blocks.push(self.tree(title, &self.section.around(wanted, toward)));
             }
         }
-        if blocks.is_empty() {
-            let shown = &functions[..functions.len().min(options.rows(TABLE_ROWS))];
-            let mut table = function_table(tree, shown, usize::MAX, self.style);
-            table.extend(self.more(functions.len() - shown.len()));
-            let rows = branches::from_roots(tree, options.limits(OVERVIEW_TREE_ROWS));
-            let title = "Costliest calls (more with --tree, --callers or --callees)";
-            blocks.extend([self.threads(), table, self.tree(title, &rows)]);
+        if !blocks.is_empty() {
+            return blocks;
         }
-        blocks
+        if options.no_children {
+            return vec![self.threads(), self.functions()];
+        }
+        if tree.functions.iter().all(|it| matches!(it.kind, Kind::Group | Kind::Marker)) {
+            return vec![self.threads()];
+        }
+        let title = "Costliest calls (more with --tree, --callers or --callees)";
+        let calls = self.tree(title, &whole_tree(OVERVIEW_TREE_ROWS));
+        vec![self.threads(), self.own_code(), self.functions(), calls]
     }
 
-    fn more(&self, hidden: usize) -> Option<String> {
-        (hidden > 0).then(|| self.style.dim(format!("{:>7}  {hidden} more; -n 0 shows all", "...")))
+    /// The rows that `-n` allows, and a line about the rest.
+    fn first<'r, T>(&self, rows: &'r [T], default: usize) -> (&'r [T], Option<String>) {
+        let (shown, rest) = rows.split_at(rows.len().min(self.section.options.rows(default)));
+        let more = || self.style.dim(format!("{:>7}  {} more; -n 0 shows all", "...", rest.len()));
+        (shown, (!rest.is_empty()).then(more))
+    }
+
+    fn cost(&self, cost: Cost) -> String {
+        let share = cost.percent_of(self.section.tree.total());
+        format!("{share:6.2}% {:>10}", units::count(cost.samples))
+    }
+
+    fn is_enough(&self, cost: Cost) -> bool {
+        cost.percent_of(self.section.tree.total())
+            >= self.section.options.min_percent.unwrap_or(0.0)
+    }
+
+    fn table(&self, table: Table, more: Option<String>) -> Vec<String> {
+        let table = Table { has_totals: !self.section.options.no_children, ..table };
+        table.lines(self.style).into_iter().chain(more).collect()
+    }
+
+    fn functions(&self) -> Vec<String> {
+        let mut functions = self.section.functions();
+        functions.retain(|it| !self.section.options.no_children || it.own.samples > 0);
+        let (shown, more) = self.first(&functions, TABLE_ROWS);
+        self.table(Table::of_functions(&self.section.tree, shown), more)
+    }
+
+    fn groups(&self) -> Vec<String> {
+        let (traits, groups) = (self.section.options.traits(), self.section.groups());
+        let column = |of: &Trait, group: &Group| match of {
+            Trait::Module => ("Module", group.module.map(String::from)),
+            Trait::Thread | Trait::Comm => {
+                let tid = group.ids.map(|ids| format!(" {}", ids.1)).unwrap_or_default();
+                ("Thread", group.comm.map(|comm| format!("{comm}{tid}")))
+            }
+            Trait::Cpu => ("CPU", group.cpu.map(|cpu| cpu.to_string())),
+            Trait::File => ("File", group.file.map(|file| self.path(file, traits.len()))),
+            Trait::Function => ("Function", group.function.as_deref().map(String::from)),
+        };
+        let (shown, more) = self.first(&groups, TABLE_ROWS);
+        let rows = shown.iter().map(|(group, costs)| {
+            let cells = traits.iter().map(|of| column(of, group).1.unwrap_or("[unknown]".into()));
+            (*costs, cells.collect(), Kind::User)
+        });
+        let titles = traits.iter().map(|of| column(of, &Group::default()).0).collect();
+        let whole = self.section.tree.total();
+        self.table(Table { titles, rows: rows.collect(), whole, has_totals: true }, more)
+    }
+
+    /// As much of its end as fits a line that has so many columns of names.
+    fn path(&self, path: &str, columns: usize) -> String {
+        let room = self.style.room(COST_COLUMNS + 9) / columns;
+        let starts = path.match_indices('/').map(|(at, _)| at);
+        let start = starts.clone().find(|at| path.len() - at < room).or(starts.last());
+        start.filter(|_| path.len() > room).map_or(path.into(), |at| format!("…{}", &path[at..]))
     }
 
     fn threads(&self) -> Vec<String> {
-        let (profile, owners) = (self.report.selection.profile, self.section.owners());
+        let (profile, mut owners) = (self.section.selection.profile, self.section.owners());
         if owners.len() < 2 {
             return Vec::new();
         }
-        let mut block = vec![self.style.bold("  Share    Samples      TID  Thread")];
-        let rows = self.report.options.rows(THREAD_ROWS);
-        for &(owner, cost) in owners.iter().take(rows) {
-            block.push(format!(
-                "{:6.2}% {:>10} {:>8}  {}",
-                cost.percent_of(self.section.tree.total()),
-                units::count(cost.samples),
-                owner.ids(profile).map_or("-".into(), |(_, tid)| tid.to_string()),
-                printable(owner.name(profile))
-            ));
+        owners.retain(|owner| self.is_enough(owner.1));
+        let (shown, more) = self.first(&owners, SUMMARY_ROWS);
+        let rows = shown.iter().map(|&(owner, cost)| {
+            let tid = owner.ids(profile).map_or("-".into(), |(_, tid)| tid.to_string());
+            format!("{} {tid:>8}  {}", self.cost(cost), printable(owner.name(profile)))
+        });
+        let title = self.style.bold("  Share    Samples      TID  Thread");
+        [title].into_iter().chain(rows).chain(more).collect()
+    }
+
+    /// Only where libraries and the kernel have most of the cost, and so would fill the table.
+    fn own_code(&self) -> Vec<String> {
+        let mut costs = own_costs(self.section.selection.profile, self.section.series);
+        let in_itself: Cost = costs.iter().map(|(_, costs)| costs.own).sum();
+        if in_itself.percent_of(self.section.tree.total()) >= 50.0 {
+            return Vec::new();
         }
-        block.extend(self.more(owners.len().saturating_sub(rows)));
-        block
+        costs.retain(|(_, costs)| self.is_enough(costs.total));
+        let (shown, more) = self.first(&costs, SUMMARY_ROWS);
+        let names: Vec<_> = shown.iter().map(|(name, _)| &**name).collect();
+        let rows = shown.iter().zip(shortened(&names, self.style.room(COST_COLUMNS)));
+        let rows = rows.map(|((_, costs), name)| format!("{}  {name}", self.cost(costs.total)));
+        let title = "  Share    Samples  Your code, with the library and kernel code that it calls";
+        [self.style.bold(title)].into_iter().chain(rows).chain(more).collect()
     }
 
     /// An only child stays in its parent's column, so that deep stacks keep to the screen.
     fn tree(&self, title: &str, rows: &[Row]) -> Vec<String> {
-        let tree = &self.section.tree;
-        let mut block = vec![self.style.bold(format!("  Total    Samples  {title}"))];
+        let (tree, room) = (&self.section.tree, self.style.room(COST_COLUMNS));
         let mut margins: Vec<&str> = Vec::new();
-        for row in rows {
+        let indents = rows.iter().map(|row| {
             margins.truncate(row.depth);
             let (fork, margin) = match (row.depth, row.is_first, row.is_last) {
                 (0, ..) => ("", "  "),
@@ -125,77 +193,77 @@ impl Page<'_> {
                 (_, _, true) => ("└ ", "  "),
                 _ => ("├ ", "│ "),
             };
-            block.push(format!(
-                "{:6.2}% {:>10}  {}{}",
-                row.cost.percent_of(tree.total()),
-                units::count(row.cost.samples),
-                self.style.dim(margins.concat() + fork),
-                name(&tree.functions[row.function], usize::MAX, self.style)
-            ));
+            let indent: Vec<_> = (margins.concat() + fork).chars().collect();
             margins.push(margin);
-        }
-        block
+            match indent.len().checked_sub(room / 2) {
+                Some(over @ 1..) => ['…'].iter().chain(&indent[over + 1..]).collect(),
+                _ => String::from_iter(indent),
+            }
+        });
+        let indents: Vec<_> = indents.collect();
+        let deepest = indents.iter().map(|indent| indent.chars().count()).max().unwrap_or(0);
+        let names: Vec<_> = rows.iter().map(|row| &*tree.functions[row.function].name).collect();
+        let rows = rows.iter().zip(indents).zip(shortened(&names, room - deepest));
+        let rows = rows.map(|((row, indent), name)| {
+            let name = painted(tree.functions[row.function].kind, name, self.style);
+            format!("{}  {}{name}", self.cost(row.cost), self.style.dim(indent))
+        });
+        [self.style.bold(format!("  Total    Samples  {title}"))].into_iter().chain(rows).collect()
     }
 
     fn lines(&self) -> Vec<String> {
-        let lines = line_costs(self.report.selection.profile, self.section.series);
-        let rows = self.report.options.rows(TABLE_ROWS);
-        let mut sources = Sources::new(&self.report.options.sources);
-        let mut block = vec![self.style.bold("   Self    Samples  Line")];
-        for (line, cost) in lines.iter().take(rows) {
+        let (lines, mut sources) =
+            (self.section.lines(), Sources::new(&self.section.options.sources));
+        let (shown, more) = self.first(&lines, TABLE_ROWS);
+        let rows = shown.iter().map(|(line, costs)| {
             let place = match line.place {
                 Some((file, number)) => {
-                    format!("{}:{number}", sources.path(file).as_deref().unwrap_or(file))
+                    let file = sources.path(file).unwrap_or(file.into());
+                    format!("{}:{number}", self.path(&file, 2))
                 }
                 None => format!("{} (no line numbers)", line.module),
             };
-            block.push(format!(
-                "{:6.2}% {:>10}  {}  {}",
-                cost.percent_of(self.section.tree.total()),
-                units::count(cost.samples),
-                printable(&place),
-                self.style.dim(printable(&line.function))
-            ));
-            if let Some(text) = line.place.and_then(|(file, number)| sources.text(file, number)) {
-                block.push(format!("{:24}{}", "", self.style.paint("36", printable(&text))));
+            let function =
+                shorten(&line.function, self.style.room(COST_COLUMNS + 11 + place.chars().count()));
+            (*costs, vec![format!("{place}  {function}")], Kind::User)
+        });
+        let (titles, whole) = (vec!["Line"], self.section.tree.total());
+        let has_totals = !self.section.options.no_children;
+        let table = Table { titles, rows: rows.collect(), whole, has_totals };
+        let mut rows = table.lines(Style { columns: usize::MAX, ..self.style }).into_iter();
+        let mut block = Vec::from_iter(rows.next());
+        for (row, (line, _)) in rows.zip(shown) {
+            let text = line.place.and_then(|(file, number)| sources.text(file, number));
+            let text =
+                text.map(|text| format!("{:24}{}", "", self.style.paint("36", printable(&text))));
+            block.extend([row].into_iter().chain(text));
+        }
+        block.into_iter().chain(more).collect()
+    }
+
+    fn phases(&self) -> Vec<String> {
+        let title = "      From         To    Share  What led";
+        let (indent, mut block) = (title.len() - "What led".len(), vec![self.style.bold(title)]);
+        let room = self.style.room(indent);
+        for phase in self.section.phases() {
+            let names: Vec<_> = phase.path.iter().map(|name| shorten(name, room / 2)).collect();
+            // The end of a path says most, so its start goes first.
+            let ends = (0..names.len()).map(|skip| match names[skip..].join(" → ") {
+                end if skip > 0 => format!("… → {end}"),
+                whole => whole,
+            });
+            let path = ends.into_iter().find(|path| path.chars().count() <= room);
+            let [from, to] = [phase.time.start, phase.time.end].map(units::duration);
+            let share = phase.cost.percent_of(self.section.tree.total());
+            let path = path.unwrap_or_else(|| self.style.dim("no samples: it was waiting"));
+            block.push(format!("{from:>10} {to:>10}  {share:6.2}%  {path}"));
+            if let Some((name, cost)) = phase.hottest.filter(|it| Some(&it.0) != phase.path.last())
+            {
+                let note = format!("  {:.0}% of it in ", cost.percent_of(phase.cost));
+                let name = shorten(&name, self.style.room(indent + note.len()));
+                block.push(format!("{:indent$}{}", "", self.style.dim(note + &name)));
             }
         }
-        block.extend(self.more(lines.len().saturating_sub(rows)));
         block
-    }
-}
-
-/// A title and a row for each function, none wider than `width`.
-pub fn function_table(
-    tree: &CallTree,
-    costs: &[FunctionCost],
-    width: usize,
-    style: Style,
-) -> Vec<String> {
-    let module = |cost: &FunctionCost| fitted(&tree.functions[cost.function].module, WIDEST_MODULE);
-    let column =
-        costs.iter().map(|cost| module(cost).chars().count()).fold("Module".len(), usize::max);
-    let title = format!("   Self    Total    Samples  {:column$}  Function", "Module");
-    let name_width = width.saturating_sub(title.len() - "Function".len());
-    let rows = costs.iter().map(|cost| {
-        format!(
-            "{:6.2}%  {:6.2}% {:>10}  {}  {}",
-            cost.own.percent_of(tree.total()),
-            cost.total.percent_of(tree.total()),
-            units::count(cost.own.samples),
-            style.dim(format!("{:column$}", module(cost))),
-            name(&tree.functions[cost.function], name_width, style)
-        )
-    });
-    [style.bold(&title)].into_iter().chain(rows).collect()
-}
-
-fn name(function: &Function, width: usize, style: Style) -> String {
-    let name = fitted(&function.name, width);
-    match function.kind {
-        Kind::User => name,
-        Kind::Kernel | Kind::State => style.paint("36", name),
-        Kind::Marker => style.paint("33", name),
-        Kind::Group => style.bold(name),
     }
 }

@@ -1,0 +1,76 @@
+//! `stackwire annotate`
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use stackwire_views::query::filter::Filter;
+use stackwire_views::query::sources::SourceArgs;
+use stackwire_views::sched::Weighing;
+use stackwire_views::text::annotate::{self, Annotated, Detail};
+
+use super::input::Input;
+use super::layout::Layout;
+use super::report::Subject;
+use super::{Exit, output};
+use crate::terminal;
+
+const EXAMPLES: &str = "\
+Examples:
+  stackwire annotate mix --source-dir ~/src/app
+  stackwire annotate audio::Mixer::run --asm
+  stackwire annotate tcp_sendmsg --asm --symbols vmlinux";
+
+/// Show a function's source lines and instructions, with their costs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Its name, with or without scope and arguments; * matches anything
+    function: String,
+    #[command(flatten)]
+    input: Input,
+    /// Print one JSON object, with the lines and the instructions
+    #[arg(long)]
+    json: bool,
+    /// Accepted for those who come from perf
+    #[arg(long, hide = true)]
+    stdio: bool,
+    #[command(flatten)]
+    detail: Detail,
+    #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    sources: SourceArgs,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    weighing: Weighing,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let (profile, mut code) = args.input.open_with_code()?;
+    let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
+    let mut sources = args.input.sources(&args.sources, &profile);
+    let annotated = Annotated::new(&selection, &args.function, &mut code, &mut sources)?;
+    let annotation = &annotated.annotation;
+    let has_lines = annotation.lines.iter().any(|line| line.place.is_some());
+    match &annotation.why_no_instructions {
+        Some(why) if args.detail.asm => bail!("cannot show instructions: {why}."),
+        Some(why) if args.json || !has_lines => {
+            terminal::warn(format_args!("no instructions: {why}."))
+        }
+        _ => {}
+    }
+    if !has_lines {
+        terminal::warn(
+            "it has no line numbers. Give a build that was made with -g, with --symbols.",
+        );
+    }
+    annotation.source_warnings.iter().for_each(terminal::warn);
+    output::to_stdout(|out| match args.json {
+        true => writeln!(out, "{}", annotate::json(&annotated)),
+        false => annotate::write_text(out, &annotated, args.detail, args.layout.style()),
+    })?;
+    Ok(Exit::Done)
+}
