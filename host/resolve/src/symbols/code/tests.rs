@@ -39,7 +39,8 @@ fn assert_agrees_with_objdump(tools: &str, library: &str) {
     assert!(expected.len() > 100_000, "{}", expected.len());
     let text = *expected.keys().next().unwrap()..expected.keys().last().unwrap() + 4;
     for (path, least) in [(whole, 0.999), (stripped, 0.995)] {
-        let found = Found { image: ElfFile::read(&path), ..Found::default() };
+        let mut found = Found::default();
+        found.image = ElfFile::read(&path);
         let listed = CodeFile::new(found, "libc").unwrap().list(text.clone(), 0).unwrap();
         let listed: BTreeMap<_, _> = listed.iter().map(|it| (it.address, &it.text)).collect();
         let mut differences = BTreeMap::<_, (usize, u64)>::new();
