@@ -46,6 +46,7 @@ pub const TESTS: &[&str] = &[
     "ser2net",
     "shellcheck",
     "tmux",
+    "u-boot-qemu",
     "xz-utils",
 ];
 

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 
 /// The release that guests are made from.
 pub const SUITE: &str = "bookworm";
+/// A release's security updates leave the mirrors before the release itself does.
+const WITHOUT_SECURITY: &str = "--setup-hook=sed -i /-security/d \"$1/etc/apt/sources.list\"";
 
 /// Unpacks `packages`, and those that they depend on, into `root`, which is empty or missing.
 ///
@@ -23,6 +25,7 @@ pub(crate) fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Pat
         .arg("--skip=check/chrootless")
         .arg(format!("--arch={arch}"))
         .arg(format!("--include={}", packages.join(",")))
+        .args((suite != SUITE).then_some(WITHOUT_SECURITY))
         .arg(suite)
         .arg(root)
         .args(std::env::var_os("STACKWIRE_DEBIAN_MIRROR"))
