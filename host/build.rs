@@ -1,4 +1,4 @@
-//! Leaves the three agents in `OUT_DIR`, for the host to embed. There is no host without them.
+//! Leaves the agents in `OUT_DIR`, for the host to embed. There is no host without them.
 //!
 //! It takes those that `cargo xtask agents` has built for size. Failing that, it builds plain ones
 //! with rustup's targets, so that `cargo install` works by itself.
@@ -48,7 +48,8 @@ fn take_or_build(workspace: &Path, out: &Path) -> Result<(), String> {
     }
     let target = out.join("agents");
     AGENTS.iter().try_for_each(|agent| {
-        let built = agent.cargo("build", workspace, &target, &[]).output();
+        let built =
+            agent.cargo("build", workspace, &target, &[]).args(["--target", agent.target]).output();
         let built = built.map_err(|error| format!("cannot run cargo: {error}"))?;
         if !built.status.success() {
             let log = String::from_utf8_lossy(&built.stderr);
@@ -73,6 +74,6 @@ fn no_route() -> String {
          rustup target add {}\n\n\
          and try again. Or, in a checkout, run `cargo xtask setup` once, and `cargo xtask agents` \
          after each change to agent/.",
-        AGENTS.map(|agent| agent.target).join(" "),
+        [shared::ARM, shared::AARCH64, shared::X86_64].join(" "),
     )
 }

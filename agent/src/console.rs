@@ -2,6 +2,7 @@
 //! rest of the agent runs in its child, on pipes. However that ends, the terminal is put back.
 
 use crate::disk;
+use crate::sys::{STDIN, STDOUT};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -25,7 +26,7 @@ const PIPE_BYTES: usize = 4096;
 pub fn carry(baud: u32, agent: fn() -> Result<()>) -> Result<()> {
     guardian::signals().thread_block()?;
     let _ = nix::sys::prctl::set_name(c"stackwire-agent");
-    let settings = termios::tcgetattr(std::io::stdin())?;
+    let settings = termios::tcgetattr(STDIN)?;
     let (requests, answers) = (command::pipe()?, command::pipe()?);
     let _ = fcntl(&answers.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
     let Some(child) = sys::fork()? else {
@@ -44,14 +45,14 @@ pub fn carry(baud: u32, agent: fn() -> Result<()>) -> Result<()> {
     let _ = nix::sys::wait::waitpid(child, None);
     // What the host still had on the line must not reach the shell.
     clock::sleep_ms((tick_ms / 2) as u16);
-    termios::tcsetattr(std::io::stdin(), SetArg::TCSAFLUSH, &settings)?;
+    termios::tcsetattr(STDIN, SetArg::TCSAFLUSH, &settings)?;
     result
 }
 
 fn make_raw(mut settings: Termios) -> Result<()> {
     termios::cfmakeraw(&mut settings);
     settings.input_flags.remove(termios::InputFlags::IXOFF);
-    Ok(termios::tcsetattr(std::io::stdin(), SetArg::TCSANOW, &settings)?)
+    Ok(termios::tcsetattr(STDIN, SetArg::TCSANOW, &settings)?)
 }
 
 /// Dropping it closes both pipes, which ends the child.
@@ -69,14 +70,14 @@ impl Pump {
         let mut endings = guardian::signals();
         endings.remove(Signal::SIGCHLD);
         let signals = SignalFd::with_flags(&endings, SfdFlags::SFD_CLOEXEC)?;
-        let terminal = File::from(unistd::dup(std::io::stdout())?);
+        let terminal = File::from(unistd::dup(STDOUT)?);
         let now = || clock::monotonic() / clock::MILLISECOND;
         let (mut finder, mut heard_at, mut ctrl_cs) = (frame::Finder::default(), now(), 0);
         let mut buffer = [0; PIPE_BYTES];
         while self.answers.is_some() || !self.endpoint.is_delivered() {
             let [signalled, host_spoke, child_spoke] = self.wait(&signals)?;
             if host_spoke {
-                let count = unistd::read(std::io::stdin(), &mut buffer)?;
+                let count = unistd::read(STDIN, &mut buffer)?;
                 for &byte in &buffer[..count] {
                     ctrl_cs = if byte == line::CTRL_C { ctrl_cs + 1 } else { 0 };
                     if ctrl_cs == line::HANG_UP.len() {
@@ -104,9 +105,8 @@ impl Pump {
     }
 
     fn wait(&self, signals: &SignalFd) -> Result<[bool; 3]> {
-        let stdin = std::io::stdin();
         let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
-        let mut sources = vec![readable(signals.as_fd()), readable(stdin.as_fd())];
+        let mut sources = vec![readable(signals.as_fd()), readable(STDIN)];
         let answers = self.answers.as_ref().filter(|_| self.endpoint.outgoing.is_empty());
         sources.extend(answers.map(|answers| readable(answers.as_fd())));
         // An idle line needs a look only in time for the next keep-alive.

@@ -45,9 +45,15 @@ pub fn make_folder(path: &[u8]) {
     let _ = nix::unistd::mkdir(path, Mode::from_bits_truncate(0o777));
 }
 
+/// One of the agent's own, or nothing.
+pub fn argument(index: usize) -> Vec<u8> {
+    let all = read("/proc/self/cmdline").unwrap_or_default();
+    all.split(|&byte| byte == 0).nth(index).unwrap_or_default().into()
+}
+
 /// The agent's own file.
 pub fn program() -> Vec<u8> {
-    std::env::args_os().next().unwrap_or_default().into_encoded_bytes()
+    argument(0)
 }
 
 /// A path in the agent's folder.

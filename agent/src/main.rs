@@ -2,6 +2,7 @@
 //!
 //! It opens the events that the host names, drains their rings and ships the bytes. It speaks on
 //! stdin and stdout alone, and leaves the board as it found it, however it ends.
+#![cfg_attr(not(test), no_main)]
 
 mod capture;
 mod clock;
@@ -27,26 +28,19 @@ mod server;
 mod sys;
 mod tracefs;
 
-use std::io::Write;
-use std::process::ExitCode;
-
-fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            let line = ["stackwire-agent: ", &failure.0.text, "\n"].concat();
-            let _ = std::io::stderr().write_all(line.as_bytes());
-            ExitCode::FAILURE
-        }
-    }
+/// Gives the exit status.
+fn start() -> i32 {
+    let Err(failure) = run() else { return 0 };
+    let line = ["stackwire-agent: ", &failure.0.text, "\n"].concat();
+    let _ = nix::unistd::write(sys::STDERR, line.as_bytes());
+    1
 }
 
 /// Its arguments are `console BAUD`, `check CRC`, or none.
 fn run() -> failure::Result<()> {
     let serve = || guardian::watch_over(server::serve);
-    let argument = |index| std::env::args_os().nth(index).unwrap_or_default();
-    let number = argument(2).to_str().and_then(|text| text.parse().ok());
-    match (argument(1).as_encoded_bytes(), number) {
+    let number = procfs::number(&disk::argument(2), 10).map(|number| number as u32);
+    match (&disk::argument(1)[..], number) {
         (b"console", Some(baud)) => console::carry(baud, serve),
         (b"check", Some(crc)) => console::check_own_file(crc),
         _ => serve(),

@@ -12,6 +12,7 @@ use stackwire_protocol::message::{Notice, ToHost};
 use stackwire_protocol::wire;
 
 use crate::failure::{Result, lock};
+use crate::sys::STDOUT;
 
 /// Small messages are joined up to this size, because each write costs the SSH server a packet.
 static BATCH_BYTES: AtomicUsize = AtomicUsize::new(16 << 10);
@@ -84,7 +85,7 @@ pub fn push(bytes: Vec<u8>) {
 
 fn write_until_broken() {
     let _ = WRITER.set(gettid());
-    let Ok(link) = nix::unistd::dup(std::io::stdout()) else { return };
+    let Ok(link) = nix::unistd::dup(STDOUT) else { return };
     let _ = nix::fcntl::fcntl(&link, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC));
     let (mut link, mut was_gentle) = (File::from(link), false);
     loop {

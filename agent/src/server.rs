@@ -1,6 +1,7 @@
 //! The agent's main loop: answers the host, and watches the job until it ends.
 
 use crate::disk;
+use crate::sys::STDIN;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 
@@ -64,7 +65,7 @@ impl Server<'_> {
                 wake = wake.min(next_heartbeat);
             }
             if self.wait(signals, wake)? {
-                match nix::unistd::read(std::io::stdin(), &mut buffer)? {
+                match nix::unistd::read(STDIN, &mut buffer)? {
                     0 => return Ok(()),
                     count => inbox.add(&buffer[..count]),
                 }
@@ -92,8 +93,7 @@ impl Server<'_> {
 
     /// Passes on the command's output, and returns whether the host has said something.
     fn wait(&mut self, signals: &SignalFd, mut wake: u64) -> Result<bool> {
-        let stdin = std::io::stdin();
-        let mut sources = vec![stdin.as_fd(), signals.as_fd()];
+        let mut sources = vec![STDIN, signals.as_fd()];
         if outbox::backlog() < OUTPUT_BACKLOG {
             sources.extend(self.run.outputs.sources());
         } else {

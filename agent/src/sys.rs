@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -15,6 +15,25 @@ const IOC_ENABLE: u32 = 0x2400;
 const IOC_DISABLE: u32 = 0x2401;
 const IOC_SET_OUTPUT: u32 = 0x2405;
 const IOC_SET_FILTER: u32 = 0x4000_2406 | (size_of::<usize>() as u32) << 16;
+
+// The standard library's handles would bring their buffers and locks along.
+pub const STDIN: BorrowedFd = standard(0);
+pub const STDOUT: BorrowedFd = standard(1);
+pub const STDERR: BorrowedFd = standard(2);
+
+const fn standard(fd: i32) -> BorrowedFd<'static> {
+    // SAFETY: the shell that starts us has opened these three, and we never close them.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+/// In place of Rust's start-up code, of which we need only this one line.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, expect(dead_code))]
+extern "C" fn main() -> libc::c_int {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    crate::start()
+}
 
 /// A `pid` or `cpu` of -1 means any; pid 0 is the calling thread.
 pub fn perf_event_open(attr: &Attr, pid: i32, cpu: i32) -> nix::Result<File> {
@@ -91,7 +110,7 @@ impl Thread {
 
 /// Becomes the command, or returns why not.
 pub fn exec(argv: &[CString]) -> Errno {
-    // SAFETY: restoring the default action, which Rust's start-up changed, installs no handler.
+    // SAFETY: restoring the default action, which `main` changed, installs no handler.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     match argv.first().map(|program| nix::unistd::execvp(program, argv)) {
         Some(Err(errno)) => errno,

@@ -10,17 +10,26 @@ pub struct Agent {
     /// Its file name in `OUT_DIR` and in `STACKWIRE_AGENTS`.
     pub file: &'static str,
     pub target: &'static str,
+    /// It also has what few runs need.
+    pub extras: bool,
 }
 
-pub const AGENTS: [Agent; 3] = [
-    // Some Cortex-A9s have no VFP, and some kernels are built without it.
-    Agent { file: "agent-armv7", target: "armv7-unknown-linux-musleabi" },
-    Agent { file: "agent-aarch64", target: "aarch64-unknown-linux-musl" },
-    Agent { file: "agent-x86_64", target: "x86_64-unknown-linux-musl" },
+/// Soft-float, as some Cortex-A9s have no VFP and some kernels are built without it.
+pub const ARM: &str = "armv7-unknown-linux-musleabi";
+pub const AARCH64: &str = "aarch64-unknown-linux-musl";
+pub const X86_64: &str = "x86_64-unknown-linux-musl";
+
+pub const AGENTS: [Agent; 5] = [
+    Agent { file: "agent-armv7", target: ARM, extras: false },
+    Agent { file: "agent-aarch64", target: AARCH64, extras: false },
+    Agent { file: "agent-x86_64", target: X86_64, extras: true },
+    Agent { file: "agent-armv7-extras", target: ARM, extras: true },
+    Agent { file: "agent-aarch64-extras", target: AARCH64, extras: true },
 ];
 
 impl Agent {
     /// `cargo SUBCOMMAND` in the target folder `out`, with no flag inherited from an outer build.
+    /// The caller adds `--target`.
     pub fn cargo(
         &self,
         subcommand: &str,
@@ -37,8 +46,9 @@ impl Agent {
         cargo
             .current_dir(workspace)
             .args([subcommand, "--locked", "--package=stackwire-agent"])
-            .args(["--profile=agent", "--target", self.target, "--target-dir"])
-            .arg(out);
+            .args(["--profile=agent", "--target-dir"])
+            .arg(out)
+            .args(self.extras.then_some("--features=extras"));
         let linking =
             ["-Clinker=rust-lld", "-Clink-self-contained=yes", "-Crelocation-model=static"];
         let flags = [&linking.map(String::from), flags].concat();

@@ -51,7 +51,9 @@ fn a_build_that_cannot_get_agents_stops_and_says_how_to() {
     build(&agents).exits(1).says("agent-aarch64 is not an ELF");
     fs::write(agents.join("agent-aarch64"), "\x7fELF").unwrap();
     build(&agents).exits(1).says("agent-x86_64");
-    fs::write(agents.join("agent-x86_64"), "\x7fELF").unwrap();
+    for name in ["agent-x86_64", "agent-armv7-extras", "agent-aarch64-extras"] {
+        fs::write(agents.join(name), "\x7fELF").unwrap();
+    }
     build(&agents).success();
     assert_eq!(fs::read(host.path("agent-armv7")).unwrap(), b"\x7fELF for arm");
 }

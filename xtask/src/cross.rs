@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// An agent crosses a serial line before anything else can happen.
-const ARM_AGENT_LIMIT: u64 = 176 * 1024;
+const LIMIT: u64 = 176 * 1024;
+const LIMIT_WITH_EXTRAS: u64 = 256 * 1024;
 
 /// For the tests' Rust programs. The agent is soft-float.
 pub const HARD_FLOAT_TARGET: &str = "armv7-unknown-linux-musleabihf";
@@ -21,8 +22,8 @@ pub fn prepare() -> Result<PathBuf> {
         eprintln!("Fetching Rust's library source and Debian's musl, to build the agents");
         fetch_library_source(&folder.join("library"))
     })?;
-    let agents = AGENTS.iter().map(|agent| agent.target).zip(["armel", "arm64", "amd64"]);
-    for (target, arch) in agents.chain([(HARD_FLOAT_TARGET, "armhf")]) {
+    let agents = [(agents::ARM, "armel"), (agents::AARCH64, "arm64"), (agents::X86_64, "amd64")];
+    for (target, arch) in agents.into_iter().chain([(HARD_FLOAT_TARGET, "armhf")]) {
         crate::cache().folder(&format!("{name}/{target}"), |to| fetch_c_libraries(arch, to))?;
     }
     Ok(folder)
@@ -83,17 +84,14 @@ pub fn build_agents() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Builds them, prints their sizes, and fails if an ARM one is too large.
+/// Builds them, prints their sizes, and fails if one is too large.
 pub fn check_sizes() -> Result<()> {
     let folder = build_agents()?;
     for agent in &AGENTS {
         let size = folder.join(agent.file).metadata()?.len();
-        println!("{:14} {size:7} bytes", agent.file);
-        ensure!(
-            size <= ARM_AGENT_LIMIT || agent.target.starts_with("x86"),
-            "{} is over its limit of {ARM_AGENT_LIMIT} bytes",
-            agent.file,
-        );
+        println!("{:20} {size:7} bytes", agent.file);
+        let limit = if agent.extras { LIMIT_WITH_EXTRAS } else { LIMIT };
+        ensure!(size <= limit, "{} is over its limit of {limit} bytes", agent.file,);
     }
     Ok(())
 }
@@ -130,18 +128,34 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
         flags.push("-Cllvm-args=-machine-outliner-reruns=5".into());
     }
     let mut cargo = agent.cargo(subcommand, crate::workspace(), &target_folder(), &flags);
+    cargo.args(["-Zjson-target-spec", "--target"]).arg(without_frame_pointers(agent.target)?);
     // Cargo has no other way to be told of a source that rustup did not install.
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", prepared.join("library"));
     cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features=optimize_for_size"]);
     Ok(cargo)
 }
 
-const SMALLEST: [&str; 6] = [
+/// The target's description, less its demand for frame pointers, which no flag overrides.
+fn without_frame_pointers(target: &str) -> Result<PathBuf> {
+    let name = format!("cross/{}/{target}-description", rust_version());
+    let file = format!("{target}.json");
+    let folder = crate::cache().folder(&name, |folder| {
+        let mut rustc = Command::new("rustc");
+        rustc.env("RUSTC_BOOTSTRAP", "1").args(["-Zunstable-options", "--print=target-spec-json"]);
+        let all = rustc.args(["--target", target]).read()?;
+        let kept: String = all.lines().filter(|line| !line.contains("frame-pointer")).collect();
+        Ok(fs::write(folder.join(&file), kept)?)
+    })?;
+    Ok(folder.join(file))
+}
+
+const SMALLEST: [&str; 7] = [
     "-Zunstable-options",
     "-Cpanic=immediate-abort",
     "-Zlocation-detail=none",
     "-Cforce-unwind-tables=no",
     "-Clink-arg=--icf=all",
+    "-Clink-arg=-znosectionheader",
     // Debian's musl calls helpers that only gcc's library has.
     "-Clink-arg=-lgcc",
 ];

@@ -101,7 +101,7 @@ impl PipedShell {
 
     /// Installs the agent, and makes it take the shell's place.
     pub fn start_agent(mut self, args: &TargetArgs) -> Result<Connection> {
-        let agent = quote(&install::install(&mut self, args.agent_dir.as_deref())?);
+        let agent = quote(&install::install(&mut self, args)?);
         let line = match args.sudo {
             true if !self.run("command -v sudo")?.succeeded => {
                 bail!("the board has no sudo. Log in as root, or leave out --sudo.")

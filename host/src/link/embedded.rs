@@ -5,17 +5,21 @@ use anyhow::{Result, bail};
 #[derive(Clone, Copy)]
 pub struct Executable(pub &'static [u8]);
 
-static ARMV7: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent-armv7"));
-static AARCH64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent-aarch64"));
-static X86_64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent-x86_64"));
+macro_rules! built {
+    ($file:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/", $file))
+    };
+}
 
 impl Executable {
     /// The agent for what `uname -m` prints. It matches the kernel, whatever user space is.
-    pub fn for_machine(machine: &str) -> Result<Self> {
+    pub fn for_machine(machine: &str, extras: bool) -> Result<Self> {
         Ok(Self(match machine {
-            "armv7l" | "arm" => ARMV7,
-            "aarch64" | "arm64" | "armv8l" => AARCH64,
-            "x86_64" => X86_64,
+            "armv7l" | "arm" if extras => built!("agent-armv7-extras"),
+            "armv7l" | "arm" => built!("agent-armv7"),
+            "aarch64" | "arm64" | "armv8l" if extras => built!("agent-aarch64-extras"),
+            "aarch64" | "arm64" | "armv8l" => built!("agent-aarch64"),
+            "x86_64" => built!("agent-x86_64"),
             _ => bail!(
                 "the board's architecture is `{machine}`, and stackwire has agents only for \
                  little-endian armv7, aarch64 and x86-64"

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::TargetArgs;
 use super::embedded::Executable;
 use super::shell::{Shell, quote};
 
@@ -11,7 +12,8 @@ const PLACES: [&str; 7] =
 const RAM_FILE_SYSTEMS: [&str; 4] = ["tmpfs", "ramfs", "rootfs", "devtmpfs"];
 
 /// Returns the agent's path. An agent that is there already is not sent again.
-pub fn install(shell: &mut dyn Shell, folder: Option<&str>) -> Result<String> {
+pub fn install(shell: &mut dyn Shell, args: &TargetArgs) -> Result<String> {
+    let folder = args.agent_dir.as_deref();
     let facts = shell.run(
         "echo \"$(uname -s) $(uname -m)\"; \
          while read -r k u _; do [ $k = Uid: ] && echo $u; done </proc/self/status; cat /proc/mounts",
@@ -21,7 +23,7 @@ pub fn install(shell: &mut dyn Shell, folder: Option<&str>) -> Result<String> {
     let Some(machine) = system.strip_prefix("Linux ") else {
         bail!("the target does not run Linux: `uname` says `{system}`");
     };
-    let agent = Executable::for_machine(machine.trim())?;
+    let agent = Executable::for_machine(machine.trim(), args.needs_extras)?;
     let Ok(uid) = uid.trim().parse::<u32>() else {
         bail!("/proc is not mounted on the board. Mount it with `mount -t proc proc /proc`.");
     };

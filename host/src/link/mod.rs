@@ -38,6 +38,9 @@ pub struct TargetArgs {
     pub agent_dir: Option<String>,
     #[command(flatten)]
     pub qemu: qemu::QemuArgs,
+    /// A command sets this if it needs the larger agent, which has what few runs use.
+    #[arg(skip)]
+    pub needs_extras: bool,
 }
 
 /// A reliable byte stream to an agent that has sent its greeting.
@@ -102,7 +105,7 @@ pub fn connect(args: &TargetArgs, push: &[PathBuf]) -> Result<Agent> {
         Target::Serial { device, baud } => console::over_serial(device, *baud, args)?,
         Target::Tcp { address, baud } => console::over_tcp(address, *baud, args)?,
         Target::Local => local::connect(args)?,
-        Target::Qemu { board } => qemu::connect(board, &args.qemu, push)?,
+        Target::Qemu { board } => qemu::connect(board, &args.qemu, args.needs_extras, push)?,
     };
     Agent::greet(connection, args.target.to_string())
 }

@@ -72,12 +72,13 @@ struct Emulated {
     sysroot: Option<PathBuf>,
 }
 
-pub fn connect(board: &str, args: &QemuArgs, push: &[PathBuf]) -> Result<Connection> {
+pub fn connect(board: &str, args: &QemuArgs, extras: bool, push: &[PathBuf]) -> Result<Connection> {
     let mut board = Board::load(board)?;
-    let agent = Executable::for_machine(match args.override_in(&mut board)? {
+    let machine = match args.override_in(&mut board)? {
         Arch::Arm => "arm",
         Arch::Aarch64 => "aarch64",
-    })?;
+    };
+    let agent = Executable::for_machine(machine, extras)?;
     let cache = cache::folder().context("there is nowhere to keep guests: set XDG_CACHE_HOME")?;
     let clock = if args.no_icount { Clock::Wall } else { Clock::Instructions };
     let launch = Launch::prepare(&board, agent.0, push, clock, &Cache::new(cache.join("guests")))?;

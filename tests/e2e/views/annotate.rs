@@ -19,7 +19,9 @@ fn annotate_hottest(host: &Host, flags: &[&str]) -> Value {
     for list in ["lines", "instructions"] {
         assert_eq!(sum(&answer[list], "self"), hottest["self"]["weight"], "{answer}");
         // An interrupt can bring the kernel back into a function that it was in.
-        assert!(sum(&answer[list], "total") == hottest["total"]["weight"] || hottest["kernel"] == true);
+        assert!(
+            sum(&answer[list], "total") == hottest["total"]["weight"] || hottest["kernel"] == true
+        );
     }
     answer
 }
@@ -54,15 +56,19 @@ fn hot_line_comes_first_in_arm_and_thumb_and_stripped_code_has_the_same_instruct
     host.run(&["annotate", "render"]).success().says("hotline.c was not found");
     let listing = |answer: Value| {
         let entries = answer["instructions"].as_array().unwrap().iter();
-        let mnemonic = |it: &Value| it["text"].as_str().unwrap().split(' ').next().map(String::from);
-        entries.map(|it| (it["address"].to_string(), mnemonic(it))).collect::<std::collections::BTreeSet<_>>()
+        let mnemonic =
+            |it: &Value| it["text"].as_str().unwrap().split(' ').next().map(String::from);
+        entries
+            .map(|it| (it["address"].to_string(), mnemonic(it)))
+            .collect::<std::collections::BTreeSet<_>>()
     };
     let named = listing(annotate_hottest(&host, &[]));
 
     // Pushed, so that it is never fetched.
     let stripped = Workload::new("hotline.c").flags("-mthumb -s").build(Arch::Arm).unwrap();
     let push = ["--push", stripped.to_str().unwrap()];
-    host.run(&[&["record", "root@board"], &push[..], &["--", "./hotline", "100"]].concat()).success();
+    host.run(&[&["record", "root@board"], &push[..], &["--", "./hotline", "100"]].concat())
+        .success();
     assert_eq!(listing(annotate_hottest(&host, &[])), named);
 }
 
@@ -73,7 +79,6 @@ fn hot_line_comes_first_on_aarch64() {
 
 #[test]
 fn kernel_code_is_listed_once_vmlinux_is_given() {
-
     let (vmlinux, board) = (Build::Patched.vmlinux().unwrap(), guest(Spec::a9()));
     let host = Host::on(&board);
     let copy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=200"];
@@ -92,7 +97,8 @@ fn report_and_sched_of_a_cpp_service_fit_100_columns_and_name_its_own_function_f
     let host = Host::on(&board);
     let record = ["record", "root@board", "--sched", "-e", "irq:softirq_e*", "--"];
     host.run(&[&record[..], &[&service, "30"]].concat()).success();
-    for command in [&["report"][..], &["report", "--tree"], &["report", "--over-time"], &["sched"]] {
+    for command in [&["report"][..], &["report", "--tree"], &["report", "--over-time"], &["sched"]]
+    {
         let text = host.run(command).success().stdout;
         assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
         let is_own = |line: &str| line.contains("shop::") || line.contains("main (service.cpp");

@@ -31,7 +31,8 @@ fn report_takes_perfs_spellings_with_perfs_meaning() {
     }
     assert!(printed("report a.rec --sort dso").contains("Samples  Module\n"));
     assert!(!printed("report a.rec --no-children").contains("Total"));
-    let report = host.json(&["report", "a.rec", "--json", "--sort", "dso", "--dsos", "[kernel.kallsyms]"]);
+    let report =
+        host.json(&["report", "a.rec", "--json", "--sort", "dso", "--dsos", "[kernel.kallsyms]"]);
     let first = &report["events"][0]["groups"][0];
     assert_eq!((&first["module"], &first["self"]["percent"]), (&"[kernel]".into(), &100.0.into()));
     typed(&host, "report a.rec --dsos libnone.so").exits(1).says("It has: ");
@@ -44,7 +45,10 @@ fn script_picks_fields_and_hides_callers() {
     let printed = |line| typed(&host, line).success().stdout;
     let samples = host.script_with(&["a.rec"]);
     let leaves = samples.iter().map(|it| {
-        let leaf = it.frames.first().map(|it| format!(" {}", it.function.as_deref().unwrap_or("[unknown]")));
+        let leaf = it
+            .frames
+            .first()
+            .map(|it| format!(" {}", it.function.as_deref().unwrap_or("[unknown]")));
         format!("{}:{}", it.event, leaf.unwrap_or_default())
     });
     let flat = printed("script -i a.rec -G -F event,sym").replace(" [inlined]", "");
@@ -58,7 +62,10 @@ fn script_picks_fields_and_hides_callers() {
 fn sched_latency_is_the_table_of_threads() {
     let host = with_recording("version-1-sched");
     let table = typed(&host, "sched latency -i a.rec").success().prints("wake-up latency").stdout;
-    assert!(!table.contains("Worst") && typed(&host, "sched a.rec").success().stdout.starts_with(&table));
+    assert!(
+        !table.contains("Worst")
+            && typed(&host, "sched a.rec").success().stdout.starts_with(&table)
+    );
 }
 
 #[test]
@@ -94,7 +101,9 @@ fn flag_that_has_no_effect_says_so() {
 #[test]
 fn diff_takes_several_recordings_a_side() {
     let host = with_recording("version-1");
-    let diff = typed(&host, "diff --json --fail-above 0 --old a.rec a.rec --new a.rec a.rec a.rec").success().json();
+    let diff = typed(&host, "diff --json --fail-above 0 --old a.rec a.rec --new a.rec a.rec a.rec")
+        .success()
+        .json();
     assert_eq!((&diff["runs"]["new"], &diff["noise_from"]), (&3.into(), &"runs".into()));
     typed(&host, "diff a.rec a.rec").success().prints("sampling error only");
     typed(&host, "diff --old a.rec").exits(2).says("--new");

@@ -1,6 +1,6 @@
 //! Cross-compiles the small programs in `tests/workloads/`, once for each set of flags.
 
-use crate::agents::AGENTS;
+use crate::agents;
 use crate::run::{self, Run};
 use crate::{cache, cross};
 use anyhow::{Context, Result};
@@ -102,7 +102,7 @@ impl Workload {
     /// Builds `std` from source, with unwind tables and full panics, as rustup's targets have it.
     fn compile_rust(&self, arch: Arch, output: &Path) -> Result<()> {
         let (prepared, name) = (cross::prepare()?, &self.name);
-        let target = if arch == Arch::Arm { cross::HARD_FLOAT_TARGET } else { AGENTS[1].target };
+        let target = if arch == Arch::Arm { cross::HARD_FLOAT_TARGET } else { agents::AARCH64 };
         let project = cache().root().join(format!("rust-{}", cross::rust_version()));
         let _project = cache().lock("rust-workloads")?;
         fs::create_dir_all(&project)?;

@@ -26,6 +26,6 @@ pub fn over_tcp(address: &str, baud: u32, args: &TargetArgs) -> Result<Connectio
 
 fn connect(port: Port, args: &TargetArgs) -> Result<Connection> {
     let mut shell = Typist::enter(screen::Screen::new(port))?;
-    let agent = install::install(&mut shell, args.agent_dir.as_deref())?;
+    let agent = install::install(&mut shell, args)?;
     stream::open(shell.start_agent(&agent, args.sudo)?)
 }

@@ -58,7 +58,10 @@ pub fn shorten(name: &str, width: usize) -> String {
 
 /// As people say it: `audio::Mixer::run` for `audio::Mixer<float>::run(int) const`.
 pub fn bare(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "").replace("[abi:cxx11]", "").replace("__cxx11::", "");
+    let name = name
+        .replace("(anonymous namespace)::", "")
+        .replace("[abi:cxx11]", "")
+        .replace("__cxx11::", "");
     let name = collapsed(&name, 0).replace("<…>", "").replace("(…)", "()");
     let name = name.trim_end_matches([' ', '&']).trim_end_matches(" const");
     name.strip_suffix("()").unwrap_or(name).into()
