@@ -1,4 +1,4 @@
-//! The readers of ELF files and their tables. Seed its corpus with a few small binaries.
+//! The readers of ELF files and their tables, Go's too. Seed its corpus with a few small binaries.
 
 #![no_main]
 

@@ -26,6 +26,7 @@ pub fn exercise(module: &Module, input: &[u8]) {
         let known = Registers::new(module.arch(), pc, SP);
         (0..33).for_each(|index| registers.set(index, known.get(index).or(registers.get(index))));
         unwinder.unwind(&registers, &stack, &mut OneModule(module), &mut Vec::new());
+        module.go_frames(ElfAddress(pc));
         assert!(module.function_at(ElfAddress(pc)).is_none_or(|function| function.start.0 <= pc));
     }
 }

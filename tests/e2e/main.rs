@@ -13,6 +13,7 @@ mod links;
 mod load;
 mod old_kernels;
 mod patches;
+mod programs;
 mod qemu;
 mod record;
 mod sched;

@@ -270,3 +270,48 @@ fn vmlinux_and_an_out_of_tree_module_give_kernel_frames_files_and_lines() {
         assert!(placed.contains(place), "no {place} in {placed:?}");
     }
 }
+
+#[test]
+fn a_kernel_module_that_comes_or_is_replaced_has_its_own_names_or_none() {
+    let board = guest(Spec::a9());
+    let host = Host::on(&board);
+    let source = std::fs::read_to_string(workloads().join("fpga-driver.c")).unwrap();
+    std::fs::write(host.path("dma-driver.c"), source.replace("fpga_wait", "dma_wait")).unwrap();
+    let [fpga, dma] = [workloads().join("fpga-driver.c"), host.path("dma-driver.c")]
+        .map(|source| board.push(&Build::Patched.module(&source).unwrap()).unwrap());
+    let _tidy = board.change("true", "rmmod fpga_driver; rmmod dma_driver; true");
+    let names_after = |script: String| -> BTreeSet<_> {
+        let script = script + "; cat /sys/module/*_driver/parameters/status";
+        host.run(&["record", "root@board", "--", "sh", "-c", &script]).success();
+        let frames = host.script().into_iter().flat_map(|sample| sample.frames);
+        let is_driver = |name: &String| name == "fpga_wait" || name == "dma_wait";
+        frames.filter_map(|frame| frame.function).filter(is_driver).collect()
+    };
+    assert_eq!(names_after(format!("insmod {fpga}")), ["fpga_wait".into()].into());
+    assert_eq!(
+        names_after(format!("rmmod fpga_driver; insmod {fpga}")),
+        ["fpga_wait".into()].into()
+    );
+    let names = names_after(format!("rmmod fpga_driver; sleep 0.2; insmod {dma}"));
+    let is_in_same_place = host.info().warning("kernel-module-replaced").is_some();
+    assert_eq!(Vec::from_iter(names), &["dma_wait"][usize::from(is_in_same_place)..]);
+}
+
+#[test]
+fn split_dwarf_gives_inlined_frames_from_a_dwo_or_a_dwp() {
+    let board = guest(Spec::zynq());
+    let host = Host::on(&board);
+    let build = "mkdir built && cd built && clang --target=arm-linux-gnueabihf -O2 -gsplit-dwarf \
+        -gdwarf-4 -fno-split-dwarf-inlining -c \"$0\" && arm-linux-gnueabihf-gcc -o split *.o -pthread && \
+        mkdir ../dwo ../dwp && arm-linux-gnueabihf-dwp -o ../dwp/split.dwp *.dwo && mv *.dwo ../dwo";
+    host.program("sh").args(["-c", build]).arg(workloads().join("hotline.c")).read().unwrap();
+    let program = board.push(&host.path("built/split")).unwrap();
+    host.run(&["record", "root@board", "--symbols", "built", "--", &program, "20"])
+        .success()
+        .says("hotline.dwo");
+    let has_inlined = |folder| {
+        let samples = host.script_with(&["--symbols", "built", "--symbols", folder]);
+        samples.iter().flat_map(|sample| &sample.frames).any(|frame| frame.inlined && !frame.kernel)
+    };
+    assert_eq!(["built", "dwo", "dwp"].map(has_inlined), [false, true, true]);
+}

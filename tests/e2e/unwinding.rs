@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use xtask::bench::unwinding::{Program, debian_libc};
 
 /// Records a shell command with default flags, and returns the samples that have a user stack.
-fn record(host: &Host, script: &str) -> Vec<Sample> {
+pub fn record(host: &Host, script: &str) -> Vec<Sample> {
     host.run(&["record", "root@board", "--", "sh", "-c", &format!("exec >/dev/null; {script}")])
         .success();
     user_samples(host.script())
 }
 
-fn user_samples(mut samples: Vec<Sample>) -> Vec<Sample> {
+pub fn user_samples(mut samples: Vec<Sample>) -> Vec<Sample> {
     samples.retain(|sample| sample.frames.iter().any(|frame| !frame.kernel));
     samples
 }
 
 #[track_caller]
-fn assert_whole<'a>(samples: impl IntoIterator<Item = &'a Sample>, share: f64) {
+pub fn assert_whole<'a>(samples: impl IntoIterator<Item = &'a Sample>, share: f64) {
     let (whole, broken): (Vec<_>, Vec<_>) = samples.into_iter().partition(|it| it.is_complete());
     let total = whole.len() + broken.len();
     let describe = |sample: &&Sample| {
@@ -210,19 +210,22 @@ fn a_signal_at_a_functions_first_instruction_names_that_function() {
 }
 
 #[test]
-fn a_stack_deeper_than_the_dump_keeps_its_top_and_names_the_flag_that_fixes_it() {
+fn a_stack_deeper_than_the_dump_keeps_its_top_and_says_if_it_was_joined() {
     let board = guest(Spec::zynq());
     let (host, program) =
         (Host::on(&board), board.install(&Workload::new("corners.c").flags("-g0")));
     let with_dump =
         |size| host.run(&["record", "root@board", "--stack-size", size, "--", &program, "deep"]);
-    with_dump("8192").success().says("--stack-size");
+    with_dump("8192").success();
     for sample in in_burn(&user_samples(host.script())) {
         assert!(sample.has_chain(&["burn", "descend", "descend", "descend"]));
-        assert_eq!(sample.end, "truncated");
+        let is_joined = sample.stack_source.as_deref() == Some("snapshot");
+        assert_eq!(sample.end, if is_joined { "complete" } else { "truncated" });
     }
     with_dump("65528").success();
-    assert_whole(in_burn(&user_samples(host.script())), 1.0);
+    let samples = user_samples(host.script());
+    assert_whole(in_burn(&samples), 1.0);
+    assert!(in_burn(&samples).iter().all(|it| it.stack_source.as_deref() == Some("sampled")));
 }
 
 #[track_caller]

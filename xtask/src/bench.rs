@@ -3,6 +3,7 @@
 mod board;
 mod gate;
 mod host;
+pub mod programs;
 mod repeat;
 mod sched;
 mod serial;
@@ -21,6 +22,7 @@ type Benchmark = (&'static str, &'static str, fn(&Bench) -> Result<()>);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure),
+    ("programs", "whole stacks in programs that are hard to unwind", programs::measure),
     ("slowdown", "what sampling costs a job on the board, beside perf", board::slowdown),
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),

@@ -6,6 +6,7 @@ pub mod matrix;
 mod relay;
 mod rootfs;
 mod spec;
+mod trixie;
 mod workload;
 
 pub use guest::{AGENT_PIDS, Guest};

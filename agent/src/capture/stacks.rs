@@ -23,6 +23,8 @@ const MAX_GUARD: u64 = 1 << 20;
 /// A look is followed by a pause that many times as long. The first snapshots come faster, because
 /// the host joins nothing until it has a dozen.
 const PAUSES: std::ops::Range<u64> = 8..100;
+/// Where Go on arm and on aarch64 keeps the address of the running goroutine.
+const GOROUTINE_REGISTERS: [usize; 2] = [10, 28];
 
 #[derive(Clone, Default)]
 struct Thread {
@@ -33,6 +35,7 @@ struct Thread {
     pc: u64,
     sp: u64,
     dump_end: u64,
+    goroutine: u64,
     need: Option<Need>,
     /// Dumps that end here have nothing beyond them.
     top: u64,
@@ -86,9 +89,10 @@ impl Stacks {
             true => self.takes_snapshots.then_some(Need::Snapshot),
             false => end.is_multiple_of(PAGE).then_some(Need::Touch),
         };
-        let pc = user.registers.get(PROGRAM_COUNTER).copied().unwrap_or(0);
-        (thread.need, thread.wide, thread.pc, thread.sp, thread.dump_end) =
-            (need, user.wide, pc, user.sp, end);
+        let register = |index: usize| user.registers.get(index).copied().unwrap_or(0);
+        (thread.need, thread.wide, thread.sp, thread.dump_end) = (need, user.wide, user.sp, end);
+        thread.pc = register(PROGRAM_COUNTER);
+        thread.goroutine = register(GOROUTINE_REGISTERS[usize::from(user.wide)]);
     }
 
     /// Serves the next thread in need, if it is time. Every ring must just have been read.
@@ -127,10 +131,12 @@ impl Stacks {
 impl Thread {
     fn serve(&mut self, need: Need, stream: &mut Stream, time: u64) -> Option<()> {
         let (mut code, mut guard_end, mut stack) = (Filter::default(), 0, None);
+        let mut may_read_goroutine = false;
         procfs::areas(self.tid, &mut |area, permissions| {
             let (start, len) = (area.start, area.len);
             // A file's or a device's memory is never read: that could fill a cache, or hang a bus.
             let is_plain = area.file_id.is_some_and(|file| file.inode == 0);
+            may_read_goroutine |= is_plain && self.goroutine.wrapping_sub(start) < len - 16;
             match permissions {
                 b"---p" if len <= MAX_GUARD => guard_end = start + len,
                 [b'r', b'w', _, b'p'] if is_plain && self.sp.wrapping_sub(start) < len => {
@@ -145,12 +151,18 @@ impl Thread {
                 _ => {}
             }
         });
-        let (top, is_only_a_stack) = stack?;
-        if self.dump_end >= top {
+        let (mut top, mut is_only_a_stack) = stack?;
+        let memory = disk::open(procfs::path(self.tid, "mem")).ok()?;
+        if may_read_goroutine
+            && let Some(end) = self.goroutines_top(&memory).filter(|&end| end <= top)
+        {
+            (top, is_only_a_stack) = (end.next_multiple_of(PAGE), true);
+        } else if self.dump_end >= top {
             self.top = self.dump_end;
+        }
+        if self.dump_end >= top {
             return None;
         }
-        let memory = disk::open(procfs::path(self.tid, "mem")).ok()?;
         if need == Need::Touch {
             let mut page = self.dump_end;
             while page < top.min(self.sp + MAX_BYTES as u64) {
@@ -165,6 +177,16 @@ impl Thread {
         let registers = &[self.pc; MAX_REGISTERS][..=PROGRAM_COUNTER];
         let user = UserState { wide: self.wide, registers, ..<_>::default() };
         self.snapshot(&memory, top, &code.sieve(&Sample::default(), &user)?, stream, time)
+    }
+
+    /// Go's stacks lie in its heap. A goroutine's first two words are the bounds of its own.
+    fn goroutines_top(&self, memory: &File) -> Option<u64> {
+        let (mut bounds, size) = ([[0; 8]; 2], if self.wide { 8 } else { 4 });
+        for (index, bound) in bounds.iter_mut().enumerate() {
+            memory.read_at(&mut bound[..size], self.goroutine + (index * size) as u64).ok()?;
+        }
+        let [low, high] = bounds.map(u64::from_le_bytes);
+        (low <= self.sp && self.sp < high && (high - low).is_power_of_two()).then_some(high)
     }
 
     /// Sends the pages that have changed, from `top` down to the dump.

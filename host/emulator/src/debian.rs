@@ -17,7 +17,7 @@ pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
     unpack_from(SUITE, arch, packages, root)
 }
 
-pub(crate) fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Path) -> Result<()> {
+pub fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Path) -> Result<()> {
     let mut command = Command::new("mmdebstrap");
     command
         .args(["--variant=extract", "--mode=chrootless", "--format=directory"])

@@ -30,6 +30,7 @@ pub enum WarningCode {
     DifferentSystems,
     FetchFailed,
     HoldEnded,
+    KernelModuleReplaced,
     KprobeUnused,
     LostMappings,
     LostSamples,

@@ -238,16 +238,16 @@ impl<'a> Builder<'a> {
         let Some(frame) = walker.cut.filter(|_| resolved == walked) else { return resolved };
         self.cut_samples.push((self.profile.samples.len(), owned.key, resolved, frame));
         // A live view cannot wait for the last snapshot. Nothing is stored until that has come.
-        walker.joined(resolved, sample.tid, frame).unwrap_or(resolved)
+        walker.joined(resolved, sample.pid, frame).unwrap_or(resolved)
     }
 
     /// Settles what had to wait for the end of the stream.
     pub fn conclude(&mut self) {
         for (index, key, cut, frame) in std::mem::take(&mut self.cut_samples) {
-            let tid = self.profile.thread(&self.profile.samples[index]).tid;
+            let pid = self.profile.thread(&self.profile.samples[index]).pid;
             let joined = self
                 .walker
-                .joined(cut, tid, frame)
+                .joined(cut, pid, frame)
                 .map(|it| self.walker.store.settle(key, it, false));
             let (sample, resolved) = (&mut self.profile.samples[index], joined.unwrap_or(cut));
             if sample.end.has_user_stack() {

@@ -21,6 +21,7 @@ pub struct Snapshots {
     pages: FxHashMap<(u32, u64), Vec<u8>>,
     /// By tid: where its samples were cut since its last snapshot.
     cuts: FxHashMap<u32, FxHashMap<FrameId, Cut>>,
+    /// By pid, since a goroutine moves from thread to thread.
     polls: FxHashMap<(u32, FrameId), Poll>,
     /// The frames that the present snapshot has voted on.
     voted: FxHashSet<FrameId>,
@@ -91,10 +92,10 @@ impl Snapshots {
         self.voted.contains(&frame)
     }
 
-    pub fn vote(&mut self, tid: u32, frame: FrameId, seen: StackId) {
-        let has_room = self.polls.len() < MAX_FRAMES || self.polls.contains_key(&(tid, frame));
+    pub fn vote(&mut self, pid: u32, frame: FrameId, seen: StackId) {
+        let has_room = self.polls.len() < MAX_FRAMES || self.polls.contains_key(&(pid, frame));
         if has_room && self.voted.insert(frame) {
-            match self.polls.entry((tid, frame)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
+            match self.polls.entry((pid, frame)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
             {
                 Poll::Agreed { callers, votes } if *callers == seen => *votes += 1,
                 poll => *poll = Poll::Disputed,
@@ -103,8 +104,8 @@ impl Snapshots {
     }
 
     /// What all snapshots so far agree on, if there are enough.
-    pub fn callers(&self, tid: u32, frame: FrameId) -> Option<StackId> {
-        match self.polls.get(&(tid, frame))? {
+    pub fn callers(&self, pid: u32, frame: FrameId) -> Option<StackId> {
+        match self.polls.get(&(pid, frame))? {
             &Poll::Agreed { callers, votes: VOTES_NEEDED.. } => Some(callers),
             _ => None,
         }

@@ -8,14 +8,13 @@ use stackwire_resolve::cache;
 use stackwire_resolve::symbols::{Kallsyms, KernelNames, hex};
 use stackwire_stream::elf;
 
-use crate::board::Device;
+use crate::board::{Device, modules};
 use crate::link::unexpected;
 use crate::terminal::{self, Progress};
 
 const KALLSYMS: &str = "/proc/kallsyms";
 /// Its first lines move with the kernel's address, and are zero if we may not see that.
 const FINGERPRINT_BYTES: usize = 1024;
-const MODULES: &str = "/proc/modules";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// Each batch makes the board list all of its symbols, and takes it some 100 bytes an address.
 const ADDRESSES_AT_ONCE: usize = 8192;
@@ -25,21 +24,9 @@ const MAX_SELECTION: usize = 4 << 20;
 /// On a slow link the list stays empty unless it is in the cache: see [`symbols_around`].
 pub fn read(device: &Device) -> Result<(KernelInfo, Kallsyms)> {
     let agent = &device.agent;
-    let modules_text = agent.text(MODULES)?.unwrap_or_default();
-    let modules: Vec<_> =
-        modules_text.lines().map(|line| line.split(' ').collect::<Vec<_>>()).collect();
-    let notes = modules
-        .iter()
-        .map(|columns| format!("/sys/module/{}/notes/.note.gnu.build-id", columns[0]));
-    let notes = agent.read_each(["/sys/kernel/notes".into()].into_iter().chain(notes))?;
-    let mut build_ids = notes.iter().map(|notes| elf::build_id(notes.as_ref()?).map(hex));
-    let mut info = KernelInfo { build_id: build_ids.next().flatten(), ..KernelInfo::default() };
-    info.module_build_ids = modules
-        .iter()
-        .zip(build_ids)
-        .filter_map(|(columns, id)| Some((columns[0].into(), id?)))
-        .collect();
-
+    let notes = agent.read("/sys/kernel/notes")?.unwrap_or_default();
+    let mut info = KernelInfo { build_id: elf::build_id(&notes).map(hex), ..KernelInfo::default() };
+    let modules_text = modules::describe(device, &mut info)?;
     info.boot_id = agent.text(BOOT_ID)?;
 
     let first_lines = first_lines(device)?;
@@ -62,7 +49,7 @@ pub fn read_deferred(
 ) -> Result<()> {
     if kallsyms.is_empty() && info.text_start.is_some() {
         terminal::say("Reading the kernel's symbols, once for this kernel. --no-fetch skips that.");
-        let modules = device.agent.text(MODULES)?.unwrap_or_default();
+        let modules = device.agent.text(modules::LIST)?.unwrap_or_default();
         *kallsyms = Cached::new(info, &first_lines(device)?, &modules).fetch(device)?;
     }
     Ok(())

@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod events;
 pub mod facts;
 pub mod kernel;
+pub mod modules;
 pub mod pmu;
 pub mod refusal;
 pub mod spec;

@@ -18,7 +18,7 @@ use super::follow::Follower;
 use super::intake::Intake;
 use super::job::{Input, failure_of};
 use super::{JobArgs, changes, survey};
-use crate::board::{Device, kernel, refusal};
+use crate::board::{Device, kernel, modules, refusal};
 use crate::fetch::{self, BoardFiles, Pace, PutOff, Signals};
 use crate::interrupt::Graceful;
 use crate::plan::{self, Planned, Settings};
@@ -158,6 +158,7 @@ pub fn record(
         saw_them_mapped: true,
         interrupt: Some(&interrupt),
     });
+    let kernel_at_start = kernel.info.clone();
     let sources = Sources { finder, remote: Some(remote), kernel };
     let store = if file.is_some() { Store::default().saving() } else { Store::default() };
     let mut resolver = Resolver::new(metadata, sources, store);
@@ -182,7 +183,15 @@ pub fn record(
         warnings.extend(resolve(&blocks, &mut resolver, &output, &mut coverage));
         listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
-    let mut profile = resolver.finish();
+    let (mut profile, mut put_off) = (resolver.finish(), signals.put_off());
+    if let Some(Ok(Some((kernel, replaced)))) =
+        ended.is_ok().then(|| modules::changes(device, &kernel_at_start))
+    {
+        output.write(&Block::Kernel(kernel));
+        replaced.iter().for_each(|warning| output.announce(&Block::Warning(warning.clone())));
+        warnings.extend(replaced);
+        put_off.verdicts = true;
+    }
     let mut health = Health { wire_bytes: device.agent.wire_bytes(), ..profile.health };
     let ending = match ended {
         Ok(((stored, failure), outcome)) => {
@@ -202,7 +211,7 @@ pub fn record(
     let ending = output.writer.into_inner().unwrap_or_else(PoisonError::into_inner).and(ending);
     warnings.append(&mut health.warnings);
     profile.health = Health { finished: ending.is_ok(), warnings, ..health };
-    Ok(Recorded { profile, ending, put_off: signals.put_off() })
+    Ok(Recorded { profile, ending, put_off })
 }
 
 /// Resolves chunks until the last has come. Returns the warnings that came among them.

@@ -141,7 +141,7 @@ fn finish_without_fetching(
     file: &Path,
     finder: Finder,
 ) -> Result<Recorded> {
-    if recorded.put_off.hashes && recorded.ending.is_ok() {
+    if recorded.put_off.verdicts && recorded.ending.is_ok() {
         recorded.profile = fetch::complete_from_host(device, file, finder)?;
     }
     if file.is_file() && !missing_from(&recorded.profile, device).is_nothing() {
@@ -157,7 +157,7 @@ fn fetch_afterwards(
     finder: Finder,
 ) -> Recorded {
     let missing = missing_from(&recorded.profile, device);
-    let has_put_off = recorded.put_off.files || recorded.put_off.hashes;
+    let has_put_off = recorded.put_off.files || recorded.put_off.verdicts;
     if !has_put_off && missing.kernel_addresses.is_empty() || !file.is_file() {
         return recorded;
     }

@@ -14,7 +14,7 @@ pub use pace::{Pace, PutOff, Signals};
 pub use remote::BoardFiles;
 use stackwire_profile::recording::KernelInfo;
 use stackwire_profile::{End, Location, LocationId, Profile};
-use stackwire_resolve::symbols::{Finder, Kallsyms};
+use stackwire_resolve::symbols::Finder;
 
 use crate::board::{Device, kernel};
 use crate::interrupt::Graceful;
@@ -86,18 +86,26 @@ pub struct Fetched {
 }
 
 /// Resolves again with the host's own files, now that the recording has their hashes.
-pub fn complete_from_host(device: &Device, file: &Path, mut finder: Finder) -> Result<Profile> {
+pub fn complete_from_host(device: &Device, file: &Path, finder: Finder) -> Result<Profile> {
+    let (agent, signals) = (&device.agent, Signals::default());
+    let pace = Pace::Never(&signals).into();
+    let remote = BoardFiles { agent, pace, saw_them_mapped: true, interrupt: None };
+    improve(device, file, finder, remote, &[])
+}
+
+fn improve(
+    device: &Device,
+    file: &Path,
+    mut finder: Finder,
+    remote: BoardFiles,
+    kernel_addresses: &[u64],
+) -> Result<Profile> {
     add_roots(device, &mut finder);
-    let signals = Signals::default();
-    let remote = BoardFiles {
-        agent: &device.agent,
-        pace: Pace::Never(&signals).into(),
-        saw_them_mapped: true,
-        interrupt: None,
-    };
-    let opened = stackwire_resolve::improve(file, finder, Box::new(remote), true, &mut |_| {
-        Ok(Kallsyms::default())
-    })?;
+    let mut name_kernel =
+        |info: &KernelInfo| kernel::symbols_around(device, info, kernel_addresses);
+    let is_own = remote.saw_them_mapped;
+    let opened =
+        stackwire_resolve::improve(file, finder, Box::new(remote), is_own, &mut name_kernel)?;
     opened.new_warnings.iter().for_each(|warning| terminal::warn(&warning.message));
     Ok(opened.profile)
 }
@@ -106,25 +114,14 @@ pub fn complete_from_host(device: &Device, file: &Path, mut finder: Finder) -> R
 pub fn complete(
     device: &Device,
     file: &Path,
-    mut finder: Finder,
+    finder: Finder,
     missing: &Missing,
     is_own: bool,
 ) -> Result<Fetched> {
     let (agent, interrupt) = (&device.agent, Graceful::begin());
-    add_roots(device, &mut finder);
-    let remote = BoardFiles {
-        agent,
-        pace: Pace::AtOnce.into(),
-        saw_them_mapped: is_own,
-        interrupt: Some(&interrupt),
-    };
-    let mut name_kernel = |info: &KernelInfo| -> Result<Kallsyms> {
-        kernel::symbols_around(device, info, &missing.kernel_addresses)
-    };
-    let opened =
-        stackwire_resolve::improve(file, finder, Box::new(remote), is_own, &mut name_kernel)?;
-    opened.new_warnings.iter().for_each(|warning| terminal::warn(&warning.message));
-    let profile = opened.profile;
+    let pace = Pace::AtOnce.into();
+    let remote = BoardFiles { agent, pace, saw_them_mapped: is_own, interrupt: Some(&interrupt) };
+    let profile = improve(device, file, finder, remote, &missing.kernel_addresses)?;
     let is_finished = match interrupt.is_requested() {
         true => Ok(false),
         false => agent.call(Request::WallClock).map(|_| true),

@@ -25,15 +25,16 @@ pub struct Signals {
 #[derive(Clone, Copy)]
 pub struct PutOff {
     pub files: bool,
-    /// Without its hash, not even the host's own copy of a file without a build id can be used.
-    pub hashes: bool,
+    /// The host's own files would now give another result. One without a build id needs its hash
+    /// first, and a kernel module may have been replaced.
+    pub verdicts: bool,
 }
 
 impl Signals {
     pub fn put_off(&self) -> PutOff {
-        let [files, hashes] = [&self.has_put_off_files, &self.has_put_off_hashes]
+        let [files, verdicts] = [&self.has_put_off_files, &self.has_put_off_hashes]
             .map(|flag| flag.load(Ordering::Relaxed));
-        PutOff { files, hashes }
+        PutOff { files, verdicts }
     }
 }
 

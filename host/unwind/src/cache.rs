@@ -61,7 +61,9 @@ impl Cache {
                 address: instruction,
                 kind,
                 follows_call: follows_call(arch, code, address)
-                    || module.go_function(instruction).is_some_and(|it| it.is_goroutine_base()),
+                    || module
+                        .go_function(instruction)
+                        .is_some_and(|it| it.is_returned_to_without_a_call()),
                 is_in_throw: kind == FrameKind::Return && is_in_throw(arch, code, instruction),
                 signal_frame: SignalFrame::at(arch, code, instruction, kind),
                 answers: Vec::new(),

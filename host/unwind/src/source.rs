@@ -144,7 +144,8 @@ impl Module {
         Exidx::of(&self.elf)?.function_at(address)
     }
 
-    pub(crate) fn is_near_entry(&self, address: u64) -> bool {
+    /// Whether `address` is in the first few instructions from the entry point.
+    pub fn is_near_entry(&self, address: u64) -> bool {
         let entry = self.elf.entry.map(|entry| self.arch().instruction_address(entry));
         entry.is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_CODE_SIZE)
     }

@@ -70,6 +70,9 @@ impl Unwinder {
         let cut = last.filter(|_| is_cut).and_then(|last| {
             Some(Cut { frame: last.frame, registers: last.registers, id: walk.identify(&last)? })
         });
+        if end == End::BadReturnAddress {
+            frames.truncate(before + believable_depth(&mut walk, registers, frames.len() - before));
+        }
         if walk.has_met_vectors && end != End::Complete {
             // Samples do not say how long a vector is. Only the true length leads to the thread's start.
             let mut whole = VECTOR_WORDS.into_iter().filter_map(|words| {
@@ -133,4 +136,19 @@ fn follow(
         }
     }
     (End::TooDeep, None)
+}
+
+/// A walk that has gone astray may have done so some frames earlier, where a call does not fit.
+fn believable_depth(
+    walk: &mut Walk<impl AddressSpace>,
+    registers: &Registers,
+    depth: usize,
+) -> usize {
+    let mut callee = walk.leaf(registers);
+    let is_astray = |_: &usize| {
+        let at = callee;
+        callee = at.and_then(|at| walk.step(&at));
+        !matches!((&callee, &at), (Ok(caller), Ok(at)) if walk.may_have_called(caller, at))
+    };
+    (1..depth).find(is_astray).unwrap_or(depth)
 }

@@ -72,9 +72,9 @@ impl Spec {
         Self::new("virt-aarch64", Kernel::Debian("arm64"), 2)
     }
 
-    /// aarch64 with pointer authentication.
+    /// aarch64 with pointer authentication, and SVE.
     pub fn pauth() -> Self {
-        Self { cpu: Some("max,pauth-impdef=on,sve=off"), ..Self::aarch64() }
+        Self { cpu: Some("max,pauth-impdef=on,sve256=on"), ..Self::aarch64() }
     }
 
     /// Two Cortex-A15s with Debian's PREEMPT_RT kernel.

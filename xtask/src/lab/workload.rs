@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A C, C++ or Rust program of one file, built with `-O2 -g` unless a flag says otherwise.
+/// A C, C++, Go or Rust program of one file, built with `-O2 -g` unless a flag says otherwise.
 #[derive(Clone, Debug)]
 pub struct Workload {
     source: PathBuf,
@@ -65,6 +65,7 @@ impl Workload {
             let output = folder.join(&self.name);
             match self.source.extension().and_then(|e| e.to_str()) {
                 Some("rs") => self.compile_rust(arch, &output),
+                Some("go") => self.compile_go(arch, &output),
                 Some("cc" | "cpp") => self.compile_c(arch, true, &output),
                 _ => self.compile_c(arch, false, &output),
             }
@@ -97,6 +98,14 @@ impl Workload {
             use_musl(&mut cc, arch)?;
         }
         cc.read().map(drop)
+    }
+
+    fn compile_go(&self, arch: Arch, output: &Path) -> Result<()> {
+        let mut go = Command::new("go");
+        go.env("GOARCH", if arch == Arch::Arm { "arm" } else { "arm64" }).env("GOARM", "7");
+        go.env("CGO_ENABLED", "1").env("CC", format!("{}-gcc", super::gnu_triple(arch)));
+        go.env("GOCACHE", cache().root().join("go"));
+        go.args(["build", "-o"]).arg(output).args(&self.flags).arg(&self.source).read().map(drop)
     }
 
     /// Builds `std` from source, with unwind tables and full panics, as rustup's targets have it.

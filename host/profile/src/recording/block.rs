@@ -71,6 +71,18 @@ pub struct KernelInfo {
     pub module_build_ids: BTreeMap<String, String>,
     /// Addresses of modules hold only until the next boot.
     pub boot_id: Option<String>,
+    /// Those that were loaded at the start or at the end. None if their places are not known.
+    pub modules: Option<Vec<KernelModule>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelModule {
+    pub name: String,
+    pub start: u64,
+    pub size: u64,
+    /// It was loaded or unloaded during the recording.
+    pub is_transient: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,7 +5,9 @@ mod reader;
 mod stored;
 mod writer;
 
-pub use block::{Block, Ending, KernelInfo, KernelSymbol, Resolved, SampleKey, StackBatch};
+pub use block::{
+    Block, Ending, KernelInfo, KernelModule, KernelSymbol, Resolved, SampleKey, StackBatch,
+};
 pub use reader::Reader;
 pub use writer::Writer;
 

@@ -154,6 +154,7 @@ fn kernel_names<R>(converter: &Converter<R>, kallsyms: &str) -> KernelNames {
     let build_id = converter.kernel_build_id.as_deref().map(hex);
     KernelNames::new(
         KernelInfo {
+            modules: None,
             boot_id: None,
             build_id,
             text_start,

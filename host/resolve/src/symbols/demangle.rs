@@ -5,6 +5,13 @@ const CLONE_SUFFIXES: [&str; 7] =
     [".isra.", ".constprop.", ".part.", ".cold", ".lto_priv.", ".llvm.", ".localalias"];
 /// A mangled name can expand exponentially.
 const MAX_NAME: usize = 4096;
+const NUMBER_TYPES: [(&str, &str); 5] = [
+    ("(unsigned int)", "u"),
+    ("(long)", "l"),
+    ("(unsigned long)", "ul"),
+    ("(long long)", "ll"),
+    ("(unsigned long long)", "ull"),
+];
 
 struct Bounded(String);
 
@@ -21,14 +28,42 @@ pub fn demangle(symbol: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }
+    // Without the prefix, a C function called `f` would pass for the type `float`.
+    let cpp = symbol.starts_with("_Z").then(|| demangle_cpp(symbol)).flatten();
+    cpp.map_or_else(|| symbol.into(), with_plain_numbers)
+}
+
+fn demangle_cpp(symbol: &str) -> Option<String> {
+    let whole = |symbol: &str| print(&cpp_demangle::Symbol::new(symbol.as_bytes()).ok()?);
+    // gcc writes `Trait<T>::value` in a way that the crate cannot read. A cast has the same parts.
+    let as_casts = || {
+        let name = whole(&symbol.replace("srS", "cvS").replace("srN", "cvN"))?;
+        (!name.contains("cvS") && !name.contains("cvN")).then_some(name)
+    };
+    let without_parameters = || print(&cpp_demangle::Symbol::with_tail(symbol.as_bytes()).ok()?.0);
+    whole(symbol).or_else(as_casts).or_else(without_parameters)
+}
+
+fn print(symbol: &cpp_demangle::BorrowedSymbol) -> Option<String> {
     let mut name = Bounded(String::new());
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
-    // Without the prefix, a C function called `f` would pass for the type `float`.
-    let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
-    match cpp.map(|cpp| cpp.structured_demangle(&mut name, &options)) {
-        Some(Ok(())) => name.0,
-        _ => symbol.into(),
+    symbol.structured_demangle(&mut name, &options).ok().map(|()| name.0)
+}
+
+/// `16u` in place of `(unsigned int)16`.
+fn with_plain_numbers(mut name: String) -> String {
+    for (cast, suffix) in NUMBER_TYPES {
+        let mut parts = name.split(cast);
+        let first = parts.next().unwrap_or_default().to_owned();
+        name = parts.fold(first, |done, part| {
+            let rest = part.strip_prefix('-').unwrap_or(part);
+            match rest.trim_start_matches(|c: char| c.is_ascii_digit()) {
+                after if after.len() == rest.len() => done + cast + part,
+                after => done + &part[..part.len() - after.len()] + suffix + after,
+            }
+        });
     }
+    name
 }
 
 #[cfg(test)]
@@ -43,6 +78,11 @@ mod tests {
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("_ZN5audio5Mixer3runEi.cold", "audio::Mixer::run(int)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            (
+                "_ZSt3sinIiEN9__gnu_cxx11__enable_ifIXsrSt12__is_integerIT_E7__valueEdE6__typeES3_",
+                "std::sin<int>(int)",
+            ),
+            ("_ZN4RingILj16ELln3EE3putEj", "Ring<16u, -3l>::put(unsigned int)"),
             ("_Zbroken", "_Zbroken"),
         ] {
             assert_eq!(demangle(symbol), name);

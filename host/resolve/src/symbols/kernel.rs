@@ -5,7 +5,7 @@ use std::path::Path;
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 use stackwire_profile::Symbol;
-use stackwire_profile::recording::{KernelInfo, KernelSymbol};
+use stackwire_profile::recording::{KernelInfo, KernelModule, KernelSymbol};
 
 use super::elf_file::ElfFile;
 use super::finder::Found;
@@ -32,6 +32,21 @@ impl KernelNames {
 
     pub fn build_id(&self, module: Option<&str>) -> Option<&String> {
         module.map_or(self.info.build_id.as_ref(), |module| self.info.module_build_ids.get(module))
+    }
+
+    /// What kallsyms has at `address`, unless that may have been another module's code.
+    pub fn listed(&self, address: u64) -> Option<&KernelSymbol> {
+        let symbol = self.kallsyms.around(address)?;
+        let (Some(name), Some(modules)) = (&symbol.module, &self.info.modules) else {
+            return Some(symbol);
+        };
+        let holds = |module: &KernelModule, at: u64| at.wrapping_sub(module.start) < module.size;
+        let holders = || modules.iter().filter(|module| holds(module, address));
+        // BPF programs and ftrace's trampolines are listed as modules, but are none.
+        let is_its_own = modules.iter().all(|module| module.name != *name)
+            || holders().any(|module| module.name == *name && holds(module, symbol.start));
+        let is_contested = holders().filter(|module| module.is_transient).count() > 1;
+        (is_its_own && !is_contested).then_some(symbol)
     }
 
     /// `listed` is what kallsyms has at `address`. Empty if nothing names it.

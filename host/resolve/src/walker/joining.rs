@@ -31,18 +31,18 @@ impl Walker<'_> {
             let Some(frames) = self.unwinder.resume(&cut, &stack, &mut space) else { continue };
             let mut callers = StackId::EMPTY;
             for (frame, id) in frames.into_iter().rev() {
-                id.into_iter().for_each(|id| self.snapshots.vote(tid, id, callers));
+                id.into_iter().for_each(|id| self.snapshots.vote(at.pid, id, callers));
                 let leaf = self.frame_location(at, arch, frame, Via::Snapshot);
                 callers = self.store.stacks.push(callers, leaf);
             }
-            self.snapshots.vote(tid, cut.id, callers);
+            self.snapshots.vote(at.pid, cut.id, callers);
         }
         Some(())
     }
 
     /// A sample that was cut at `frame`, with the callers that the snapshots agree on.
-    pub fn joined(&mut self, cut: Resolved, tid: u32, frame: FrameId) -> Option<Resolved> {
-        let (callers, stacks) = (self.snapshots.callers(tid, frame)?, &mut self.store.stacks);
+    pub fn joined(&mut self, cut: Resolved, pid: u32, frame: FrameId) -> Option<Resolved> {
+        let (callers, stacks) = (self.snapshots.callers(pid, frame)?, &mut self.store.stacks);
         let own: Vec<_> = stacks.walk(cut.user_stack).collect();
         let user_stack = own.into_iter().rfold(callers, |caller, leaf| stacks.push(caller, leaf));
         Some(Resolved { user_stack, end: End::Complete, ..cut })

@@ -261,7 +261,7 @@ impl<'a> Walker<'a> {
             let is_return_address =
                 is_return_address && !self.kernel.kallsyms.is_planted_return(address);
             let inside = address.wrapping_sub(is_return_address.into());
-            let listed = self.kernel.kallsyms.around(inside).cloned();
+            let listed = self.kernel.listed(inside).cloned();
             let name = listed.as_ref().and_then(|symbol| symbol.module.as_deref());
             let path = format!("[{}]", name.unwrap_or("kernel"));
             let module = self.store.stacks.add_module(Module {

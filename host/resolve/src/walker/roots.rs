@@ -25,20 +25,22 @@ impl Walker<'_> {
             {
                 (2, "__libc_start_call_main")
             }
-            _ => return,
+            _ => (0, "_start"),
         };
         if name(depth).is_some_and(|name| name.contains("+0x")) {
             self.learn_name(maps, self.last[depth].0, known);
         }
     }
 
-    /// Each of these functions calls the user's through a pointer.
     fn learn_name(&mut self, maps: Maps, frame: Frame, name: &'static str) -> Option<()> {
         let map = maps.find(frame.address.0)?;
         let (binary, address) =
             self.binaries.locate(map, frame.address.0, self.arch, &mut self.store);
-        let module =
-            binary.module.as_ref().filter(|module| module.follows_indirect_call(address))?;
+        let module = binary.module.as_ref().filter(|module| match name {
+            "_start" => module.is_near_entry(address.0),
+            // The others call the user's function through a pointer.
+            _ => module.follows_indirect_call(address),
+        })?;
         let start = module.function_at(ElfAddress(address.0.wrapping_sub(1)))?.start;
         binary.well_known.push((start, name));
         for (&(of, address, ..), &id) in &self.named {

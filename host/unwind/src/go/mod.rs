@@ -84,8 +84,17 @@ impl<'a> Function<'a> {
         self.value(self.field(FRAME_SIZES)?, address)
     }
 
-    /// Runs the table at `offset`: pairs of a change in the value and a count of instructions.
+    fn size_after_prologue(&self) -> Option<i32> {
+        self.first_value(self.field(FRAME_SIZES)?, |size, _| size > 0)
+    }
+
     fn value(&self, offset: u64, address: u64) -> Option<i32> {
+        self.first_value(offset, |_, end| address < end)
+    }
+
+    /// Runs the table at `offset`: pairs of a change in the value and a count of instructions.
+    /// `fits` is given each value, and the address at which it ends.
+    fn first_value(&self, offset: u64, fits: impl Fn(i32, u64) -> bool) -> Option<i32> {
         let table = self.bytes.from(self.table.values + offset).filter(|_| offset != 0)?;
         let mut table = gimli::EndianSlice::new(table, gimli::LittleEndian);
         let mut number = || u32::try_from(gimli::leb128::read::unsigned(&mut table).ok()?).ok();
@@ -95,7 +104,7 @@ impl<'a> Function<'a> {
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             let length = number().filter(|&length| length != 0 || change != 0)?;
             end = end.checked_add(u64::from(length) * self.table.instruction_size)?;
-            if address < end {
+            if fits(value, end) {
                 return Some(value);
             }
         }

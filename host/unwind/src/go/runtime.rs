@@ -8,9 +8,10 @@ const STARTS_A_STACK: u64 = 1;
 const MOVES_TO_ANOTHER_STACK: u64 = 2;
 
 impl Function<'_> {
-    /// A new goroutine's first function returns to it, though it was never called from there.
-    pub fn is_goroutine_base(&self) -> bool {
-        self.name() == Some("runtime.goexit")
+    /// The runtime makes up return addresses in these: for a new goroutine's first function, and for
+    /// a goroutine that C calls back into.
+    pub fn is_returned_to_without_a_call(&self) -> bool {
+        matches!(self.name(), Some("runtime.goexit" | "runtime.systemstack_switch"))
     }
 
     /// Goroutines, the system stack and the signal stack each have a base of their own.
@@ -26,15 +27,20 @@ impl Function<'_> {
     }
 
     pub fn answer(&self, address: u64) -> Option<Answer> {
-        let (arch, size) = (self.elf.arch, self.frame_size(address)?);
+        let (arch, mut size) = (self.elf.arch, self.frame_size(address)?);
         let name = self.name()?.strip_prefix("runtime.").unwrap_or_default();
         if self.is_base(name) {
             return Some(Answer::Origin);
         }
+        // Assembly may move sp further, but the return address stays where the prologue put it.
+        let prologue = self.size_after_prologue().unwrap_or(0);
+        if name == "systemstack_switch" {
+            size = prologue;
+        }
         let (offset, return_address) = match arch {
             Arch::X86_64 => (size.checked_add(8)?, Place::Stack(-8)),
             _ if size == 0 => (0, Place::Register(arch.lr())),
-            _ => (size, Place::Stack(size.checked_neg()?)),
+            _ => (size, Place::Stack(size.min(prologue).checked_neg()?)),
         };
         let preserved = [Place::Lost; MAX_PRESERVED];
         let rule = Rule { offset, return_address, preserved, ..Rule::at_entry(arch) };

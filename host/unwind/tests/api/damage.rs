@@ -104,3 +104,28 @@ fn a_damaged_table_is_reported_and_analysis_takes_over() {
     );
     assert!(module.damage().unwrap().to_string().starts_with("cannot read its .eh_frame: "));
 }
+
+#[test]
+fn a_damaged_go_table_costs_only_names_and_is_reported() {
+    let built = lab::Workload::new("goroutines.go").flags("-ldflags=-s").build(lab::Arch::Arm);
+    let sound = std::fs::read(built.unwrap()).unwrap();
+    let file = object::File::parse(&*sound).unwrap();
+    let (start, size) = file.section_by_name(".gopclntab").unwrap().file_range().unwrap();
+    let text = file.section_by_name(".text").unwrap();
+    let addresses = || (text.address()..).step_by((text.size() as usize / 400) & !3).take(400);
+    let named = |module: &Module| {
+        addresses().filter(|&address| !module.go_frames(ElfAddress(address)).is_empty()).count()
+    };
+    assert!(named(&Module::from_elf(sound.clone().into(), None).unwrap()) > 390);
+    for (step, byte) in [(1, 0x7f), (7, 0xff), (61, 0), (509, 0x80)] {
+        let mut image = sound.clone();
+        let table = &mut image[start as usize..][..size as usize];
+        table.iter_mut().skip(step / 2 * 16).step_by(step).for_each(|it| *it = byte);
+        let module = Module::from_elf(image.into(), None).unwrap();
+        let is_reported = || module.damage().is_some_and(|it| it.to_string().contains("gopclntab"));
+        assert!(step > 1 || named(&module) == 0 && is_reported());
+        for frame in addresses().flat_map(|address| module.go_frames(ElfAddress(address))) {
+            assert!(frame.function.len() <= 4096);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Programs that are not plain C. Each route has a program in which a guess would name a false caller.
+
+use std::process::Command;
+
+use xtask::bench::programs::{LUAJIT, NODE, OWN, Program};
+
+use crate::harness::{Arch, Host, Lease, Run, Sample, Spec, Workload, guest, json_lines};
+use crate::unwinding::{assert_whole, record, user_samples};
+
+#[track_caller]
+fn assert_meets_target(board: &Lease, program: &Program) -> (Host, Vec<Sample>) {
+    let (host, script) = (Host::on(board), program.install(board).unwrap());
+    host.run(&["record", "root@board", "--", "sh", "-c", &script]).success();
+    let samples = host.run(&["script", "--json"]).success().stdout;
+    let (_, percent) = program.score(&samples).unwrap();
+    let summary = host.run(&["info"]).stdout;
+    assert!(percent >= program.target_percent, "{}: {percent}%\n{summary}", program.name);
+    (host, user_samples(json_lines(&samples)))
+}
+
+fn run(board: &Lease, workload: Workload, arguments: &str) -> Vec<Sample> {
+    record(&Host::on(board), &format!("exec {} {arguments}", board.install(&workload)))
+}
+
+#[track_caller]
+fn within<'a>(samples: &'a [Sample], function: &str) -> Vec<&'a Sample> {
+    let found: Vec<_> = samples.iter().filter(|it| it.functions().contains(&function)).collect();
+    assert!(found.len() >= 50, "only {} samples in {function}", found.len());
+    found
+}
+
+/// The samples in the chain's first function are whole, and go on as it does.
+#[track_caller]
+fn assert_chain(samples: &[Sample], chain: &[&str], share: f64) {
+    let found = within(samples, chain[0]);
+    assert_whole(found.iter().copied(), share);
+    for sample in found.iter().filter(|sample| sample.is_complete()) {
+        assert!(sample.has_chain(chain), "{:?}", sample.functions());
+    }
+}
+
+#[test]
+fn ordinary_programs_have_their_true_chains_on_arm() {
+    let board = guest(Spec::a15());
+    OWN.iter().for_each(|program| drop(assert_meets_target(&board, program)));
+}
+
+#[test]
+fn ordinary_programs_have_their_true_chains_on_aarch64() {
+    let board = guest(Spec::aarch64());
+    let [_, large_frame, _, _, go, outlined] = &OWN;
+    let (_, joined) = assert_meets_target(&board, large_frame);
+    let whole = within(&joined, "work").into_iter().filter(|sample| sample.is_complete());
+    whole.for_each(|sample| assert_eq!(sample.stack_source.as_deref(), Some("snapshot")));
+    assert_meets_target(&board, go);
+    assert_meets_target(&board, outlined);
+}
+
+#[test]
+fn callers_that_take_turns_beyond_the_dump_are_never_guessed() {
+    let board = guest(Spec::a15());
+    let samples = run(&board, Workload::new("deep.c"), "turns 2");
+    for (leaf, other) in [("work_for_left", "right"), ("work_for_right", "left")] {
+        assert!(within(&samples, leaf).iter().all(|it| !it.functions().contains(&other)));
+    }
+    let samples = run(&board, Workload::new("deep.c"), "mixed 2");
+    assert!(within(&samples, "work_for_left").iter().all(|it| !it.functions().contains(&"small")));
+}
+
+#[test]
+fn a_threads_large_untouched_frame_is_whole() {
+    let samples = run(&guest(Spec::a15()), Workload::new("deep.c"), "thread 3");
+    assert_chain(&samples, &["work_in_sparse", "sparse", "in_thread", "start_thread"], 0.95);
+}
+
+#[test]
+fn a_throw_through_destructors_and_a_rethrow_never_names_the_other_caller() {
+    let samples = run(&guest(Spec::zynq()), Workload::new("throwing.cpp"), "3");
+    assert_whole(&samples, 0.95);
+    let is_wrong = |sample: &&Sample| {
+        let other = if sample.comm.as_deref() == Some("left") { "right()" } else { "left()" };
+        sample.functions().contains(&other)
+    };
+    assert!(
+        within(&samples, "left()").len() + within(&samples, "right()").len() > samples.len() / 4
+    );
+    assert!(samples.iter().filter(is_wrong).count() <= samples.len() / 1000);
+}
+
+#[test]
+fn stripped_go_has_inlined_frames_and_lines_and_crosses_into_c_and_back() {
+    for spec in [Spec::a15(), Spec::aarch64()] {
+        let samples = run(&guest(spec), Workload::new("bridge.go").flags("-ldflags=-w"), "");
+        assert_whole(&samples, 0.98);
+        assert_chain(&samples, &["spin_in_c", "in_c"], 1.0);
+        for sample in within(&samples, "main.mix") {
+            assert!(sample.has_chain(&["main.mix", "main.digest", "main.fromC"]), "{sample:#?}");
+            assert!(sample.has_chain(&["main.crossOver", "main.main"]), "{sample:#?}");
+            let mix = sample.frames.iter().find(|it| it.function.as_deref() == Some("main.mix"));
+            let mix = mix.unwrap();
+            assert!(mix.inlined && mix.file.as_ref().unwrap().ends_with("/bridge.go"));
+            assert!((14..=19).contains(&mix.line.unwrap()));
+        }
+    }
+}
+
+#[test]
+fn generated_code_has_the_name_of_its_time() {
+    for (spec, how) in [(Spec::a15(), "map"), (Spec::aarch64(), "dump")] {
+        let board = guest(spec);
+        let _tidy = board.change("true", "rm -f /tmp/perf-*.map /tmp/jit-*.dump");
+        let samples = run(&board, Workload::new("jit.c"), how);
+        for name in ["first", "second"] {
+            let found = within(&samples, &format!("for_{name}"));
+            let has = |code| found.iter().filter(|it| it.has_chain(&[code, "run", "main"])).count();
+            assert_eq!(has(name) + has("[generated code]"), found.len(), "{how}");
+            assert!(has(name) > found.len() / 4, "{how}: {} of {}", has(name), found.len());
+        }
+    }
+}
+
+#[test]
+fn javascript_is_named_and_whole() {
+    let (_, samples) = assert_meets_target(&guest(Spec::a15()), &NODE);
+    let in_step = within(&samples, "step");
+    assert!(
+        in_step.iter().filter(|it| it.functions().contains(&"run")).count()
+            > in_step.len() * 9 / 10
+    );
+}
+
+#[test]
+fn luajits_traces_are_whole_and_the_advice_is_its_own() {
+    let (host, samples) = assert_meets_target(&guest(Spec::a15()), &LUAJIT);
+    assert!(
+        within(&samples, "[generated code]")
+            .iter()
+            .all(|it| !it.is_complete() || it.functions().contains(&"lua_pcall"))
+    );
+    assert!(host.info().warning("unnamed-code").unwrap().contains("LUAJIT_USE_PERFTOOLS"));
+}
+
+#[test]
+fn thumb_1_switches_and_fibers_are_whole() {
+    let board = guest(Spec::zynq());
+    // Debian's hard-float gcc makes Thumb-1 only as soft-float code, and this passes no floats.
+    let thumb_1 =
+        "-g0 -Os -mthumb -march=armv6 -mfloat-abi=soft -D__ARM_PCS_VFP -Wl,--no-warn-mismatch";
+    let samples = run(&board, Workload::new("unusual.c").flags(thumb_1), "switch");
+    assert_chain(&samples, &["choose", "main"], 1.0);
+    assert_whole(&samples, 0.995);
+    let samples = run(&board, Workload::new("unusual.c"), "fiber");
+    assert_chain(&samples, &["burn", "in_fiber"], 1.0);
+    assert!(within(&samples, "burn").iter().all(|sample| !sample.functions().contains(&"main")));
+}
+
+#[test]
+fn frames_that_hold_sve_vectors_are_whole() {
+    let sve = Workload::new("unusual.c").flags("-march=armv8.2-a+sve -fomit-frame-pointer");
+    let samples = run(&guest(Spec::pauth()), sve, "vectors");
+    assert_chain(&samples, &["burn", "use", "with_vectors", "main"], 1.0);
+}
+
+#[test]
+fn a_return_probe_does_not_hide_the_caller() {
+    let board = guest(Spec::aarch64());
+    let workload = Workload::new("unusual.c").named("probed");
+    let symbols = Command::new("nm").arg(workload.build(board.arch).unwrap()).read().unwrap();
+    let address = symbols.lines().find_map(|line| line.strip_suffix(" T probed")).unwrap();
+    let program = board.install(&workload);
+    let tracing = "mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing";
+    let _probe = board.change(
+        &format!("{tracing}; echo r:back {program}:0x{address} >>uprobe_events; echo 1 >events/uprobes/enable"),
+        "cd /sys/kernel/tracing; echo 0 >events/uprobes/enable; echo -:back >>uprobe_events; cd /; umount /sys/kernel/tracing",
+    );
+    let samples = record(&Host::on(&board), &format!("{program} probed"));
+    assert_chain(&samples, &["burn", "probed", "calls_probed", "main"], 0.99);
+    assert!(samples.iter().any(|it| it.frames.iter().any(|frame| frame.via == "deduced")));
+}
+
+#[test]
+fn the_roots_of_stripped_stacks_have_the_names_that_everyone_knows() {
+    for spec in [Spec::zynq(), Spec::aarch64()] {
+        let samples = run(&guest(spec), Workload::new("frames.c").flags("-s").named("bare"), "1");
+        let ends_in =
+            |root: &[&str]| samples.iter().filter(|it| it.functions().ends_with(root)).count();
+        let in_main = ends_in(&["main", "__libc_start_call_main", "__libc_start_main", "_start"]);
+        let in_thread = ends_in(&["start_thread", "clone"]) + ends_in(&["start_thread", "__clone"]);
+        assert!(in_main.min(in_thread) >= 50, "{:?}", samples.last().unwrap().functions());
+    }
+}
+
+#[test]
+fn odd_tables_and_notes_cost_no_frame() {
+    let board = guest(Spec::aarch64());
+    let host = Host::on(&board);
+    let build = |flags: &str| {
+        Workload::new("odd_tables.S").flags("-g0 -nostdlib -static -Wl,--build-id").flags(flags)
+    };
+    let whole = build("-DDEBUG_FRAME").build(Arch::Aarch64).unwrap();
+    let mini_debug_info = "aarch64-linux-gnu-objcopy --only-keep-debug \"$0\" mini && xz mini && \
+        aarch64-linux-gnu-objcopy --strip-all --add-section .gnu_debugdata=mini.xz \"$0\" packed";
+    host.program("sh").args(["-c", mini_debug_info]).arg(whole).read().unwrap();
+    let odd_note = build("-DODD_NOTE -fuse-ld=lld").clang().named("odd-note");
+    let programs = [
+        (board.push(&host.path("packed")).unwrap(), 4),
+        (board.install(&odd_note), 4),
+        (board.install(&build("-DOUTERMOST")), 3),
+    ];
+    for (program, depth) in programs {
+        let samples = record(&host, &program);
+        assert_chain(&samples, &["spin", "middle", "outer", "_start"][..depth], 1.0);
+    }
+}
