@@ -177,7 +177,8 @@ export const panels = {
     await page.keyboard.press("i");
     assert.equal(await zoomed(page), "parse");
     await page.fill("#search", " copy ");
-    assert.deepEqual(await column(page, 3), ["copy"]);
+    // The chosen function stays in the list, so that the panels agree.
+    assert.deepEqual(await column(page, 3), ["copy", "parse"]);
   },
 
   async code(page) {

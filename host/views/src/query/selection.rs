@@ -78,7 +78,7 @@ impl<'a> Selection<'a> {
         series.sort_by_key(|series| {
             let event = profile.metadata.events.iter().find(|event| event.name == series.name);
             let is_aside = event.is_some_and(|event| {
-                profile.metadata.sched && event.format.is_some() || !event.has_stacks
+                profile.metadata.sched && (event.format.is_some() || !event.has_stacks)
             });
             (series.samples.is_empty(), is_aside)
         });

@@ -184,7 +184,7 @@ fn the_same_wait_and_the_same_gap_are_told_once_in_the_users_own_frames() {
     };
     profile.health.gaps = vec![gap(30, 31), gap(33, 36)];
     let expected = "\
-1. audio (1, RT 50) was blocked for 8.0 ms at 0.010000, on CPU 0
+1. \\x01\\x1b (1, RT 50) was blocked for 8.0 ms at 0.010000, on CPU 0
    The worst of 3 such waits, which took 15.0 ms in all.
       in loop (app.c:2)
       calling pthread_mutex_lock

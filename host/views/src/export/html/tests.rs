@@ -145,8 +145,9 @@ fn page_searches_zooms_and_keeps_its_address_in_firefox() {
 fn svg_of_a_deep_program_is_in_view_resets_its_zoom_and_is_under_a_megabyte() {
     let mut builder = Builder::new();
     for branch in 0..300 {
-        builder.add(&format!("main;branch_{branch};{}", "eval;apply;".repeat(branch / 3)), 3);
+        builder.add(&format!("main;branch_{branch};{}", "eval;apply;".repeat(branch / 3)), 2);
     }
+    builder.add(&format!("main;{}", "descend;".repeat(160)), 300);
     let profile = builder.add("main;write", 100).finish();
     let file = saved(".svg", |out| svg::write(out, &everything(&profile), "deep"));
     assert!(file.as_file().metadata().unwrap().len() < 1_000_000);
