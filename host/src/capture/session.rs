@@ -190,7 +190,7 @@ pub fn record(
         output.write(&Block::Kernel(kernel));
         replaced.iter().for_each(|warning| output.announce(&Block::Warning(warning.clone())));
         warnings.extend(replaced);
-        put_off.verdicts = true;
+        put_off.modules = true;
     }
     let mut health = Health { wire_bytes: device.agent.wire_bytes(), ..profile.health };
     let ending = match ended {

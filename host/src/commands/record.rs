@@ -126,9 +126,9 @@ impl Sink for Status<'_> {
     }
 }
 
-fn missing_from(profile: &Profile, device: &Device) -> Missing {
+fn missing_from(Recorded { profile, put_off, .. }: &Recorded, device: &Device) -> Missing {
     let mut missing = Missing::of(profile);
-    if device.basics.slow_link.is_none() {
+    if device.basics.slow_link.is_none() && !put_off.modules {
         // The whole list was read before the job, so what it does not name has no name.
         missing.kernel_addresses.clear();
     }
@@ -141,10 +141,10 @@ fn finish_without_fetching(
     file: &Path,
     finder: Finder,
 ) -> Result<Recorded> {
-    if recorded.put_off.verdicts && recorded.ending.is_ok() {
+    if (recorded.put_off.hashes || recorded.put_off.modules) && recorded.ending.is_ok() {
         recorded.profile = fetch::complete_from_host(device, file, finder)?;
     }
-    if file.is_file() && !missing_from(&recorded.profile, device).is_nothing() {
+    if file.is_file() && !missing_from(&recorded, device).is_nothing() {
         fetch::say_how_to_resume(device, file);
     }
     Ok(recorded)
@@ -156,9 +156,10 @@ fn fetch_afterwards(
     file: &Path,
     finder: Finder,
 ) -> Recorded {
-    let missing = missing_from(&recorded.profile, device);
-    let has_put_off = recorded.put_off.files || recorded.put_off.verdicts;
-    if !has_put_off && missing.kernel_addresses.is_empty() || !file.is_file() {
+    let missing = missing_from(&recorded, device);
+    let has_put_off = recorded.put_off.files || recorded.put_off.hashes;
+    let is_whole = !has_put_off && !recorded.put_off.modules && missing.kernel_addresses.is_empty();
+    if is_whole || !file.is_file() {
         return recorded;
     }
     let mut is_done = false;

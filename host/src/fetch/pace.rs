@@ -25,16 +25,17 @@ pub struct Signals {
 #[derive(Clone, Copy)]
 pub struct PutOff {
     pub files: bool,
-    /// The host's own files would now give another result. One without a build id needs its hash
-    /// first, and a kernel module may have been replaced.
-    pub verdicts: bool,
+    /// Without its hash, not even the host's own copy of a file without a build id can be used.
+    pub hashes: bool,
+    /// The kernel's modules have changed, so its frames must be named again.
+    pub modules: bool,
 }
 
 impl Signals {
     pub fn put_off(&self) -> PutOff {
-        let [files, verdicts] = [&self.has_put_off_files, &self.has_put_off_hashes]
+        let [files, hashes] = [&self.has_put_off_files, &self.has_put_off_hashes]
             .map(|flag| flag.load(Ordering::Relaxed));
-        PutOff { files, verdicts }
+        PutOff { files, hashes, modules: false }
     }
 }
 
