@@ -41,7 +41,7 @@ impl Guest {
         let root = format!("/w/{package}");
         let triple = gnu_triple(arch);
         let unpack = format!(
-            "mkdir -p {root}/tmp {root}/w && cd {root} && tar x && ln -sfn usr/lib lib && ln -sf {triple}/$(cd usr/lib/{triple}; ls ld-linux*) usr/lib/"
+            "mkdir -p {root}/tmp {root}/w && cd {root} && tar xm && ln -sfn usr/lib lib && ln -sf {triple}/$(cd usr/lib/{triple}; ls ld-linux*) usr/lib/"
         );
         self.command(&unpack).stdin(File::open(folder.join("files.tar"))?).run()?;
         Ok(format!("chroot {root} /usr/bin/{program}"))
