@@ -281,7 +281,10 @@ impl Drain {
         let ring = &self.attachment.rings[ring_index];
         let (record, cpu) = (ring.ring.peek()?, ring.cpu as u16);
         match parse::record(record)? {
-            Parsed::Map(area) => tracking::report_area(&mut self.stream, time, &area),
+            Parsed::Map(area) => {
+                self.stacks.expect_newcomer();
+                tracking::report_area(&mut self.stream, time, &area)
+            }
             Parsed::Lost(count) => {
                 let what = if ring.holds_samples { Loss::Ring } else { Loss::Tracking };
                 self.stream.side_band(

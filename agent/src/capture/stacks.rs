@@ -23,6 +23,8 @@ const MAX_GUARD: u64 = 1 << 20;
 /// A look is followed by a pause that many times as long. The first snapshots come faster, because
 /// the host joins nothing until it has a dozen.
 const PAUSES: std::ops::Range<u64> = 8..100;
+/// A newcomer gets early looks, at growing intervals, since its dumps may be cut until one helps.
+const CURIOSITY: std::ops::Range<u64> = 4 * clock::MILLISECOND..100 * clock::MILLISECOND;
 /// Where Go on arm and on aarch64 keeps the address of the running goroutine.
 const GOROUTINE_REGISTERS: [usize; 2] = [10, 28];
 
@@ -58,7 +60,9 @@ pub struct Stacks {
     turn: usize,
     looks: u64,
     next_look: u64,
-    /// When to wake for the next snapshot.
+    /// After this long, a new program is looked at again.
+    curiosity: u64,
+    /// When to wake for the next look.
     pub alarm: u64,
 }
 
@@ -70,6 +74,7 @@ impl Stacks {
             turn: 0,
             looks: 0,
             next_look: 0,
+            curiosity: CURIOSITY.start,
             alarm: u64::MAX,
         }
     }
@@ -95,13 +100,18 @@ impl Stacks {
         thread.goroutine = register(GOROUTINE_REGISTERS[usize::from(user.wide)]);
     }
 
+    pub fn expect_newcomer(&mut self) {
+        self.curiosity = CURIOSITY.start;
+    }
+
     /// Serves the next thread in need, if it is time. Every ring must just have been read.
     pub fn look(&mut self, stream: &mut Stream, time: u64) {
         let now = clock::monotonic();
         if now < self.next_look {
             return;
         }
-        self.alarm = u64::MAX;
+        self.alarm = if self.curiosity < CURIOSITY.end { now + self.curiosity } else { u64::MAX };
+        self.curiosity = CURIOSITY.end.min(self.curiosity * 3 / 2);
         for _ in 0..THREADS {
             self.turn = (self.turn + 1) % THREADS;
             let thread = &mut self.threads[self.turn];
@@ -115,7 +125,8 @@ impl Stacks {
                 (clock::thread_cpu_time() - start) * PAUSES.end.min(PAUSES.start + self.looks / 2);
             // Evenly spaced snapshots could fall in step with the program, and all see one phase.
             let jitter = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-            self.next_look = now + pause + jitter;
+            self.next_look = now + pause + if need == Need::Snapshot { jitter } else { 0 };
+            self.alarm = self.alarm.max(self.next_look);
             match is_served {
                 true => self.alarm = self.next_look,
                 false if thread.dump_end != thread.top => {

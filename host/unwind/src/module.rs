@@ -71,6 +71,7 @@ pub struct Module {
     eh_frame: OnceLock<Option<Cfi>>,
     debug_frame: OnceLock<Option<Cfi>>,
     go: OnceLock<Option<go::Table>>,
+    has_v8: OnceLock<bool>,
     symbols: OnceLock<Symbols>,
     imports: OnceLock<Imports>,
     analyses: OnceLock<Vec<Analysis>>,
@@ -106,6 +107,7 @@ impl Module {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             go: OnceLock::new(),
+            has_v8: OnceLock::new(),
             symbols: OnceLock::new(),
             imports: OnceLock::new(),
             analyses: OnceLock::new(),
@@ -169,6 +171,12 @@ impl Module {
     pub(crate) fn go_function(&self, address: u64) -> Option<go::Function<'_>> {
         let table = self.go.get_or_init(|| self.note(go::Table::find(&self.elf)));
         table.as_ref()?.function_at(&self.elf, address)
+    }
+
+    /// V8 generates its built-in functions when it is built. They have frame pointers, and no tables.
+    pub(crate) fn may_be_built_in(&self, address: u64) -> bool {
+        *self.has_v8.get_or_init(|| self.elf.mentions(b"_ZN2v88internal"))
+            && self.described_function(address).is_none()
     }
 
     fn x86_plt_stub(&self, address: u64) -> Option<(u64, &str)> {

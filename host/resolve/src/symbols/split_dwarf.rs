@@ -51,7 +51,10 @@ impl SplitDwarf {
 }
 
 fn split_section(file: &object::File, id: SectionId) -> anyhow::Result<Slice> {
-    id.dwo_name().map_or(Ok(empty()), |name| section(file, id, name))
+    // Types are not needed, and GNU dwp writes an empty index of them in a form that gimli refuses.
+    id.dwo_name()
+        .filter(|_| id != SectionId::DebugTuIndex)
+        .map_or(Ok(empty()), |name| section(file, id, name))
 }
 
 /// None unless it is from the very build.

@@ -13,6 +13,7 @@ const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 pub(super) const DT_RELA: u64 = 7;
 pub(super) const DT_RELASZ: u64 = 8;
+const DT_STRSZ: u64 = 10;
 const DT_REL: u64 = 17;
 const DT_RELSZ: u64 = 18;
 const DT_PLTREL: u64 = 20;
@@ -45,6 +46,15 @@ impl Elf {
     /// a loader can need no library.
     pub(super) fn starts_processes(&self) -> bool {
         self.dynamic(DT_DEBUG).is_some() || self.dynamic(DT_NEEDED).is_none()
+    }
+
+    /// Whether a dynamic symbol has `part` in its name.
+    pub fn mentions(&self, part: &[u8]) -> bool {
+        let names = || {
+            let (start, size) = self.dynamic(DT_STRTAB).zip(self.dynamic(DT_STRSZ))?;
+            self.view(start).from(start)?.get(..size as usize)
+        };
+        names().is_some_and(|names| names.windows(part.len()).any(|window| window == part))
     }
 
     pub fn imports(&self) -> Imports {

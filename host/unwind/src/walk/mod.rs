@@ -127,7 +127,11 @@ impl<Space: AddressSpace> Walk<'_, Space> {
                 outcome => return outcome,
             }
         }
-        Err(first_failure.unwrap_or(End::NoRule))
+        let (address, end) = (self.cache.sites[site].address, first_failure.unwrap_or(End::NoRule));
+        match module_at(self.space, position.frame)?.may_be_built_in(address) {
+            true => self.leave_generated_code(position).map_err(|_| end),
+            false => Err(end),
+        }
     }
 
     fn try_answer(&mut self, at: &Position, site: usize, attempt: usize) -> Result<Position, End> {
