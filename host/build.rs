@@ -74,6 +74,6 @@ fn no_route() -> String {
          rustup target add {}\n\n\
          and try again. Or, in a checkout, run `cargo xtask setup` once, and `cargo xtask agents` \
          after each change to agent/.",
-        [shared::ARM, shared::AARCH64, shared::X86_64].join(" "),
+        [shared::OLD_ARM, shared::ARM, shared::AARCH64, shared::X86_64].join(" "),
     )
 }

@@ -27,7 +27,7 @@ pub struct Run {
     counters: Counters,
     /// None while no job is running.
     started: Option<u64>,
-    cpu_times_before: [u64; 2],
+    usage_before: [u64; 4],
     carrier: Option<u32>,
     own_times_before: [u64; 2],
     asleep_before: u64,
@@ -43,7 +43,7 @@ impl Run {
             capture: None,
             counters: Counters::default(),
             started: None,
-            cpu_times_before: [0; 2],
+            usage_before: [0; 4],
             carrier: None,
             own_times_before: [0; 2],
             asleep_before: 0,
@@ -79,7 +79,7 @@ impl Run {
     fn begin(&mut self, job: Job) {
         self.job = job;
         self.asleep_before = clock::asleep();
-        self.cpu_times_before = children_cpu_times();
+        self.usage_before = children_usage();
         self.own_times_before = self.own_times();
         // A command's time starts when it is released.
         self.started = self.command.is_none().then(clock::monotonic);
@@ -133,6 +133,10 @@ impl Run {
     /// Collects every child that has exited, orphans too, and says if the command is among them.
     fn reap(&self) -> Option<Ending> {
         let command = self.command.as_ref()?.pid;
+        #[cfg(feature = "extras")]
+        if let Some(ending) = crate::capture::ptrace::ending_if_it_reaps() {
+            return ending;
+        }
         loop {
             match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::Exited(pid, status)) if pid == command => {
@@ -174,14 +178,16 @@ impl Run {
             (0..64).all(|_| self.outputs.forward());
         }
         if started.is_some() {
-            let ([user, system], [user_before, system_before]) =
-                (children_cpu_times(), self.cpu_times_before);
-            let (user_ns, system_ns) = (user - user_before, system - system_before);
+            let mut usage = children_usage();
+            usage.iter_mut().zip(self.usage_before).for_each(|(now, before)| *now -= before);
+            let [user_ns, system_ns, page_faults, switches] = usage;
             outbox::notify(Notice::Ended(Outcome {
                 ending,
                 elapsed_ns,
                 user_ns,
                 system_ns,
+                page_faults,
+                switches,
                 agent_ns: agent.saturating_sub(agent_before),
                 carrier_ns: carrier.saturating_sub(carrier_before),
                 suspended_ns: clock::asleep().saturating_sub(self.asleep_before),
@@ -192,8 +198,14 @@ impl Run {
     }
 }
 
-fn children_cpu_times() -> [u64; 2] {
-    let times =
-        getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| [usage.user_time(), usage.system_time()]);
-    times.map_or([0; 2], |times| times.map(|time| time.num_microseconds() as u64 * 1000))
+/// User and system time, page faults and switches.
+fn children_usage() -> [u64; 4] {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or([0; 4], |of| {
+        [
+            of.user_time().num_microseconds() as u64 * 1000,
+            of.system_time().num_microseconds() as u64 * 1000,
+            (of.minor_page_faults() + of.major_page_faults()) as u64,
+            (of.voluntary_context_switches() + of.involuntary_context_switches()) as u64,
+        ]
+    })
 }

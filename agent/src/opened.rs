@@ -20,6 +20,12 @@ pub fn take_totals() -> Vec<Count> {
     std::mem::take(&mut lock(&TOTALS))
 }
 
+/// For a sampler that opens no event.
+#[cfg(feature = "extras")]
+pub fn add_total(count: Count) {
+    lock(&TOTALS).push(count);
+}
+
 pub struct Event {
     pub file: File,
     /// Its place in the plan. The tracker has none.

@@ -38,7 +38,7 @@ pub fn comm(tid: u32) -> Vec<u8> {
 }
 
 /// A value from a thread's `status`, where the kernel escapes line breaks in its name.
-fn status(tid: u32, key: &[u8]) -> Option<Vec<u8>> {
+pub fn status(tid: u32, key: &[u8]) -> Option<Vec<u8>> {
     let status = read(tid, "status");
     let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key))?;
     Some(value.trim_ascii().to_vec())

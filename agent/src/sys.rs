@@ -1,6 +1,9 @@
 //! The system calls that `nix` does not wrap safely.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "extras")]
+pub mod ptrace;
+
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};

@@ -16,15 +16,18 @@ pub struct Agent {
 
 /// Soft-float, as some Cortex-A9s have no VFP and some kernels are built without it.
 pub const ARM: &str = "armv7-unknown-linux-musleabi";
+/// For ARMv5TE and ARMv6. It is larger and slower, and its atomics need the kernel's helper page.
+pub const OLD_ARM: &str = "armv5te-unknown-linux-musleabi";
 pub const AARCH64: &str = "aarch64-unknown-linux-musl";
 pub const X86_64: &str = "x86_64-unknown-linux-musl";
 
-pub const AGENTS: [Agent; 5] = [
+pub const AGENTS: [Agent; 6] = [
     Agent { file: "agent-armv7", target: ARM, extras: false },
     Agent { file: "agent-aarch64", target: AARCH64, extras: false },
     Agent { file: "agent-x86_64", target: X86_64, extras: true },
     Agent { file: "agent-armv7-extras", target: ARM, extras: true },
     Agent { file: "agent-aarch64-extras", target: AARCH64, extras: true },
+    Agent { file: "agent-armv5", target: OLD_ARM, extras: true },
 ];
 
 impl Agent {

@@ -51,7 +51,7 @@ fn a_build_that_cannot_get_agents_stops_and_says_how_to() {
     build(&agents).exits(1).says("agent-aarch64 is not an ELF");
     fs::write(agents.join("agent-aarch64"), "\x7fELF").unwrap();
     build(&agents).exits(1).says("agent-x86_64");
-    for name in ["agent-x86_64", "agent-armv7-extras", "agent-aarch64-extras"] {
+    for name in ["agent-x86_64", "agent-armv7-extras", "agent-aarch64-extras", "agent-armv5"] {
         fs::write(agents.join(name), "\x7fELF").unwrap();
     }
     build(&agents).success();

@@ -72,6 +72,7 @@ fn killing_ssh_the_host_or_the_agent_keeps_what_came_and_leaves_nothing_running(
             _ => drop(kill_agent(if victim == "worker" { "tail" } else { "head" })),
         }
         let outcome = running.wait();
+        assert_eq!(outcome.stderr.contains("a signal killed the agent"), victim == "worker");
         if matches!(victim, "ssh" | "worker") {
             outcome.exits(1).says("lost the link").says("keeps what came before");
         }

@@ -247,8 +247,9 @@ fn a_full_disk_ends_the_job_and_keeps_what_fitted() {
         script,
         env!("CARGO_BIN_EXE_stackwire"),
     ]);
-    Background::start(command).wait().exits(1).says("No space left").says("-o FILE");
+    let outcome = Background::start(command).wait().exits(1).says("No space left").says("-o FILE");
     let info = host.info();
+    outcome.says(&format!("small/r: {} samples", stackwire_profile::units::count(info.samples)));
     assert!(info.samples > 0 && !info.finished, "{info:?}");
     assert!(board.processes().iter().all(|line| !line.contains("while")));
 }

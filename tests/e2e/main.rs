@@ -2,6 +2,8 @@
 //!
 //! They are one program, so that they can share guests. Each topic is a module.
 
+mod any_kernel;
+mod counts;
 mod disturbance;
 mod events;
 mod flight;
@@ -14,10 +16,12 @@ mod load;
 mod old_kernels;
 mod patches;
 mod programs;
+mod ptrace;
 mod qemu;
 mod record;
 mod sched;
 mod serial;
+mod sharing;
 mod symbols;
 mod top;
 mod trace;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// A host whose default guests are already fetched.
-fn host() -> Host {
+pub fn host() -> Host {
     let host = Host::new();
     fs::create_dir_all(host.path("cache/stackwire")).unwrap();
     let guests = host.path("cache/stackwire/guests");

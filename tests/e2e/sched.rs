@@ -29,7 +29,7 @@ fn record_faults(board: &Lease) -> Host {
 }
 
 /// It runs on the guest's own time, so a busy host causes no wait.
-fn the_planted_faults_come_first(spec: Spec) -> Host {
+pub fn the_planted_faults_come_first(spec: Spec) -> Host {
     let host = record_faults(&guest(spec.icount()));
     println!("{}", host.run(&["sched", "-n4"]).success().prints("Priority inversion").stdout);
     let sched = host.json(&["sched", "--json"]);

@@ -5,7 +5,7 @@
 mod bad_input;
 mod fetch;
 mod found;
-mod lean;
+pub mod lean;
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;

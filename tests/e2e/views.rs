@@ -175,5 +175,9 @@ fn view_hands_the_page_to_the_browser_and_export_never_overwrites_its_input() {
     host.run(&["view"]).success();
     eventually("the browser has the page", || host.path("cache/stackwire.rec.html").exists());
     host.run(&["export", "-f", "svg", "-o", "./stackwire.rec"]).exits(1).says("is the input");
+    fs::copy(host.path("stackwire.rec"), host.path("other.rec")).unwrap();
+    host.run(&["export", "other.rec", "-f", "svg", "-o", "stackwire.rec"])
+        .exits(1)
+        .says("is a recording");
     assert_eq!(fs::read(host.path("stackwire.rec")).unwrap(), RECORDED.0);
 }

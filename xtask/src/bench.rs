@@ -4,6 +4,7 @@ mod board;
 mod gate;
 mod host;
 pub mod programs;
+mod ptrace;
 mod repeat;
 mod sched;
 mod serial;
@@ -34,6 +35,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("stall", "how much longer a stall is under --sched", sched::stall),
     ("interrupts", "the board's cost of -e 'irq:*' --sched", sched::interrupts),
     ("flight", "the flight recorder over 115200 baud", sched::flight_recorder),
+    ("ptrace", "what the ptrace sampler costs, beside perf events", ptrace::cost),
+    ("ptrace-harm", "its EINTRs in a minute, and 100 kills of the agent", ptrace::harm),
     ("trace", "what tracing system calls costs, beside strace", sched::trace),
 ];
 

@@ -9,7 +9,7 @@ use xtask::lab::{Guest, Kernel, ROOT_PASSWORD, Release, Spec, USER, USER_PASSWOR
 #[derive(FromArgs)]
 #[argh(subcommand, name = "boot")]
 pub struct Boot {
-    /// zynq, a9, a15, vexpress, aarch64, pauth, rt, no-macro, bare, or a kernel of the matrix
+    /// zynq, a9, a15, vexpress, aarch64, pauth, rt, no-macro, bare, arm926, or a kernel of the matrix
     #[argh(positional)]
     guest: String,
     /// another kernel image

@@ -57,6 +57,7 @@ pub fn run_on(kernel: &str) -> Result<()> {
         let mut tests = cargo();
         tests.env(lab::matrix::VARIABLE, release.name);
         tests.args(["test", "--locked", "--package=stackwire", "--test=e2e", "--", "any_kernel::"]);
+        tests.arg("--include-ignored");
         failed.extend(tests.run().is_err().then_some(release.name));
     }
     ensure!(failed.is_empty(), "failed on: {}", failed.join(", "));

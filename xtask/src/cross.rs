@@ -23,7 +23,9 @@ pub fn prepare() -> Result<PathBuf> {
         fetch_library_source(&folder.join("library"))
     })?;
     let agents = [(agents::ARM, "armel"), (agents::AARCH64, "arm64"), (agents::X86_64, "amd64")];
-    for (target, arch) in agents.into_iter().chain([(HARD_FLOAT_TARGET, "armhf")]) {
+    for (target, arch) in
+        agents.into_iter().chain([(agents::OLD_ARM, "armel"), (HARD_FLOAT_TARGET, "armhf")])
+    {
         crate::cache().folder(&format!("{name}/{target}"), |to| fetch_c_libraries(arch, to))?;
     }
     Ok(folder)
@@ -117,7 +119,7 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
     let prepared = prepare()?;
     let mut flags = SMALLEST.map(String::from).to_vec();
     flags.push(format!("-L{}", prepared.join(agent.target).display()));
-    if agent.target.starts_with("armv7") {
+    if agent.target.starts_with("arm") {
         flags.push("-Ctarget-feature=+thumb-mode".into());
         // lld sometimes pads the file with a whole page, which by default is 64 KiB.
         flags.push("-Clink-arg=-zmax-page-size=4096".into());

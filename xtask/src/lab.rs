@@ -27,6 +27,7 @@ use std::path::PathBuf;
 pub fn gnu_triple(arch: Arch) -> &'static str {
     match arch {
         Arch::Arm => "arm-linux-gnueabihf",
+        Arch::Armel => "arm-linux-gnueabi",
         Arch::Aarch64 => "aarch64-linux-gnu",
     }
 }
@@ -42,6 +43,7 @@ pub fn prepare() -> Result<()> {
         debian_root(arch)?;
         DebianKernel::get(&crate::cache(), arch, flavour)?;
     }
+    debian_root(Arch::Armel)?;
     Release::FOR_CI.iter().try_for_each(|release| release.fetch().map(drop))?;
     Build::FOR_CI.iter().try_for_each(|build| build.folder().map(drop))
 }

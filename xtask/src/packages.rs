@@ -30,6 +30,7 @@ pub const TESTS: &[&str] = &[
     "firefox-esr",
     "flex",
     "fonts-dejavu-core",
+    "gcc-arm-linux-gnueabi",
     "git",
     "golang-go",
     "iproute2",

@@ -136,6 +136,17 @@ pub struct Plan {
     pub flight: Option<Flight>,
     /// Its pointers are sorted by call.
     pub calls: Option<Calls>,
+    /// Sample by stopping threads, and open nothing. The first event gives the period and the
+    /// stack's size, and the samples are those of [`TimeSpent`].
+    pub ptrace: bool,
+}
+
+/// The events of the ptrace sampler, in order. Each sample stands for so much of a thread's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeSpent {
+    Running,
+    Runnable,
+    Blocked,
 }
 
 /// Has the agent read a thread's stack through `/proc` soon after the thread blocks.
@@ -223,6 +234,8 @@ pub struct Outcome {
     /// The command's own time, with that of the children it waited for.
     pub user_ns: u64,
     pub system_ns: u64,
+    pub page_faults: u64,
+    pub switches: u64,
     /// The CPU time that the agent and [`Plan::carrier`] took while the job ran.
     pub agent_ns: u64,
     pub carrier_ns: u64,

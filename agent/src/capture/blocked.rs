@@ -63,19 +63,22 @@ impl Blocked {
     }
 }
 
+/// A thread's `syscall` file ends in its stack pointer and pc, or says that it is running.
+pub fn place_in(line: &[u8]) -> Option<[u64; 2]> {
+    let words = line.trim_ascii().rsplit(|&byte| byte == b' ');
+    let mut last_words = words.map(|word| procfs::number(word.strip_prefix(b"0x")?, 16));
+    let pc = last_words.next()??;
+    Some([last_words.next()??, pc])
+}
+
 fn read<'a>(
     tid: u32,
     registers: &'a mut [u64; REGISTERS],
     stack: &'a mut [u8],
 ) -> Option<UserState<'a>> {
-    // The line ends in the stack pointer and the pc, or says that the thread is running.
     let state = || disk::read(procfs::path(tid, "syscall")).ok();
     let before = state()?;
-    let mut last_words = before
-        .trim_ascii()
-        .rsplit(|&byte| byte == b' ')
-        .map(|word| procfs::number(word.strip_prefix(b"0x")?, 16));
-    let (pc, sp) = (last_words.next()??, last_words.next()??);
+    let [sp, pc] = place_in(&before)?;
     let len = disk::open(procfs::path(tid, "mem")).ok()?.read_at(stack, sp).ok()?;
     let wide = sp > u32::MAX.into();
     // A 32-bit task has its stack pointer in r13 on any kernel.

@@ -7,7 +7,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustc_hash::FxHashMap;
 use stackwire_protocol::attr::{flag, kind};
 use stackwire_protocol::lean;
-use stackwire_protocol::message::{Job, Notice, Plan};
+use stackwire_protocol::message::{Job, Plan};
 use stackwire_stream::record::{Loss, MAX_BYTES, SideBandKind};
 
 use super::alarms::Alarms;
@@ -20,7 +20,7 @@ use super::tracking;
 use super::urgency::Urgency;
 use crate::failure::Result;
 use crate::sys::{self, Control};
-use crate::{clock, files, outbox, probe, procfs};
+use crate::{clock, files, probe};
 
 const CLOCK_INTERVAL: u64 = clock::SECOND;
 /// A reading that took longer than this was interrupted, and is not worth having.
@@ -71,9 +71,7 @@ impl Drain {
         tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
         drain.stream.side_band(drain.now(), SideBandKind::Begin);
-        let (mut pids, tids) = (job.pids.clone(), job.tids.clone());
-        pids.extend(command.filter(|_| job.pids.is_empty() && tids.is_empty()));
-        drain.stream.side_band(0, SideBandKind::Job { pids, tids });
+        drain.stream.side_band(0, tracking::job(job, command));
         drain.attachment.enable(true);
         Ok(drain)
     }
@@ -91,6 +89,7 @@ impl Drain {
             }
             let complete_until = clock::monotonic();
             self.empty_rings();
+            self.attachment.follow_cpus(&self.plan, &mut self.stream, self.clock_offset);
             self.stacks.look(&mut self.stream, complete_until.wrapping_add(self.clock_offset));
             if let Some(blocked) = &mut self.blocked {
                 blocked.read_all(&mut self.stream, &|| {
@@ -106,8 +105,7 @@ impl Drain {
             if now >= next_flush {
                 self.stream.flush(complete_until.wrapping_add(self.clock_offset));
                 next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
-                if self.is_memory_short() && !self.make_room() {
-                    outbox::notify(Notice::GaveWay { after_ns: self.stream.spool.age() });
+                if self.stream.gives_way(self.plan.reserve_bytes) {
                     break;
                 }
             }
@@ -124,18 +122,10 @@ impl Drain {
         self.stream.finish(end);
     }
 
-    fn is_memory_short(&self) -> bool {
-        procfs::memory().is_some_and(|memory| memory.available < self.plan.reserve_bytes.into())
-    }
-
-    /// Gives back what the capture can go on without, and says whether there was any.
-    fn make_room(&mut self) -> bool {
-        self.stream.spool.release_early(false) | files::drop_copies()
-    }
-
     /// Sleeps until a ring reaches its watermark, or until `deadline`. Says whether an alarm rang,
     /// or gives None once told to stop.
     fn wait(&self, stop: &File, mut deadline: u64) -> Option<bool> {
+        deadline = deadline.min(self.attachment.watch.alarm());
         if self.blocked.is_some() {
             deadline = deadline.min(clock::monotonic() + blocked::INTERVAL);
         }

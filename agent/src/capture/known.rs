@@ -78,6 +78,7 @@ impl Known {
     }
 
     /// The latest executable mapping that covers an address.
+    #[cfg(any(test, feature = "extras"))]
     pub fn mapping(&self, pid: u32, address: u64) -> Option<&Mapping> {
         self.side_bands.iter().rev().find_map(|(side_band, _)| match &side_band.kind {
             SideBandKind::Map(map)

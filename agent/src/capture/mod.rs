@@ -3,12 +3,15 @@
 mod alarms;
 mod attach;
 mod blocked;
+#[cfg(feature = "extras")]
 mod calls;
 mod drain;
 mod generators;
 mod known;
 mod packaging;
 pub mod parse;
+#[cfg(feature = "extras")]
+pub mod ptrace;
 mod recorder;
 mod spool;
 mod stacks;
@@ -51,6 +54,17 @@ impl Capture {
         let report = verdict.clone();
         let thread = sys::Thread::spawn(1 << 20, move || {
             sys::set_thread_nice(0, plan.nice);
+            #[cfg(feature = "extras")]
+            if plan.ptrace {
+                match ptrace::Sampler::start(&job, plan, command) {
+                    Ok(sampler) => {
+                        let _ = report.set(Ok(0));
+                        sampler.run_until_closed(&stop);
+                    }
+                    Err(error) => drop(report.set(Err(error.0))),
+                }
+                return;
+            }
             match Drain::start(&job, plan, command) {
                 Ok(drain) => {
                     let _ = report.set(Ok(drain.ring_bytes()));

@@ -1,14 +1,15 @@
 //! Records on their way out: shed if the link is behind, made lean if asked, encoded and queued.
 
-use stackwire_protocol::message::Plan;
+use stackwire_protocol::message::{Notice, Plan};
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
+#[cfg(feature = "extras")]
 use super::calls;
 use super::generators::Generators;
 use super::packaging::Packaging;
 use super::recorder::Recorder;
 use super::spool::Spool;
-use crate::files;
+use crate::{files, outbox, procfs};
 
 /// Each segment sends every thread's stack afresh, so they are long.
 const SEGMENT_SAMPLES: u32 = 1 << 14;
@@ -17,6 +18,7 @@ pub struct Stream {
     packaging: Packaging,
     pub spool: Spool,
     pub generators: Generators,
+    #[cfg(feature = "extras")]
     calls: Option<calls::Reader>,
     /// With one, nothing is sent but what it ships.
     recorder: Option<Box<Recorder>>,
@@ -56,6 +58,7 @@ impl Stream {
             packaging: Packaging::new(plan),
             spool: Spool::new(plan),
             generators: Generators::default(),
+            #[cfg(feature = "extras")]
             calls: plan.calls.clone().map(calls::Reader::new),
             recorder: (plan.flight.clone())
                 .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
@@ -88,6 +91,9 @@ impl Stream {
         } else if !self.admits_sample() {
             return self.shed.add(sample.time);
         }
+        #[cfg(not(feature = "extras"))]
+        self.packaging.sample(sample);
+        #[cfg(feature = "extras")]
         match &mut self.calls {
             None => self.packaging.sample(sample),
             Some(calls) => match calls.apply(sample) {
@@ -122,6 +128,7 @@ impl Stream {
         self.needs_rescan |= matches!(kind, SideBandKind::Lost { what: Loss::Tracking, .. });
         let side_band = SideBand { time, kind };
         self.packaging.follow(&side_band);
+        #[cfg(feature = "extras")]
         if let Some(calls) = &mut self.calls {
             calls.side_band(&side_band);
         }
@@ -179,6 +186,16 @@ impl Stream {
             None => self.flush(end),
         }
         self.spool.release();
+    }
+
+    /// If memory is short, gives back what the capture can go on without. With none left, it must end.
+    pub fn gives_way(&mut self, reserve_bytes: u32) -> bool {
+        let must_end = procfs::memory().is_some_and(|it| it.available < reserve_bytes.into())
+            && !(self.spool.release_early(false) | files::drop_copies());
+        if must_end {
+            outbox::notify(Notice::GaveWay { after_ns: self.spool.age() });
+        }
+        must_end
     }
 
     pub fn is_behind(&self) -> bool {

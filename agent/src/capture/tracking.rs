@@ -44,3 +44,10 @@ pub fn scan(stream: &mut Stream, time: u64, tracked: &Job) {
         procfs::executable_areas(pid, &mut |area| report_area(stream, time, &area));
     }
 }
+
+/// With processes or threads named, a command only sets the time.
+pub fn job(job: &Job, command: Option<u32>) -> SideBandKind {
+    let (mut pids, tids) = (job.pids.clone(), job.tids.clone());
+    pids.extend(command.filter(|_| job.pids.is_empty() && tids.is_empty()));
+    SideBandKind::Job { pids, tids }
+}

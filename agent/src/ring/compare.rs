@@ -13,56 +13,9 @@ pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
     const GROUP: usize = 8;
     const HWCAP_NEON: std::ffi::c_ulong = 1 << 12;
 
-    #[unsafe(naked)]
-    unsafe extern "C" fn blocks_left(old: *const u8, new: *const u8, blocks: usize) -> usize {
-        std::arch::naked_asm!(
-            "push {{r4-r10}}",
-            "2: cmp r0, r0",
-            ".rept 4",
-            "ldm r0!, {{r3-r6}}",
-            "ldm r1!, {{r7-r10}}",
-            "itttt eq",
-            "cmpeq r3, r7",
-            "cmpeq r4, r8",
-            "cmpeq r5, r9",
-            "cmpeq r6, r10",
-            ".endr",
-            "bne 3f",
-            "subs r2, r2, #1",
-            "bne 2b",
-            "3: mov r0, r2",
-            "pop {{r4-r10}}",
-            "bx lr",
-        )
-    }
-
-    #[unsafe(naked)]
-    unsafe extern "C" fn groups_left(old: *const u8, new: *const u8, groups: usize) -> usize {
-        std::arch::naked_asm!(
-            ".fpu neon",
-            "vmov.i32 q0, #0",
-            "2:",
-            ".rept 8",
-            "vldm r0!, {{d16-d23}}",
-            "vldm r1!, {{d24-d31}}",
-            "veor q8, q8, q12",
-            "veor q9, q9, q13",
-            "veor q10, q10, q14",
-            "veor q11, q11, q15",
-            "vorr q8, q8, q9",
-            "vorr q10, q10, q11",
-            "vorr q0, q0, q8",
-            "vorr q0, q0, q10",
-            ".endr",
-            "vorr d2, d0, d1",
-            "vmov r3, r12, d2",
-            "orrs r3, r3, r12",
-            "bne 3f",
-            "subs r2, r2, #1",
-            "bne 2b",
-            "3: mov r0, r2",
-            "bx lr",
-        )
+    unsafe extern "C" {
+        fn blocks_left(old: *const u8, new: *const u8, blocks: usize) -> usize;
+        fn groups_left(old: *const u8, new: *const u8, groups: usize) -> usize;
     }
 
     let blocks = old.len().min(new.len()) / BLOCK;
@@ -87,3 +40,55 @@ pub fn equal_blocks(old: &[u8], new: &[u8]) -> usize {
     };
     same * BLOCK
 }
+
+// In ARM mode, since ARMv5's Thumb has neither these registers nor these instructions.
+#[cfg(target_arch = "arm")]
+std::arch::global_asm!(
+    ".arm",
+    ".balign 4",
+    ".global blocks_left",
+    ".type blocks_left, %function",
+    "blocks_left:",
+    "push {{r4-r10}}",
+    "2: cmp r0, r0",
+    ".rept 4",
+    "ldm r0!, {{r3-r6}}",
+    "ldm r1!, {{r7-r10}}",
+    "cmpeq r3, r7",
+    "cmpeq r4, r8",
+    "cmpeq r5, r9",
+    "cmpeq r6, r10",
+    ".endr",
+    "bne 3f",
+    "subs r2, r2, #1",
+    "bne 2b",
+    "3: mov r0, r2",
+    "pop {{r4-r10}}",
+    "bx lr",
+    ".global groups_left",
+    ".type groups_left, %function",
+    "groups_left:",
+    ".fpu neon",
+    "vmov.i32 q0, #0",
+    "2:",
+    ".rept 8",
+    "vldm r0!, {{d16-d23}}",
+    "vldm r1!, {{d24-d31}}",
+    "veor q8, q8, q12",
+    "veor q9, q9, q13",
+    "veor q10, q10, q14",
+    "veor q11, q11, q15",
+    "vorr q8, q8, q9",
+    "vorr q10, q10, q11",
+    "vorr q0, q0, q8",
+    "vorr q0, q0, q10",
+    ".endr",
+    "vorr d2, d0, d1",
+    "vmov r3, r12, d2",
+    "orrs r3, r3, r12",
+    "bne 3f",
+    "subs r2, r2, #1",
+    "bne 2b",
+    "3: mov r0, r2",
+    "bx lr",
+);

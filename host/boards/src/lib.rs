@@ -120,6 +120,8 @@ mod tests {
             ("ti,omap4-panda\0ti,omap4430\0", false, "pandaboard"),
             ("ti,omap4460\0ti,omap4430\0", false, "pandaboard-es"),
             ("brcm,bcm2711\0", false, "raspberry-pi-4"),
+            ("raspberrypi,model-zero-w\0brcm,bcm2835\0", false, "raspberry-pi-zero"),
+            ("arm,versatile-pb\0", false, "versatile-pb"),
             ("arm,vexpress,v2p-ca9\0arm,vexpress\0", false, "vexpress-a9"),
             ("linux,dummy-virt\0", false, "virt-a15"),
             ("linux,dummy-virt\0", true, "virt-aarch64"),

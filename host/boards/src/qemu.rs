@@ -40,6 +40,8 @@ pub struct Qemu {
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
     Arm,
+    /// ARMv5 and ARMv6, with soft-float programs.
+    Armel,
     Aarch64,
 }
 
@@ -48,6 +50,7 @@ impl Arch {
     pub fn debian(self) -> &'static str {
         match self {
             Self::Arm => "armhf",
+            Self::Armel => "armel",
             Self::Aarch64 => "arm64",
         }
     }

@@ -12,7 +12,7 @@ const WITHOUT_SECURITY: &str = "--setup-hook=sed -i /-security/d \"$1/etc/apt/so
 
 /// Unpacks `packages`, and those that they depend on, into `root`, which is empty or missing.
 ///
-/// `arch` is Debian's name: `armhf`, `arm64` or `amd64`.
+/// `arch` is Debian's name: `armhf`, `armel`, `arm64` or `amd64`.
 pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
     unpack_from(SUITE, arch, packages, root)
 }

@@ -70,7 +70,7 @@ impl Machine {
 /// The emulator for `arch`, or an error that says how to install it.
 pub fn find_qemu(arch: Arch) -> Result<PathBuf> {
     let program = match arch {
-        Arch::Arm => "qemu-system-arm",
+        Arch::Arm | Arch::Armel => "qemu-system-arm",
         Arch::Aarch64 => "qemu-system-aarch64",
     };
     let path = std::env::var_os("PATH").unwrap_or_default();

@@ -42,7 +42,7 @@ impl Unit {
     }
 }
 
-/// An event's part in getting user stacks from a kernel that gives tracepoints none.
+/// An event's part in getting stacks that a kernel does not give by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     #[default]
@@ -53,6 +53,9 @@ pub enum Role {
     SyscallExit,
     ScheduleCall,
     BlockedRead,
+    /// These two are the ptrace sampler's time off the CPU.
+    Runnable,
+    Blocked,
 }
 
 impl Role {

@@ -42,6 +42,9 @@ pub struct Profile {
     pub duration_ns: u64,
     /// In time order.
     pub samples: Vec<Sample>,
+    /// The ptrace sampler's time off the CPU, each [`Role::Runnable`] or [`Role::Blocked`].
+    /// None from any other.
+    pub waits: Option<Vec<(Role, Sample)>>,
     pub threads: Vec<Thread>,
     pub stacks: Stacks,
     /// The tracepoint data of all samples, back to back.

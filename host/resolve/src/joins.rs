@@ -30,6 +30,7 @@ struct ThreadState {
 
 /// Joins what can be joined, and drops the helper events.
 pub fn join(profile: &mut Profile) {
+    profile.waits = sampled_waits(profile);
     let Profile { metadata, samples, threads, health, payloads, .. } = profile;
     if metadata.events.iter().all(|event| event.role == Role::Own) {
         return;
@@ -42,7 +43,7 @@ pub fn join(profile: &mut Profile) {
         let event = &metadata.events[usize::from(sample.event)];
         let state = states.entry(threads[sample.thread as usize].tid).or_default();
         match event.role {
-            Role::Own => {}
+            Role::Own | Role::Runnable | Role::Blocked => {}
             Role::SyscallEntry => {
                 if let Some(raw) = state.raw_entry.take() {
                     adopt(&mut samples[raw], &sample, StackSource::SyscallEntry, &gaps);
@@ -88,6 +89,13 @@ pub fn join(profile: &mut Profile) {
     if let Some(warning) = uncovered(profile) {
         profile.health.add_warning(warning);
     }
+}
+
+fn sampled_waits(profile: &Profile) -> Option<Vec<(Role, Sample)>> {
+    let is_wait = |role| matches!(role, Role::Runnable | Role::Blocked);
+    let waits = profile.samples.iter().filter(|sample| is_wait(profile.event(sample).role));
+    let waits = waits.map(|sample| (profile.event(sample).role, Sample { event: 0, ..*sample }));
+    profile.metadata.events.iter().any(|event| is_wait(event.role)).then(|| waits.collect())
 }
 
 /// Whether a `prev_state` of 0 proves a switch to be from the last call of `schedule` that was seen.

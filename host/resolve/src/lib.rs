@@ -170,10 +170,11 @@ fn why_no_samples(profile: &Profile) -> String {
     if profile.health.gaps.iter().any(|gap| gap.cause == LossCause::Evicted) {
         return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
     }
+    let waiting = if profile.waits.is_some() { "`report --wall`" } else { "-e sched:sched_switch" };
     let why = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
         Some(hertz) => format!(
             "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\
-             Record for longer, raise -F, or see where it waits with -e sched:sched_switch.",
+             Record for longer, raise -F, or see where it waits with {waiting}.",
             stackwire_profile::units::duration(1_000_000_000 / hertz.max(1))
         ),
         None => "the events did not occur in the job, or not as often as -c asks.\n\

@@ -24,7 +24,18 @@ fn probed(reply: Reply) -> Result<Reply<Probed>> {
 
 /// Fails, saying what to change, if the kernel lets us open no event at all.
 pub fn find(device: &Device) -> Result<Abilities> {
-    try_to_find(device)?.or_else(|failure| bail!(refusal::of_perf(&device.basics, &failure)))
+    try_to_find(device)?
+        .or_else(|failure| bail!(NoPerf(refusal::of_perf(&device.basics, &failure))))
+}
+
+/// The kernel opens no event for us, with why. A command may know a way round.
+#[derive(Debug)]
+pub struct NoPerf(String);
+
+impl std::fmt::Display for NoPerf {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
 }
 
 pub fn try_to_find(device: &Device) -> Result<Reply<Abilities>> {

@@ -81,6 +81,9 @@ impl Diagnosis {
                 .into_iter()
                 .for_each(|name| this.unknown(name, "no event opens")),
         }
+        if !abilities.is_some_and(|abilities| abilities.stack_dumps) {
+            this.offer_ptrace(device);
+        }
         this.check_clock(device)?;
         this.check_link(device)?;
         match device.basics.available_memory {
@@ -321,6 +324,17 @@ impl Diagnosis {
                     self.target
                 ),
             ),
+        }
+    }
+
+    /// Adds it to the fix of the check that stands between this user and whole stacks.
+    fn offer_ptrace(&mut self, device: &Device) {
+        let blames = |check: &&mut Check| {
+            check.status == Status::Failed
+                && matches!(check.name, "kernel" | "privileges" | "stack-dumps")
+        };
+        if let Some(fix) = self.checks.iter_mut().rfind(blames).and_then(|it| it.fix.as_mut()) {
+            *fix += &format!("\n{}", refusal::try_ptrace(&refusal::ptrace_command(&device.basics)));
         }
     }
 

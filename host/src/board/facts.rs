@@ -111,6 +111,16 @@ pub struct Abilities {
 }
 
 impl Abilities {
+    /// What the ptrace sampler has, on any kernel.
+    pub const OF_PTRACE: Self = Self {
+        kernel: false,
+        stack_dumps: true,
+        clock_id: true,
+        caller_registers: None,
+        dummy_event: false,
+        mmap2: false,
+    };
+
     /// Adds what all events of a capture must agree on.
     pub fn finish(&self, mut attr: Attr) -> Attr {
         attr.sample_type |= sample::ALWAYS;

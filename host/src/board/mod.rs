@@ -12,5 +12,6 @@ pub mod modules;
 pub mod pmu;
 pub mod refusal;
 pub mod spec;
+pub mod tracing_rights;
 
 pub use device::{Device, parse_cpu_list};

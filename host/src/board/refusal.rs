@@ -12,6 +12,7 @@ pub mod errno {
     pub const ENOEXEC: i32 = 8;
     pub const ENOMEM: i32 = 12;
     pub const EACCES: i32 = 13;
+    pub const EBUSY: i32 = 16;
     pub const ENODEV: i32 = 19;
     pub const EINVAL: i32 = 22;
     pub const EMFILE: i32 = 24;
@@ -44,6 +45,18 @@ pub fn of_perf(board: &Basics, failure: &Failure) -> String {
         ENOSYS => "the board's kernel was built without perf events. Rebuild it with CONFIG_PERF_EVENTS=y.".into(),
         _ => format!("the board's kernel opens no perf event ({failure}). It needs CONFIG_PERF_EVENTS=y."),
     }
+}
+
+pub fn ptrace_command(board: &Basics) -> String {
+    format!("stackwire record {} --sampler ptrace -- COMMAND", board.target)
+}
+
+/// The way to whole stacks where perf events give none, and its price.
+pub fn try_ptrace(command: &str) -> String {
+    format!(
+        "For whole stacks as the board is, run\n  {command}\n\
+         That pauses a thread for each sample, costs a few percent of a CPU, and gives no kernel frames."
+    )
 }
 
 pub fn of_event(board: &Basics, name: &str, failure: &Failure) -> String {

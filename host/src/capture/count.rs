@@ -1,17 +1,18 @@
 //! Counting events over whole runs of a job.
 
+use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use stackwire_boards::Quirk;
 use stackwire_profile::{Counted, Series, Unit, units};
 use stackwire_protocol::attr::{Attr, flag, kind};
 use stackwire_protocol::message::{Activity, Ending, Job, Outcome, Request};
 
-use super::JobArgs;
 use super::follow::Follower;
 use super::job::Input;
 use super::tally::Tally;
+use super::{JobArgs, usage};
 use crate::board::facts::{Abilities, Pmu};
 use crate::board::spec::Spec;
 use crate::board::{Device, abilities, events, pmu, refusal};
@@ -37,9 +38,16 @@ pub fn count(
     events: &[(String, Option<String>)],
     repeats: &Repeats,
 ) -> Result<(Counted, Ending)> {
-    let abilities = abilities::find(device)?;
     let defaults = [(DEFAULT_EVENTS.into(), None)];
-    let mut specs = events::resolve(device, if events.is_empty() { &defaults } else { events })?;
+    let events = if events.is_empty() { &defaults } else { events };
+    let abilities = match abilities::try_to_find(device)? {
+        Ok(abilities) => abilities,
+        Err(failure) => {
+            let why = refusal::of_perf(&device.basics, &failure);
+            return count_without_perf(device, args, (events, repeats), &why);
+        }
+    };
+    let mut specs = events::resolve(device, events)?;
     let (mut named, mut opening) = (Vec::new(), Vec::<&[Spec]>::new());
     for parts in specs.chunk_by_mut(|_, next| next.continues) {
         let mut refusal = None;
@@ -67,14 +75,56 @@ pub fn count(
         };
         counted.events.push((name, series));
     }
-    let time = |of: fn(&Outcome) -> u64| Series {
-        unit: Unit::Nanoseconds,
-        values: outcomes.iter().map(of).collect(),
-        running_fraction: 1.0,
-        ..Series::default()
-    };
+    counted.events.extend(times(args, &outcomes));
+    Ok((counted, ending))
+}
+
+/// What the kernel keeps of every command, and of every running process.
+fn count_without_perf(
+    device: &Device,
+    args: &JobArgs,
+    (events, repeats): (&[(String, Option<String>)], &Repeats),
+    why: &str,
+) -> Result<(Counted, Ending)> {
+    let job = prepare(device, args)?;
+    let names = events.iter().flat_map(|(list, _)| list.split(','));
+    let kept: Vec<_> = names.map(|name| (name, usage::place_of(name))).collect();
+    let is_of_command = job.pids.is_empty() && job.tids.is_empty();
+    if job.whole_system || kept.iter().all(|(_, place)| place.is_none()) {
+        bail!(
+            "{why}\nWithout perf events, `stat` has only the time, page faults and switches of a command, -p or -t."
+        );
+    }
+    terminal::warn(format_args!("{why}\nCounting only time, page faults and switches."));
+    let readings = RefCell::new(Vec::new());
+    let read = || usage::of_threads(device, &job).map(|now| readings.borrow_mut().push(now));
+    let start = || read().and_then(|()| open(device, &job, (&[], &[]), false));
+    let (mut outcomes, ending) = run_all(device, args, repeats, &start)?;
+    let times = times(args, &outcomes);
+    let mut doubts = Vec::new();
+    if !is_of_command {
+        read()?;
+        usage::fill_in(&mut outcomes, &readings.take(), repeats.warmup as usize);
+        doubts.push("from /proc, and only of the threads that lasted".into());
+    }
+    let events = kept.into_iter().map(|(name, place)| {
+        let found = place
+            .map(|(unit, of)| Series { doubts: doubts.clone(), ..series(&outcomes, unit, of) });
+        (name.into(), found.ok_or_else(|| "it takes perf events.".into()))
+    });
+    let events = events.chain(times).collect();
+    Ok((Counted { arch: device.basics.arch, runs: outcomes.len(), events }, ending))
+}
+
+fn series(outcomes: &[Outcome], unit: Unit, of: fn(&Outcome) -> u64) -> Series {
+    let values = outcomes.iter().map(of).collect();
+    Series { unit, values, running_fraction: 1.0, ..Series::default() }
+}
+
+fn times(args: &JobArgs, outcomes: &[Outcome]) -> [(String, Result<Series, String>); 3] {
+    let time = |of| series(outcomes, Unit::Nanoseconds, of);
     let mut elapsed = time(|outcome| outcome.elapsed_ns);
-    elapsed.doubts.extend(super::coverage::suspended_ns(&outcomes).map(|asleep| {
+    elapsed.doubts.extend(super::coverage::suspended_ns(outcomes).map(|asleep| {
         format!("without {} in which the board was suspended", units::duration(asleep))
     }));
     let of_command = |series| {
@@ -84,10 +134,11 @@ pub fn count(
             Ok(series)
         }
     };
-    counted.events.push(("elapsed".into(), Ok(elapsed)));
-    counted.events.push(("user".into(), of_command(time(|outcome| outcome.user_ns))));
-    counted.events.push(("sys".into(), of_command(time(|outcome| outcome.system_ns))));
-    Ok((counted, ending))
+    [
+        ("elapsed".into(), Ok(elapsed)),
+        ("user".into(), of_command(time(|outcome| outcome.user_ns))),
+        ("sys".into(), of_command(time(|outcome| outcome.system_ns))),
+    ]
 }
 
 /// Why the event cannot be counted, if it cannot.

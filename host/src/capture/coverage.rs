@@ -72,7 +72,11 @@ impl<'a> Coverage<'a> {
             events.iter().zip(&plan.events).zip(counts).zip(&self.seen)
         {
             let user_ns = is_command.then_some(outcome.user_ns);
-            let Some((counted, slack)) = due(&planned.attr, count, user_ns) else { continue };
+            let due = match plan.ptrace {
+                true => Some(due_from_ptrace(count, is_command.then_some(outcome))),
+                false => due(&planned.attr, count, user_ns),
+            };
+            let Some((counted, slack)) = due else { continue };
             let period = weight.checked_div(samples).unwrap_or(planned.attr.period);
             let spare = period.saturating_mul(lost.saturating_add(SPARE_PERIODS));
             let explained = weight.saturating_add(spare).saturating_add(slack);
@@ -80,7 +84,7 @@ impl<'a> Coverage<'a> {
                 && explained < counted
                 && u128::from(weight) * 1000 < u128::from(counted) * (1000 - TOLERANCE)
             {
-                warnings.push(shortfall(event, weight, counted));
+                warnings.push(shortfall(event, weight, counted, plan.ptrace));
             }
         }
         warnings
@@ -102,14 +106,27 @@ fn due(attr: &Attr, count: &Count, user_ns: Option<u64>) -> Option<(u64, u64)> {
     }
 }
 
-fn shortfall(event: &Event, weight: u64, counted: u64) -> Warning {
+/// A command's own time also has that of children that came and went between two looks.
+fn due_from_ptrace(count: &Count, command: Option<&Outcome>) -> (u64, u64) {
+    let own = command.map_or(0, |outcome| outcome.user_ns.saturating_add(outcome.system_ns));
+    (count.value.max(own), USER_TIME_SLACK.1)
+}
+
+fn shortfall(event: &Event, weight: u64, counted: u64, is_ptrace: bool) -> Warning {
+    let why = match is_ptrace {
+        true => {
+            "Processes ran too briefly to be seen, or could not be traced, as set-user-ID ones cannot."
+        }
+        false => {
+            "Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly."
+        }
+    };
     let amount = match event.unit {
         stackwire_profile::Unit::Nanoseconds => units::duration,
         stackwire_profile::Unit::Count => units::count,
     };
     let message = format!(
-        "`{}` counted {}, but its samples cover only {} of that ({}), so totals are too low.\n\
-         Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly.",
+        "`{}` counted {}, but its samples cover only {} of that ({}), so totals are too low.\n{why}",
         event.name,
         amount(counted),
         units::share(weight, counted),

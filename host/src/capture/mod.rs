@@ -9,6 +9,7 @@ mod job;
 mod session;
 mod survey;
 mod tally;
+mod usage;
 
 pub use job::{JobArgs, failure_of};
 pub use session::{LostWhileHeld, Options, Recorded, record};

@@ -18,7 +18,7 @@ use super::follow::Follower;
 use super::intake::Intake;
 use super::job::{Input, failure_of};
 use super::{JobArgs, changes, survey};
-use crate::board::{Device, kernel, modules, refusal};
+use crate::board::{Device, kernel, modules, refusal, tracing_rights};
 use crate::fetch::{self, BoardFiles, Pace, PutOff, Signals};
 use crate::interrupt::Graceful;
 use crate::plan::{self, Planned, Settings};
@@ -284,13 +284,18 @@ fn start(
         match device.agent.number(Request::Capture(job, planned.plan.clone().into()))? {
             Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),
             Err(failure) => {
+                if settings.ptrace
+                    && let Some(why) = tracing_rights::explain(device, &failure)?
+                {
+                    return Err(anyhow!(why));
+                }
                 let names: Vec<_> =
                     metadata.events.iter().map(|event| event.name.as_str()).collect();
                 Err(anyhow!(refusal::of_start(&device.basics, &names, whole_system, &failure)))
             }
         }
     })?;
-    if ring_bytes * 4 <= planned.plan.ring_bytes.into() {
+    if !settings.ptrace && ring_bytes * 4 <= planned.plan.ring_bytes.into() {
         let message = format!(
             "each CPU's ring has only {}, so samples may be lost under load.\n\
              Add --sudo, raise the sysctl kernel.perf_event_mlock_kb, or lower --stack-size.",

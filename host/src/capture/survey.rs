@@ -6,14 +6,16 @@ use stackwire_protocol::message::Activity;
 
 use super::changes::SCHEDSTATS;
 use crate::board::events::{self, Tracefs};
-use crate::board::facts::Facts;
+use crate::board::facts::{Abilities, Facts};
 use crate::board::spec::Spec;
 use crate::board::{Device, abilities, kernel, pmu, refusal};
 use crate::plan::{Settings, fallback};
 
 pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
-    let abilities = abilities::find(device)?;
-    let requested = events::resolve(device, &settings.events)?;
+    let (abilities, requested) = match settings.ptrace {
+        true => (Abilities::OF_PTRACE, vec![Spec::cpu_clock()]),
+        false => (abilities::find(device)?, events::resolve(device, &settings.events)?),
+    };
     let default_events =
         if settings.needs_default_event(&requested) { default_events(device)? } else { Vec::new() };
     let mut trigger_events = Vec::new();

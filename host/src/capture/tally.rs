@@ -153,6 +153,8 @@ mod tests {
             elapsed_ns: 10 * SECOND,
             user_ns: 0,
             system_ns: 0,
+            page_faults: 0,
+            switches: 0,
             agent_ns: 0,
             carrier_ns: 0,
             suspended_ns: 0,

@@ -16,6 +16,7 @@ mod output;
 mod perf;
 mod record;
 mod report;
+mod sampler;
 mod sampling;
 mod sched;
 mod script;

@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use stackwire_profile::recording::Writer;
 use stackwire_profile::{Profile, WarningCode};
 use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
@@ -49,6 +50,11 @@ fn through(
         return fill(filter(Box::new(std::io::stdout().lock())), write)
             .context("cannot write to stdout");
     }
+    ensure!(
+        !Writer::has_made(path),
+        "{} is a recording; give the output another name, or delete it first",
+        path.display()
+    );
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     fill(filter(Box::new(file)), write).with_context(|| format!("cannot write {}", path.display()))
 }

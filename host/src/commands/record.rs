@@ -15,7 +15,7 @@ use stackwire_views::text::summary::{self, Tally};
 use super::flight::FlightArgs;
 use super::input::{DEFAULT_FILE, SymbolArgs};
 use super::sampling::SamplingArgs;
-use super::{Exit, output};
+use super::{Exit, output, sampler};
 use crate::board::Device;
 use crate::capture::{self, JobArgs, LostWhileHeld, Options, Recorded};
 use crate::fetch::{self, Missing};
@@ -71,9 +71,14 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     Writer::check(&args.output)?;
-    let device = Device::connect(&args.target, &args.job.push)?;
     let is_live = flight.is_some();
     let settings = Settings { sched, flight, hold: args.hold, is_live, ..args.sampling.settings() };
+    let objection = sampler::objection(&settings, &args.job);
+    if let (true, Some(objection)) = (settings.ptrace, &objection) {
+        return super::usage(objection);
+    }
+    args.target.needs_extras |= settings.ptrace;
+    let device = Device::connect(&args.target, &args.job.push)?;
     let mut status = Status {
         device: &device,
         shown: None,
@@ -88,7 +93,8 @@ pub fn run(mut args: Args) -> Result<Exit> {
         output_to_stderr: false,
         sink: &mut status,
     };
-    let recorded = capture::record(&device, &args.job, settings, options)?;
+    let recorded = capture::record(&device, &args.job, settings, options)
+        .map_err(|error| sampler::advise(error, &device, objection.is_none()))?;
     drop(status);
     let finder = args.symbols.finder(&args.job.push)?;
     let recorded = match args.no_fetch {

@@ -13,7 +13,10 @@ const MAX_STACK_SIZE: u32 = 65528;
 pub struct SamplingArgs {
     #[command(flatten)]
     events: EventArgs,
-    /// Samples a second, for clocks and PMU events [default: 997, or what a slow link carries]
+    /// How samples are taken
+    #[arg(long, value_enum, default_value_t)]
+    sampler: Sampler,
+    /// Samples a second, for clocks and PMU events [default: 997, 199 with ptrace, or what a slow link carries]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
     frequency: Option<u64>,
     /// Take a sample every N events instead
@@ -45,6 +48,15 @@ pub struct SamplingArgs {
     agent_nice: i8,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Sampler {
+    /// By the kernel's perf events
+    #[default]
+    Perf,
+    /// By pausing each running thread, where perf events are missing, too old or forbidden
+    Ptrace,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum StackEncoding {
     Raw,
@@ -62,6 +74,7 @@ impl SamplingArgs {
     pub fn settings(&self) -> Settings {
         Settings {
             events: self.events.0.clone(),
+            ptrace: self.sampler == Sampler::Ptrace,
             frequency: self.frequency,
             period: self.period,
             stacks: match self.call_graph.unwrap_or(CallGraph::Dump(None)) {

@@ -11,7 +11,7 @@ use stackwire_views::text::top::Screen;
 
 use super::input::SymbolArgs;
 use super::sampling::SamplingArgs;
-use super::{Exit, output};
+use super::{Exit, output, sampler};
 use crate::board::Device;
 use crate::capture::{self, JobArgs, Options, Recorded};
 use crate::link::TargetArgs;
@@ -57,19 +57,22 @@ pub struct Args {
     sampling: SamplingArgs,
 }
 
-pub fn run(args: Args) -> Result<Exit> {
+pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
+    let settings = Settings { is_live: true, ..args.sampling.settings() };
+    let objection = sampler::objection(&settings, &args.job);
+    if let (true, Some(objection)) = (settings.ptrace, &objection) {
+        return super::usage(objection);
+    }
+    args.target.needs_extras |= settings.ptrace;
     let device = Device::connect(&args.target, &args.job.push)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;
     let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };
-    let Recorded { profile, ending, .. } = capture::record(
-        &device,
-        &args.job,
-        Settings { is_live: true, ..args.sampling.settings() },
-        options,
-    )?;
+    let Recorded { profile, ending, .. } =
+        capture::record(&device, &args.job, settings, options)
+            .map_err(|error| sampler::advise(error, &device, objection.is_none()))?;
     live.shown?;
     args.show(&profile, profile.duration_ns)?;
     if std::io::stdout().is_terminal() {

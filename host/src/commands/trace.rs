@@ -133,10 +133,11 @@ impl Sink for Printer<'_> {
     }
 }
 
-pub fn run(args: Args) -> Result<Exit> {
+pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
     args.output.as_deref().map(Writer::check).transpose()?;
+    args.target.needs_extras = true;
     let device = Device::connect(&args.target, &args.job.push)?;
     let (pairing, summary) = Default::default();
     let mut printer = Printer { args: &args, pairing, summary, has_begun: false, shown: Ok(()) };

@@ -17,12 +17,13 @@ impl Executable {
         Ok(Self(match machine {
             "armv7l" | "arm" if extras => built!("agent-armv7-extras"),
             "armv7l" | "arm" => built!("agent-armv7"),
+            "armv5tel" | "armv5tejl" | "armv6l" => built!("agent-armv5"),
             "aarch64" | "arm64" | "armv8l" if extras => built!("agent-aarch64-extras"),
             "aarch64" | "arm64" | "armv8l" => built!("agent-aarch64"),
             "x86_64" => built!("agent-x86_64"),
             _ => bail!(
                 "the board's architecture is `{machine}`, and stackwire has agents only for \
-                 little-endian armv7, aarch64 and x86-64"
+                 little-endian ARM from ARMv5TE on, aarch64 and x86-64"
             ),
         }))
     }

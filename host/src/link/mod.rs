@@ -20,6 +20,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 pub use agent::{Agent, Reply, unexpected};
+pub use shell::quote;
 pub use target::Target;
 
 /// The arguments of every command that talks to a board.

@@ -76,6 +76,7 @@ pub fn connect(board: &str, args: &QemuArgs, extras: bool, push: &[PathBuf]) -> 
     let mut board = Board::load(board)?;
     let machine = match args.override_in(&mut board)? {
         Arch::Arm => "arm",
+        Arch::Armel => "armv5tel",
         Arch::Aarch64 => "aarch64",
     };
     let agent = Executable::for_machine(machine, extras)?;

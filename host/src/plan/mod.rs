@@ -9,6 +9,7 @@ mod events;
 pub mod examples;
 pub mod fallback;
 mod flight;
+pub mod ptrace;
 mod rate;
 mod sched;
 mod settings;
@@ -69,7 +70,9 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     check_online(basics, settings.cpus.iter().flatten().chain(&settings.agent_cpu))?;
     let (chosen, changes, warnings) = Default::default();
     let mut planner = Planner { facts, settings, chosen, changes, warnings };
-    planner.warn_of_missing_abilities();
+    if !settings.ptrace {
+        planner.warn_of_missing_abilities();
+    }
     let calls = settings.trace.as_ref().map(|of| trace::add(&mut planner, of)).transpose()?;
     if calls.is_none() {
         planner.add_sampled(&facts.requested)?;
@@ -97,13 +100,16 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         ..Event::default()
     }));
     let budget = Budget::new(&mut planner, &events, stack_size)?;
+    if settings.ptrace {
+        events.extend(ptrace::waits(&events[0]));
+    }
     let lean = settings.lean.unwrap_or(basics.slow_link.is_some());
     let is_slow = basics.slow_link.is_some();
     let plan = Plan {
         events: plans,
         tracker: abilities.tracker(),
         present_cpus: basics.present_cpus.clone(),
-        ring_bytes: budget.ring,
+        ring_bytes: if settings.ptrace { 0 } else { budget.ring },
         queue_bytes: budget.queue,
         history_bytes: budget.history,
         copy_bytes: budget.copies,
@@ -122,6 +128,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         blocked_reads,
         flight,
         calls,
+        ptrace: settings.ptrace,
     };
     Ok(Planned { plan, events, stack_size, changes: planner.changes, warnings: planner.warnings })
 }
@@ -149,12 +156,13 @@ impl Planner<'_> {
             self.warn(WarningCode::UserModeOnly, format!("recording user mode only: {why}"));
         }
         if !abilities.stack_dumps && self.settings.stack_size() > 0 {
-            self.warn(
-                WarningCode::NoStackDumps,
+            let message = format!(
                 "this kernel cannot dump user stacks: that came with Linux 3.13 on arm and 3.15 on arm64.\n\
-                 Recording the kernel's own walk of frame pointers. Build with -marm -mapcs-frame \
-                 -fno-omit-frame-pointer to get callers from it.",
+                 Recording the kernel's own walk of frame pointers, which takes -marm -mapcs-frame \
+                 -fno-omit-frame-pointer.\n{}",
+                refusal::try_ptrace(&refusal::ptrace_command(basics))
             );
+            self.warn(WarningCode::NoStackDumps, message);
         }
     }
 }

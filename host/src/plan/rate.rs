@@ -15,8 +15,13 @@ const LEAN_SAMPLE_BYTES: u64 = 23;
 const RATES: [u64; 16] = [997, 701, 499, 349, 241, 173, 127, 89, 61, 43, 31, 19, 13, 7, 3, 1];
 
 pub(super) fn choose(planner: &mut Planner) -> u64 {
-    let wanted =
-        planner.settings.frequency.or(fitting_the_link(planner)).unwrap_or(DEFAULT_FREQUENCY);
+    let usual = if planner.settings.ptrace { super::ptrace::FREQUENCY } else { DEFAULT_FREQUENCY };
+    let fitting = fitting_the_link(planner).map_or(usual, |fitting| fitting.min(usual));
+    let wanted = planner.settings.frequency.unwrap_or(fitting);
+    if planner.settings.ptrace {
+        let wanted = super::ptrace::within_limit(planner, wanted);
+        return fit_to_timers(planner, wanted);
+    }
     let limit = planner.facts.max_sample_rate.unwrap_or(USUAL_KERNEL_LIMIT).max(1);
     if wanted > limit && wanted != u64::MAX {
         let message = format!(

@@ -6,9 +6,12 @@ use crate::board::spec::Spec;
 
 pub const MIN_MEMORY: u64 = 2 << 20;
 
+#[derive(Clone)]
 pub struct Settings {
     /// Each `-e`, with the `--filter` that followed it.
     pub events: Vec<(String, Option<String>)>,
+    /// Stop threads to sample them, and use no perf event.
+    pub ptrace: bool,
     pub frequency: Option<u64>,
     pub period: Option<u64>,
     pub stacks: Stacks,
@@ -38,6 +41,7 @@ pub enum Stacks {
     None,
 }
 
+#[derive(Clone)]
 pub struct FlightSettings {
     pub limits: Vec<Limit>,
     pub events: Vec<String>,
@@ -46,6 +50,7 @@ pub struct FlightSettings {
 }
 
 /// With these, [`Settings::events`] are tracepoints to record beside the system calls.
+#[derive(Clone)]
 pub struct TraceSettings {
     pub patterns: Vec<String>,
     pub stacks: bool,
@@ -55,6 +60,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             events: Vec::new(),
+            ptrace: false,
             frequency: None,
             period: None,
             stacks: Stacks::Dump(32 << 10),

@@ -59,7 +59,7 @@ fn made_lean(recording: &[u8]) -> (Vec<u8>, usize) {
     (out, lean_samples)
 }
 
-fn lean_gives_the_chains_of_raw(spec: Spec) {
+pub fn lean_gives_the_chains_of_raw(spec: Spec) {
     let board = guest(spec);
     let [plugins, chain] = ["plugins.c", "chain.c"].map(|file| board.install(&Workload::new(file)));
     let plugin = board

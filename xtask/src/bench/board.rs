@@ -10,7 +10,7 @@ use super::Bench;
 use crate::lab::{AGENT_PIDS, Cable, Guest, Relay, Spec, Workload};
 use crate::run::Run;
 
-const SQLITE: &str = "sqlite3 :memory: '.read /w/load.sql'";
+pub const SQLITE: &str = "sqlite3 :memory: '.read /w/load.sql'";
 
 /// On one core that counts instructions, a job's elapsed time includes all that the kernel, the
 /// profiler and the SSH server do meanwhile.

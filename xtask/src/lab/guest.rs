@@ -160,6 +160,7 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
     let mut overlay = rootfs::overlay(qemu.arch, spec.login_prompt)?;
     let dtb = match spec.board {
         "zynq-7000" => Some("zynq-zc702.dtb"),
+        "versatile-pb" => Some("versatile-pb.dtb"),
         _ => qemu.debian_dtb.as_deref(),
     };
     let mut packaged = |kernel: DebianKernel| {

@@ -17,6 +17,7 @@ const PROBES: &str = include_str!("../../lab/probes.config");
 const ARM: &str = include_str!("../../lab/arm.config");
 const ARM64: &str = include_str!("../../lab/arm64.config");
 const NO_VFP: &str = include_str!("../../lab/no-vfp.config");
+const ARM926: &str = include_str!("../../lab/arm926.config");
 const EVERYDAY: &str = include_str!("../../lab/everyday.config");
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +42,8 @@ pub enum Build {
     Patched,
     /// Unpatched, and without system-call events and kprobes. For the virt machine only.
     Bare,
+    /// ARMv5, without perf events or VFP. For the Versatile/PB only.
+    Arm926,
     /// Without VFP. It and the two arm64 builds have no network, so they serve `qemu:` only.
     NoVfp,
     Arm64NoMacro,
@@ -49,7 +52,7 @@ pub enum Build {
 
 impl Build {
     /// Those that CI needs, in the order that compiles least.
-    pub const FOR_CI: [Self; 3] = [Self::NoMacro, Self::Patched, Self::Bare];
+    pub const FOR_CI: [Self; 4] = [Self::NoMacro, Self::Patched, Self::Bare, Self::Arm926];
 
     /// A folder with `image`, `vmlinux`, `config` and the device trees. The first call builds it.
     pub fn folder(self) -> Result<PathBuf> {
@@ -88,13 +91,14 @@ impl Build {
     fn arch(self) -> Arch {
         match self {
             Self::NoMacro | Self::Patched | Self::Bare | Self::NoVfp => Arch::Arm,
+            Self::Arm926 => Arch::Armel,
             Self::Arm64NoMacro | Self::Arm64Patched => Arch::Aarch64,
         }
     }
 
     fn kernel_arch(self) -> &'static str {
         match self.arch() {
-            Arch::Arm => "arm",
+            Arch::Arm | Arch::Armel => "arm",
             Arch::Aarch64 => "arm64",
         }
     }
@@ -103,6 +107,7 @@ impl Build {
         match self {
             Self::NoMacro | Self::Patched => [COMMON, PROBES, ARM, EVERYDAY].concat(),
             Self::Bare => [COMMON, ARM].concat(),
+            Self::Arm926 => [COMMON, ARM, ARM926].concat(),
             Self::NoVfp => [COMMON, ARM, NO_VFP].concat(),
             Self::Arm64NoMacro | Self::Arm64Patched => [COMMON, ARM64].concat(),
         }
@@ -119,6 +124,7 @@ impl Build {
         let name = match self {
             Self::Bare => "bare",
             Self::NoVfp => "no-vfp",
+            Self::Arm926 => "arm926",
             _ => self.kernel_arch(),
         };
         cache().root().join(format!("kernel-build/obj-{name}"))
@@ -152,6 +158,7 @@ impl Build {
         }
         let (image, dtbs) = match self {
             Self::NoMacro | Self::Patched => ("zImage", &DTBS[..]),
+            Self::Arm926 => ("zImage", &["versatile-pb.dtb"][..]),
             Self::Bare | Self::NoVfp => ("zImage", &[][..]),
             Self::Arm64NoMacro | Self::Arm64Patched => ("Image", &[][..]),
         };

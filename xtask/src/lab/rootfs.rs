@@ -31,6 +31,9 @@ const PACKAGES: [&str; 11] = [
     "xz-utils",
 ];
 
+/// The ARMv5 machine has little memory.
+const FEW_PACKAGES: [&str; 5] = ["dropbear-bin", "lua5.4", "sqlite3", "strace", "xz-utils"];
+
 const PASSWD: &str = "\
 root:x:0:0::/root:/bin/sh
 user:x:1000:1000::/home/user:/bin/sh
@@ -59,7 +62,7 @@ session required pam_permit.so
 const SSHD_CONFIG: &str = "Port 2222\nHostKey /etc/ssh/key\nPermitRootLogin yes\n";
 
 pub fn debian_root(arch: Arch) -> Result<DebianRoot> {
-    DebianRoot::get(&cache(), arch, &PACKAGES)
+    DebianRoot::get(&cache(), arch, if arch == Arch::Armel { &FEW_PACKAGES } else { &PACKAGES })
 }
 
 /// The private key that every account of every guest accepts.

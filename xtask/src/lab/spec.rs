@@ -22,7 +22,7 @@ pub struct Spec {
 pub type Named = (&'static str, fn() -> Spec);
 
 impl Spec {
-    pub const NAMED: [Named; 9] = [
+    pub const NAMED: [Named; 10] = [
         ("zynq", Self::zynq),
         ("a15", Self::a15),
         ("vexpress", Self::vexpress),
@@ -32,6 +32,7 @@ impl Spec {
         ("no-macro", Self::no_macro),
         ("bare", Self::bare),
         ("a9", Self::a9),
+        ("arm926", Self::arm926),
     ];
 
     fn new(board: &'static str, kernel: Kernel, cores: u32) -> Self {
@@ -90,6 +91,11 @@ impl Spec {
     /// As `no_macro`, and without system-call events and kprobes.
     pub fn bare() -> Self {
         Self::new("virt-a15", Kernel::Built(Build::Bare), 2)
+    }
+
+    /// An ARM926 with Debian's armel programs, and a kernel without perf events.
+    pub fn arm926() -> Self {
+        Self { memory_mib: 256, ..Self::new("versatile-pb", Kernel::Built(Build::Arm926), 1) }
     }
 
     /// For a test that must lose nothing. A busy host stalls one of two cores, and the other's ring fills.

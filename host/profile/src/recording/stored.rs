@@ -30,7 +30,8 @@ macro_rules! stored_enum {
 }
 
 stored_enum!(Unit: Nanoseconds, Count);
-stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead);
+stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
+    Blocked);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
     FramePointer, GoTable, Deduced, Snapshot);

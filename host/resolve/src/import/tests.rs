@@ -156,3 +156,27 @@ proptest! {
         prop_assert!(import(&file).map_or(0, |profile| profile.samples.len()) <= 3);
     }
 }
+
+#[test]
+fn a_32_bit_perf_on_a_64_bit_kernel_keeps_the_stacks_that_its_registers_allow() {
+    const REGISTERS_AND_STACK: u64 = 0b11 << 12;
+    let sampled = |abi| {
+        let kinds = IP_THREAD_TIME_AND_CHAIN | REGISTERS_AND_STACK;
+        let attr = bytes(&[1 | 96 << 32, 0, 1000, kinds, 0, 0, 0, 0, 0, 0, 0xffff, 8]);
+        let arch =
+            record(80, &[&bytes(&[6])[..], &8u32.to_le_bytes(), b"aarch64\0\0\0\0\0"].concat());
+        // Such a kernel's r15 is not the pc, which only the chain has.
+        let registers = [&[0; 13][..], &[0x8000, 0x1020, 0]].concat();
+        let head = [0x1010, THREAD, 1, 2, USER_MARKER, 0x1010, abi];
+        let sample = record(9, &bytes(&[&head[..], &registers, &[8, 0, 8]].concat()));
+        import(&[b"PERFILE2".to_vec(), bytes(&[16]), record(64, &attr), arch, sample].concat())
+            .unwrap()
+    };
+    let (narrow, wide) = (sampled(1), sampled(2));
+    // The walk has begun, and found nothing mapped at the pc.
+    assert_eq!(narrow.samples[0].end, stackwire_profile::End::Unmapped);
+    assert_eq!(narrow.frames(&narrow.samples[0]).count(), 1);
+    let lacks =
+        |of: &Profile| of.health.warnings.iter().any(|it| it.code == WarningCode::TooFewRegisters);
+    assert_eq!([lacks(&narrow), lacks(&wide)], [false, true]);
+}

@@ -74,6 +74,10 @@ pub fn select<'a>(
 ) -> Result<Selection<'a>> {
     let mut selection = Selection::new(profile, filter)?;
     let (history, by_time) = (History::new(profile), weighing.off_cpu || weighing.wall);
+    if by_time && profile.waits.is_some() {
+        selection.series = vec![series::sampled(profile, &filter.scope(profile)?, weighing.wall)];
+        return Ok(selection);
+    }
     ensure!(history.is_some() || !by_time, NEEDS_SCHED);
     let Some(history) = history else { return Ok(selection) };
     let focus = Focus::new(profile, &history, filter, is_of_all)?;

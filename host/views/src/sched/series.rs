@@ -1,14 +1,15 @@
 //! Off-CPU and wall-clock profiles: stacks weighed by how long a thread was at them.
 
-use stackwire_profile::{End, Sample, StackId, Unit};
+use stackwire_profile::{End, Profile, Role, Sample, StackId, Unit};
 
 use super::Focus;
 use super::history::Task;
+use crate::query::filter::Scope;
 use crate::query::schedule::ThreadState;
 use crate::query::selection::{Series, Weighted};
 
 #[derive(Clone, Copy, Default, clap::Args)]
-#[command(next_help_heading = "Time off the CPU (needs record --sched)")]
+#[command(next_help_heading = "Time off the CPU (needs record --sched or --sampler ptrace)")]
 pub struct Weighing {
     /// Weigh stacks by how long threads were blocked or runnable at them
     #[arg(long, conflicts_with_all = ["wall", "event"])]
@@ -16,6 +17,23 @@ pub struct Weighing {
     /// Weigh stacks by all of each thread's time, on the CPU and off it
     #[arg(long, visible_alias = "wall-clock", conflicts_with = "event")]
     pub wall: bool,
+}
+
+fn of_time(mut samples: Vec<Weighted>, with_running: bool) -> Series {
+    samples.sort_by_key(|weighted| weighted.sample.offset_ns);
+    let name = if with_running { "wall-clock" } else { "off-cpu" }.into();
+    Series { name, unit: Unit::Nanoseconds, sampled: false, samples }
+}
+
+/// From the ptrace sampler, whose samples already stand for a thread's time in each state.
+pub fn sampled(profile: &Profile, scope: &Scope, with_running: bool) -> Series {
+    let waits = profile.waits.iter().flatten().map(|&(role, sample)| {
+        let state =
+            if role == Role::Blocked { ThreadState::Blocked } else { ThreadState::Runnable };
+        Weighted { sample, state: Some(state) }
+    });
+    let running = profile.samples.iter().filter(|_| with_running).map(Weighted::new);
+    of_time(waits.chain(running).filter(|it| scope.keeps(&it.sample)).collect(), with_running)
 }
 
 impl<'a> Focus<'a> {
@@ -39,9 +57,7 @@ impl<'a> Focus<'a> {
                 self.share_out(task, running, first_run, &mut samples);
             }
         }
-        samples.sort_by_key(|weighted| weighted.sample.offset_ns);
-        let name = if with_running { "wall-clock" } else { "off-cpu" }.into();
-        Series { name, unit: Unit::Nanoseconds, sampled: false, samples }
+        of_time(samples, with_running)
     }
 
     /// Running time is known exactly, and the thread's CPU samples say where it went.

@@ -45,8 +45,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, profile: &Profile, fresh: &[Sample]) {
-        for sample in fresh {
-            self.samples += u64::from(!profile.event(sample).role.is_helper());
+        for sample in fresh.iter().filter(|sample| !profile.event(sample).role.is_helper()) {
+            self.samples += 1;
             self.user_stacks += u64::from(sample.end.has_user_stack());
             self.complete += u64::from(sample.end == End::Complete);
             self.awaits_binaries |= sample.end == End::MissingBinary;

@@ -37,6 +37,9 @@ fn event(section: &Section) -> Value {
         "threads": threads.collect::<Value>(),
         "functions": functions(section, options.rows(usize::MAX)),
     });
+    for (kind, total) in section.core_kinds() {
+        event["by_core_kind"][kind] = cost(tree, total);
+    }
     if options.tree {
         event["tree"] = rows(tree, &branches::from_roots(tree, options.limits(usize::MAX)));
     }

@@ -140,6 +140,17 @@ impl<'a> Section<'a> {
         phases(self.selection, self.series, self.options.rows(SLICES))
     }
 
+    /// Empty if all cores are alike.
+    fn core_kinds(&self) -> Vec<(&'a str, Cost)> {
+        let cost_on = |cpus: &[u32]| {
+            let there =
+                self.series.samples.iter().filter(|it| cpus.contains(&it.sample.cpu.into()));
+            there.map(|weighted| weighted.cost()).sum()
+        };
+        let kinds = self.selection.profile.metadata.core_kinds.iter();
+        kinds.map(|(name, cpus)| (name.as_str(), cost_on(cpus))).collect()
+    }
+
     /// The costliest first.
     fn owners(&self) -> Vec<(Owner, Cost)> {
         let mut costs = FxHashMap::<Owner, Cost>::default();

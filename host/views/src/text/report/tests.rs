@@ -181,3 +181,16 @@ fn templates_fit_the_screen_behind_the_users_own_function() {
         long("int")
     );
 }
+
+#[test]
+fn each_kind_of_core_gets_its_share() {
+    let mut profile = shop();
+    assert!(json(&profile, Options::default())["events"][0]["by_core_kind"].is_null());
+    profile.metadata.core_kinds =
+        vec![("cortex-a53".into(), vec![0, 1, 2, 3]), ("cortex-a72".into(), vec![4, 5])];
+    profile.samples.iter_mut().zip(0..).for_each(|(sample, index)| sample.cpu = index % 5);
+    let shown = text(&profile, Options::default());
+    assert!(shown.contains("By kind of core: cortex-a53 80.0%, cortex-a72 20.0%"), "{shown}");
+    let kinds = &json(&profile, Options::default())["events"][0]["by_core_kind"];
+    assert_eq!([&kinds["cortex-a53"]["samples"], &kinds["cortex-a72"]["samples"]], [8, 2]);
+}

@@ -57,6 +57,13 @@ impl Page<'_> {
         if stacks > 0 {
             heading += &format!(", {} whole stacks", units::share(whole, stacks));
         }
+        let kinds = self.section.core_kinds().into_iter().filter(|_| total.weight > 0);
+        let kinds = Vec::from_iter(kinds.map(|(kind, cost)| {
+            format!("{} {}", printable(kind), units::share(cost.weight, total.weight))
+        }));
+        if !kinds.is_empty() {
+            heading += &format!("\nBy kind of core: {}", kinds.join(", "));
+        }
         heading
     }
 

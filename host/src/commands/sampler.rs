@@ -1,0 +1,54 @@
+//! Choosing between perf events and ptrace, for `record` and `top`.
+
+use crate::board::abilities::NoPerf;
+use crate::board::{Device, refusal};
+use crate::capture::JobArgs;
+use crate::plan::{Settings, ptrace};
+
+/// Why the ptrace sampler could not serve this run.
+pub fn objection(settings: &Settings, job: &JobArgs) -> Option<String> {
+    let (cpus, whole_system) = (job.cpus.clone(), job.is_whole_system());
+    ptrace::objection(&Settings { cpus, whole_system, ..settings.clone() })
+}
+
+/// Adds the command to type, if the error is that the kernel opens no perf event.
+pub fn advise(error: anyhow::Error, device: &Device, could_serve: bool) -> anyhow::Error {
+    if !error.is::<NoPerf>() {
+        return error;
+    }
+    let command = match could_serve {
+        true => with_ptrace(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into())),
+        false => refusal::ptrace_command(&device.basics),
+    };
+    anyhow::anyhow!("{error}\n{}", refusal::try_ptrace(&command))
+}
+
+fn with_ptrace(words: impl Iterator<Item = String>) -> String {
+    let mut words: Vec<_> = words.collect();
+    let flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let job = words.split_off(flags);
+    if let Some(at) = words.iter().position(|word| word.starts_with("--sampler")) {
+        words.drain(at..=at + usize::from(words[at] == "--sampler"));
+    }
+    let all = words.iter().map(String::as_str).chain(["--sampler", "ptrace"]);
+    let quoted = all.chain(job.iter().map(String::as_str)).map(|word| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=,+".contains(c);
+        match word.is_empty() || !word.chars().all(is_plain) {
+            true => crate::link::quote(word),
+            false => word.into(),
+        }
+    });
+    format!("stackwire {}", Vec::from_iter(quoted).join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_advice_is_the_users_own_command_ready_to_paste() {
+        let words = ["record", "b", "--sampler", "perf", "--", "sh", "-c", "it's --sampler"];
+        assert_eq!(
+            super::with_ptrace(words.into_iter().map(String::from)),
+            r"stackwire record b --sampler ptrace -- sh -c 'it'\''s --sampler'"
+        );
+    }
+}

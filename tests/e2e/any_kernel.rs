@@ -1,0 +1,128 @@
+//! What must hold on every kernel of the matrix. `cargo xtask test --kernel NAME` picks one.
+//!
+//! Without that, the short set runs on two of them.
+
+use crate::harness::*;
+use crate::record::assert_known_chains;
+
+const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
+
+/// Runs `test` on the chosen kernel, or else on those that CI has.
+fn on_each_kernel(test: fn(Spec)) {
+    let chosen = Release::chosen().unwrap();
+    for release in chosen.map_or(Release::FOR_CI.into(), |release| vec![release]) {
+        println!("On {}", release.name);
+        test(release.spec());
+    }
+}
+
+fn weight_of(samples: &[Sample], is_kept: impl Fn(&Sample) -> bool) -> f64 {
+    samples.iter().filter(|sample| is_kept(sample)).filter_map(|it| it.period).sum::<u64>() as f64
+}
+
+#[test]
+fn known_chains_are_whole_both_raw_and_lean() {
+    on_each_kernel(|spec| {
+        let board = guest(spec);
+        let signing = if board.arch == Arch::Aarch64 { "-mbranch-protection=pac-ret" } else { "" };
+        let chain = board.install(&Workload::new("chain.c").flags(signing));
+        let host = Host::on(&board);
+        for stacks in ["--stacks=raw", "--stacks=lean"] {
+            host.run(&["record", "root@board", stacks, "--", &chain, "1"]).success();
+            assert_known_chains(&host.script());
+        }
+    });
+}
+
+#[test]
+fn a_cpu_that_goes_and_comes_back_is_sampled_and_counted_again() {
+    on_each_kernel(|spec| {
+        let board = guest(spec);
+        let pinned = board.install(&Workload::new("pinned.c"));
+        let _online = board.change("true", &format!("echo 1 >{CPU_1}"));
+        let host = Host::on(&board);
+        let job = format!(
+            "echo 0 >{CPU_1}; sleep 0.5; echo 1 >{CPU_1}; sleep 0.5; exec {pinned} 1 1000 300"
+        );
+        let events = ["-e", "cpu-clock", "-F99", "-e", "syscalls:sys_enter_getppid"];
+        let record = ["record", "root@board", "-a", "--stack-size=2K", "--no-fetch"];
+        let outcome = host
+            .run(&[&record[..], &events, &["--", "sh", "-c", &job]].concat())
+            .success()
+            .says("CPU 1 went offline")
+            .says("CPU 1 came online");
+        let samples = host.script();
+        let of = |event: &'static str| {
+            move |it: &Sample| {
+                it.comm.as_deref() == Some("pinned") && it.cpu == Some(1) && it.event == event
+            }
+        };
+        assert_eq!(weight_of(&samples, of("syscalls:sys_enter_getppid")), 300.0);
+        let seen = weight_of(&samples, of("cpu-clock"));
+        let share = seen / outcome.stdout.trim().parse::<f64>().unwrap();
+        println!("The pinned program's samples cover {share:.3} of its time");
+        // A busy host makes the guest's timer late, which the warning then tells.
+        assert!(share > 0.9 || share > 0.0 && host.info().warning("undersampled").is_some());
+        host.run(&["report"]).success().says("CPU 1 went offline");
+
+        let stat = ["stat", "root@board", "-C1", "--json", "-e", "syscalls:sys_enter_getppid"];
+        let counted = host.json(&[&stat[..], &["--", "sh", "-c", &job]].concat());
+        let calls = &counted["events"]["syscalls:sys_enter_getppid"];
+        // The shell makes one too, on either CPU.
+        assert!(matches!(calls["min"].as_u64(), Some(300 | 301)), "{calls}");
+        assert!(calls["doubts"][0].as_str().unwrap().contains("went offline"), "{calls}");
+    });
+}
+
+#[test]
+fn a_filter_holds_for_children_and_a_wakeup_is_recorded_once() {
+    on_each_kernel(|spec| {
+        let board = guest(spec);
+        let waits = board.install(&Workload::new("waits.c"));
+        let host = Host::on(&board);
+        let writes = ["-e", "syscalls:sys_enter_write", "--filter", "count == 3"];
+        let job = format!("/bin/echo ab; /bin/echo abcd; {waits} 5 10; true");
+        let record = ["record", "root@board", "--no-fetch", "-e", "sched:sched_wakeup"];
+        host.run(&[&record[..], &writes, &["--", "sh", "-c", &job]].concat()).success();
+        let samples = host.script();
+        assert_eq!(weight_of(&samples, |it| it.event == "syscalls:sys_enter_write"), 1.0);
+        assert_eq!(weight_of(&samples, |it| it.fields["comm"] == "looping"), 20.0);
+    });
+}
+
+#[test]
+#[ignore = "it boots each kernel again; `cargo xtask test --kernel` runs it"]
+fn sched_gives_the_planted_waits() {
+    on_each_kernel(|spec| drop(crate::sched::the_planted_faults_come_first(spec)));
+}
+
+#[test]
+#[ignore = "it takes long; `cargo xtask test --kernel` runs it"]
+fn debians_programs_are_whole_and_lean_gives_the_chains_of_raw() {
+    on_each_kernel(crate::serial::lean::lean_gives_the_chains_of_raw);
+}
+
+/// A test of hibernation stops the other CPUs and the clocks as a suspend does, for five seconds.
+#[test]
+#[ignore = "it takes long; `cargo xtask test --kernel` runs it"]
+fn a_suspend_is_reported_and_every_cpu_is_sampled_after_it() {
+    on_each_kernel(|spec| {
+        let board = private_guest(spec);
+        let pinned = board.install(&Workload::new("pinned.c"));
+        let host = Host::on(&board);
+        let job = format!(
+            "echo core >/sys/power/pm_test; echo disk >/sys/power/state; sleep 1; \
+             exec {pinned} 1 500"
+        );
+        host.run(&["record", "root@board", "-a", "-F99", "--no-fetch", "--", "sh", "-c", &job])
+            .success()
+            .says("the board was suspended for")
+            .says("CPU 1 came online");
+        let samples = host.script();
+        let is_pinned = |it: &&Sample| it.comm.as_deref() == Some("pinned") && it.cpu == Some(1);
+        let (first, last) = (&samples[0], samples.iter().rfind(is_pinned).unwrap());
+        let by_day = last.time_ns.unwrap() - first.time_ns.unwrap();
+        let asleep = by_day - (last.offset_ns - first.offset_ns) as i64;
+        assert!(asleep > 2_000_000_000, "{asleep}");
+    });
+}

@@ -1,0 +1,62 @@
+//! The program goes on as if it were not sampled. `cargo xtask bench ptrace-harm` runs for longer.
+
+use super::record;
+use crate::harness::*;
+
+#[test]
+fn a_stop_fails_no_blocking_call_and_a_signal_still_does() {
+    for spec in [Spec::a9(), Spec::aarch64()] {
+        let board = guest(spec);
+        let blocker = board.install(&Workload::new("blocker.c"));
+        let host = Host::on(&board);
+        let calls_and_failures = |more: &[&str]| {
+            let job = [&["-F997", "--no-fetch", "--", &blocker], more].concat();
+            let printed = host.run(&record("root@board", &job)).success().stdout;
+            assert!(host.info().samples > 20, "{:?}", host.info());
+            Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
+        };
+        let quiet = calls_and_failures(&["3"]);
+        assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
+        let signalled = calls_and_failures(&["2", "signals"]);
+        assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
+    }
+}
+
+#[test]
+fn signals_stops_and_the_exit_status_are_the_programs_own() {
+    let board = guest(Spec::arm926());
+    let host = Host::on(&board);
+    let script = r#"
+        n=0; trap 'n=$((n + 1))' USR1
+        for i in $(seq 1500); do kill -USR1 $$; done; echo "handled $n"
+        sh -c 'while :; do :; done' & sleep 0.2
+        state() { sleep 0.2; cut -d' ' -f3 /proc/$!/stat; }
+        kill -STOP $!; state; state; kill -CONT $!; state | tr t R
+        kill -TERM $!; wait $!; echo "status $?"; exit 7"#;
+    host.run(&record("root@board", &["--no-fetch", "--", "sh", "-c", script]))
+        .exits(4)
+        .prints("handled 1500\nT\nT\nR\nstatus 143\n")
+        .says("exited with status 7");
+    host.run(&record("root@board", &["--no-fetch", "--", "sh", "-c", "kill -SEGV $$"]))
+        .exits(4)
+        .says("killed by signal 11");
+}
+
+#[test]
+fn no_thread_stays_stopped_when_the_agent_is_killed() {
+    let board = guest(Spec::a9());
+    let mixture = board.install(&Workload::new("mixture.c"));
+    let _running =
+        board.change(&format!("{mixture} 999 >/dev/null 2>&1 &"), "kill $(pidof mixture)");
+    let host = Host::on(&board);
+    let mut running = host.spawn(&record("root@board", &["-pmixture", "-F2000", "--no-fetch"]));
+    running.wait_for("Recording");
+    // The worst moment: the agent is frozen while it holds a thread.
+    let is_held = "grep -q 'tracing stop' /proc/$(pidof mixture)/task/*/status";
+    board.run(&format!(
+        "both={AGENT_PIDS}; until kill -STOP $both; sleep 0.05; {is_held}; do kill -CONT $both; sleep 0.01; done; kill -9 $both"
+    ));
+    running.wait().exits(1);
+    let traces = board.run("grep -h 'State\\|TracerPid' /proc/$(pidof mixture)/task/*/status");
+    assert!(!traces.contains("stop") && traces.matches("TracerPid:\t0").count() == 3, "{traces}");
+}
