@@ -2,7 +2,7 @@
 
 use stackwire_profile::examples::Builder;
 use stackwire_profile::listing::{Disassembler, Instruction, Listing};
-use stackwire_profile::{LocationId, Module, Profile, Symbol};
+use stackwire_profile::{LocationId, Module, Point, Profile, Symbol, Track};
 
 use crate::query::filter::Filter;
 use crate::query::selection::Selection;
@@ -29,6 +29,16 @@ pub fn planted() -> Profile {
             .set_symbols(location, vec![Symbol { function: Some("render".into()), ..symbol }]);
     }
     profile
+}
+
+/// A level that was read after each of so many tenths of a second.
+pub fn track(name: &str, unit: &str, ticks: u64, value: impl Fn(u64) -> f64) -> Track {
+    let point = |tick: u64| {
+        let [from_ns, offset_ns] = [tick, tick + 1].map(|tick| tick * 100_000_000);
+        Point { from_ns, offset_ns, value: value(tick), weight: 1.0 }
+    };
+    let points = (0..ticks).map(point).collect();
+    Track { name: name.into(), unit: unit.into(), points, ..Track::default() }
 }
 
 /// An instruction at each address that is asked about.

@@ -15,7 +15,7 @@ use super::{
     Change, Comparison, EventChange, FunctionChange, ensure_same_arch, ensure_same_events,
 };
 use crate::query::functions::function_costs;
-use crate::query::health;
+use crate::query::{bends, health};
 use crate::query::selection::{Cost, Selection, Series};
 use crate::query::tree::{CallTree, Function, Kind};
 
@@ -51,15 +51,18 @@ pub fn compare_recordings(sides: [&[Run]; 2]) -> Result<Comparison> {
         let [old_events, new_events] = [first, selection]
             .map(|it| it.series.iter().map(|series| series.name.as_str()).collect());
         ensure_same_events(old_events, new_events)?;
-        let named =
-            |Warning { code, message }| Warning { code, message: format!("{name}: {message}") };
-        comparison.defects.extend(defects(selection).into_iter().map(named));
+        comparison.defects.extend(defects(selection).into_iter().map(|it| of_file(name, it)));
     }
     let system =
         |it: &Selection| (it.profile.metadata.board.clone(), it.profile.metadata.kernel.clone());
     if runs().any(|run| system(&run.selection) != system(first)) {
         let message = "the two ran on different boards or kernels, which may explain a change.";
         comparison.warnings.push(Warning::new(WarningCode::DifferentSystems, message));
+    }
+    let profiles = || runs().map(|run| (run.name.as_str(), run.selection.profile));
+    comparison.warnings.extend(bends::different_clocks(profiles()));
+    for (name, profile) in profiles() {
+        comparison.warnings.extend(bends::bends(profile).into_iter().map(|it| of_file(name, it)));
     }
     for series in &sides[1][0].selection.series {
         let measured = |run: &Run| {
@@ -70,6 +73,10 @@ pub fn compare_recordings(sides: [&[Run]; 2]) -> Result<Comparison> {
         comparison.events.push(compare_series(series, trees));
     }
     Ok(comparison)
+}
+
+fn of_file(name: &str, Warning { code, message }: Warning) -> Warning {
+    Warning { code, message: format!("{name}: {message}") }
 }
 
 fn defects(selection: &Selection) -> Vec<Warning> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 use stackwire_profile::{ModuleId, Profile};
 
@@ -11,12 +11,14 @@ use super::Annotation;
 use super::paths::{Site, sites};
 use crate::query::numbering::Numbering;
 use crate::query::selection::{Owner, Selection, Series, Weighted};
+use crate::query::tracks::{Excerpt, excerpts};
 use crate::query::tree::{Kind, PathKey, path_key};
 
 const PROCESSED_VERSION: u32 = 55;
 const GECKO_VERSION: u32 = 24;
 const CATEGORIES: [(&str, &str); 3] = [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange")];
 const LIBRARY_RESOURCE: u32 = 1;
+const COUNTERS_PID: &str = "board";
 
 pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Result<()> {
     let profile = selection.profile;
@@ -29,8 +31,9 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
     let libs: Value = libs.collect();
     write!(
         out,
-        r#"{{"meta":{},"libs":{libs},"pages":[],"counters":[],"threads":["#,
-        meta(profile, title)
+        r#"{{"meta":{},"libs":{libs},"pages":[],"counters":{},"threads":["#,
+        meta(profile, title),
+        counters(selection)
     )?;
 
     // Threads are written one at a time, to bound memory. The first carries the markers.
@@ -50,7 +53,48 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
             serde_json::to_writer(&mut *out, &thread)?;
         }
     }
+    if !profile.tracks.is_empty() {
+        let (mut tables, mut thread) = (Tables::default(), holder_of_counters());
+        thread["samples"] = json!({"length": 0, "stack": [], "time": [], "weight": null, "weightType": "samples"});
+        thread["markers"] = tables.markers(&notes);
+        tables.finish(profile, &mut thread);
+        write!(out, "{separator}{thread}")?;
+    }
     writeln!(out, "]}}")
+}
+
+/// The viewer hangs each counter under a process's main thread. Ours has the last place.
+fn counters(selection: &Selection) -> Value {
+    let owners = |series: &Series| FxHashSet::from_iter(series.samples.iter().map(Weighted::owner));
+    let holder: usize = selection.series.iter().map(|series| owners(series).len()).sum();
+    let counter = |excerpt: &Excerpt| {
+        let (label, points) = (excerpt.label_with_unit(), excerpt.points);
+        let row = json!({"type": "value", "source": "count", "format": {"unit": "number"}, "label": label});
+        json!({
+            "name": excerpt.track.name,
+            "category": "Board",
+            "description": label,
+            "pid": COUNTERS_PID,
+            "mainThreadIndex": holder,
+            "display": {
+                "graphType": "line-rate", "unit": "", "color": "teal", "markerSchemaLocation": null,
+                "sortWeight": 50, "label": label, "tooltipRows": [row],
+            },
+            "samples": {
+                "length": points.len(),
+                "time": column(points, |point| milliseconds(point.offset_ns)),
+                "count": column(points, |point| point.value),
+            },
+        })
+    };
+    let all = excerpts(selection.profile, &selection.window);
+    all.iter().filter(|excerpt| !excerpt.points.is_empty()).map(counter).collect()
+}
+
+fn holder_of_counters() -> Value {
+    let mut thread = thread_named("Tracks", "Tracks", COUNTERS_PID, u32::MAX);
+    thread["isMainThread"] = true.into();
+    thread
 }
 
 fn milliseconds(nanoseconds: u64) -> f64 {
@@ -93,10 +137,15 @@ fn identity(selection: &Selection, series: &Series, owner: Owner) -> Value {
     if selection.series.len() > 1 {
         name += &format!(" ({})", series.name);
     }
+    let process = leader.map_or(owner.name(profile), |leader| &leader.comm);
+    thread_named(&name, process, &pid.to_string(), tid)
+}
+
+fn thread_named(name: &str, process: &str, pid: &str, tid: u32) -> Value {
     json!({
         "name": name,
-        "processName": leader.map_or(owner.name(profile), |leader| &leader.comm),
-        "pid": pid.to_string(),
+        "processName": process,
+        "pid": pid,
         "tid": tid,
         // A process has one main track, and a renamed thread or a second event would replace it.
         "isMainThread": false,

@@ -59,6 +59,7 @@ pub fn warnings(profile: &Profile) -> Vec<Warning> {
         .filter(is_new)
         .chain(stored.iter().cloned())
         .chain(cost_warning(profile))
+        .chain(super::bends::bends(profile))
         .collect()
 }
 

@@ -3,6 +3,7 @@
 //! A [`filter`] picks samples, a [`selection`] weighs them, and a [`tree`] sums them by call path.
 
 pub mod annotation;
+pub mod bends;
 pub mod branches;
 pub mod filter;
 pub mod frames;
@@ -20,4 +21,5 @@ pub mod schedule;
 pub mod selection;
 pub mod sources;
 pub mod tally;
+pub mod tracks;
 pub mod tree;

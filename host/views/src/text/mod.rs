@@ -9,3 +9,4 @@ pub mod stat;
 pub mod summary;
 pub mod top;
 pub mod trace;
+pub mod tracks;

@@ -3,7 +3,7 @@ import { profile } from "./data.js";
 import { FIRST_VIEW, state, update, watch } from "./state.js";
 
 const SWITCHES = /** @type {const} */ (["everyone", "magnified", "inverted", "instructions"]);
-const NUMBERS = /** @type {const} */ (["lane", "chosen", "wait", "range", "zoom", "zoomUp"]);
+const NUMBERS = /** @type {const} */ (["lane", "chosen", "wait", "range", "zoom", "zoomUp", "unfolded"]);
 
 function addressOfView() {
   const fields = new URLSearchParams();
@@ -39,6 +39,7 @@ function viewAtAddress() {
     chosen: indexes("chosen", series.functions)[0] ?? null,
     wait: indexes("wait", profile.waits)[0] ?? null,
     instructions: fields.has("instructions"),
+    unfolded: numbers("unfolded").filter(Number.isInteger),
   };
 }
 

@@ -31,6 +31,19 @@
  */
 
 /**
+ * @typedef {object} Track
+ * @property {string} name
+ * @property {string} unit
+ * @property {number | null} ceiling
+ * @property {boolean} isAveraged each value holds from `from` to `to`; otherwise it was read at `to`
+ * @property {boolean} isIdle
+ * @property {Float64Array} from there is a gap unless this is the last `to`
+ * @property {Float64Array} to
+ * @property {number[]} value
+ * @property {number[]} weight
+ */
+
+/**
  * Nodes come depth first, so a node's subtree is the nodes from it up to `nodeEnd`.
  * @typedef {object} Series
  * @property {string} name
@@ -68,6 +81,7 @@
  * @property {Spans} spans
  * @property {Note[]} notes
  * @property {Wait[]} waits
+ * @property {Track[]} tracks
  */
 
 const KINDS = ["user", "kernel", "marker", "state", "group"];
@@ -175,6 +189,10 @@ async function unpack(base64) {
     from: timesOf(columns[from], header.start, 1000),
     length: columns[length].map((microseconds) => microseconds * 1000),
   };
+  for (const track of header.tracks) {
+    const times = timesOf(Float64Array.from(track.steps), 0, 1000);
+    [track.from, track.to] = [0, 1].map((end) => times.filter((_, index) => index % 2 === end));
+  }
   return header;
 }
 

@@ -68,6 +68,7 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         "spans": spans,
         "notes": notes.collect::<Value>(),
         "waits": waits,
+        "tracks": super::tracks::json(selection),
     });
     let mut deflater = ZlibEncoder::new(Vec::new(), Compression::default());
     deflater.write_all(format!("{header}\n").as_bytes())?;

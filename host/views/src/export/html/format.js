@@ -53,6 +53,24 @@ export function moment(time, step) {
   return `${(time / 1e9).toFixed(decimals)} s`;
 }
 
+/** A unit's step, its prefixes, and the place of the empty one. @type {[string[], number, string[], number][]} */
+const PREFIXES = [
+  [["B", "B/s"], 1024, ["", "Ki", "Mi", "Gi", "Ti"], 0],
+  [["Hz", "/s"], 1000, ["", "k", "M", "G", "T"], 0],
+  [["V", "A", "W"], 1000, ["µ", "m", "", "k"], 2],
+];
+
+/** As `quantity` in query/tracks.rs. @param {number} value @param {string} unit */
+export function quantity(value, unit) {
+  const [, step, prefixes, unscaled] = PREFIXES.find(([units]) => units.includes(unit)) ?? [[], 1, [""], 0];
+  const scaled = prefixes.map((_, index) => value / step ** (index - unscaled));
+  const index = value === 0 ? unscaled : Math.max(0, scaled.filter((it) => Math.abs(it) >= 1).length - 1);
+  const [number, prefix] = [scaled[index], prefixes[index]];
+  const digits = Math.abs(number) >= 100 || Number.isInteger(number) ? number.toFixed(0) : number.toPrecision(3);
+  const isJoined = unit === "" || unit === "%" || (unit === "/s" && !prefix);
+  return `${digits}${isJoined ? "" : " "}${prefix}${unit}`;
+}
+
 /** A table cell with a bar. @param {number} part @param {number} whole */
 export function shareCell(part, whole) {
   const cell = element("td", "share", percent(part, whole));

@@ -5,6 +5,7 @@ mod facts;
 mod listings;
 #[cfg(test)]
 mod tests;
+mod tracks;
 
 use std::io::{self, Write};
 
@@ -17,7 +18,7 @@ use crate::query::sources::Sources;
 use crate::style::xml;
 
 /// Each comes after those that it imports.
-const MODULES: [&str; 18] = [
+const MODULES: [&str; 20] = [
     flame::SEARCH,
     include_str!("data.js"),
     include_str!("format.js"),
@@ -28,6 +29,8 @@ const MODULES: [&str; 18] = [
     include_str!("blocks.js"),
     include_str!("endings.js"),
     include_str!("flame.js"),
+    include_str!("lanes.js"),
+    include_str!("tracks.js"),
     include_str!("timeline.js"),
     include_str!("range.js"),
     include_str!("functions.js"),

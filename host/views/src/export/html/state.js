@@ -24,6 +24,8 @@ export const FIRST_VIEW = {
   /** The wait that is marked on the timeline. @type {number | null} */
   wait: null,
   instructions: false,
+  /** The groups that show all their tracks. @type {number[]} */
+  unfolded: [],
 };
 
 export const state = { ...FIRST_VIEW, theme: "light" };

@@ -2,11 +2,12 @@
 import { profile } from "./data.js";
 import { keepingFocus, refill } from "./focus.js";
 import { button, byId, counted, duration, element, hideTooltip, inputById, moment, showTooltip } from "./format.js";
+import { addCanvas, colourOf, fractionAt, LANE_HEIGHT, view } from "./lanes.js";
 import { state, update, watch } from "./state.js";
 import { isLaneCounted } from "./sums.js";
+import { drawTracks, readingAt } from "./tracks.js";
 
 const FIRST_LANES = 8;
-const LANE_HEIGHT = 27;
 const STATE_HEIGHT = 8;
 const STATES = ["running", "runnable", "blocked"];
 /** A column is at least this wide, and holds about this many samples, or it would only flicker. */
@@ -17,16 +18,11 @@ const CLICK_PIXELS = 3;
 const tracks = byId("tracks");
 const laneNotes = profile.notes.filter((note) => note.kind !== "Worst waits");
 let showsAllLanes = false;
-/** The stretch of time on show. */
-let [viewFrom, viewLength] = [0, 1];
-
-/** @param {number} time */
-const fractionAt = (time) => (time - viewFrom) / viewLength;
 
 /** @param {number} clientX */
 function timeAt(clientX) {
   const { left, width } = tracks.getBoundingClientRect();
-  return Math.round(viewFrom + Math.max(0, Math.min(1, (clientX - left) / width)) * viewLength);
+  return Math.round(view.from + Math.max(0, Math.min(1, (clientX - left) / width)) * view.length);
 }
 
 /** The lanes that have something to show: the job's first, by their worst waits and then by weight. */
@@ -53,7 +49,7 @@ function spread(columns, from, to) {
 function densities(lanes, pixels) {
   const { site, siteLane, time, weight, sampled } = state.series;
   let inView = 0;
-  for (let i = 0; i < time.length; i++) inView += Number(time[i] >= viewFrom && time[i] <= viewFrom + viewLength);
+  for (let i = 0; i < time.length; i++) inView += Number(time[i] >= view.from && time[i] <= view.from + view.length);
   const most = Math.ceil(pixels / COLUMN_PIXELS);
   const length = sampled && inView > most ? Math.min(most, Math.ceil(inView / COLUMN_SAMPLES)) : most;
   const columns = new Map(lanes.map((lane) => [lane, new Float64Array(length)]));
@@ -76,19 +72,6 @@ function stateShares(lanes, pixels) {
   }
   return shares;
 }
-
-/** @param {number} pixels */
-function addCanvas(pixels) {
-  const canvas = document.createElement("canvas");
-  [canvas.width, canvas.height] = [pixels * devicePixelRatio, LANE_HEIGHT * devicePixelRatio];
-  byId("lanes").append(canvas);
-  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  context.scale(devicePixelRatio, devicePixelRatio);
-  return context;
-}
-
-/** @param {string} name */
-const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 /** @param {CanvasRenderingContext2D} context @param {Float64Array} columns @param {number} peak @param {number} pixels */
 function paintDensity(context, columns, peak, pixels) {
@@ -120,7 +103,7 @@ function paintNotes(context, pixels) {
     context.fillRect(
       fractionAt(from) * pixels - 1,
       6,
-      Math.max(3, ((to - from) / viewLength) * pixels),
+      Math.max(3, ((to - from) / view.length) * pixels),
       LANE_HEIGHT - 12,
     );
   }
@@ -128,11 +111,11 @@ function paintNotes(context, pixels) {
 
 /** @param {number} pixels */
 function drawAxis(pixels) {
-  const least = Math.max(1000, (viewLength * TICK_PIXELS) / pixels);
+  const least = Math.max(1000, (view.length * TICK_PIXELS) / pixels);
   const power = 10 ** Math.floor(Math.log10(least));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
   byId("axis").replaceChildren();
-  for (let time = Math.ceil(viewFrom / step) * step; fractionAt(time) < 0.96; time += step) {
+  for (let time = Math.ceil(view.from / step) * step; fractionAt(time) < 0.96; time += step) {
     const tick = element("span", "", moment(time, step));
     tick.style.left = `${100 * fractionAt(time)}%`;
     byId("axis").append(tick);
@@ -159,13 +142,13 @@ function laneButton(lane) {
 function markWait({ from, to, heading }, lane) {
   const outline = element("div", "", duration(to - from));
   [outline.id, outline.title] = ["wait-mark", heading];
-  outline.style.cssText = `top:${lane.offsetTop}px;left:${100 * fractionAt(from)}%;width:${(100 * (to - from)) / viewLength}%`;
+  outline.style.cssText = `top:${lane.offsetTop}px;left:${100 * fractionAt(from)}%;width:${(100 * (to - from)) / view.length}%`;
   byId("lanes").append(outline);
 }
 
 function drawTimeline() {
   const [from, to] = (state.magnified && state.range) || [profile.start, profile.end];
-  [viewFrom, viewLength] = [from, Math.max(1, to - from)];
+  [view.from, view.length] = [from, Math.max(1, to - from)];
   const [pixels, ranked] = [Math.max(1, tracks.clientWidth), rankedLanes()];
   const wait = state.wait === null ? null : profile.waits[state.wait];
   const isPicked = (/** @type {number} */ lane) => lane === state.lane || lane === wait?.lane;
@@ -177,16 +160,17 @@ function drawTimeline() {
   byId("lanes").replaceChildren();
   if (laneNotes.length) {
     names.unshift(element("div", "lane-name quiet", [...new Set(laneNotes.map((note) => note.kind))].join(", ")));
-    paintNotes(addCanvas(pixels), pixels);
+    paintNotes(addCanvas(byId("lanes"), pixels), pixels);
   }
   for (const [lane, columns] of density) {
-    const context = addCanvas(pixels);
+    const context = addCanvas(byId("lanes"), pixels);
     context.canvas.classList.toggle("dimmed", !isLaneCounted(lane));
     paintDensity(context, columns, peak, pixels);
     paintStates(context, shares.get(lane) ?? []);
     if (lane === wait?.lane) markWait(wait, context.canvas);
   }
   refill(byId("lane-names"), names);
+  drawTracks(pixels);
   drawAxis(pixels);
   drawRange(state.magnified ? null : state.range);
   byId("more-lanes").hidden = lanes.length === ranked.length;
@@ -201,7 +185,7 @@ function drawRange(range) {
   shade.hidden = range === null;
   if (range === null) return;
   shade.style.left = `${100 * fractionAt(range[0])}%`;
-  shade.style.width = `${(100 * (range[1] - range[0])) / viewLength}%`;
+  shade.style.width = `${(100 * (range[1] - range[0])) / view.length}%`;
 }
 
 /** Where the drag under way began. @type {number | null} */
@@ -216,10 +200,10 @@ tracks.addEventListener("pointerdown", (event) => {
   tracks.setPointerCapture(event.pointerId);
 });
 tracks.addEventListener("pointermove", (event) => {
-  const [time, pixel] = [timeAt(event.clientX), viewLength / tracks.clientWidth];
+  const [time, pixel] = [timeAt(event.clientX), view.length / tracks.clientWidth];
   if (dragFrom !== null) drawRange(ordered(timeAt(dragFrom), time));
   const near = laneNotes.filter(({ from, to }) => time > from - 4 * pixel && time < to + 4 * pixel);
-  const lines = [moment(time, pixel), ...near.slice(0, 5).map((note) => note.text)];
+  const lines = [moment(time, pixel), ...readingAt(event.clientY, time), ...near.slice(0, 5).map((note) => note.text)];
   showTooltip(event.clientX, event.clientY, ...lines.map((line) => element("div", "", line)));
 });
 tracks.addEventListener("pointerup", (event) => {
@@ -242,4 +226,4 @@ byId("more-lanes").addEventListener("click", () => {
 byId("states").hidden = profile.spans.lane.length === 0;
 addEventListener("resize", () => state.series && drawTimeline());
 
-watch(["series", "range", "lane", "everyone", "magnified", "wait", "theme"], drawTimeline);
+watch(["series", "range", "lane", "everyone", "magnified", "wait", "unfolded", "theme"], drawTimeline);

@@ -3,6 +3,7 @@
 pub(super) mod proto;
 mod samples;
 mod scheduling;
+mod tracks;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -28,7 +29,7 @@ pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     for bundle in scheduling::bundles(profile, &selection.schedule) {
         emit(Packet { ftrace_events: Some(bundle), timestamp: None, ..packet(0) })?;
     }
-    annotations(selection).into_iter().try_for_each(emit)
+    annotations(selection).into_iter().chain(tracks::packets(selection)).try_for_each(emit)
 }
 
 fn packet(offset_ns: u64) -> Packet {
@@ -71,14 +72,14 @@ fn annotations(selection: &Selection) -> Vec<Packet> {
         let lanes = lanes.entry(note.kind).or_default();
         let lane = lanes.iter().position(|&(_, end)| end <= note.from_ns).unwrap_or_else(|| {
             let uuid = packets.len() as u64 + 1;
-            let track_descriptor = Some(TrackDescriptor { uuid, name: note.kind.into() });
+            let track_descriptor = Some(TrackDescriptor { uuid, name: note.kind.into(), counter: None });
             packets.push(Packet { track_descriptor, ..packet(0) });
             lanes.push((uuid, 0));
             lanes.len() - 1
         });
         lanes[lane].1 = note.to_ns;
         let event = |kind, at, name| Packet {
-            track_event: Some(TrackEvent { kind, track_uuid: lanes[lane].0, name }),
+            track_event: Some(TrackEvent { kind, track_uuid: lanes[lane].0, name, value: None }),
             ..packet(at)
         };
         if note.to_ns > note.from_ns {

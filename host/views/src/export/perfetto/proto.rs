@@ -112,10 +112,15 @@ messages! {
     TrackDescriptor {
         1 uuid: u64 [uint64, required],
         2 name: String [string, required],
+        8 counter: Option<CounterDescriptor> [message, optional],
+    }
+    CounterDescriptor {
+        6 unit_name: String [string],
     }
     TrackEvent {
         9 kind: u32 [uint32, required],
         11 track_uuid: u64 [uint64, required],
         23 name: Option<String> [string, optional],
+        44 value: Option<f64> [double, optional],
     }
 }

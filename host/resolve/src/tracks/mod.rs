@@ -1,0 +1,123 @@
+//! From the agent's readings to tracks in true units. What could not be read is a gap, with a warning.
+
+mod follower;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use rustc_hash::FxHashSet;
+use stackwire_profile::recording::{Meaning, Recipes};
+use stackwire_profile::{Health, Track, Warning, WarningCode, units};
+use stackwire_stream::readings::{self, Reading};
+
+use follower::{Follower, Moment};
+use value::Fault;
+
+pub struct Tracks {
+    interval_ns: u64,
+    /// Its first reading was taken before the command's `exec`.
+    has_command: bool,
+    followers: Vec<Follower>,
+    /// Those of processes that have ended.
+    finished: Vec<Track>,
+    slots: Vec<Reading>,
+    /// The record that `slots` are ready for. None until a whole one comes.
+    expected: Option<u32>,
+    /// The sources that have had their warning.
+    blamed: FxHashSet<String>,
+}
+
+impl Tracks {
+    pub fn new(recipes: Option<&Recipes>, has_command: bool) -> Self {
+        let Recipes { interval_ns, tracks } = recipes.cloned().unwrap_or_default();
+        let followers = tracks.into_iter().map(Follower::new).collect();
+        let (finished, slots, expected, blamed) = Default::default();
+        Self { interval_ns, has_command, followers, finished, slots, expected, blamed }
+    }
+
+    pub fn add(
+        &mut self,
+        (offset_ns, number, changes): (u64, u32, &[u8]),
+        name_of: &dyn Fn(u32) -> Option<String>,
+        health: &mut Health,
+    ) {
+        let (number, is_whole) = (number >> 1, number & 1 != 0);
+        let follows = self.expected.take() == Some(number);
+        if is_whole {
+            self.slots.clear();
+        }
+        if !follows {
+            self.followers.iter_mut().for_each(Follower::interrupt);
+        }
+        if !(follows || is_whole) || readings::decode(changes, &mut self.slots).is_err() {
+            return;
+        }
+        self.expected = Some(number + 1);
+        let moment = Moment { offset_ns, interval_ns: self.interval_ns, slots: &self.slots };
+        let mut has_free_place = false;
+        for follower in &mut self.followers {
+            let is_of_process = follower.recipe.pid_slot.is_some();
+            if is_of_process {
+                self.finished.extend(follower.change_process(&moment, name_of));
+                has_free_place |= follower.track.pid.is_none();
+                let is_the_agents = self.has_command && number == 0;
+                if follower.track.pid.is_none() || is_the_agents && !follower.track.is_averaged {
+                    continue;
+                }
+            }
+            if let Err(fault) = follower.add(&moment)
+                && !is_of_process
+                && self.blamed.insert(follower.recipe.source.clone())
+            {
+                health.add_warning(explain(follower, &fault, offset_ns));
+            }
+        }
+        if !has_free_place && self.followers.iter().any(|it| it.recipe.pid_slot.is_some()) {
+            let message = "the job had more processes at once than tracks can follow, so only the \
+                           oldest have theirs.";
+            health.add_warning(Warning::new(WarningCode::TrackGap, message));
+        }
+    }
+
+    /// What only the whole recording shows.
+    pub fn conclude(&self, health: &mut Health) {
+        let counters = || self.followers.iter().filter(|it| it.recipe.meaning == Meaning::Counter);
+        for follower in counters() {
+            let source = &follower.recipe.source;
+            let mut of_source = counters().filter(|it| it.recipe.source == *source);
+            if follower.was_shared {
+                let message = format!(
+                    "`{source}` took turns with other events on the PMU, so its track is an estimate."
+                );
+                health.add_warning(Warning::new(WarningCode::Multiplexed, message));
+            } else if of_source.all(|it| it.track.points.iter().all(|point| point.value == 0.0))
+                && !self.blamed.contains(source)
+            {
+                let message = format!(
+                    "`{source}` counted nothing: it did not occur, or this PMU does not implement \
+                     it, as in an emulator."
+                );
+                health.add_warning(Warning::new(WarningCode::TrackGap, message));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<Track> {
+        let all = self.finished.into_iter().chain(self.followers.into_iter().map(|it| it.track));
+        // A place for a process that was never taken has no name.
+        let is_real = |it: &Track| !it.name.is_empty() && (it.pid.is_none() || !it.points.is_empty());
+        let mut tracks: Vec<_> = all.filter(is_real).collect();
+        tracks.sort_by_key(|track| track.pid);
+        tracks
+    }
+}
+
+fn explain(follower: &Follower, fault: &Fault, offset_ns: u64) -> Warning {
+    let (name, source) = (&follower.recipe.name, &follower.recipe.source);
+    let when = match follower.track.points.is_empty() {
+        true => "its start".into(),
+        false => units::duration(offset_ns),
+    };
+    let message = format!("the track `{name}` has a gap at {when}: {source} {fault}.");
+    Warning::new(WarningCode::TrackGap, message)
+}
