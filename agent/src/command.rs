@@ -85,6 +85,11 @@ impl Command {
             let _ = unistd::dup2_stdout(&outputs.writers[0]);
             let _ = unistd::dup2_stderr(&outputs.writers[1]);
             if go.0.read(&mut [0]).is_ok_and(|count| count == 1) {
+                #[cfg(feature = "extras")]
+                if let Err(errno) = crate::extras::launch::enter() {
+                    let _ = verdict.1.write(&[errno as u8]);
+                    sys::exit_now(127);
+                }
                 let _ = verdict.1.write(&[sys::exec(&argv) as u8]);
             }
             sys::exit_now(127);

@@ -74,6 +74,20 @@ impl Counters {
         });
     }
 
+    #[cfg(feature = "extras")]
+    pub fn read_each(&self) -> Vec<(u16, u32, stackwire_protocol::message::Count)> {
+        let read = |event: &Event| {
+            let [value, enabled_ns, running_ns, _] = event.read();
+            let tid = match event.subject {
+                Subject::System => 0,
+                Subject::Command(tid) | Subject::Family(tid) | Subject::Thread(tid) => tid,
+            };
+            let count = stackwire_protocol::message::Count { value, enabled_ns, running_ns };
+            (event.index.unwrap_or_default(), tid, count)
+        };
+        self.opened.iter().map(read).collect()
+    }
+
     pub fn unread_ns(&self) -> u64 {
         self.unread_ns.max(clock::monotonic() - self.tended)
     }

@@ -14,7 +14,7 @@ use crate::{procfs, sys};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
     System,
-    /// The held command, from its `exec` on.
+    /// The held command, from its `exec` on, unless the plan has the event disabled.
     Command(u32),
     /// A thread, and the threads and processes that it goes on to start.
     Family(u32),
@@ -23,15 +23,16 @@ pub enum Subject {
 
 impl Subject {
     /// The event starts disabled. None if the thread has exited meanwhile.
-    pub fn open(self, attr: &Attr, cpu: i32) -> Result<Option<File>> {
+    pub fn open(self, attr: &Attr, cpu: i32, leader: i32) -> Result<Option<File>> {
         let (pid, flags) = match self {
             Self::System => (-1, 0),
+            Self::Command(pid) if attr.flags & flag::DISABLED != 0 => (pid as i32, flag::INHERIT),
             Self::Command(pid) => (pid as i32, flag::INHERIT | flag::ENABLE_ON_EXEC),
             Self::Family(tid) => (tid as i32, flag::INHERIT),
             Self::Thread(tid) => (tid as i32, 0),
         };
         let attr = Attr { flags: attr.flags | flags | flag::DISABLED, ..*attr };
-        match (sys::perf_event_open(&attr, pid, cpu), self) {
+        match (sys::open_in_group(&attr, pid, cpu, leader), self) {
             (Ok(event), _) => Ok(Some(event)),
             // An exiting thread is refused in several ways, depending on how far it has got.
             (Err(errno), Self::Family(tid) | Self::Thread(tid))

@@ -19,12 +19,17 @@ use crate::{clock, procfs, sys};
 /// A process stuck in a driver cannot be killed, so we do not wait for ever.
 const KILL_PATIENCE: u64 = 3 * clock::SECOND;
 
+/// It tells the guardian that the worker goes on alone.
+#[cfg(feature = "extras")]
+const DISMISSAL: Signal = Signal::SIGVTALRM;
+
 /// The signals that both processes wait for rather than handle.
 pub fn signals() -> SigSet {
-    [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]
-        .into_iter()
-        .chain(CLOSING_SIGNALS)
-        .collect()
+    let all = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+    let all = all.into_iter().chain(CLOSING_SIGNALS);
+    #[cfg(feature = "extras")]
+    let all = all.chain([DISMISSAL]);
+    all.collect()
 }
 
 /// Runs `work` in a child process. Returns in both.
@@ -56,10 +61,27 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     result
 }
 
+/// For the worker: leaves the session that started us, whose end the guardian's exit then is.
+#[cfg(feature = "extras")]
+pub fn dismiss() -> Result<()> {
+    let (guardian, nowhere) = (unistd::getppid(), disk::open("/")?);
+    prctl::set_pdeathsig(None)?;
+    let _ = unistd::setsid();
+    unistd::dup2_stdout(&nowhere).and(unistd::dup2_stderr(&nowhere)).and(unistd::chdir("/"))?;
+    if procfs::comm(guardian.as_raw() as u32) == b"stackwire-agent" {
+        kill(guardian, DISMISSAL)?;
+    }
+    Ok(())
+}
+
 /// Gives the signal that killed it, if any.
 fn wait_for(worker: Pid, outputs: &mut Outputs) -> Result<Option<Signal>> {
     loop {
         let signal = signals().wait()?;
+        #[cfg(feature = "extras")]
+        if signal == DISMISSAL {
+            sys::exit_now(0);
+        }
         if let Some(output) = CLOSING_SIGNALS.iter().position(|&closing| closing == signal) {
             outputs.readers[output] = None;
         } else if signal != Signal::SIGCHLD {

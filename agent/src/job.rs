@@ -32,6 +32,8 @@ pub struct Run {
     own_times_before: [u64; 2],
     asleep_before: u64,
     next_watch: u64,
+    #[cfg(feature = "extras")]
+    last_counts: stackwire_protocol::extras::Counts,
 }
 
 impl Run {
@@ -48,6 +50,8 @@ impl Run {
             own_times_before: [0; 2],
             asleep_before: 0,
             next_watch: 0,
+            #[cfg(feature = "extras")]
+            last_counts: <_>::default(),
         }
     }
 
@@ -70,6 +74,18 @@ impl Run {
         self.counters = Counters::start(&job, self.command_pid(), plans, reads_often)?;
         self.begin(job);
         Ok(())
+    }
+
+    #[cfg(feature = "extras")]
+    pub fn is_running(&self) -> bool {
+        self.started.is_some()
+    }
+
+    #[cfg(feature = "extras")]
+    pub fn counts(&self) -> stackwire_protocol::extras::Counts {
+        let Some(started) = self.started else { return self.last_counts.clone() };
+        let elapsed_ns = clock::monotonic() - started;
+        stackwire_protocol::extras::Counts { elapsed_ns, counts: self.counters.read_each() }
     }
 
     fn command_pid(&self) -> Option<u32> {
@@ -156,6 +172,10 @@ impl Run {
     }
 
     pub fn end(&mut self, ending: Ending) {
+        #[cfg(feature = "extras")]
+        {
+            self.last_counts = self.counts();
+        }
         let started = self.started.take();
         let elapsed_ns = started.map_or(0, |started| clock::monotonic() - started);
         let ([agent, carrier], [agent_before, carrier_before]) =

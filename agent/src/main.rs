@@ -11,6 +11,8 @@ mod console;
 mod counters;
 mod disk;
 mod events;
+#[cfg(feature = "extras")]
+mod extras;
 mod failure;
 mod files;
 mod guardian;

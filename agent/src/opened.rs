@@ -47,7 +47,17 @@ impl Event {
         if !plan.cpus.is_empty() && !plan.cpus.contains(&(cpu as u32)) {
             return Ok(None);
         }
-        let file = match subject.open(&Attr { read_format: READ_TIMES_AND_ID, ..plan.attr }, cpu) {
+        let attr = Attr { read_format: plan.attr.read_format | READ_TIMES_AND_ID, ..plan.attr };
+        #[cfg(not(feature = "extras"))]
+        let opened = subject.open(&attr, cpu, sys::NO_GROUP);
+        #[cfg(feature = "extras")]
+        let opened = {
+            use crate::extras::groups;
+            let place = (index.unwrap_or(u16::MAX), subject, cpu);
+            let opened = subject.open(&attr, cpu, groups::leader_of(place));
+            opened.inspect(|file| groups::remember(place, file.as_ref()))
+        };
+        let file = match opened {
             Ok(Some(file)) => file,
             Err(error) if !(error.is(Errno::ENODEV) && crate::hotplug::is_offline(cpu)) => {
                 return Err(error.during(index.map_or(Step::Tracker, Step::Event)));
@@ -71,7 +81,10 @@ impl Event {
 
     /// Its count, the times for which it was enabled and ran, and the kernel's id for it.
     pub fn read(&self) -> [u64; 4] {
-        events::read(&self.file).unwrap_or_default()
+        let read = events::read(&self.file).ok();
+        #[cfg(feature = "extras")]
+        let read = read.or_else(|| crate::extras::groups::read_leader(&self.file));
+        read.unwrap_or_default()
     }
 
     /// A thread's events outlast their CPU's going offline, and the CPU's own do not.

@@ -69,10 +69,27 @@ pub fn set_gentle(is_gentle: bool) {
 
 /// The bytes that the link has yet to take.
 pub fn backlog() -> usize {
-    BACKLOG.load(Ordering::Relaxed)
+    let bytes = BACKLOG.load(Ordering::Relaxed);
+    #[cfg(feature = "extras")]
+    let bytes = bytes + crate::extras::store::backlog();
+    bytes
+}
+
+/// Lets the link take what is queued, as far as it does, and ends the thread that writes to it.
+#[cfg(feature = "extras")]
+pub fn close() {
+    for _ in (0..400).take_while(|_| BACKLOG.load(Ordering::Relaxed) > 0) {
+        crate::clock::sleep_ms(5);
+    }
+    lock(&QUEUE).push_back(Vec::new());
+    FILLED.notify_one();
 }
 
 pub fn push(bytes: Vec<u8>) {
+    #[cfg(feature = "extras")]
+    if crate::extras::store::takes(&bytes) {
+        return;
+    }
     BACKLOG.fetch_add(bytes.len(), Ordering::Relaxed);
     let (mut queue, batch) = (lock(&QUEUE), BATCH_BYTES.load(Ordering::Relaxed));
     match queue.back_mut() {
@@ -91,6 +108,10 @@ fn write_until_broken() {
     loop {
         let filled = FILLED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
         let bytes = filled.unwrap_or_else(PoisonError::into_inner).pop_front().unwrap_or_default();
+        #[cfg(feature = "extras")]
+        if bytes.is_empty() {
+            return;
+        }
         if write(&mut link, &bytes, &mut was_gentle).is_err() {
             let _ = kill(getpid(), Signal::SIGTERM);
             return;

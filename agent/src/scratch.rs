@@ -23,6 +23,8 @@ const JOURNAL: &str = ".undo";
 const FOLDER: &str = ".job";
 /// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
 const FIFO: &str = "@fifo";
+/// The same for a file that we have made.
+const FILE: &str = "@file";
 /// The same for a command, whose mark follows.
 const COMMAND: &str = "@command";
 
@@ -102,6 +104,11 @@ impl Scratch {
         Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
     }
 
+    #[cfg(feature = "extras")]
+    pub fn remember_file(&self, path: &[u8]) {
+        let _ = (&self.journal).write_all(&[FILE.as_bytes(), b"\0", path, b"\0"].concat());
+    }
+
     /// So that the next run can end it and all that it starts, if both of our processes are killed.
     pub fn remember_command(&self, pid: u32) {
         let start = procfs::start_time(pid).unwrap_or(0) as u32;
@@ -121,8 +128,8 @@ impl Scratch {
                     kill_marked(mark);
                 }
                 continue;
-            } else if path == FIFO {
-                let _ = is_fifo(undo) && fs::remove_file(undo).is_ok();
+            } else if path == FIFO || path == FILE {
+                let _ = (path == FILE || is_fifo(undo)) && fs::remove_file(undo).is_ok();
                 continue;
             }
             let lock = disk::open(path);

@@ -42,8 +42,14 @@ pub fn serve(scratch: &Scratch, outputs: Outputs) -> Result<()> {
     let mut server =
         Server { scratch, run: Run::new(outputs), inherited, silence_limit: None, last_read: None };
     let result = server.serve_until_goodbye(&signals);
+    #[cfg(feature = "extras")]
+    if crate::extras::store::is_detached() {
+        let _ = server.carry_on_alone(&signals);
+    }
     // Events must be closed before the probes that they use can be removed.
     server.run.end(Ending::Stopped);
+    #[cfg(feature = "extras")]
+    crate::extras::store::close();
     result
 }
 
@@ -89,6 +95,27 @@ impl Server<'_> {
             }
             self.run.check();
         }
+    }
+
+    /// Leaves the link and the guardian, and watches the job until it ends or `collect` says so.
+    #[cfg(feature = "extras")]
+    fn carry_on_alone(&mut self, signals: &SignalFd) -> Result<()> {
+        outbox::close();
+        // Its writer stays open, so it never has anything to say.
+        let (silence, _writer) = crate::command::pipe()?;
+        nix::unistd::dup2_stdin(&silence)?;
+        guardian::dismiss()?;
+        while signals.read_signal()?.is_some() {}
+        while self.run.is_running() {
+            self.wait(signals, self.run.next_check())?;
+            while let Some(signal) = signals.read_signal()? {
+                if signal.ssi_signo == Signal::SIGTERM as u32 {
+                    return Ok(());
+                }
+            }
+            self.run.check();
+        }
+        Ok(())
     }
 
     /// Passes on the command's output, and returns whether the host has said something.
@@ -181,6 +208,8 @@ impl Server<'_> {
                 Ok(Answer::Done)
             }
             Request::Heartbeat | Request::Goodbye => Ok(Answer::Done),
+            #[cfg(feature = "extras")]
+            Request::Extra(extra) => crate::extras::answer(extra, &self.run, self.scratch),
         }
     }
 

@@ -38,14 +38,20 @@ extern "C" fn main() -> libc::c_int {
     crate::start()
 }
 
+pub const NO_GROUP: i32 = -1;
+
 /// A `pid` or `cpu` of -1 means any; pid 0 is the calling thread.
 pub fn perf_event_open(attr: &Attr, pid: i32, cpu: i32) -> nix::Result<File> {
+    open_in_group(attr, pid, cpu, NO_GROUP)
+}
+
+pub fn open_in_group(attr: &Attr, pid: i32, cpu: i32, leader: i32) -> nix::Result<File> {
     let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
     let (pid, cpu) = (libc::c_long::from(pid), libc::c_long::from(cpu));
-    let (no_group, no_flags): (libc::c_long, libc::c_long) = (-1, 0);
+    let (leader, no_flags): (libc::c_long, libc::c_long) = (libc::c_long::from(leader), 0);
     // SAFETY: the kernel touches `attr.size` bytes at the pointer, which is all of `attr`.
     let fd = Errno::result(unsafe {
-        libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, no_group, no_flags)
+        libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, leader, no_flags)
     })?;
     // SAFETY: the call has just made this descriptor, so nothing else owns it.
     let event = unsafe { File::from_raw_fd(fd as i32) };
@@ -119,6 +125,12 @@ pub fn exec(argv: &[CString]) -> Errno {
         Some(Err(errno)) => errno,
         _ => Errno::ENOENT,
     }
+}
+
+#[cfg(feature = "extras")]
+pub fn put_env(setting: CString) {
+    // SAFETY: only a command's child calls this, which has one thread. The string is never freed.
+    unsafe { libc::putenv(setting.into_raw()) };
 }
 
 /// Exits without running anything that the parent of a fork set up.

@@ -5,13 +5,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-/// One build of the agent.
+/// One of the files that go to a board.
 pub struct Agent {
     /// Its file name in `OUT_DIR` and in `STACKWIRE_AGENTS`.
     pub file: &'static str,
     pub target: &'static str,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
     /// It also has what few runs need.
-    pub extras: bool,
+    Extras,
+    HeapLibrary,
 }
 
 /// Soft-float, as some Cortex-A9s have no VFP and some kernels are built without it.
@@ -21,13 +28,16 @@ pub const OLD_ARM: &str = "armv5te-unknown-linux-musleabi";
 pub const AARCH64: &str = "aarch64-unknown-linux-musl";
 pub const X86_64: &str = "x86_64-unknown-linux-musl";
 
-pub const AGENTS: [Agent; 6] = [
-    Agent { file: "agent-armv7", target: ARM, extras: false },
-    Agent { file: "agent-aarch64", target: AARCH64, extras: false },
-    Agent { file: "agent-x86_64", target: X86_64, extras: true },
-    Agent { file: "agent-armv7-extras", target: ARM, extras: true },
-    Agent { file: "agent-aarch64-extras", target: AARCH64, extras: true },
-    Agent { file: "agent-armv5", target: OLD_ARM, extras: true },
+pub const AGENTS: [Agent; 9] = [
+    Agent { file: "agent-armv7", target: ARM, kind: Kind::Plain },
+    Agent { file: "agent-aarch64", target: AARCH64, kind: Kind::Plain },
+    Agent { file: "agent-x86_64", target: X86_64, kind: Kind::Extras },
+    Agent { file: "agent-armv7-extras", target: ARM, kind: Kind::Extras },
+    Agent { file: "agent-aarch64-extras", target: AARCH64, kind: Kind::Extras },
+    Agent { file: "agent-armv5", target: OLD_ARM, kind: Kind::Extras },
+    Agent { file: "heap-armv7", target: ARM, kind: Kind::HeapLibrary },
+    Agent { file: "heap-aarch64", target: AARCH64, kind: Kind::HeapLibrary },
+    Agent { file: "heap-x86_64", target: X86_64, kind: Kind::HeapLibrary },
 ];
 
 impl Agent {
@@ -46,21 +56,46 @@ impl Agent {
                 cargo.env_remove(name);
             }
         }
-        cargo
-            .current_dir(workspace)
-            .args([subcommand, "--locked", "--package=stackwire-agent"])
-            .args(["--profile=agent", "--target-dir"])
-            .arg(out)
-            .args(self.extras.then_some("--features=extras"));
-        let linking =
-            ["-Clinker=rust-lld", "-Clink-self-contained=yes", "-Crelocation-model=static"];
-        let flags = [&linking.map(String::from), flags].concat();
+        let what: &[_] = match self.kind {
+            Kind::Plain => &[subcommand, "--package=stackwire-agent", "--no-default-features"],
+            Kind::Extras => &[subcommand, "--package=stackwire-agent"],
+            Kind::HeapLibrary if subcommand == "build" => {
+                &["rustc", "--package=stackwire-heap", "--features=hooks", "--crate-type=cdylib"]
+            }
+            Kind::HeapLibrary => &[subcommand, "--package=stackwire-heap", "--features=hooks"],
+        };
+        cargo.current_dir(workspace).args(what).args([
+            "--locked",
+            "--profile=agent",
+            "--target-dir",
+        ]);
+        cargo.arg(self.own_folder(out));
+        let linking: &[_] = match self.kind {
+            Kind::HeapLibrary => &[
+                "-Ctarget-feature=-crt-static",
+                "-Clink-self-contained=no",
+                "-Clink-arg=-Bsymbolic",
+                "-Clink-arg=--build-id",
+                "-Clink-arg=--hash-style=both",
+                "-Clink-arg=-soname=libstackwire-heap.so",
+            ],
+            _ => &["-Clink-self-contained=yes", "-Crelocation-model=static"],
+        };
+        let flags = linking.iter().copied().chain(flags.iter().map(String::as_str));
+        let flags = Vec::from_iter(flags.chain(["-Clinker=rust-lld"]));
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         cargo
     }
 
+    /// Other flags in the same folder would build everything again each time.
+    fn own_folder(&self, out: &Path) -> PathBuf {
+        if self.kind == Kind::HeapLibrary { out.join("heap") } else { out.into() }
+    }
+
     pub fn built_in(&self, out: &Path) -> PathBuf {
-        out.join(self.target).join("agent/stackwire-agent")
+        let is_library = self.kind == Kind::HeapLibrary;
+        let name = if is_library { "libstackwire_heap.so" } else { "stackwire-agent" };
+        self.own_folder(out).join(self.target).join("agent").join(name)
     }
 }
 

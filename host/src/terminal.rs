@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stackwire_profile::text::printable;
@@ -10,6 +11,13 @@ use stackwire_views::style::Style;
 
 /// The progress line on show, which a message has to step around.
 static PROGRESS: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// From now on, only errors are shown.
+pub fn be_quiet() {
+    IS_QUIET.store(true, Ordering::Relaxed);
+}
 
 /// Whether to colour what goes to `stream`.
 fn wants_colour(stream: &impl IsTerminal) -> bool {
@@ -23,11 +31,15 @@ pub fn stdout_style() -> Style {
 }
 
 pub fn say(message: impl Display) {
-    labelled("", "", message);
+    if !IS_QUIET.load(Ordering::Relaxed) {
+        labelled("", "", message);
+    }
 }
 
 pub fn warn(message: impl Display) {
-    labelled("warning: ", "33", message);
+    if !IS_QUIET.load(Ordering::Relaxed) {
+        labelled("warning: ", "33", message);
+    }
 }
 
 pub fn error(message: impl Display) {
@@ -86,8 +98,13 @@ impl Progress {
 
     fn show(length: Option<u64>, template: &str) -> Self {
         let style = ProgressStyle::with_template(template).expect("the templates above are valid");
-        let bar = ProgressBar::with_draw_target(length, ProgressDrawTarget::stderr())
-            .with_style(style.progress_chars("=> "));
+        let target = if IS_QUIET.load(Ordering::Relaxed) {
+            ProgressDrawTarget::hidden()
+        } else {
+            ProgressDrawTarget::stderr()
+        };
+        let bar =
+            ProgressBar::with_draw_target(length, target).with_style(style.progress_chars("=> "));
         let covered = PROGRESS.lock().ok().and_then(|mut shown| shown.replace(bar.clone()));
         Self { bar, covered }
     }

@@ -73,6 +73,8 @@ fn shellcheck() -> Result<()> {
         ".ci/run",
         "xtask/lab/init",
         "xtask/src/unpack-aside.sh",
+        "host/src/capture/detached/hook.sh",
+        "host/src/capture/detached/start.sh",
         "host/emulator/src/init.sh",
         "host/emulator/src/switch-root.sh",
     ];

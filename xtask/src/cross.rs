@@ -1,6 +1,6 @@
 //! Builds the agents for size, which takes unstable flags and Rust's library rebuilt from source.
 
-use crate::agents::{self, AGENTS, Agent};
+use crate::agents::{self, AGENTS, Agent, Kind};
 use crate::run::Run;
 use anyhow::{Context, Result, ensure};
 use stackwire_emulator::debian;
@@ -10,7 +10,7 @@ use std::process::Command;
 
 /// An agent crosses a serial line before anything else can happen.
 const LIMIT: u64 = 176 * 1024;
-const LIMIT_WITH_EXTRAS: u64 = 256 * 1024;
+const LIMIT_WITH_EXTRAS: u64 = 320 * 1024;
 
 /// For the tests' Rust programs. The agent is soft-float.
 pub const HARD_FLOAT_TARGET: &str = "armv7-unknown-linux-musleabihf";
@@ -92,7 +92,7 @@ pub fn check_sizes() -> Result<()> {
     for agent in &AGENTS {
         let size = folder.join(agent.file).metadata()?.len();
         println!("{:20} {size:7} bytes", agent.file);
-        let limit = if agent.extras { LIMIT_WITH_EXTRAS } else { LIMIT };
+        let limit = if agent.kind == Kind::Extras { LIMIT_WITH_EXTRAS } else { LIMIT };
         ensure!(size <= limit, "{} is over its limit of {limit} bytes", agent.file,);
     }
     Ok(())
@@ -119,7 +119,12 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
     let prepared = prepare()?;
     let mut flags = SMALLEST.map(String::from).to_vec();
     flags.push(format!("-L{}", prepared.join(agent.target).display()));
-    if agent.target.starts_with("arm") {
+    let is_library = agent.kind == Kind::HeapLibrary;
+    if is_library {
+        // The host reads its sections, and it links against nothing.
+        flags.retain(|flag| !flag.starts_with("-Clink-arg") && !flag.contains("unwind-tables"));
+    }
+    if agent.target.starts_with("arm") && !is_library {
         flags.push("-Ctarget-feature=+thumb-mode".into());
         // lld sometimes pads the file with a whole page, which by default is 64 KiB.
         flags.push("-Clink-arg=-zmax-page-size=4096".into());
@@ -133,7 +138,8 @@ fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {
     cargo.args(["-Zjson-target-spec", "--target"]).arg(without_frame_pointers(agent.target)?);
     // Cargo has no other way to be told of a source that rustup did not install.
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", prepared.join("library"));
-    cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features=optimize_for_size"]);
+    let libraries = if is_library { "-Zbuild-std=core" } else { "-Zbuild-std=std,panic_abort" };
+    cargo.args([libraries, "-Zbuild-std-features=optimize_for_size"]);
     Ok(cargo)
 }
 

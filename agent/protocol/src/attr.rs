@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The host fills it in and the agent hands it to the kernel.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Attr {
     pub kind: u32,
@@ -53,10 +53,15 @@ pub mod flag {
     pub const USE_CLOCK_ID: u64 = 1 << 25;
 }
 
+/// In `read_format`.
+pub const READ_GROUP: u64 = 1 << 3;
+
 pub mod sample {
     /// Ip, thread, time and id. Every event has them, which fixes where the id lies in a record
     /// even on kernels without `PERF_SAMPLE_IDENTIFIER`.
     pub const ALWAYS: u64 = 1 | 1 << 1 | 1 << 2 | 1 << 6;
+    /// The counts of the event's group.
+    pub const READ: u64 = 1 << 4;
     pub const CALL_CHAIN: u64 = 1 << 5;
     pub const PERIOD: u64 = 1 << 8;
     pub const RAW: u64 = 1 << 10;

@@ -57,6 +57,8 @@ pub enum Request {
     Stop,
     /// Not answered: the agent cleans up and exits.
     Goodbye,
+    #[cfg(feature = "extras")]
+    Extra(crate::extras::Extra),
 }
 
 /// Several agents can need one setting. The last of them to end undoes it.
@@ -207,6 +209,8 @@ pub enum Answer {
     Hello(System),
     Processes(Vec<u32>),
     Probed(Probed),
+    #[cfg(feature = "extras")]
+    Counts(crate::extras::Counts),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -227,7 +231,7 @@ pub struct Probed {
     pub blank_registers: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub ending: Ending,
     pub elapsed_ns: u64,
@@ -247,11 +251,12 @@ pub struct Outcome {
     pub counts: Vec<Count>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Exited(u8),
     Signalled(u8),
     ProcessesGone,
+    #[default]
     TimeUp,
     Stopped,
     /// The command ended well, but the host could not write its output.

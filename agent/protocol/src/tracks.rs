@@ -5,7 +5,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::attr::Attr;
-use crate::message::Bytes;
 
 /// How many of the job's processes are read at a time.
 pub const PROCESSES: usize = 16;
@@ -59,16 +58,4 @@ pub struct Sensor {
     /// It fills a second slot, with how long after the record's time it answered, in hundredths
     /// of the interval.
     pub is_timed: bool,
-}
-
-// They travel as bytes, so that the agent without tracks need not know how to read them.
-impl Tracks {
-    pub fn to_bytes(&self) -> Bytes {
-        // Encoding into a vector fails only for types that these do not contain.
-        postcard::to_allocvec(self).unwrap_or_default().into()
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
-    }
 }

@@ -195,6 +195,12 @@ impl Attachment {
             .for_each(Event::enable);
     }
 
+    /// For a command whose events did not start with its `exec`.
+    #[cfg(feature = "extras")]
+    pub fn enable_late(&self) {
+        self.opened.iter().for_each(|event| _ = sys::control(&event.file, Control::Enable));
+    }
+
     pub fn disable(&self) {
         for event in self.opened.iter().rev() {
             let _ = sys::control(&event.file, Control::Disable);

@@ -43,6 +43,9 @@ pub struct Drain {
     pending_reading: Option<(u64, u64)>,
     /// Where events overlap: the one id whose samples count, by thread, CPU and event.
     chosen_ids: FxHashMap<u64, u64>,
+    /// Of the counters that are read with samples, by id.
+    #[cfg(feature = "extras")]
+    last_counts: FxHashMap<u64, u64>,
 }
 
 impl Drain {
@@ -63,15 +66,23 @@ impl Drain {
             clock_offset: 0,
             pending_reading: None,
             chosen_ids: FxHashMap::default(),
+            #[cfg(feature = "extras")]
+            last_counts: FxHashMap::default(),
             plan,
         };
+        #[cfg(feature = "extras")]
+        drain.stream.open_feeds(job, command)?;
         // Tracking starts before the scan, so that nothing falls between the two.
         files::begin(drain.plan.copy_bytes.into());
         drain.attachment.enable(false);
         tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
-        drain.stream.side_band(drain.now(), SideBandKind::Begin);
         drain.stream.side_band(0, tracking::job(job, command));
+        #[cfg(feature = "extras")]
+        if !drain.stream.begins_now() {
+            return Ok(drain);
+        }
+        drain.stream.side_band(drain.now(), SideBandKind::Begin);
         drain.attachment.enable(true);
         Ok(drain)
     }
@@ -89,6 +100,8 @@ impl Drain {
             }
             let complete_until = clock::monotonic();
             self.empty_rings();
+            #[cfg(feature = "extras")]
+            self.tend_feeds();
             self.attachment.follow_cpus(&self.plan, &mut self.stream, self.clock_offset);
             self.stacks.look(&mut self.stream, complete_until.wrapping_add(self.clock_offset));
             if let Some(blocked) = &mut self.blocked {
@@ -117,9 +130,20 @@ impl Drain {
         let end = self.now();
         self.empty_rings();
         self.collect_last_losses();
+        #[cfg(feature = "extras")]
+        self.stream.read_feeds(self.clock_offset, true);
         self.read_clocks(MAX_CLOCK_ERROR);
         self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
+    }
+
+    #[cfg(feature = "extras")]
+    fn tend_feeds(&mut self) {
+        if self.stream.begins_now() {
+            self.stream.side_band(self.now(), SideBandKind::Begin);
+            self.attachment.enable_late();
+        }
+        self.stream.read_feeds(self.clock_offset, false);
     }
 
     /// Sleeps until a ring reaches its watermark, or until `deadline`. Says whether an alarm rang,
@@ -130,13 +154,12 @@ impl Drain {
             deadline = deadline.min(clock::monotonic() + blocked::INTERVAL);
         }
         let owners = self.attachment.rings.iter().map(|ring| &ring.ring.owner);
-        let mut sources: Vec<_> = [stop]
-            .into_iter()
-            .chain(owners)
-            .map(AsFd::as_fd)
-            .chain(self.alarms.sources())
-            .map(|source| PollFd::new(source, PollFlags::POLLIN))
-            .collect();
+        let sources =
+            [stop].into_iter().chain(owners).map(AsFd::as_fd).chain(self.alarms.sources());
+        #[cfg(feature = "extras")]
+        let sources = sources.chain(self.stream.feed_sources(&mut deadline));
+        let mut sources: Vec<_> =
+            sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         let _ = poll(&mut sources, clock::ms_until(deadline));
         let is_ready = |source: &PollFd| source.any() != Some(false);
         let alarms = &sources[1 + self.attachment.rings.len()..];
@@ -258,10 +281,22 @@ impl Drain {
             if let Some(blocked) = &mut self.blocked {
                 blocked.notice(&sample);
             }
+            #[cfg(feature = "extras")]
+            let is_own = is_own || !self.stream.wants(&sample);
             if let (Some(user), false) = (&sample.user, is_own) {
                 self.stacks.notice(&sample, user);
             }
             self.stream.sample(&mut sample);
+            // What a counter has gained since the last sample passes for a sample of its own.
+            #[cfg(feature = "extras")]
+            for [count, id] in parse::members(record, attr) {
+                let before = self.last_counts.insert(id, count).unwrap_or(count);
+                (sample.event, sample.period) =
+                    (*self.attachment.event_of.get(&id)?, count.saturating_sub(before));
+                if sample.period > 0 {
+                    self.stream.sample(&mut sample);
+                }
+            }
         }
         Some(())
     }

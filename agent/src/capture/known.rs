@@ -48,7 +48,12 @@ impl Known {
                     self.side_bands.remove(self.side_bands.len() - 1 - back);
                 }
             }
-            SideBandKind::Lost { .. } | SideBandKind::Throttled | SideBandKind::Round => return,
+            SideBandKind::Lost { .. }
+            | SideBandKind::Throttled
+            | SideBandKind::Round
+            | SideBandKind::Readings { .. }
+            | SideBandKind::Mark { .. }
+            | SideBandKind::Release { .. } => return,
             _ => {}
         }
         self.side_bands.push((side_band, is_sent));
@@ -75,6 +80,11 @@ impl Known {
             }
         }
         self.remove(&|kind| !matches!(kind, SideBandKind::Map(_) | SideBandKind::Comm { .. }));
+    }
+
+    #[cfg(feature = "extras")]
+    pub fn all(&self) -> impl Iterator<Item = &SideBand> {
+        self.side_bands.iter().map(|(side_band, _)| side_band)
     }
 
     /// The latest executable mapping that covers an address.

@@ -6,6 +6,8 @@ mod blocked;
 #[cfg(feature = "extras")]
 mod calls;
 mod drain;
+#[cfg(feature = "extras")]
+mod feeds;
 mod generators;
 mod known;
 mod packaging;

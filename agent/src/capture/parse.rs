@@ -173,6 +173,10 @@ impl Scratch {
         let (ip, pid, tid, time, _id) =
             (fields.u64()?, fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
         let period = if has(sample::PERIOD) { fields.u64()? } else { attr.period };
+        #[cfg(feature = "extras")]
+        if has(sample::READ) {
+            let _ = group(&mut fields)?;
+        }
         self.kernel_chain.clear();
         self.user_chain.clear();
         if has(sample::CALL_CHAIN) {
@@ -236,6 +240,22 @@ impl Scratch {
             user,
         })
     }
+}
+
+/// Each event's count and id.
+#[cfg(feature = "extras")]
+fn group<'a>(fields: &mut Fields<'a>) -> Option<impl Iterator<Item = [u64; 2]> + use<'a>> {
+    let (count, _times) = (fields.u64()? as usize, fields.bytes(16)?);
+    let mut words = fields.words(count.checked_mul(2)?)?;
+    Some(std::iter::from_fn(move || Some([words.next()?, words.next()?])))
+}
+
+/// The same, of the others in the group of a sample that has [`sample::READ`].
+#[cfg(feature = "extras")]
+pub fn members<'a>(record: &'a [u8], attr: &Attr) -> impl Iterator<Item = [u64; 2]> + use<'a> {
+    let at = if attr.sample_type & sample::PERIOD != 0 { 48 } else { 40 };
+    let rest = record.get(at..).filter(|_| attr.sample_type & sample::READ != 0);
+    rest.and_then(|rest| group(&mut Fields(rest))).into_iter().flatten().skip(1)
 }
 
 /// The part of the dump that the kernel filled, and whether that is all of it.

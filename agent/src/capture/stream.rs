@@ -15,6 +15,8 @@ use crate::{files, outbox, procfs};
 const SEGMENT_SAMPLES: u32 = 1 << 14;
 
 pub struct Stream {
+    #[cfg(feature = "extras")]
+    pub(super) feeds: super::feeds::Feeds,
     packaging: Packaging,
     pub spool: Spool,
     pub generators: Generators,
@@ -36,25 +38,34 @@ pub struct Stream {
 }
 
 #[derive(Default)]
-struct Dropped {
+pub struct Dropped {
     since: u64,
     until: u64,
     count: u64,
 }
 
 impl Dropped {
-    fn add(&mut self, time: u64) {
+    pub fn add(&mut self, time: u64) {
         if self.count == 0 {
             self.since = time;
         }
         self.until = time;
         self.count += 1;
     }
+
+    pub fn report(self, what: Loss, stream: &mut Stream) {
+        let Self { since, until, count } = self;
+        if count > 0 {
+            stream.side_band(until, SideBandKind::Lost { since, cpu: None, what, count });
+        }
+    }
 }
 
 impl Stream {
     pub fn new(plan: &Plan) -> Self {
         Self {
+            #[cfg(feature = "extras")]
+            feeds: <_>::default(),
             packaging: Packaging::new(plan),
             spool: Spool::new(plan),
             generators: Generators::default(),
@@ -86,6 +97,10 @@ impl Stream {
     }
 
     pub fn sample(&mut self, sample: &mut Sample) {
+        #[cfg(feature = "extras")]
+        if !self.feeds.takes(sample) {
+            return;
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.sample(sample);
         } else if !self.admits_sample() {
@@ -100,6 +115,10 @@ impl Stream {
                 Some(payload) => self.packaging.sample(&Sample { payload, ..*sample }),
                 None => return,
             },
+        }
+        #[cfg(feature = "extras")]
+        {
+            self.feeds.samples += u64::from(self.recorder.is_none());
         }
         self.segment_samples += 1;
         self.wrote();
@@ -132,11 +151,34 @@ impl Stream {
         if let Some(calls) = &mut self.calls {
             calls.side_band(&side_band);
         }
+        #[cfg(feature = "extras")]
+        let joined = self.feeds.follow(&side_band);
         match &mut self.recorder {
             Some(recorder) => recorder.side_band(side_band),
             None => self.packaging.side_band(&side_band),
         }
         self.wrote();
+        #[cfg(feature = "extras")]
+        if let Some(pid) = joined {
+            self.side_band(time, SideBandKind::Job { pids: vec![pid], tids: Vec::new() });
+        }
+    }
+
+    /// Sends all there is, so that what follows can be read without it.
+    #[cfg(feature = "extras")]
+    pub(super) fn end_segment(&mut self) {
+        // The flight recorder sends only whole segments anyway.
+        if self.recorder.is_none() {
+            self.segment_samples = 0;
+            self.spool.send(self.packaging.take(true));
+            self.spool.release();
+        }
+    }
+
+    /// How many halves of the queue are taken. The flight recorder makes its own room.
+    #[cfg(feature = "extras")]
+    pub(super) fn pressure(&self) -> usize {
+        if self.recorder.is_some() { 0 } else { 2 * self.spool.backlog() / self.queue_bytes }
     }
 
     fn wrote(&mut self) {
@@ -164,15 +206,8 @@ impl Stream {
         if let Some(recorder) = &mut self.recorder {
             return recorder.tick(&mut self.packaging, now);
         }
-        let dropped = [
-            (Loss::Link, std::mem::take(&mut self.shed)),
-            (Loss::Tracking, std::mem::take(&mut self.dropped_side_bands)),
-        ];
-        for (what, Dropped { since, until, count }) in dropped {
-            if count > 0 {
-                self.side_band(until, SideBandKind::Lost { since, cpu: None, what, count });
-            }
-        }
+        std::mem::take(&mut self.shed).report(Loss::Link, self);
+        std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
         if std::mem::take(&mut self.has_news) {
             self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
             self.spool.send(self.packaging.take(false));
@@ -186,6 +221,8 @@ impl Stream {
             None => self.flush(end),
         }
         self.spool.release();
+        #[cfg(feature = "extras")]
+        crate::extras::store::note_end(end, self.feeds.samples);
     }
 
     /// If memory is short, gives back what the capture can go on without. With none left, it must end.

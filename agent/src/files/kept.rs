@@ -72,7 +72,7 @@ impl Kept {
         Some(())
     }
 
-    fn is_at_its_path(&self) -> bool {
+    pub fn is_at_its_path(&self) -> bool {
         fs::metadata(OsStr::from_bytes(&self.path)).is_ok_and(|now| version(&now) == self.version)
     }
 

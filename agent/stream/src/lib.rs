@@ -6,8 +6,11 @@
 mod arch;
 pub mod codec;
 pub mod elf;
+pub mod mark;
 mod payload;
+pub mod readings;
 pub mod record;
+pub mod spool;
 pub mod stack_page;
 
 pub use arch::Arch;

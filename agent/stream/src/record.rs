@@ -126,6 +126,23 @@ pub enum SideBandKind {
         size: u64,
         path: ByteBuf,
     },
+    /// The values behind tracks. See [`crate::readings`].
+    Readings {
+        /// Twice the record's number, plus 1 if it needs no earlier one.
+        number: u32,
+        changes: ByteBuf,
+    },
+    /// What a thread wrote. See [`crate::mark`].
+    Mark {
+        tid: u32,
+        text: ByteBuf,
+    },
+    /// A process gave back the heap block at `address`, or with a `len`, that much mapped memory.
+    Release {
+        pid: u32,
+        address: u64,
+        len: u64,
+    },
 }
 
 impl SideBandKind {
@@ -143,6 +160,7 @@ pub enum Cause {
     Wait { tid: u32, waited_ns: u64 },
     Event(u16),
     Line(ByteBuf),
+    Span { name: ByteBuf, lasted_ns: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,6 +173,13 @@ pub enum Loss {
     Tracking,
     /// Everything that the flight recorder let go, with no trigger to ship it. It is not counted.
     Evicted,
+    Marks,
+    /// Sampled allocations.
+    Allocations,
+    /// Of heap blocks, any of which may therefore be gone.
+    Releases,
+    /// Everything in a part of a detached capture that its store did not keep.
+    Spool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Reads a board file, and points at the line of a mistake.
 
 use crate::builtin::{self, Core};
-use crate::{Board, Quirk, qemu};
+use crate::{Board, Quirk, qemu, track};
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -23,22 +23,31 @@ struct File {
     device_tree_fix: Option<String>,
     #[serde(default)]
     events: BTreeMap<String, u64>,
+    #[serde(default)]
+    tracks: BTreeMap<Spanned<String>, track::Table>,
     qemu: Option<Spanned<qemu::Table>>,
+}
+
+/// An error that shows the line at `offset`.
+pub fn mistake(path: &Path, text: &str, offset: usize, message: &str) -> anyhow::Error {
+    let index = text.bytes().take(offset).filter(|&b| b == b'\n').count();
+    let line = text.lines().nth(index).unwrap_or_default();
+    anyhow!("{}:{}: {message}\n  | {line}", path.display(), index + 1)
+}
+
+pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        // The parser takes an unquoted `ttyS0` for a misspelt `true`.
+        let unquoted = error.message().starts_with("invalid boolean");
+        let message = if unquoted { "text must be in quotes" } else { error.message() };
+        mistake(path, text, error.span().map_or(0, |span| span.start), message)
+    })
 }
 
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Board> {
     let text = text.trim_start_matches('\u{feff}');
-    let mistake = |offset: usize, message: &str| {
-        let index = text.bytes().take(offset).filter(|&b| b == b'\n').count();
-        let line = text.lines().nth(index).unwrap_or_default();
-        anyhow!("{}:{}: {message}\n  | {line}", path.display(), index + 1)
-    };
-    let file: File = toml::from_str(text).map_err(|error| {
-        // The parser takes an unquoted `ttyS0` for a misspelt `true`.
-        let unquoted = error.message().starts_with("invalid boolean");
-        let message = if unquoted { "text must be in quotes" } else { error.message() };
-        mistake(error.span().map_or(0, |span| span.start), message)
-    })?;
+    let mistake = |offset, message: &str| mistake(path, text, offset, message);
+    let file: File = read_toml(path, text)?;
 
     let mut base = Board::default();
     if let Some(name) = &file.base {
@@ -57,6 +66,11 @@ pub(crate) fn parse(text: &str, path: &Path) -> Result<Board> {
     let mut events = file.core.map_or(base.events, |c| c.events().collect());
     let own_events = file.events.into_iter();
     events.extend(own_events.map(|(name, number)| (name.to_ascii_lowercase(), number)));
+    let mut tracks = base.tracks;
+    for (name, table) in file.tracks {
+        let track = table.checked(name.get_ref()).map_err(|why| mistake(name.span().start, why))?;
+        tracks.insert(name.into_inner(), track);
+    }
 
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     Ok(Board {
@@ -67,6 +81,7 @@ pub(crate) fn parse(text: &str, path: &Path) -> Result<Board> {
         default_event: file.default_event.or(base.default_event),
         quirks: file.quirks.unwrap_or(base.quirks),
         events,
+        tracks,
         pmu_note: file.pmu_note.or(base.pmu_note),
         device_tree_fix: file.device_tree_fix.or(base.device_tree_fix),
         qemu,

@@ -5,8 +5,11 @@
 mod builtin;
 mod file;
 mod qemu;
+mod track;
 
+pub use file::{mistake, read_toml};
 pub use qemu::{Arch, Devices, Qemu};
+pub use track::{TRACK_GROUPS, Track, TrackSource};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
@@ -28,6 +31,7 @@ pub struct Board {
     pub quirks: Vec<Quirk>,
     /// The core's PMU events: lower-case names, and the numbers that `rNNNN` takes.
     pub events: BTreeMap<String, u64>,
+    pub tracks: BTreeMap<String, Track>,
     /// Sentences on what is known of this PMU's interrupt.
     pub pmu_note: Option<String>,
     /// Device-tree source that gives the PMU its interrupts. None has run on hardware.
@@ -51,6 +55,10 @@ pub enum Quirk {
 }
 
 impl Board {
+    pub fn is_built_in(name: &str) -> bool {
+        builtin::named(name).is_some()
+    }
+
     /// A built-in board by its name, or the user's own by its path.
     pub fn load(name_or_path: &str) -> Result<Self> {
         if let Some(board) = builtin::named(name_or_path) {

@@ -18,10 +18,21 @@ pub struct Track {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TrackSource {
-    Register { uio: String, map: u32, offset: u32, width: u8 },
+    Register {
+        uio: String,
+        map: u32,
+        offset: u32,
+        width: u8,
+    },
     /// Each is a list as `-e` takes it, and stands for the sum.
-    Events { event: String, per: Option<String> },
-    File { path: String, width: Option<u8> },
+    Events {
+        event: String,
+        per: Option<String>,
+    },
+    File {
+        path: String,
+        width: Option<u8>,
+    },
 }
 
 #[derive(Deserialize)]

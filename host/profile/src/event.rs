@@ -31,6 +31,7 @@ pub enum Unit {
     Nanoseconds,
     #[default]
     Count,
+    Bytes,
 }
 
 impl Unit {
@@ -38,6 +39,16 @@ impl Unit {
         match self {
             Self::Nanoseconds => "nanoseconds",
             Self::Count => "count",
+            Self::Bytes => "bytes",
+        }
+    }
+
+    /// As people read it.
+    pub fn amount(self, number: u64) -> String {
+        match self {
+            Self::Nanoseconds => crate::units::duration(number),
+            Self::Count => crate::units::count(number),
+            Self::Bytes => crate::units::size(number),
         }
     }
 }
@@ -56,10 +67,13 @@ pub enum Role {
     /// These two are the ptrace sampler's time off the CPU.
     Runnable,
     Blocked,
+    /// These two are probes on the function that the event is named after.
+    CallEntry,
+    CallReturn,
 }
 
 impl Role {
-    /// Helpers come last among the events. A finished profile has neither them nor their samples.
+    /// A finished profile has neither these nor their samples.
     pub fn is_helper(self) -> bool {
         !matches!(self, Self::Own | Self::Joined)
     }

@@ -56,6 +56,10 @@ pub enum LossCause {
     Evicted,
     /// A CPU had come online, and its events were not open yet. Nothing counted its samples.
     Hotplug,
+    /// A detached capture's store was full, or failed.
+    Spool,
+    /// The heap library could not wait for the agent.
+    Heap,
 }
 
 impl LossCause {
@@ -65,6 +69,8 @@ impl LossCause {
             Self::Link => "link",
             Self::Evicted => "no-trigger",
             Self::Hotplug => "cpu-hotplug",
+            Self::Spool => "spool",
+            Self::Heap => "heap",
         }
     }
 }

@@ -12,14 +12,17 @@ pub mod examples;
 mod forget;
 pub mod glob;
 mod health;
+pub mod heap;
 pub mod listing;
 mod metadata;
 pub mod names;
 pub mod recording;
+pub mod spans;
 mod stacks;
 pub mod syscalls;
 pub mod text;
 mod tracepoint;
+mod track;
 pub mod units;
 mod warning;
 
@@ -33,6 +36,7 @@ pub use stacks::{
 };
 pub use stackwire_stream::Arch;
 pub use tracepoint::{Field, Format};
+pub use track::{Meaning, Point, Track};
 pub use warning::{Warning, WarningCode};
 
 #[derive(Default)]
@@ -51,6 +55,11 @@ pub struct Profile {
     pub payloads: Vec<u8>,
     /// The flight recorder's triggers.
     pub marks: Vec<Mark>,
+    pub tracks: Vec<Track>,
+    pub spans: spans::Spans,
+    pub heap: heap::Heap,
+    /// By tid, in time order.
+    pub arguments: std::collections::BTreeMap<u32, Vec<Argument>>,
     pub job: Job,
     pub clock: WallClock,
     pub health: Health,
@@ -64,6 +73,13 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn add(&mut self, pids: Vec<u32>, tids: Vec<u32>) {
+        for (known, new) in [(&mut self.pids, pids), (&mut self.tids, tids)] {
+            known.retain(|id| !new.contains(id));
+            known.extend(new);
+        }
+    }
+
     pub fn includes(&self, thread: &Thread) -> bool {
         self.pids.contains(&thread.pid) || self.tids.contains(&thread.tid)
     }
@@ -102,6 +118,15 @@ pub struct Thread {
 pub struct Mark {
     pub offset_ns: u64,
     pub text: String,
+}
+
+/// The first argument of the system call in which a thread left its CPU. For a futex, its address.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub offset_ns: u64,
+    pub value: u64,
+    /// The binary whose data it may point into, and where.
+    pub place: Option<(std::sync::Arc<Module>, u64)>,
 }
 
 /// Where a sample's user stack came from.

@@ -1,6 +1,6 @@
 //! Where and how a recording was made.
 
-use crate::{Arch, ClockOffset, Event};
+use crate::{Arch, ClockOffset, Event, names};
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -25,6 +25,20 @@ pub struct Metadata {
     pub sched: bool,
     /// In a recording of `trace`: the patterns that chose its system calls.
     pub traced_calls: Option<Vec<String>>,
+    /// It was made with `--irq`.
+    pub irq: bool,
+    /// It began as the board booted.
+    pub boot: bool,
+    pub tracks: Option<crate::recording::Recipes>,
+    /// The mean number of bytes between sampled allocations.
+    pub heap_interval: Option<u32>,
+}
+
+impl Metadata {
+    /// Whether `--sched` or `--irq` has added this event.
+    pub fn has_added(&self, event: &str) -> bool {
+        self.sched && names::SCHED.contains(&event) || self.irq && names::IRQ.contains(&event)
+    }
 }
 
 /// The kernel's architecture.

@@ -8,9 +8,17 @@ pub const MIGRATION: &str = "sched:sched_migrate_task";
 /// All that `--sched` chooses among.
 pub const SCHED: [&str; 5] = [SWITCH, WAKEUPS[0], WAKEUPS[1], BIRTH, MIGRATION];
 
+/// What `--irq` adds.
+pub const IRQ: [&str; 8] = [
+    "irq:irq_handler_entry",
+    "irq:irq_handler_exit",
+    "irq:softirq_raise",
+    "irq:softirq_entry",
+    "irq:softirq_exit",
+    "timer:hrtimer_start",
+    "timer:hrtimer_expire_entry",
+    "timer:hrtimer_expire_exit",
+];
+
 pub const SYSCALL_ENTRY: &str = "raw_syscalls:sys_enter";
 pub const SYSCALL_EXIT: &str = "raw_syscalls:sys_exit";
-
-pub fn is_added_by_sched(name: &str) -> bool {
-    SCHED.contains(&name)
-}

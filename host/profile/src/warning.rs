@@ -22,23 +22,32 @@ pub enum WarningCode {
     CommandFailed,
     CostlyCapture,
     CpuOffline,
+    CpuThrottled,
     CutOff,
     DamagedBinary,
     DamagedPerfData,
     DamagedRecording,
     DebuginfodFailed,
+    DifferentFrequencies,
     DifferentSystems,
+    Estimated,
     FetchFailed,
+    FtraceInUse,
     HoldEnded,
+    JobEndedEarly,
     KernelModuleReplaced,
     KprobeUnused,
     LostMappings,
+    LostMarks,
+    LostReleases,
     LostSamples,
+    MemoryGrew,
     MemoryLowered,
     MemoryShort,
     MismatchedBinary,
     MissingDebugFile,
     Multiplexed,
+    NoAllocations,
     NoCallerRegs,
     NoKernelSymbols,
     NoSamples,
@@ -52,11 +61,14 @@ pub enum WarningCode {
     SingleRun,
     SmallRings,
     SomeCpusOnly,
+    SpoolFull,
     StacksNotJoined,
+    StoreFailed,
     Suspended,
     TestSetting,
     Throttled,
     TooFewRegisters,
+    TrackGap,
     Undersampled,
     UnknownPerfLayout,
     UnnamedCode,
@@ -72,7 +84,19 @@ impl WarningCode {
     /// Whether a reader who is not told would take a total or a time for more than it is.
     pub fn qualifies_totals(&self) -> bool {
         use WarningCode::*;
-        matches!(self, CpuOffline | SomeCpusOnly | Suspended | Undersampled | UnknownPerfLayout)
+        matches!(
+            self,
+            CpuOffline
+                | Estimated
+                | LostMarks
+                | LostReleases
+                | SomeCpusOnly
+                | SpoolFull
+                | StoreFailed
+                | Suspended
+                | Undersampled
+                | UnknownPerfLayout
+        )
     }
 }
 

@@ -106,6 +106,18 @@ impl<'a> Binaries<'a> {
         self.binaries[map.binary].kind
     }
 
+    /// Where `address` would lie in the binary of `map`, if it is in that binary's data.
+    pub fn data_place(&self, map: &Map, address: u64) -> Option<(profile::Module, u64)> {
+        let Binary { path, file, .. } = &self.binaries[map.binary];
+        let layout = file.as_ref()?.layout.as_ref()?;
+        let code =
+            layout.code.iter().find(|code| code.offset.saturating_add(code.size) > map.offset)?;
+        let start = code.address.wrapping_add(map.offset).wrapping_sub(code.offset);
+        let build_id = Some(hex(&layout.build_id)).filter(|id| !id.is_empty());
+        let module = profile::Module { path: path.clone(), build_id, kernel: false };
+        Some((module, start.wrapping_add(address.checked_sub(map.start)?)))
+    }
+
     pub fn generated_at(&mut self, pid: u32, time: u64, address: u64) -> Lookup<'_> {
         self.generated.fetch(pid, self.remote.as_deref_mut(), &mut self.finder);
         self.generated.look_up(pid, time, address)

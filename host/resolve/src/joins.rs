@@ -43,7 +43,7 @@ pub fn join(profile: &mut Profile) {
         let event = &metadata.events[usize::from(sample.event)];
         let state = states.entry(threads[sample.thread as usize].tid).or_default();
         match event.role {
-            Role::Own | Role::Runnable | Role::Blocked => {}
+            Role::Own | Role::Runnable | Role::Blocked | Role::CallEntry | Role::CallReturn => {}
             Role::SyscallEntry => {
                 if let Some(raw) = state.raw_entry.take() {
                     adopt(&mut samples[raw], &sample, StackSource::SyscallEntry, &gaps);
@@ -83,9 +83,14 @@ pub fn join(profile: &mut Profile) {
         }
     }
     states.values_mut().for_each(|state| state.end_wait(samples, u64::MAX, &gaps));
-    let shown = metadata.events.iter().take_while(|event| !event.role.is_helper()).count();
-    samples.retain(|sample| usize::from(sample.event) < shown);
-    metadata.events.truncate(shown);
+    let is_shown = |event: &Event| !event.role.is_helper();
+    let places = metadata.events.iter().scan(0u16, |next, event| {
+        *next += u16::from(is_shown(event));
+        Some(is_shown(event).then(|| *next - 1))
+    });
+    let places = Vec::from_iter(places);
+    samples.retain_mut(|it| places[usize::from(it.event)].map(|place| it.event = place).is_some());
+    metadata.events.retain(is_shown);
     if let Some(warning) = uncovered(profile) {
         profile.health.add_warning(warning);
     }

@@ -5,22 +5,27 @@
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
+mod arguments;
 mod binaries;
 mod builder;
 pub mod cache;
+mod calls;
 pub mod generated;
+mod heap;
 pub mod import;
 mod joins;
 mod replay;
 mod salvage;
 mod sink;
 mod snapshots;
+mod spans;
 mod store;
 pub mod symbols;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod tracepoints;
+mod tracks;
 mod walker;
 
 use stackwire_profile::WarningCode;
@@ -77,6 +82,8 @@ impl<'a> Resolver<'a> {
     pub fn feed(&mut self, number: u32, chunk: &Chunk) {
         if std::mem::replace(&mut self.next_chunk, number.wrapping_add(1)) != number {
             self.decoder.skip_segment();
+            self.builder.add_all(self.order.everything());
+            self.builder.note_missing_records();
         }
         let mut key = SampleKey { chunk: number, index: 0 };
         let (order, builder) = (&mut self.order, &mut self.builder);

@@ -56,6 +56,10 @@ pub fn describe_trigger(cause: &Cause, metadata: &Metadata, tasks: &Tasks) -> St
             let event = metadata.events.get(usize::from(*index));
             format!("{} fired", event.map_or("an event", |event| &event.name))
         }
+        Cause::Span { name, lasted_ns } => {
+            let name = stackwire_profile::text::lossless(name);
+            format!("the span \"{name}\" had lasted {}", units::duration(*lasted_ns))
+        }
         Cause::Line(line) => {
             format!("the FIFO got \"{}\"", stackwire_profile::text::lossless(line))
         }

@@ -20,6 +20,8 @@ pub struct Device {
     pub is_this_machine: bool,
     /// The files to push are there already.
     pub is_preloaded: bool,
+    pub has_extras: bool,
+    pub uses_sudo: bool,
 }
 
 impl Device {
@@ -67,7 +69,14 @@ impl Device {
         };
         let is_this_machine = args.target == Target::Local;
         let is_preloaded = emulated.is_some() && !push.is_empty();
-        Ok(Self { agent, basics, is_this_machine, is_preloaded })
+        Ok(Self {
+            agent,
+            basics,
+            is_this_machine,
+            is_preloaded,
+            has_extras: args.needs_extras,
+            uses_sudo: args.sudo,
+        })
     }
 
     /// A number under `/proc/sys/kernel`.

@@ -7,6 +7,7 @@ use stackwire_stream::Arch;
 
 use super::cores::CoreKind;
 use super::spec::{Spec, software};
+use super::tracks::offer::Offer;
 
 pub const CLOCK_MONOTONIC: i32 = 1;
 
@@ -78,6 +79,14 @@ pub struct Facts {
     /// The symbols that tell which instruction set the kernel's kprobes are for.
     pub kprobe_symbols: Kallsyms,
     pub processes: LinkProcesses,
+    pub tracks: Vec<Offer>,
+    pub timed_calls: Vec<TimedCall>,
+}
+
+/// The probes on one function's entry and on its return.
+pub struct TimedCall {
+    pub function: String,
+    pub probes: [Spec; 2],
 }
 
 impl Facts {

@@ -11,7 +11,10 @@ pub mod kernel;
 pub mod modules;
 pub mod pmu;
 pub mod refusal;
+pub mod script;
 pub mod spec;
 pub mod tracing_rights;
+pub mod tracks;
+pub mod users;
 
 pub use device::{Device, parse_cpu_list};

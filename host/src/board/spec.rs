@@ -27,6 +27,33 @@ pub struct Spec {
     pub is_uncore: bool,
     /// What one count is worth, and in which unit.
     pub scale: Option<(f64, String)>,
+    /// Its own, in place of `-F` or `-c`.
+    pub rate: Option<Rate>,
+    pub group: Option<Group>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    Frequency(u64),
+    Period(u64),
+}
+
+/// Events that are on the PMU together. The first leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub number: usize,
+    /// Only the leader samples, and the others are read at each of its samples.
+    pub is_read: bool,
+}
+
+/// For each of `specs` that follows another in a group: its index, and its leader's.
+pub fn leaders<'a, K: PartialEq>(
+    specs: impl Iterator<Item = (Option<&'a Spec>, K)>,
+) -> Vec<(u16, u16)> {
+    let keys = Vec::from_iter(specs.map(|(spec, key)| Some((spec?.group?.number, key))));
+    let leader =
+        |member: usize| keys[..member].iter().position(|key| key.is_some() && *key == keys[member]);
+    (0..keys.len()).filter_map(|member| Some((member as u16, leader(member)? as u16))).collect()
 }
 
 impl Spec {

@@ -42,7 +42,7 @@ pub fn apply(device: &Device, planned: &mut Planned) -> Result<()> {
     Ok(())
 }
 
-fn set(path: &str, value: &str, undo: &str, sharing: Sharing) -> Request {
+pub fn set(path: &str, value: &str, undo: &str, sharing: Sharing) -> Request {
     Request::Set { path: path.into(), value: value.into(), undo: undo.into(), sharing }
 }
 

@@ -3,32 +3,38 @@
 use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use stackwire_boards::Quirk;
 use stackwire_profile::{Counted, Series, Unit, units};
 use stackwire_protocol::attr::{Attr, flag, kind};
+use stackwire_protocol::extras::{Extra, Extras};
 use stackwire_protocol::message::{Activity, Ending, Job, Outcome, Request};
 
 use super::follow::Follower;
-use super::job::Input;
+use super::slices::{Slice, Slicer};
+use super::streams::Input;
 use super::tally::Tally;
 use super::{JobArgs, usage};
 use crate::board::facts::{Abilities, Pmu};
-use crate::board::spec::Spec;
+use crate::board::spec::{self, Spec};
 use crate::board::{Device, abilities, events, pmu, refusal};
 use crate::interrupt::Graceful;
 use crate::plan::counters::{self, Counter};
 use crate::terminal::{self, Progress};
 
-const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
+pub const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
 /// Whatever runs at all has some of these, so a zero is the counter's fault.
 const ALWAYS_OCCURRING: [&str; 5] =
     ["cycles", "instructions", "branches", "cache-references", "L1-dcache-loads"];
 
-pub struct Repeats {
+pub struct Repeats<'a> {
     pub warmup: u32,
     pub runs: u32,
     pub output_to_stderr: bool,
+    pub interval: Option<std::time::Duration>,
+    pub per_thread: bool,
+    /// Gets each interval as it passes, and each thread.
+    pub show: &'a (dyn Fn(Slice) + Sync),
 }
 
 /// Also gives how the last run ended.
@@ -64,7 +70,19 @@ pub fn count(
     let may_wrap = opening.iter().any(|parts| parts[0].uses_pmu() && !parts[0].is_uncore)
         && pmu::probe(device, &abilities, false)? != Pmu::Samples;
     let start = || open(device, &job, (&counters, &opening), may_wrap);
-    let (outcomes, ending) = run_all(device, args, repeats, &start)?;
+    let of_counter = |it: &Counter| (it.event.map(|index| &opening[index][0]), it.kind);
+    extend(device, args, spec::leaders(counters.iter().map(of_counter)))?;
+    let describe = |outcome: &Outcome| {
+        let outcomes = std::slice::from_ref(outcome);
+        let tally = Tally { basics, job: &job, counters: &counters, outcomes, may_wrap };
+        let series = |(name, place): &(String, Result<usize, String>)| {
+            (name.clone(), place.clone().and_then(|index| tally.series(index, &opening[index][0])))
+        };
+        let events = named.iter().map(series).chain(times(args, outcomes).into_iter().take(1));
+        Counted { arch: basics.arch, runs: 1, events: events.collect() }
+    };
+    let slicer = Slicer { device, delay: args.delay, repeats, describe: &describe };
+    let (outcomes, ending) = run_all(device, args, &slicer, &start)?;
 
     let tally = Tally { basics, job: &job, counters: &counters, outcomes: &outcomes, may_wrap };
     let mut counted = Counted { arch: basics.arch, runs: outcomes.len(), events: Vec::new() };
@@ -99,7 +117,12 @@ fn count_without_perf(
     let readings = RefCell::new(Vec::new());
     let read = || usage::of_threads(device, &job).map(|now| readings.borrow_mut().push(now));
     let start = || read().and_then(|()| open(device, &job, (&[], &[]), false));
-    let (mut outcomes, ending) = run_all(device, args, repeats, &start)?;
+    let is_sliced = args.delay.is_some() || repeats.interval.is_some() || repeats.per_thread;
+    ensure!(!is_sliced, "-D, -I and --per-thread take perf events.");
+    extend(device, args, Vec::new())?;
+    let describe = |_: &Outcome| Counted { arch: device.basics.arch, runs: 0, events: Vec::new() };
+    let slicer = Slicer { device, delay: None, repeats, describe: &describe };
+    let (mut outcomes, ending) = run_all(device, args, &slicer, &start)?;
     let times = times(args, &outcomes);
     let mut doubts = Vec::new();
     if !is_of_command {
@@ -128,7 +151,9 @@ fn times(args: &JobArgs, outcomes: &[Outcome]) -> [(String, Result<Series, Strin
         format!("without {} in which the board was suspended", units::duration(asleep))
     }));
     let of_command = |series| {
-        if args.command.is_empty() {
+        if args.delay.is_some() {
+            Err("the kernel has only the whole command's, and -D leaves out its start".into())
+        } else if args.command.is_empty() {
             Err("only a command has a time of its own; see task-clock".into())
         } else {
             Ok(series)
@@ -179,12 +204,22 @@ fn prepare(device: &Device, args: &JobArgs) -> Result<Job> {
     counters::aim(&device.basics, job, args.cpus.is_some())
 }
 
+fn extend(device: &Device, args: &JobArgs, leaders: Vec<(u16, u16)>) -> Result<()> {
+    let mut extras = Extras { leaders, ..Extras::default() };
+    args.extend(device, &mut extras)?;
+    if device.has_extras {
+        device.agent.call(Request::Extra(Extra::Extend(extras.into())))??;
+    }
+    Ok(())
+}
+
 fn run_all(
     device: &Device,
     args: &JobArgs,
-    repeats: &Repeats,
+    slicer: &Slicer,
     start: &dyn Fn() -> Result<()>,
 ) -> Result<(Vec<Outcome>, Ending)> {
+    let repeats = slicer.repeats;
     let (interrupt, progress) = (Graceful::begin(), Progress::status());
     let follower = Follower {
         device,
@@ -196,8 +231,12 @@ fn run_all(
     for run in 1.. {
         progress.set_message(&format!("Counting run {run} of {all}. Ctrl-C ends it."));
         args.launch(device, start)?;
-        let outcome = follower.follow(Input::new(args), |_| Ok(()))?;
+        let outcome = slicer.during(|| follower.follow(Input::new(args), |_| Ok(())))?;
         let ending = outcome.ending;
+        args.early_end(ending, outcome.elapsed_ns)
+            .filter(|_| args.duration.is_some())
+            .into_iter()
+            .for_each(terminal::warn);
         let is_cut_short = !matches!(ending, Ending::Exited(0) | Ending::TimeUp);
         // A run that was cut short is not comparable with whole ones, but is better than none.
         let is_kept = if is_cut_short { outcomes.is_empty() } else { run > repeats.warmup };

@@ -76,7 +76,7 @@ impl<'a> Coverage<'a> {
                 true => Some(due_from_ptrace(count, is_command.then_some(outcome))),
                 false => due(&planned.attr, count, user_ns),
             };
-            let Some((counted, slack)) = due else { continue };
+            let Some((counted, slack)) = due.filter(|_| !event.job_only) else { continue };
             let period = weight.checked_div(samples).unwrap_or(planned.attr.period);
             let spare = period.saturating_mul(lost.saturating_add(SPARE_PERIODS));
             let explained = weight.saturating_add(spare).saturating_add(slack);
@@ -121,10 +121,7 @@ fn shortfall(event: &Event, weight: u64, counted: u64, is_ptrace: bool) -> Warni
             "Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly."
         }
     };
-    let amount = match event.unit {
-        stackwire_profile::Unit::Nanoseconds => units::duration,
-        stackwire_profile::Unit::Count => units::count,
-    };
+    let amount = |number| event.unit.amount(number);
     let message = format!(
         "`{}` counted {}, but its samples cover only {} of that ({}), so totals are too low.\n{why}",
         event.name,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use stackwire_protocol::message::{Ending, Notice, Outcome, Request};
 
-use super::job::{self, Input};
+use super::streams::{self, Input};
 use crate::board::Device;
 use crate::interrupt::Graceful;
 use crate::terminal;
@@ -36,7 +36,8 @@ impl Follower<'_> {
     /// If that fails, so do the command's next writes, as they would in a shell.
     fn pass_on(&self, output: &mut Output, stderr: bool, bytes: &[u8]) {
         let is_closed = &mut output.is_closed[usize::from(stderr)];
-        if !*is_closed && let Err(error) = job::show_output(bytes, stderr || self.output_to_stderr)
+        if !*is_closed
+            && let Err(error) = streams::show_output(bytes, stderr || self.output_to_stderr)
         {
             *is_closed = true;
             let _ = self.device.agent.call(Request::CloseOutput { stderr });

@@ -1,22 +1,20 @@
 //! Getting a job ready on the board, and letting it go.
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use stackwire_profile::units;
+use stackwire_protocol::extras::{Extra, Extras, Launch};
 use stackwire_protocol::message::{Answer, Ending, Job, Request, Source};
 
-use crate::board::{Device, refusal};
+use crate::board::{Device, refusal, users};
 use crate::link::unexpected;
 use crate::terminal::{self, Progress};
 
 const PUSH_BYTES: usize = 32 << 10;
-const INPUT_BYTES: usize = 16 << 10;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Job")]
@@ -28,8 +26,14 @@ pub struct JobArgs {
     /// Running threads
     #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',', group = "job")]
     pub threads: Vec<u32>,
+    /// With -p NAME: wait for it, and take each new process of that name
+    #[arg(long, requires = "processes", conflicts_with_all = ["threads", "uid"])]
+    pub follow: bool,
+    /// The running processes of this user
+    #[arg(short, long, value_name = "USER", group = "job")]
+    pub uid: Option<String>,
     /// The whole system
-    #[arg(short, long = "all-cpus", conflicts_with_all = ["processes", "threads"], group = "job")]
+    #[arg(short, long = "all-cpus", conflicts_with_all = ["processes", "threads", "uid"], group = "job")]
     pub all: bool,
     /// Only these CPUs, as in 0,2-3. Without -p, -t or a command, everything that runs on them. In `stat`, as in perf, a command only sets the time
     #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = crate::board::parse_cpu_list, group = "job")]
@@ -37,21 +41,123 @@ pub struct JobArgs {
     /// End after this long, as in 10, 10s or 500ms
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     pub duration: Option<Duration>,
+    /// Begin this much later, as in 2s. A bare number is milliseconds, as in perf
+    #[arg(short = 'D', long = "delay", id = "start_delay", value_name = "TIME", value_parser = parse_milliseconds)]
+    pub delay: Option<Duration>,
+    /// Set a variable for the command
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable, requires = "command")]
+    pub env: Vec<String>,
+    /// Start the command in this folder on the board
+    #[arg(long, value_name = "DIR", requires = "command", conflicts_with = "push")]
+    pub cwd: Option<String>,
+    /// Run the command as this user of the board. It takes root
+    #[arg(long, value_name = "NAME", requires = "command")]
+    pub user: Option<String>,
     /// Copy a file into a fresh folder on the board, where the command starts
     #[arg(long, value_name = "FILE", requires = "command")]
     pub push: Vec<PathBuf>,
     /// A command to run on the board, with its children and threads
-    #[arg(last = true, group = "job")]
+    #[arg(trailing_var_arg = true, group = "job")]
     pub command: Vec<OsString>,
+}
+
+pub fn parse_milliseconds(text: &str) -> Result<Duration, String> {
+    units::parse_duration(&if text.parse::<f64>().is_ok() {
+        format!("{text}ms")
+    } else {
+        text.into()
+    })
+}
+
+fn parse_variable(text: &str) -> Result<String, &'static str> {
+    text.find('=').filter(|&at| at > 0).map(|_| text.into()).ok_or("expected NAME=VALUE")
 }
 
 impl JobArgs {
     pub fn is_whole_system(&self) -> bool {
-        self.all || self.processes.is_empty() && self.threads.is_empty() && self.command.is_empty()
+        self.all || self.follow || !self.names_tasks() && self.command.is_empty()
+    }
+
+    /// Then a command only sets the time.
+    pub fn names_tasks(&self) -> bool {
+        !(self.processes.is_empty() && self.threads.is_empty() && self.uid.is_none())
+    }
+
+    pub fn needs_extras(&self) -> bool {
+        self.follow
+            || self.delay.is_some()
+            || !self.env.is_empty()
+            || self.cwd.is_some()
+            || self.user.is_some()
+    }
+
+    /// Adds the job's own part to what the larger agent is told.
+    pub fn extend(&self, device: &Device, extras: &mut Extras) -> Result<()> {
+        let bytes = |text: &String| text.as_bytes().to_vec().into();
+        let (user, of_login) =
+            self.user.as_deref().map(|it| users::find(device, it)).transpose()?.unzip();
+        let user = user.filter(|user| user.uid != device.agent.system.uid);
+        ensure!(
+            user.is_none() || device.basics.is_root,
+            "--user takes root. Add --sudo, or log in as root."
+        );
+        if let Some(folder) = &self.cwd {
+            device
+                .agent
+                .list(folder)?
+                .with_context(|| format!("cannot start in {folder} on the board"))?;
+        }
+        let env = of_login
+            .iter()
+            .flatten()
+            .chain(&self.env)
+            .map(bytes)
+            .chain(extras.launch.env.drain(..))
+            .collect();
+        extras.launch = Launch { env, cwd: self.cwd.as_ref().map(bytes), user };
+        extras.delay_ns = self.delay.unwrap_or_default().as_nanos() as u64;
+        extras.follow = self
+            .processes
+            .iter()
+            .filter(|_| self.follow)
+            .map(|it| bytes(&file_name(it).into()))
+            .collect();
+        Ok(())
+    }
+
+    /// The full path of the command's program on the board, if it is there.
+    pub fn program(&self, device: &Device) -> Result<Option<String>> {
+        let Some(program) = self.command.first() else { return Ok(None) };
+        let cwd = self.cwd.as_ref().map(|folder| folder.as_bytes().to_vec().into());
+        Ok(device
+            .agent
+            .path(Extra::Locate { program: program.as_bytes().to_vec().into(), cwd })?
+            .ok())
+    }
+
+    /// What to say if the processes that it names have ended before their time.
+    pub fn early_end(&self, ending: Ending, elapsed_ns: u64) -> Option<String> {
+        let planned =
+            self.duration.map(|it| format!(" of {}", units::duration(it.as_nanos() as u64)));
+        let name =
+            self.processes.iter().find(|it| it.parse::<u32>().is_err()).map_or("NAME", |it| it);
+        (ending == Ending::ProcessesGone).then(|| {
+            format!(
+                "the job's processes have exited, so this ends after {}{}.\n\
+                 `stackwire record -p {name} --follow` goes on with each new one of that name.",
+                units::duration(elapsed_ns),
+                planned.unwrap_or_default()
+            )
+        })
     }
 
     /// Finds what is wrong on this side, before the board is touched.
     pub fn check(&self) -> Result<()> {
+        let pid = self.processes.iter().find(|it| self.follow && it.parse::<u32>().is_ok());
+        ensure!(
+            pid.is_none(),
+            "--follow takes names, and a new process has a new pid. Give -p NAME."
+        );
         for (index, path) in self.push.iter().enumerate() {
             if !path
                 .metadata()
@@ -93,7 +199,11 @@ impl JobArgs {
             }
         }
         let mut pids = Vec::new();
-        for process in &self.processes {
+        if let Some(name) = &self.uid {
+            pids = users::processes_of(device, users::find(device, name)?.0.uid)?;
+            ensure!(!pids.is_empty(), "`{name}` has no process on {}", device.agent.name);
+        }
+        for process in self.processes.iter().filter(|_| !self.follow) {
             pids.extend(
                 process
                     .parse()
@@ -107,7 +217,9 @@ impl JobArgs {
             pids,
             tids: self.threads.clone(),
             cpus: self.cpus.clone().unwrap_or_else(|| device.basics.present_cpus.clone()),
-            duration_ns: self.duration.map(|duration| duration.as_nanos() as u64),
+            duration_ns: self
+                .duration
+                .map(|it| (it + self.delay.unwrap_or_default()).as_nanos() as u64),
         })
     }
 
@@ -140,10 +252,17 @@ impl JobArgs {
     }
 }
 
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 fn processes_named(device: &Device, name: &str) -> Result<Vec<u32>> {
     match device.agent.call(Request::FindProcesses { name: name.into() })?? {
         Answer::Processes(pids) if pids.is_empty() => {
-            bail!("no process on {} is called `{name}`", device.agent.name)
+            bail!(
+                "no process on {} is called `{name}`. `record` waits for one with --follow.",
+                device.agent.name
+            )
         }
         Answer::Processes(pids) => {
             let list: Vec<_> = pids.iter().map(u32::to_string).collect();
@@ -162,67 +281,5 @@ pub fn failure_of(ending: Ending) -> Option<String> {
         Ending::Signalled(signal) => Some(format!("the command was killed by signal {signal}")),
         Ending::OutputLost => Some("the command's output is lost".into()),
         _ => None,
-    }
-}
-
-/// Passes on the command's output. A terminal gets its lines and tabs, but no other control codes.
-pub fn show_output(bytes: &[u8], to_stderr: bool) -> std::io::Result<()> {
-    fn show(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> std::io::Result<()> {
-        if !stream.is_terminal() {
-            return stream.write_all(bytes).and_then(|()| stream.flush());
-        }
-        let mut tame = Vec::with_capacity(bytes.len());
-        for (index, &byte) in bytes.iter().enumerate() {
-            let is_c1_code = byte == 0xc2 && matches!(bytes.get(index + 1), Some(0x80..0xa0));
-            match byte {
-                b'\n' | b'\t' | b'\r' => tame.push(byte),
-                _ if byte.is_ascii_control() || is_c1_code => tame.extend(byte.escape_ascii()),
-                _ => tame.push(byte),
-            }
-        }
-        terminal::without_progress(|| stream.write_all(&tame).and_then(|()| stream.flush()))
-    }
-    if to_stderr { show(std::io::stderr(), bytes) } else { show(std::io::stdout(), bytes) }
-}
-
-/// Our stdin, on its way to the command's.
-pub struct Input {
-    source: Option<Receiver<Vec<u8>>>,
-    pending: Vec<u8>,
-}
-
-impl Input {
-    /// Keys are not passed on, because reading a terminal would stop us if we run in the background.
-    /// The command then waits for input, as it would if nothing were typed.
-    pub fn new(job: &JobArgs) -> Self {
-        let source = (!job.command.is_empty() && !std::io::stdin().is_terminal()).then(|| {
-            let (sender, receiver) = sync_channel(4);
-            std::thread::spawn(move || {
-                let mut buffer = [0; INPUT_BYTES];
-                while let Ok(count @ 1..) = std::io::stdin().read(&mut buffer) {
-                    if sender.send(buffer[..count].to_vec()).is_err() {
-                        return;
-                    }
-                }
-                let _ = sender.send(Vec::new());
-            });
-            receiver
-        });
-        Self { source, pending: Vec::new() }
-    }
-
-    /// Sends what is there and fits, and says whether more is waiting.
-    pub fn forward(&mut self, device: &Device) -> Result<bool> {
-        if self.pending.is_empty() {
-            let Some(Ok(bytes)) = self.source.as_ref().map(Receiver::try_recv) else {
-                return Ok(false);
-            };
-            self.pending = bytes;
-        }
-        match device.agent.number(Request::Input(self.pending.clone().into()))? {
-            Ok(taken) => drop(self.pending.drain(..self.pending.len().min(taken as usize))),
-            Err(_) => (self.source, self.pending) = (None, Vec::new()),
-        }
-        Ok(true)
     }
 }

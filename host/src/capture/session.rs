@@ -6,22 +6,22 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use stackwire_profile::recording::{self, Block, Writer};
-use stackwire_profile::{Health, Metadata, Profile, Warning, WarningCode, units};
-use stackwire_protocol::message::{Ending, Outcome, Request};
-use stackwire_resolve::symbols::{Finder, KernelNames};
+use stackwire_profile::{Health, Profile, Warning, WarningCode, units};
+use stackwire_protocol::message::{Ending, Outcome};
+use stackwire_resolve::symbols::Finder;
 use stackwire_resolve::{Resolver, Sink, Sources, Store};
 
 use super::coverage::Coverage;
 use super::follow::Follower;
 use super::intake::Intake;
-use super::job::{Input, failure_of};
-use super::{JobArgs, changes, survey};
-use crate::board::{Device, kernel, modules, refusal, tracing_rights};
+use super::setup::Setup;
+use super::streams::Input;
+use super::{JobArgs, failure_of};
+use crate::board::{Device, kernel, modules};
 use crate::fetch::{self, BoardFiles, Pace, PutOff, Signals};
-use crate::interrupt::Graceful;
-use crate::plan::{self, Planned, Settings};
+use crate::plan::Settings;
 use crate::terminal;
 
 const DELIVERY_INTERVAL: Duration = Duration::from_millis(100);
@@ -94,30 +94,6 @@ impl Output {
     }
 }
 
-/// Plans the capture, and gets the board ready for it.
-fn prepare(device: &Device, settings: &Settings) -> Result<(Planned, KernelNames)> {
-    let facts = survey::survey(device, settings)?;
-    let mut planned = plan::plan(&facts, settings)?;
-    changes::apply(device, &mut planned)?;
-    let mut names = KernelNames::default();
-    if facts.abilities.kernel {
-        (names.info, names.kallsyms) = kernel::read(device)?;
-        if names.kallsyms.is_empty() && names.info.text_start.is_none() {
-            let why = kernel::explain_absence(device)?;
-            planned.warnings.push(Warning::new(WarningCode::NoKernelSymbols, why));
-        }
-    }
-    planned.warnings.iter().for_each(|warning| terminal::warn(&warning.message));
-    if let Some(flight) = &settings.flight {
-        let kept = units::duration(flight.keep_ns);
-        terminal::say(format_args!(
-            "The board keeps the last {kept}, and sends them after each trigger."
-        ));
-    }
-    planned.warnings.extend(crate::test_settings::warnings());
-    Ok((planned, names))
-}
-
 pub fn record(
     device: &Device,
     job: &JobArgs,
@@ -125,15 +101,14 @@ pub fn record(
     options: Options,
 ) -> Result<Recorded> {
     let Options { file, mut finder, fetch, output_to_stderr, sink } = options;
-    let settings =
-        Settings { cpus: job.cpus.clone(), whole_system: job.is_whole_system(), ..settings };
-    let (mut planned, mut kernel) = prepare(device, &settings)?;
-    if fetch && file.is_none() && planned.events.iter().any(|event| event.frequency.is_some()) {
-        kernel::read_deferred(device, &mut kernel)?;
+    fetch::add_roots(device, &mut finder);
+    let mut setup = Setup::new(device, job, settings, &mut finder)?;
+    let is_timed = setup.planned.events.iter().any(|event| event.frequency.is_some());
+    if fetch && file.is_none() && is_timed {
+        kernel::read_deferred(device, &mut setup.kernel)?;
     }
-    let (metadata, interrupt) = start(device, job, &settings, &mut planned)?;
-    let mut warnings = planned.warnings;
-
+    let interrupt = setup.start(device, job)?;
+    let Setup { settings, planned, mut warnings, kernel, metadata, .. } = setup;
     let output = Output {
         writer: Mutex::new(Ok(file.map(Writer::create).transpose()?)),
         stop: false.into(),
@@ -141,7 +116,6 @@ pub fn record(
     output.write(&Block::Metadata(metadata.clone()));
     output.write(&Block::Kernel(kernel.info.clone()));
     warnings.iter().for_each(|warning| output.write(&Block::Warning(warning.clone())));
-    fetch::add_roots(device, &mut finder);
     let (signals, is_slow) = (Signals::default(), device.basics.slow_link.is_some());
     let is_kept = file.is_some_and(Path::is_file);
     let pace = if is_kept && !settings.is_live {
@@ -156,6 +130,7 @@ pub fn record(
         agent: &device.agent,
         pace: pace.into(),
         saw_them_mapped: true,
+        spool: None,
         interrupt: Some(&interrupt),
     });
     let kernel_at_start = kernel.info.clone();
@@ -196,9 +171,19 @@ pub fn record(
     let ending = match ended {
         Ok(((stored, failure), outcome)) => {
             warnings.extend(failure);
-            let is_command = !job.is_whole_system() && job.processes.len() + job.threads.len() == 0;
+            let is_command = !(job.is_whole_system() || job.names_tasks() || settings.is_delayed);
             let described = (&planned.plan, &planned.events[..]);
-            for warning in coverage.warnings(described, &outcome, is_command, health.lost()) {
+            let mut found = coverage.warnings(described, &outcome, is_command, health.lost());
+            // The kernel has counted for everyone.
+            found.retain(|it| !settings.keeps_only_the_job || it.code != WarningCode::Undersampled);
+            let early_end = job.early_end(outcome.ending, outcome.elapsed_ns);
+            match job.duration {
+                Some(_) => {
+                    found.extend(early_end.map(|it| Warning::new(WarningCode::JobEndedEarly, it)))
+                }
+                None => early_end.into_iter().for_each(terminal::say),
+            }
+            for warning in found {
                 output.announce(&Block::Warning(warning.clone()));
                 warnings.push(warning);
             }
@@ -249,60 +234,4 @@ fn is_due(last: &mut Instant, interval: Duration) -> bool {
         *last = Instant::now();
     }
     is_due
-}
-
-/// Opens the events and lets the job go. From then on, Ctrl-C ends it in good order.
-fn start(
-    device: &Device,
-    args: &JobArgs,
-    settings: &Settings,
-    planned: &mut Planned,
-) -> Result<(Metadata, Graceful)> {
-    let job = args.prepare(device)?;
-    let metadata = Metadata {
-        target: device.agent.name.clone(),
-        arch: device.basics.arch.into(),
-        kernel: device.agent.system.release.clone(),
-        hostname: device.agent.system.hostname.clone(),
-        board: device.basics.board.as_ref().map(|board| board.name.clone()),
-        cpus: args.cpus.clone().unwrap_or_else(|| device.basics.online_cpus.clone()),
-        core_kinds: device.basics.core_kinds.clone(),
-        skips_cpus: device.basics.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
-        command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
-        events: planned.events.clone(),
-        stack_size: planned.stack_size,
-        clock_offset: crate::board::clock::offset(device)?,
-        sched: settings.sched,
-        traced_calls: settings.trace.as_ref().map(|trace| trace.patterns.clone()),
-    };
-    let whole_system =
-        job.whole_system || planned.plan.events.iter().any(|event| event.whole_system);
-    if settings.hold {
-        device.agent.expect_silence(args.duration);
-    }
-    let (ring_bytes, interrupt) = args.launch(device, || {
-        match device.agent.number(Request::Capture(job, planned.plan.clone().into()))? {
-            Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),
-            Err(failure) => {
-                if settings.ptrace
-                    && let Some(why) = tracing_rights::explain(device, &failure)?
-                {
-                    return Err(anyhow!(why));
-                }
-                let names: Vec<_> =
-                    metadata.events.iter().map(|event| event.name.as_str()).collect();
-                Err(anyhow!(refusal::of_start(&device.basics, &names, whole_system, &failure)))
-            }
-        }
-    })?;
-    if !settings.ptrace && ring_bytes * 4 <= planned.plan.ring_bytes.into() {
-        let message = format!(
-            "each CPU's ring has only {}, so samples may be lost under load.\n\
-             Add --sudo, raise the sysctl kernel.perf_event_mlock_kb, or lower --stack-size.",
-            units::size(ring_bytes)
-        );
-        terminal::warn(&message);
-        planned.warnings.push(Warning::new(WarningCode::SmallRings, message));
-    }
-    Ok((metadata, interrupt))
 }

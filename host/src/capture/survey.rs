@@ -1,14 +1,14 @@
 //! Asking a board for the facts that a plan for these settings can depend on.
 
 use anyhow::Result;
-use stackwire_profile::names::{SCHED, SYSCALL_ENTRY, SYSCALL_EXIT};
+use stackwire_profile::names::{IRQ, SCHED, SYSCALL_ENTRY, SYSCALL_EXIT};
 use stackwire_protocol::message::Activity;
 
 use super::changes::SCHEDSTATS;
 use crate::board::events::{self, Tracefs};
 use crate::board::facts::{Abilities, Facts};
 use crate::board::spec::Spec;
-use crate::board::{Device, abilities, kernel, pmu, refusal};
+use crate::board::{Device, abilities, kernel, pmu, refusal, tracks};
 use crate::plan::{Settings, fallback};
 
 pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
@@ -47,6 +47,8 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
             false => <_>::default(),
         },
         processes: device.link_processes(settings.trace.is_some())?,
+        tracks: tracks::find(device, &settings.tracks)?,
+        timed_calls: Vec::new(),
         requested,
         default_events,
         trigger_events,
@@ -65,6 +67,9 @@ fn tracepoints(device: &Device, settings: &Settings, with_helpers: bool) -> Resu
     let mut names = Vec::new();
     if settings.sched {
         names.extend(SCHED.map(String::from));
+    }
+    if settings.irq {
+        names.extend(IRQ.map(String::from));
     }
     if settings.trace.is_some() {
         names.extend([SYSCALL_ENTRY, SYSCALL_EXIT].map(String::from));

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use stackwire_profile::Profile;
 use stackwire_views::diff::gates::{Limits, Verdict};
+use stackwire_views::diff::history::History;
 use stackwire_views::diff::{self, Comparison, Counters, Run};
 use stackwire_views::query::filter::Filter;
+use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::style::Style;
 
@@ -22,6 +24,7 @@ Examples:
   stackwire diff base.rec new.rec --fail-above 2
   stackwire diff base.rec new.rec -f markdown -o comment.md
   stackwire diff --old base-*.rec --new new-*.rec --fail-above 2
+  stackwire diff --history build-*.rec
   stackwire diff base.json new.json -e instructions --fail-above 1
 
 Exits 3 if a gate fails, and 5 if the two cannot be compared or a gate cannot be judged.";
@@ -35,10 +38,10 @@ const LARGEST_JSON: u64 = 64 << 20;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The baseline
-    #[arg(required_unless_present = "olds", conflicts_with_all = ["olds", "news"])]
+    #[arg(required_unless_present_any = ["olds", "history"], conflicts_with_all = ["olds", "news"])]
     old: Option<PathBuf>,
     /// What to judge against it
-    #[arg(required_unless_present = "olds")]
+    #[arg(required_unless_present_any = ["olds", "history"])]
     new: Option<PathBuf>,
     /// In place of OLD: several recordings, whose spread shows how much runs differ
     #[arg(long = "old", value_name = "FILE", num_args = 1.., requires = "news")]
@@ -46,6 +49,9 @@ pub struct Args {
     /// In place of NEW: the same
     #[arg(long = "new", value_name = "FILE", num_args = 1.., requires = "olds")]
     news: Vec<PathBuf>,
+    /// In place of both: several measurements, oldest first, as a table and a plot of each function's drift
+    #[arg(long, value_name = "FILE", num_args = 2.., conflicts_with_all = ["old", "olds", "news", "Limits"])]
+    history: Vec<PathBuf>,
     /// The format [default: by the output's extension, else text]
     #[arg(short, long, value_enum)]
     format: Option<Format>,
@@ -88,6 +94,9 @@ enum Measurement {
 
 pub fn run(args: Args) -> Result<Exit> {
     let format = args.format();
+    if !args.history.is_empty() {
+        return args.show_history(format);
+    }
     let [old, new] = args.paths();
     for input in old.iter().chain(new) {
         output::refuse_to_overwrite(input, &args.output)?;
@@ -162,6 +171,40 @@ impl Args {
         Ok(Measurement::Counters(counters))
     }
 
+    fn rows(&self, usually: usize) -> usize {
+        self.limit.map_or(usually, |rows| if rows == 0 { usize::MAX } else { rows })
+    }
+
+    fn show_history(&self, format: Format) -> Result<Exit> {
+        if !matches!(format, Format::Text | Format::Json) {
+            return usage("a history is text or JSON.");
+        }
+        let mut history = History::default();
+        for path in &self.history {
+            output::refuse_to_overwrite(path, &self.output)?;
+            let name = path.display().to_string();
+            match self.open(path)? {
+                Measurement::Counters(counters) => {
+                    history.add_counters(name, &counters, &self.filter.event)
+                }
+                Measurement::Recording(profile) => {
+                    health::defects(&profile)
+                        .iter()
+                        .for_each(|it| terminal::warn(format_args!("{name}: {}", it.message)));
+                    let mut selection =
+                        Selection::new(&profile, &self.filter).context(name.clone())?;
+                    selection.drop_scheduler_events();
+                    history.add_recording(&Run { name, selection });
+                }
+            }
+        }
+        output::to_path(&self.output, |out| match format {
+            Format::Json => writeln!(out, "{:#}", history.json(self.rows(usize::MAX))),
+            _ => history.write_text(out, self.rows(TABLE_ROWS), self.layout.style()),
+        })?;
+        Ok(Exit::Done)
+    }
+
     fn paths(&self) -> [&[PathBuf]; 2] {
         match self.olds.is_empty() {
             true => [self.old.as_slice(), self.new.as_slice()],
@@ -203,8 +246,7 @@ impl Args {
     }
 
     fn write(&self, comparison: &Comparison, format: Format) -> Result<()> {
-        let rows =
-            |default| self.limit.map_or(default, |rows| if rows == 0 { usize::MAX } else { rows });
+        let rows = |usually| self.rows(usually);
         let text = || {
             output::to_stdout(|out| {
                 diff::text::write(out, comparison, rows(TABLE_ROWS), self.layout.style())

@@ -10,7 +10,7 @@ use stackwire_resolve::symbols::Finder;
 use super::input::{DEFAULT_FILE, SymbolArgs};
 use super::{Exit, output};
 use crate::board::Device;
-use crate::fetch::{self, Fetched, Missing};
+use crate::fetch::{self, Fetched, Maker, Missing};
 use crate::link::TargetArgs;
 use crate::terminal;
 
@@ -41,7 +41,8 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     Writer::append(file)?;
     let device = Device::connect(&args.target, &[])?;
-    let Fetched { profile, is_finished } = fetch::complete(&device, file, finder, &missing, false)?;
+    let Fetched { profile, is_finished } =
+        fetch::complete(&device, file, finder, &missing, Maker::Another)?;
     output::summarize(&profile, file);
     if !is_finished.as_ref().is_ok_and(|&is_finished| is_finished) {
         fetch::say_how_to_resume(&device, file);

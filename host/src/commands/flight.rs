@@ -21,6 +21,9 @@ pub struct FlightArgs {
     /// The same, but only time spent ready to run counts
     #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger")]
     trigger_latency: Vec<Limit>,
+    /// Send nothing until a span of this name lasts longer: frame=5ms. It implies --marks
+    #[arg(long, value_name = "NAME=TIME", value_parser = parse_deadline, group = "trigger")]
+    trigger_span: Vec<(String, u64)>,
     /// Send nothing until this tracepoint fires. To filter it, also give it with -e and --filter
     #[arg(long, value_name = "EVENT", group = "trigger")]
     trigger_event: Vec<String>,
@@ -41,26 +44,36 @@ impl FlightArgs {
             limits: self.trigger_wait.iter().cloned().chain(latencies).collect(),
             events: self.trigger_event.clone(),
             fifo: self.trigger_fifo.clone(),
+            spans: self.trigger_span.clone(),
             keep_ns: self.keep.unwrap_or(DEFAULT_KEEP).as_nanos() as u64,
         };
-        (flight.limits.len() + flight.events.len() > 0 || flight.fifo.is_some()).then_some(flight)
+        (flight.limits.len() + flight.events.len() + flight.spans.len() > 0
+            || flight.fifo.is_some())
+        .then_some(flight)
     }
+}
+
+pub fn parse_deadline(text: &str) -> Result<(String, u64), String> {
+    // A bare 20 would be seconds, which is never what is meant here.
+    let is_sound =
+        |(name, time): &(&str, &str)| !name.is_empty() && time.ends_with(char::is_alphabetic);
+    let (name, time) = text
+        .rsplit_once('=')
+        .filter(is_sound)
+        .ok_or("expected a name, and a time with its unit: audio=20ms")?;
+    Ok((name.into(), units::parse_duration(time)?.as_nanos() as u64))
 }
 
 fn parse_limit(text: &str) -> Result<Limit, String> {
-    let form =
-        || "expected a thread's name or tid, and a time with its unit: audio=20ms".to_string();
-    let (thread, time) = text.rsplit_once('=').ok_or_else(form)?;
-    // A bare 20 would be seconds, which is never what is meant here.
-    if ["", "0"].contains(&thread) || !time.ends_with(char::is_alphabetic) {
-        return Err(form());
+    let (thread, ns) = parse_deadline(text)?;
+    if thread == "0" {
+        return Err("0 is the idle loop. Give a thread's name or tid: audio=20ms".into());
     }
     let name = thread.bytes().take(NAME_BYTES).collect::<Vec<_>>().into();
-    let ns = units::parse_duration(time)?.as_nanos() as u64;
     Ok(Limit { tid: thread.parse().unwrap_or(0), name, ns, only_runnable: false })
 }
 
-fn parse_path(text: &str) -> Result<String, &'static str> {
+pub fn parse_path(text: &str) -> Result<String, &'static str> {
     text.starts_with('/').then(|| text.into()).ok_or("expected a full path, such as /tmp/xrun")
 }
 

@@ -6,10 +6,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use stackwire_profile::{Profile, WarningCode};
 use stackwire_resolve::Opened;
-use stackwire_resolve::symbols::Finder;
 use stackwire_resolve::symbols::code::Code;
+use stackwire_resolve::symbols::{Finder, build_trees};
 use stackwire_views::query::sources::{SourceArgs, Sources};
 
+use super::config;
 use crate::terminal::{self, Progress};
 
 pub const DEFAULT_FILE: &str = "stackwire.rec";
@@ -58,6 +59,14 @@ impl Input {
             symbols: [&self.symbols.symbols[..], &self.vmlinux].concat(),
         };
         let Opened { mut profile, origins, .. } = opened(self.file(), symbols.finder(&[])?)?;
+        let mut symbols = symbols;
+        if let Some(target) = config::of_recording(&profile.metadata) {
+            symbols.symbols.extend(target.symbols);
+            symbols.sysroot.extend(target.sysroot);
+        }
+        // A recording has its names, so a place that is gone costs only code.
+        symbols.symbols.retain(|path| path.exists());
+        symbols.sysroot.retain(|path| path.exists());
         let mut finder = symbols.finder(&[])?;
         if profile.metadata.target == "local" {
             finder.add_own_root();
@@ -70,6 +79,15 @@ impl Input {
         Ok((profile, Code::new(origins, finder)))
     }
 
+    /// Those of the recording's target in stackwire.toml, and of any build tree.
+    pub fn more_sources(&self, profile: &Profile) -> SourceArgs {
+        let target = config::of_recording(&profile.metadata).unwrap_or_default();
+        let trees = self.symbols.symbols.iter().chain(&target.symbols);
+        let mut sources = target.sources.clone();
+        sources.source_dir.extend(trees.flat_map(|folder| build_trees::source_folders(folder)));
+        sources
+    }
+
     /// They know when the recording was made, by this machine's clock.
     pub fn sources<'a>(&self, args: &'a SourceArgs, profile: &Profile) -> Sources<'a> {
         let written = self.file().metadata().and_then(|file| file.modified()).ok();
@@ -78,7 +96,9 @@ impl Input {
                 profile.clock.unix_ns(profile.duration_ns)?.checked_sub(offset.board_ahead_ns)?;
             Some(UNIX_EPOCH + Duration::from_nanos(unix_ns.try_into().ok()?))
         });
-        Sources::new(args).recorded_at(written.into_iter().chain(ended).min())
+        Sources::new(args)
+            .also_in(self.more_sources(profile))
+            .recorded_at(written.into_iter().chain(ended).min())
     }
 }
 

@@ -7,10 +7,10 @@ use stackwire_profile::glob::glob;
 use stackwire_profile::text::printable;
 
 use super::{Exit, output};
-use crate::board::{Device, events};
+use crate::board::{Device, events, tracks};
 use crate::link::TargetArgs;
 
-/// Show the events that a board has
+/// Show the events and tracks that a board has
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -24,10 +24,13 @@ const EXAMPLES: &str = "\
 Examples:
   stackwire list root@board
   stackwire list root@board 'sched:*'
-  stackwire list root@board cache";
+  stackwire list root@board cache
+  stackwire list root@board track";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let mut events = events::available(&Device::connect(&args.target, &[])?)?;
+    let device = Device::connect(&args.target, &[])?;
+    let mut events = events::available(&device)?;
+    events.extend(tracks::available(&device)?.into_iter().map(|name| (name, "track")));
     if let Some(pattern) = &args.pattern {
         events.retain(|(name, family)| family == pattern || glob(&format!("*{pattern}*"), name));
         if events.is_empty() {

@@ -1,6 +1,10 @@
 //! The command line: one module for each command.
 
 mod annotate;
+mod board_files;
+mod collect;
+mod config;
+mod detach;
 mod diff;
 mod doctor;
 mod escape;
@@ -10,6 +14,7 @@ mod flight;
 mod import;
 mod info;
 mod input;
+mod instruments;
 mod layout;
 mod list;
 mod output;
@@ -21,9 +26,11 @@ mod sampling;
 mod sched;
 mod script;
 mod shell;
+mod spans;
 mod stat;
 mod top;
 mod trace;
+mod tracks;
 mod view;
 
 use std::process::ExitCode;
@@ -49,6 +56,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Args>),
+    Collect(Box<collect::Args>),
     Stat(Box<stat::Args>),
     Doctor(Box<doctor::Args>),
     List(Box<list::Args>),
@@ -58,12 +66,15 @@ enum Command {
     Annotate(annotate::Args),
     Script(script::Args),
     Sched(sched::Args),
+    Spans(spans::Args),
+    Tracks(tracks::Args),
     Info(info::Args),
     Export(export::Args),
     Import(import::Args),
-    Top(top::Args),
+    Top(Box<top::Args>),
     View(view::Args),
     Diff(diff::Args),
+    BoardFiles(board_files::Args),
     Completions(shell::Completions),
     #[command(hide = true)]
     Manual(shell::Manual),
@@ -96,6 +107,10 @@ fn warn_if(is_idle: bool, flag: &str, where_it_is: &str) {
 fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Record(args) => record::run(*args),
+        Command::Collect(args) => collect::run(*args),
+        Command::Spans(args) => spans::run(args),
+        Command::Tracks(args) => tracks::run(args),
+        Command::BoardFiles(args) => board_files::run(args),
         Command::Stat(args) => stat::run(*args),
         Command::Doctor(args) => doctor::run(*args),
         Command::List(args) => list::run(*args),
@@ -108,7 +123,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),
-        Command::Top(args) => top::run(args),
+        Command::Top(args) => top::run(*args),
         Command::View(args) => view::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Completions(args) => shell::completions(args),
@@ -122,7 +137,13 @@ pub fn main() -> ExitCode {
         terminal::error(advice);
         return ExitCode::from(Exit::Usage as u8);
     }
-    let command = Cli::parse_from(perf::respelled(words)).command;
+    let command = match config::expanded(perf::respelled(words)) {
+        Ok(words) => Cli::parse_from(words).command,
+        Err(error) => {
+            terminal::error(format_args!("{error:#}"));
+            return ExitCode::from(Exit::Usage as u8);
+        }
+    };
     crate::test_settings::warnings().for_each(|warning| terminal::warn(warning.message));
     let exit = run(command).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

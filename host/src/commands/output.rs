@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use stackwire_profile::recording::Writer;
 use stackwire_profile::{Profile, WarningCode};
-use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
+use stackwire_views::query::{bends, health};
 use stackwire_views::text::summary;
 
 use super::escape::Escaping;
@@ -71,6 +71,11 @@ pub fn caution(profile: &Profile) {
     health::cautions(profile).iter().for_each(|warning| terminal::warn(&warning.message));
 }
 
+/// What the tracks show of a CPU that was slowed, or of a process that kept growing.
+pub fn point_out_bends(profile: &Profile) {
+    bends::bends(profile).iter().for_each(|warning| terminal::warn(&warning.message));
+}
+
 pub fn summarize(profile: &Profile, file: &Path) {
     let summary = summary::summary(profile, file, file == super::input::DEFAULT_FILE);
     summary.lines.iter().for_each(terminal::say);
@@ -81,6 +86,7 @@ pub fn summarize(profile: &Profile, file: &Path) {
 /// Says on stderr what is missing from a selection, and why it is empty if it is.
 pub fn explain(selection: &Selection) {
     caution(selection.profile);
+    point_out_bends(selection.profile);
     if selection.sample_count() == 0 {
         explain_emptiness(selection.profile);
     }

@@ -6,13 +6,13 @@ use std::ffi::OsString;
 const ELSEWHERE: [(&str, &str); 10] = [
     (
         "probe",
-        "Stackwire adds no probes. One that is in the board's kprobe_events or uprobe_events is a\n\
-         tracepoint like any other: `stackwire record TARGET -a -e GROUP:NAME`.",
+        "`stackwire record TARGET --time-calls FUNCTION` times a function's calls. A probe that is in the\n\
+         board's kprobe_events or uprobe_events is a tracepoint like any other: `stackwire record TARGET -a -e GROUP:NAME`.",
     ),
     (
         "lock",
-        "`stackwire record TARGET --sched` and then `stackwire sched` show who waited for a lock,\n\
-         and who held it. Nothing sums the kernel's spinlocks.",
+        "`stackwire record TARGET --sched` and then `stackwire sched --locks` show who waited for a\n\
+         lock, and who held it. Nothing sums the kernel's spinlocks.",
     ),
     (
         "kmem",

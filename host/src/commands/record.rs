@@ -12,13 +12,15 @@ use stackwire_resolve::symbols::Finder;
 use stackwire_views::query::moment::Clock;
 use stackwire_views::text::summary::{self, Tally};
 
+use super::detach::{self, DetachArgs};
 use super::flight::FlightArgs;
 use super::input::{DEFAULT_FILE, SymbolArgs};
+use super::instruments::InstrumentArgs;
 use super::sampling::SamplingArgs;
 use super::{Exit, output, sampler};
 use crate::board::Device;
 use crate::capture::{self, JobArgs, LostWhileHeld, Options, Recorded};
-use crate::fetch::{self, Missing};
+use crate::fetch::{self, Maker, Missing};
 use crate::link::TargetArgs;
 use crate::plan::Settings;
 use crate::terminal::{self, Progress};
@@ -41,6 +43,9 @@ pub struct Args {
     /// Keep the stream on the board until the job ends, so that the link disturbs nothing
     #[arg(long)]
     hold: bool,
+    /// Show nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
@@ -48,7 +53,11 @@ pub struct Args {
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
+    instruments: InstrumentArgs,
+    #[command(flatten)]
     flight: FlightArgs,
+    #[command(flatten)]
+    detach: DetachArgs,
 }
 
 const EXAMPLES: &str = "\
@@ -57,28 +66,47 @@ Examples:
   stackwire record root@board --push build/app -- ./app
   stackwire record root@board -p jackd --duration 10s
   stackwire record root@board -p jackd --sched --trigger-wait audio=20ms
+  stackwire record root@board --heap -- ./app
+  stackwire record root@board -p daq --follow --detach
   stackwire record me@board --sudo -a -e sched:sched_switch";
 
 pub fn run(mut args: Args) -> Result<Exit> {
-    let flight = args.flight.settings();
+    if args.quiet {
+        terminal::be_quiet();
+    }
+    let (flight, wish) = (args.flight.settings(), args.detach.wish(&mut args.job));
     ensure!(
         !args.hold || flight.is_none(),
         "--hold keeps everything until the job ends, and a trigger sends at once. Choose one of them."
     );
-    let sched = args.sched || flight.is_some();
+    let sched = args.sched || flight.is_some() || args.instruments.irq || args.detach.next_boot;
     // Any thread can be the one in the way, so all are sampled. The job still sets the time.
     args.job.all |= sched;
     let finder = args.symbols.finder(&args.job.push)?;
     args.job.check()?;
-    Writer::check(&args.output)?;
+    if wish.is_none() {
+        Writer::check(&args.output)?;
+    }
     let is_live = flight.is_some();
     let settings = Settings { sched, flight, hold: args.hold, is_live, ..args.sampling.settings() };
+    let settings = args.instruments.added_to(settings);
+    if let Some(objection) =
+        wish.as_ref().and_then(|_| detach::objection(&args.target.target, &settings))
+    {
+        return super::usage(objection);
+    }
     let objection = sampler::objection(&settings, &args.job);
     if let (true, Some(objection)) = (settings.ptrace, &objection) {
         return super::usage(objection);
     }
-    args.target.needs_extras |= settings.ptrace;
+    args.target.needs_extras = settings.needs_extras() || args.job.needs_extras() || wish.is_some();
     let device = Device::connect(&args.target, &args.job.push)?;
+    if let Some(wish) = wish {
+        let detached = capture::detached::detach(&device, &args.job, settings, &wish, finder);
+        return detached
+            .map(|()| Exit::Done)
+            .map_err(|error| sampler::advise(error, &device, objection.is_none()));
+    }
     let mut status = Status {
         device: &device,
         shown: None,
@@ -175,10 +203,11 @@ fn fetch_afterwards(
                 "The recording is safe. Ctrl-C stops the fetching, which can be resumed.",
             );
         }
-        let finished = fetch::complete(device, file, finder, &missing, true).and_then(|fetched| {
-            recorded.profile = fetched.profile;
-            fetched.is_finished
-        });
+        let finished =
+            fetch::complete(device, file, finder, &missing, Maker::ThisAgent).and_then(|fetched| {
+                recorded.profile = fetched.profile;
+                fetched.is_finished
+            });
         is_done = finished
             .inspect_err(|error| terminal::warn(format_args!("{error:#}")))
             .unwrap_or(false);

@@ -1,7 +1,7 @@
 //! `stackwire report`
 
-use anyhow::Result;
-use stackwire_profile::Profile;
+use anyhow::{Result, ensure};
+use stackwire_profile::{Profile, heap};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Weighing;
@@ -78,9 +78,17 @@ impl Subject {
     }
 }
 
-pub fn run(args: Args) -> Result<Exit> {
+pub fn run(mut args: Args) -> Result<Exit> {
     args.options.idle_flags(args.json).into_iter().for_each(terminal::warn);
     let profile = args.input.open()?;
+    args.options.sources.add(args.input.more_sources(&profile));
+    if args.options.leaks {
+        ensure!(
+            profile.metadata.heap_interval.is_some(),
+            "--leaks needs a recording made with `stackwire record --heap`."
+        );
+        args.filter.event = vec![heap::LIVE.into()];
+    }
     let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
     let report = Report::new(&selection, &args.options)?;
     output::to_stdout(|out| match args.json {

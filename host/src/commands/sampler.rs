@@ -8,7 +8,12 @@ use crate::plan::{Settings, ptrace};
 /// Why the ptrace sampler could not serve this run.
 pub fn objection(settings: &Settings, job: &JobArgs) -> Option<String> {
     let (cpus, whole_system) = (job.cpus.clone(), job.is_whole_system());
-    ptrace::objection(&Settings { cpus, whole_system, ..settings.clone() })
+    ptrace::objection(&Settings {
+        cpus,
+        whole_system,
+        keeps_only_the_job: job.follow,
+        ..settings.clone()
+    })
 }
 
 /// Adds the command to type, if the error is that the kernel opens no perf event.

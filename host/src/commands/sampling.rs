@@ -40,6 +40,9 @@ pub struct SamplingArgs {
     /// The most memory that the agent may take, from 2M [default: 8M a CPU, less on a small board]
     #[arg(long, value_name = "BYTES", value_parser = parse_memory)]
     memory: Option<u64>,
+    /// As in perf: each CPU's ring, in pages of 4K or as a size such as 2M
+    #[arg(short = 'm', long, value_name = "PAGES", value_parser = parse_ring)]
+    mmap_pages: Option<u64>,
     /// Keep the agent's work on this CPU
     #[arg(long, value_name = "CPU")]
     agent_cpu: Option<u32>,
@@ -84,6 +87,7 @@ impl SamplingArgs {
             },
             lean: self.stacks.map(|stacks| stacks == StackEncoding::Lean),
             kprobe: self.kprobe,
+            ring_bytes: self.mmap_pages,
             memory: self.memory,
             agent_cpu: self.agent_cpu,
             agent_nice: self.agent_nice,
@@ -168,6 +172,17 @@ fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
         ("no" | "none", None) => Ok(CallGraph::None),
         _ => Err("expected dwarf, dwarf,BYTES, fp or no".into()),
     }
+}
+
+fn parse_ring(text: &str) -> Result<u64, String> {
+    let size = text
+        .parse::<u32>()
+        .map(|pages| u64::from(pages) << 12)
+        .or_else(|_| units::parse_size(text))?;
+    (1..=1 << 30)
+        .contains(&size)
+        .then_some(size)
+        .ok_or_else(|| "expected from one page to 1G".into())
 }
 
 pub fn parse_memory(text: &str) -> Result<u64, String> {

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
-use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED};
+use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED, locks};
 
 use super::input::Input;
 use super::layout::Layout;
@@ -16,6 +16,7 @@ Examples:
   stackwire record root@board --sched -p jackd --duration 30s
   stackwire sched
   stackwire sched --thread audio -n 20
+  stackwire sched --locks
   stackwire sched --at 15:55:56.77 --within 100ms --clock date";
 
 /// Show who waited, where, and for whom, in a recording made with --sched
@@ -39,6 +40,9 @@ pub struct Args {
     /// Only the table of threads and their latencies, like `perf sched latency`
     #[arg(long, conflicts_with_all = ["limit", "all_frames", "clock"])]
     latency: bool,
+    /// Locks by what waiting for them has cost, with their waiters and holders
+    #[arg(long, conflicts_with_all = ["latency", "clock"])]
+    locks: bool,
     /// How to show times [default: offset]
     #[arg(long, value_enum)]
     clock: Option<Clock>,
@@ -52,8 +56,9 @@ pub fn run(args: Args) -> Result<Exit> {
     warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
     warn_if(!args.filter.event.is_empty(), "-e", "on `sched`, which needs all of its events");
     warn_if(!args.filter.module.is_empty(), "--module", "on `sched`");
-    let profile = args.input.open()?;
+    let (profile, mut code) = args.input.open_with_code()?;
     output::caution(&profile);
+    output::point_out_bends(&profile);
     let history = History::new(&profile).context(NEEDS_SCHED)?;
     if profile.samples.is_empty() {
         output::explain_emptiness(&profile);
@@ -61,8 +66,15 @@ pub fn run(args: Args) -> Result<Exit> {
     let focus = Focus::new(&profile, &history, &args.filter, args.all)?;
     let report = focus.report(args.limit);
     let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
+    let mut name = |module: &_, address| code.variable(module, address);
+    let found = args.locks.then(|| locks::find(&focus, args.limit, &mut name));
     output::to_stdout(|out| match args.json {
-        true => writeln!(out, "{:#}", sched::json(&report)),
+        true => {
+            let mut object = sched::json(&report);
+            found.iter().for_each(|found| object["locks"] = locks::json(&profile, found));
+            writeln!(out, "{object:#}")
+        }
+        false if let Some(found) = &found => locks::write_text(out, &profile, found, folding),
         false if args.latency => sched::write_latencies(out, &report, folding.style),
         false => sched::write_text(out, &report, args.clock.unwrap_or_default(), folding),
     })?;

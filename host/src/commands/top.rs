@@ -20,7 +20,7 @@ use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
-  stackwire top root@board -a
+  stackwire top root@board
   stackwire top root@board -p jackd --sort total
 
 Ctrl-C ends it. Into a pipe, it prints one table after another.";
@@ -34,6 +34,9 @@ const ERASE_BELOW: &str = "\x1b[J";
 /// Watch the hottest functions, live
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+// Without a job it watches the whole system, and `--delay` is its own.
+#[command(mut_group("job", |group| group.required(false)))]
+#[command(mut_arg("start_delay", |arg| arg.long("start-delay")))]
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
@@ -65,7 +68,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     if let (true, Some(objection)) = (settings.ptrace, &objection) {
         return super::usage(objection);
     }
-    args.target.needs_extras |= settings.ptrace;
+    args.target.needs_extras = settings.needs_extras() || args.job.needs_extras();
     let device = Device::connect(&args.target, &args.job.push)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;

@@ -58,7 +58,8 @@ pub fn run(args: Args) -> Result<Exit> {
     warnings.iter().filter(|it| is_of_tracks(&it.code)).for_each(|it| terminal::warn(&it.message));
     output::point_out_bends(&profile);
 
-    let scope = Filter { event: Vec::new(), module: Vec::new(), ..filter.clone() }.scope(&profile)?;
+    let scope =
+        Filter { event: Vec::new(), module: Vec::new(), ..filter.clone() }.scope(&profile)?;
     let window = *scope.window.start()..=profile.duration_ns.min(*scope.window.end());
     let fits = |wanted: &str, track: &Track| glob(&format!("*{wanted}*"), &track.name);
     for wanted in &args.track {
@@ -67,7 +68,8 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let keeps_process = |pid: u32| {
         let mut threads = profile.threads.iter().zip(0..);
-        !filter.picks_threads() || threads.any(|(it, index)| it.pid == pid && scope.keeps_thread(index))
+        !filter.picks_threads()
+            || threads.any(|(it, index)| it.pid == pid && scope.keeps_thread(index))
     };
     let mut shown = excerpts(&profile, &window);
     shown.retain(|it| {

@@ -6,17 +6,19 @@ mod strip;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
-use stackwire_protocol::message::Request;
+use stackwire_protocol::message::{Request, Source};
+use stackwire_stream::elf;
+use stackwire_stream::record::MappedFile;
 
 pub use pace::{Pace, PutOff, Signals};
 pub use remote::BoardFiles;
 use stackwire_profile::recording::KernelInfo;
 use stackwire_profile::{End, Location, LocationId, Profile};
-use stackwire_resolve::symbols::Finder;
+use stackwire_resolve::symbols::{Finder, Found, Identity, Wanted, hex};
 
-use crate::board::{Device, kernel};
+use crate::board::{Device, kernel, script};
 use crate::interrupt::Graceful;
 use crate::terminal;
 
@@ -89,7 +91,7 @@ pub struct Fetched {
 pub fn complete_from_host(device: &Device, file: &Path, finder: Finder) -> Result<Profile> {
     let (agent, signals) = (&device.agent, Signals::default());
     let pace = Pace::Never(&signals).into();
-    let remote = BoardFiles { agent, pace, saw_them_mapped: true, interrupt: None };
+    let remote = BoardFiles { agent, pace, saw_them_mapped: true, spool: None, interrupt: None };
     improve(device, file, finder, remote, &[])
 }
 
@@ -110,17 +112,43 @@ fn improve(
     Ok(opened.profile)
 }
 
-/// `is_own` if this very agent made the recording.
+/// Who made a recording.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Maker<'a> {
+    ThisAgent,
+    Another,
+    /// A detached one, with its spool in this folder.
+    Detached(&'a str),
+}
+
+/// A program or a library on the board, with the best symbols that the host has for it.
+pub fn binary(device: &Device, finder: &mut Finder, path: &str) -> Result<Found> {
+    let size = script::run(device, "wc -c <\"$1\"", &[path])?.ok().and_then(|it| it.parse().ok());
+    let size = size.with_context(|| format!("cannot read {path} on the board"))?;
+    let read =
+        |offset, len| device.agent.read_part(Source::Path(path.into()), offset, len).ok()?.ok();
+    let layout = elf::layout(&|offset, len| read(offset, len).unwrap_or_default());
+    let build_id = layout.as_ref().map(|it| hex(&it.build_id)).filter(|id| !id.is_empty());
+    let (file, agent, pace) =
+        (MappedFile { id: 0, size, layout }, &device.agent, Pace::AtOnce.into());
+    let wanted = Wanted { path, identity: build_id.map(Identity::BuildId), file: Some(&file) };
+    let mut remote =
+        BoardFiles { agent, pace, saw_them_mapped: false, spool: None, interrupt: None };
+    Ok(finder.find(&wanted, Some(&mut remote)))
+}
+
 pub fn complete(
     device: &Device,
     file: &Path,
     finder: Finder,
     missing: &Missing,
-    is_own: bool,
+    maker: Maker,
 ) -> Result<Fetched> {
     let (agent, interrupt) = (&device.agent, Graceful::begin());
     let pace = Pace::AtOnce.into();
-    let remote = BoardFiles { agent, pace, saw_them_mapped: is_own, interrupt: Some(&interrupt) };
+    let spool = if let Maker::Detached(folder) = maker { Some(folder) } else { None };
+    let saw_them_mapped = maker == Maker::ThisAgent;
+    let remote = BoardFiles { agent, pace, saw_them_mapped, spool, interrupt: Some(&interrupt) };
     let profile = improve(device, file, finder, remote, &missing.kernel_addresses)?;
     let is_finished = match interrupt.is_requested() {
         true => Ok(false),

@@ -10,8 +10,8 @@ use stackwire_protocol::message::{Request, Source};
 use stackwire_protocol::wire::MAX_TRANSFER;
 use stackwire_resolve::cache;
 use stackwire_resolve::symbols::{Remote, hex};
-use stackwire_stream::elf;
 use stackwire_stream::record::MappedFile;
+use stackwire_stream::{elf, spool};
 
 use super::strip::Stripping;
 use super::{Pace, Signals};
@@ -30,6 +30,8 @@ pub struct BoardFiles<'a> {
     pub pace: RefCell<Pace<'a>>,
     /// Whether this agent made the recording, and so knows where its files are.
     pub saw_them_mapped: bool,
+    /// The folder in which a detached capture has left copies.
+    pub spool: Option<&'a str>,
     /// Once it is requested, nothing more is fetched.
     pub interrupt: Option<&'a Graceful>,
 }
@@ -119,6 +121,14 @@ impl BoardFiles<'_> {
             return Ok(Place { source: Source::Mapped(file.id), start: 0 });
         } else if path.starts_with('[') {
             return self.in_agents_memory(path);
+        }
+        let copy = self.spool.map(|folder| format!("{folder}/{}{}", spool::FILE, file.id));
+        let copy = copy.map(|path| Place { source: Source::Path(path), start: 0 });
+        let is_whole = |copy: &Place| {
+            self.read(copy, file.size.saturating_sub(1), 1).is_ok_and(|it| it.len() == 1)
+        };
+        if let Some(copy) = copy.filter(is_whole) {
+            return Ok(copy);
         }
         // Its headers tell most other files from it, before the link is spent on one.
         let place = Place { source: Source::Path(path.into()), start: 0 };

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Answer, Failure, Notice, Request, Source, System, ToHost};
 use stackwire_protocol::packed::unpack_file;
 use stackwire_protocol::wire::{self, Inbox};
@@ -175,6 +176,12 @@ impl Agent {
             Ok(other) => Err(unexpected(&other)),
             Err(failure) => Ok(Err(failure)),
         }
+    }
+
+    /// For a request that is answered with a path.
+    pub fn path(&self, request: Extra) -> Result<Reply<String>> {
+        let bytes = self.bytes_of(self.call(Request::Extra(request))?, false)?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
     }
 
     /// The next thing that the agent says unasked, if it comes within `patience`.

@@ -1,6 +1,7 @@
 //! The agents that this program carries inside it.
 
 use anyhow::{Result, bail};
+use stackwire_stream::Arch;
 
 #[derive(Clone, Copy)]
 pub struct Executable(pub &'static [u8]);
@@ -9,6 +10,22 @@ macro_rules! built {
     ($file:literal) => {
         include_bytes!(concat!(env!("OUT_DIR"), "/", $file))
     };
+}
+
+/// For programs of this architecture.
+pub fn heap_library(arch: Arch) -> Vec<u8> {
+    /// In the ELF header's flags. A loader refuses the ABI that is not its own, and takes a file that
+    /// claims neither. No function of ours has a floating-point argument.
+    const FLOAT_ABIS: (usize, u8) = (37, 0b110);
+    match arch {
+        Arch::Aarch64 => built!("heap-aarch64").into(),
+        Arch::X86_64 => built!("heap-x86_64").into(),
+        Arch::Arm => {
+            let mut bytes = built!("heap-armv7").to_vec();
+            bytes[FLOAT_ABIS.0] &= !FLOAT_ABIS.1;
+            bytes
+        }
+    }
 }
 
 impl Executable {
@@ -30,6 +47,10 @@ impl Executable {
 
     /// It changes with the contents, so an agent from another release is never run.
     pub fn file_name(self) -> String {
-        format!("agent-{:08x}", crc32fast::hash(self.0))
+        format!("agent-{:08x}", self.checksum())
+    }
+
+    pub fn checksum(self) -> u32 {
+        crc32fast::hash(self.0)
     }
 }

@@ -7,8 +7,10 @@ use super::embedded::Executable;
 use super::shell::{Shell, quote};
 
 /// Only those in RAM are used, to spare the board's flash.
-const PLACES: [&str; 7] =
+pub const PLACES: [&str; 7] =
     ["/tmp", "/dev/shm", "/run", "/var/volatile/tmp", "/var/tmp", "/var/run", "/dev"];
+/// Where an image may ship the agent. It is used only if it is this release's.
+const INSTALLED: &str = "/usr/libexec/stackwire/agent";
 const RAM_FILE_SYSTEMS: [&str; 4] = ["tmpfs", "ramfs", "rootfs", "devtmpfs"];
 
 /// Returns the agent's path. An agent that is there already is not sent again.
@@ -24,6 +26,7 @@ pub fn install(shell: &mut dyn Shell, args: &TargetArgs) -> Result<String> {
         bail!("the target does not run Linux: `uname` says `{system}`");
     };
     let agent = Executable::for_machine(machine.trim(), args.needs_extras)?;
+    let larger = Executable::for_machine(machine.trim(), true)?;
     let Ok(uid) = uid.trim().parse::<u32>() else {
         bail!("/proc is not mounted on the board. Mount it with `mount -t proc proc /proc`.");
     };
@@ -44,7 +47,7 @@ pub fn install(shell: &mut dyn Shell, args: &TargetArgs) -> Result<String> {
             _ => match place_agent(
                 shell,
                 &format!("{place}/stackwire-{uid}"),
-                agent,
+                [agent, larger],
                 folder.is_some(),
             )? {
                 Ok(path) => return Ok(path),
@@ -73,19 +76,21 @@ fn mount_of<'a>(place: &str, mounts: &[&'a str]) -> Option<(&'a str, Vec<&'a str
     Some((kind, options.split(',').collect()))
 }
 
-/// The agent's path in `folder`, or why it cannot live there.
+/// The agent's path in `folder`, or why it cannot live there. The larger one serves if it is at hand.
 fn place_agent(
     shell: &mut dyn Shell,
     folder: &str,
-    agent: Executable,
+    [agent, larger]: [Executable; 2],
     make_parents: bool,
 ) -> Result<Result<String, String>> {
     let path = format!("{folder}/{}", agent.file_name());
     let (d, file, parents) = (quote(folder), quote(&path), if make_parents { "-p" } else { "" });
+    let (name, other, checksum) = (agent.file_name(), larger.file_name(), larger.checksum());
     let ready = shell.run(&format!(
         "d={d}; {{ [ -d \"$d\" ] || mkdir {parents} -m 700 \"$d\"; }} && \
          {{ [ -O \"$d\" ] && [ ! -L \"$d\" ] || ! echo its folder belongs to another user; }} && \
-         chmod 700 \"$d\" && {{ [ -x {file} ] && echo present || rm -f \"$d\"/agent-*; }}"
+         chmod 700 \"$d\" && if [ -x \"$d/{name}\" ]; then echo present; elif [ -x \"$d/{other}\" ]; then echo larger; \
+         else rm -f \"$d\"/agent-*; [ ! -x {INSTALLED} ] || echo installed; fi"
     ))?;
     let reason = |output: &str| {
         let last = output.trim().rsplit(": ").next().unwrap_or_default();
@@ -94,8 +99,16 @@ fn place_agent(
     if !ready.succeeded {
         return Ok(Err(reason(&ready.output)));
     }
-    if ready.output.trim() == "present" {
-        return Ok(Ok(path));
+    let copy = format!("{INSTALLED} check {checksum} && cp {INSTALLED} {d}/{other}");
+    match ready.output.trim() {
+        "present" => return Ok(Ok(path)),
+        "installed" if !shell.run(&copy)?.succeeded => {
+            crate::terminal::say(format_args!(
+                "{INSTALLED} is another release's, so ours is sent."
+            ));
+        }
+        "installed" | "larger" => return Ok(Ok(format!("{folder}/{other}"))),
+        _ => {}
     }
     let partial = format!("{folder}/upload-{}", std::process::id());
     let mut step = shell.upload(&partial, agent.0)?;

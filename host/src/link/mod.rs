@@ -20,6 +20,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 pub use agent::{Agent, Reply, unexpected};
+pub use embedded::{Executable, heap_library};
+pub use install::PLACES;
 pub use shell::quote;
 pub use target::Target;
 

@@ -74,7 +74,16 @@ impl Budget {
             }
         };
         let reserve = board.available_memory.map_or(0, |available| MAX_RESERVE.min(available / 8));
-        Ok(Self { reserve: reserve as u32, ..budget })
+        let ring = planner.settings.ring_bytes.map(|it| it.max(MIN_RING).next_power_of_two());
+        ensure!(
+            ring.is_none_or(|ring| ring * cpus <= (available / 2).min(MAX_MEMORY)),
+            "the rings of -m would take over half of the board's available memory. Give fewer pages."
+        );
+        // What a trigger ships at once must fit the spool.
+        let queue =
+            u64::from(budget.queue).min(planner.settings.spool_bytes.map_or(u64::MAX, |it| it / 2));
+        let ring = ring.map_or(budget.ring, |ring| ring as u32);
+        Ok(Self { reserve: reserve as u32, ring, queue: queue as u32, ..budget })
     }
 
     fn total(&self, cpus: u64) -> u64 {

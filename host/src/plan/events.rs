@@ -2,14 +2,14 @@
 
 use anyhow::{Result, bail};
 use stackwire_profile::{Event, Role, Warning, WarningCode};
-use stackwire_protocol::attr::{Attr, flag, kind, sample};
+use stackwire_protocol::attr::{Attr, READ_GROUP, flag, kind, sample};
 use stackwire_protocol::message::EventPlan;
 
-use super::{Change, Planner, Stacks, Usage, rate};
+use super::{Change, Planner, Stacks, Usage, groups, rate};
 use crate::board::cores::cpu_list;
 use crate::board::facts::Pmu;
 use crate::board::refusal;
-use crate::board::spec::Spec;
+use crate::board::spec::{Rate, Spec};
 
 impl Planner<'_> {
     /// Adds events of the job's own, or what can stand in for those that the PMU cannot sample.
@@ -23,13 +23,18 @@ impl Planner<'_> {
                     self.facts.basics.target
                 );
             }
+            let (rate, group) = (spec.rate, spec.group);
             let spec = match self.facts.pmu {
+                Some(Pmu::CountsOnly) if groups::is_only_read(self, &spec) => spec,
                 _ if spec.is_cycles() && !self.lacking(&[&spec]).is_empty() => self.time_for(&spec),
                 Some(pmu) if spec.uses_pmu() => self.fit_to_pmu(spec, pmu)?,
                 _ => spec,
             };
             if !self.chosen.iter().any(|(other, _)| other.is_same(&spec)) {
-                self.add(spec, Usage { stacks: true, whole_system: false })?;
+                self.add(
+                    Spec { rate, group, ..spec },
+                    Usage { stacks: true, whole_system: false },
+                )?;
             }
         }
         Ok(())
@@ -140,14 +145,21 @@ impl Planner<'_> {
     ) -> (Event, EventPlan) {
         let mut attr = spec.attr;
         let period = self.settings.period.filter(|_| !role.is_helper() && !usage.whole_system);
-        let frequency =
-            (period.is_none() && (spec.is_clock() || spec.uses_pmu())).then_some(frequency);
+        let (period, frequency) = match spec.rate {
+            Some(Rate::Period(own)) => (Some(own), frequency),
+            Some(Rate::Frequency(own)) => (None, own.min(rate::highest(self.facts, spec))),
+            None => (period, frequency),
+        };
+        let is_only_read = groups::is_only_read(self, spec);
+        let frequency = (!is_only_read && period.is_none() && (spec.is_clock() || spec.uses_pmu()))
+            .then_some(frequency);
         attr.period = match frequency {
             Some(frequency) if spec.is_clock() => 1_000_000_000 / frequency,
             Some(frequency) => {
                 attr.flags |= flag::FREQ;
                 frequency
             }
+            None if is_only_read => 0,
             None if spec.is_clock() => {
                 period.unwrap_or(1).max(rate::shortest_clock_period(self.facts))
             }
@@ -164,11 +176,16 @@ impl Planner<'_> {
         if usage.stacks {
             self.ask_for_stacks(&mut attr, role);
         }
+        if groups::is_read(spec) && !is_only_read {
+            (attr.sample_type, attr.read_format) = (attr.sample_type | sample::READ, READ_GROUP);
+        }
+        attr.flags |= if self.settings.is_delayed { flag::DISABLED } else { 0 };
         let format = spec.format.clone().filter(|_| !role.is_helper());
         let is_of_job = !usage.whole_system && !self.settings.whole_system;
         // Before Linux 4.19, such a hit is written once for each CPU, and into the rings of the others.
-        let job_only =
-            is_of_job && spec.reaches_its_target() && self.facts.basics.version < (4, 19);
+        let job_only = is_of_job
+            && (groups::is_read(spec)
+                || spec.reaches_its_target() && self.facts.basics.version < (4, 19));
         let is_leaky = is_of_job && !job_only && self.facts.basics.loses_inherited_filters();
         let event = Event {
             name: spec.name.clone(),

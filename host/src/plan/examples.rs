@@ -65,6 +65,8 @@ pub fn linux(version: (u32, u32)) -> Facts {
         timer_resolution_ns: Some(1),
         kprobe_symbols: Kallsyms::parse("c0001000 t arm_singlestep"),
         processes: LinkProcesses { agent: 90, ssh_server: Some(80), ..<_>::default() },
+        tracks: Vec::new(),
+        timed_calls: Vec::new(),
     }
 }
 

@@ -7,8 +7,10 @@ pub mod counters;
 mod events;
 #[cfg(test)]
 pub mod examples;
+mod extras;
 pub mod fallback;
 mod flight;
+mod groups;
 pub mod ptrace;
 mod rate;
 mod sched;
@@ -16,9 +18,12 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod tracks;
 
 use anyhow::{Result, bail};
+use stackwire_profile::recording::Recipes;
 use stackwire_profile::{Event, Role, Warning, WarningCode};
+use stackwire_protocol::extras::Extras;
 use stackwire_protocol::message::Plan;
 
 pub use settings::{FlightSettings, MIN_MEMORY, Settings, Stacks, TraceSettings};
@@ -30,6 +35,8 @@ use budget::Budget;
 
 pub struct Planned {
     pub plan: Plan,
+    pub extras: Extras,
+    pub tracks: Option<Recipes>,
     /// The same events, as the recording describes them.
     pub events: Vec<Event>,
     pub stack_size: u32,
@@ -75,7 +82,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     }
     let calls = settings.trace.as_ref().map(|of| trace::add(&mut planner, of)).transpose()?;
     if calls.is_none() {
-        planner.add_sampled(&facts.requested)?;
+        let requested = groups::arrange(&mut planner)?;
+        planner.add_sampled(&requested)?;
     }
     if settings.needs_default_event(&facts.requested) {
         planner.add_sampled(&facts.default_events)?;
@@ -91,6 +99,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     rate::warn_of_short_period(&mut planner);
     planner.warn_of_uncovered_cpus();
     let mut described = planner.describe_chosen(stack_size, frequency);
+    let mut extras = Extras { leaders: groups::leaders(&planner), ..Extras::default() };
+    extras::add_calls(&planner, &mut described, &mut extras);
     let blocked_reads = planner.add_helpers(&mut described)?;
     let (mut events, plans): (Vec<_>, Vec<_>) = described.into_iter().unzip();
     events.extend(blocked_reads.iter().map(|_| Event {
@@ -103,6 +113,11 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     if settings.ptrace {
         events.extend(ptrace::waits(&events[0]));
     }
+    extras::add_heap(settings, &mut events, &mut extras)?;
+    let tracks =
+        (!facts.tracks.is_empty()).then(|| tracks::lay_out(&facts.tracks, settings)).transpose()?;
+    let (reading, tracks) = tracks.unzip();
+    (extras.tracks, extras.keeps_only_the_job) = (reading, settings.keeps_only_the_job);
     let lean = settings.lean.unwrap_or(basics.slow_link.is_some());
     let is_slow = basics.slow_link.is_some();
     let plan = Plan {
@@ -118,8 +133,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         // Each flush costs a console a frame. The flight recorder looks at the time as often.
         flush_ms: if is_slow && flight.is_none() { 500 } else { 250 },
         batch_ms: if is_slow || settings.sched || settings.is_live { 0 } else { 1000 },
-        gentle: settings.sched && !is_slow,
-        squeezes: events.iter().any(|event| event.format.is_some()),
+        gentle: settings.sched && !is_slow && settings.spool_bytes.is_none(),
+        squeezes: settings.marks || events.iter().any(|event| event.format.is_some()),
         packed: is_slow || lean,
         lean,
         nice: settings.agent_nice,
@@ -130,7 +145,15 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         calls,
         ptrace: settings.ptrace,
     };
-    Ok(Planned { plan, events, stack_size, changes: planner.changes, warnings: planner.warnings })
+    Ok(Planned {
+        plan,
+        extras,
+        tracks,
+        events,
+        stack_size,
+        changes: planner.changes,
+        warnings: planner.warnings,
+    })
 }
 
 fn check_online<'a>(basics: &Basics, mut cpus: impl Iterator<Item = &'a u32>) -> Result<()> {

@@ -18,6 +18,12 @@ pub fn objection(settings: &Settings) -> Option<String> {
         "sees no scheduler events, which the flight recorder needs. Leave out its triggers"
     } else if settings.sched {
         "sees no scheduler events. Leave out --sched: `report --wall` and `--off-cpu` work without it"
+    } else if settings.heap_interval.is_some() || !settings.timed_calls.is_empty() {
+        "hears of no new mapping at once, which --heap and --time-calls need"
+    } else if settings.keeps_only_the_job {
+        "cannot wait for processes. Leave out --follow"
+    } else if settings.ring_bytes.is_some() {
+        "has no rings. Leave out -m"
     } else if settings.whole_system || settings.cpus.is_some() {
         "follows processes, and not CPUs. In place of -a or -C, give -p NAME or a command"
     } else if !settings.events.iter().all(is_time) {

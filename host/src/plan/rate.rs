@@ -4,6 +4,7 @@ use stackwire_profile::WarningCode;
 
 use super::Planner;
 use crate::board::facts::Facts;
+use crate::board::spec::{Rate, Spec};
 
 const DEFAULT_FREQUENCY: u64 = 997;
 /// The kernel takes no shorter period for `cpu-clock` or `task-clock`.
@@ -54,7 +55,28 @@ pub(super) fn shortest_clock_period(facts: &Facts) -> u64 {
     facts.timer_resolution_ns.unwrap_or(0).max(SHORTEST_TIMER_NS)
 }
 
+/// The most that the kernel allows an event with a frequency of its own.
+pub(super) fn highest(facts: &Facts, spec: &Spec) -> u64 {
+    let of_timers =
+        if spec.is_clock() { 1_000_000_000 / shortest_clock_period(facts) } else { u64::MAX };
+    facts.max_sample_rate.unwrap_or(USUAL_KERNEL_LIMIT).min(of_timers).max(1)
+}
+
 pub(super) fn warn_of_short_period(planner: &mut Planner) {
+    for (spec, _) in planner.chosen.clone() {
+        let most =
+            if spec.is_clock() || spec.uses_pmu() { highest(planner.facts, &spec) } else { 0 };
+        let message = match spec.rate {
+            Some(Rate::Frequency(_)) if most == 0 => {
+                "is sampled by period, so its `freq` is ignored".into()
+            }
+            Some(Rate::Frequency(wanted)) if wanted > most => {
+                format!("can be sampled at {most} Hz at most")
+            }
+            _ => continue,
+        };
+        planner.warn(WarningCode::RateLowered, format!("`{}` {message}.", spec.name));
+    }
     let shortest = shortest_clock_period(planner.facts);
     if planner.settings.period.is_some_and(|period| period < shortest)
         && planner.chosen.iter().any(|(spec, _)| spec.is_clock())
@@ -73,7 +95,14 @@ fn fitting_the_link(planner: &Planner) -> Option<u64> {
     let timed = timed.filter(|(spec, _)| !spec.continues);
     let raw_factor = if planner.settings.lean == Some(false) { 4 } else { 1 };
     let streams = basics.online_cpus.len() * timed.count().max(1) * raw_factor;
-    Some(rate_within(u64::from(basics.slow_link?) / streams as u64))
+    let records = if planner.facts.tracks.is_empty() {
+        0
+    } else {
+        1_000_000_000 / planner.settings.track_interval_ns
+    };
+    let room =
+        u64::from(basics.slow_link?).saturating_sub(records * super::tracks::BYTES_PER_RECORD);
+    Some(rate_within(room / streams as u64))
 }
 
 fn rate_within(bytes_per_second: u64) -> u64 {

@@ -3,9 +3,9 @@
 //! A waiter's stack is that of its last switch out, and a wake-up's is the waker's. Every thread's
 //! switches are needed, because any of them can be the one that was in the way.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use stackwire_profile::WarningCode;
-use stackwire_profile::names::{BIRTH, MIGRATION, SWITCH, WAKEUPS};
+use stackwire_profile::names::{BIRTH, IRQ, MIGRATION, SWITCH, WAKEUPS};
 use stackwire_protocol::attr::{flag, sample};
 
 use super::{Planner, Usage};
@@ -30,7 +30,12 @@ pub(super) fn add(planner: &mut Planner) -> Result<()> {
         );
     };
     let ours = [SWITCH, &wakeup.name, BIRTH, MIGRATION];
-    planner.chosen.retain(|(spec, _)| !ours.contains(&spec.name.as_str()));
+    let of_irq = if planner.settings.irq { &IRQ[..] } else { &[] };
+    ensure!(
+        !planner.settings.irq || find(IRQ[0]).is_some(),
+        "this board's kernel has no `irq:` tracepoints, which --irq needs."
+    );
+    planner.chosen.retain(|(spec, _)| !ours.iter().chain(of_irq).any(|name| *name == spec.name));
     for (spec, usage) in &mut planner.chosen {
         // Only their times are used.
         usage.stacks &= !spec.name.starts_with("irq:");
@@ -58,6 +63,7 @@ pub(super) fn add(planner: &mut Planner) -> Result<()> {
     }
     [BIRTH, MIGRATION]
         .into_iter()
+        .chain(of_irq.iter().copied())
         .filter_map(find)
         .try_for_each(|spec| planner.add(spec, NO_STACKS))
 }

@@ -3,6 +3,7 @@
 use stackwire_protocol::flight::Limit;
 
 use crate::board::spec::Spec;
+use crate::board::tracks::Wish;
 
 pub const MIN_MEMORY: u64 = 2 << 20;
 
@@ -31,6 +32,21 @@ pub struct Settings {
     pub is_live: bool,
     pub flight: Option<FlightSettings>,
     pub trace: Option<TraceSettings>,
+    /// For each CPU.
+    pub ring_bytes: Option<u64>,
+    /// The events start later than the command.
+    pub is_delayed: bool,
+    /// All is watched, for processes that are yet to start. Only their samples are kept.
+    pub keeps_only_the_job: bool,
+    pub irq: bool,
+    pub marks: bool,
+    pub timed_calls: Vec<String>,
+    pub tracks: Vec<Wish>,
+    pub track_interval_ns: u64,
+    /// The mean number of bytes between sampled allocations.
+    pub heap_interval: Option<u32>,
+    /// The most that a detached capture's spool may take.
+    pub spool_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +62,7 @@ pub struct FlightSettings {
     pub limits: Vec<Limit>,
     pub events: Vec<String>,
     pub fifo: Option<String>,
+    pub spans: Vec<(String, u64)>,
     pub keep_ns: u64,
 }
 
@@ -76,6 +93,16 @@ impl Default for Settings {
             is_live: false,
             flight: None,
             trace: None,
+            ring_bytes: None,
+            is_delayed: false,
+            keeps_only_the_job: false,
+            irq: false,
+            marks: false,
+            timed_calls: Vec::new(),
+            tracks: Vec::new(),
+            track_interval_ns: 100_000_000,
+            heap_interval: None,
+            spool_bytes: None,
         }
     }
 }
@@ -83,6 +110,16 @@ impl Default for Settings {
 impl Settings {
     pub fn stack_size(&self) -> u32 {
         if let Stacks::Dump(size) = self.stacks { size } else { 0 }
+    }
+
+    /// Whether it takes the larger agent.
+    pub fn needs_extras(&self) -> bool {
+        let has_feeds = self.marks || self.heap_interval.is_some() || !self.tracks.is_empty();
+        let has_spans =
+            !self.timed_calls.is_empty() || self.flight.iter().any(|it| !it.spans.is_empty());
+        let has_groups =
+            self.events.iter().any(|(list, _)| crate::board::events::may_need_a_group(list));
+        self.ptrace || self.trace.is_some() || has_feeds || has_spans || has_groups
     }
 
     /// Whether an event for CPU time is to be added to those that were `requested`.

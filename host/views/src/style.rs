@@ -31,6 +31,14 @@ pub fn fitted(text: &str, width: usize) -> String {
     }
 }
 
+pub const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// A small plot that stands on zero.
+pub fn bars(values: impl IntoIterator<Item = f64> + Clone) -> String {
+    let top = values.clone().into_iter().fold(0.0, f64::max);
+    values.into_iter().map(|value| BARS[((value / top * 7.0).round() as usize).min(7)]).collect()
+}
+
 /// How to write for a terminal.
 #[derive(Clone, Copy)]
 pub struct Style {

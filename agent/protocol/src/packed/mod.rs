@@ -67,7 +67,12 @@ impl Packer {
         if let Some(user) = &sample.user {
             let sieve = self.filter.as_ref().and_then(|filter| filter.sieve(sample, user));
             if let Some(sieve) = &sieve {
+                // At a switch, the first argument is the address of the lock that is waited for.
+                let first = parts.registers[0];
                 sieve.apply_to_registers(user, &mut parts.registers);
+                if !sample.payload.is_empty() {
+                    parts.registers[0] = first;
+                }
                 parts.flags |= model::LEAN;
             }
             self.stacks.words(sample.tid, user, sieve.as_ref(), &mut parts.stack);

@@ -70,11 +70,12 @@ impl Sampler {
             return Err(Errno::ENOSYS.into());
         }
         let (family, mut stream) = (Family::new(job, command, attr.period)?, Stream::new(&plan));
+        stream.open_feeds(job, command)?;
         files::begin(plan.copy_bytes.into());
         tracking::scan(&mut stream, 0, &Job::default());
         read_clock(&mut stream);
-        stream.side_band(clock::monotonic(), SideBandKind::Begin);
         stream.side_band(0, tracking::job(job, command));
+        begin_if_due(&mut stream);
         let alarm = Alarm::every(attr.period / attr.period.div_ceil(LONGEST_SLEEP))?;
         *lock(&REAPED) = Some(None);
         Ok(Self {
@@ -101,6 +102,8 @@ impl Sampler {
                 if poll(&mut [PollFd::new(stop.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1) {
                     break;
                 }
+                begin_if_due(&mut self.stream);
+                self.stream.read_feeds(0, false);
                 self.stacks.look(&mut self.stream, now);
                 if now >= next_reading {
                     next_reading = now + clock::SECOND;
@@ -134,6 +137,7 @@ impl Sampler {
         files::look_after();
         let (end, value) = (clock::monotonic(), self.family.cpu_ns);
         opened::add_total(Count { value, enabled_ns: value, running_ns: value });
+        self.stream.read_feeds(0, true);
         self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
         *lock(&REAPED) = self.has_ended.map(Some);
@@ -221,6 +225,12 @@ impl Sampler {
             self.stacks.notice(&sample, &user);
         }
         self.stream.sample(&mut sample);
+    }
+}
+
+fn begin_if_due(stream: &mut Stream) {
+    if stream.begins_now() {
+        stream.side_band(clock::monotonic(), SideBandKind::Begin);
     }
 }
 

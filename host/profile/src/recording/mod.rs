@@ -2,6 +2,7 @@
 
 mod block;
 mod reader;
+mod recipe;
 mod stored;
 mod writer;
 
@@ -9,6 +10,7 @@ pub use block::{
     Block, Ending, KernelInfo, KernelModule, KernelSymbol, Resolved, SampleKey, StackBatch,
 };
 pub use reader::Reader;
+pub use recipe::{Meaning, Recipe, Recipes, Shape, Term, Wrap};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 12] = b"stackwire\0\r\n";

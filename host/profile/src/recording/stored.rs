@@ -29,9 +29,9 @@ macro_rules! stored_enum {
     };
 }
 
-stored_enum!(Unit: Nanoseconds, Count);
+stored_enum!(Unit: Nanoseconds, Count, Bytes);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
-    Blocked);
+    Blocked, CallEntry, CallReturn);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
     FramePointer, GoTable, Deduced, Snapshot);
@@ -56,6 +56,10 @@ pub struct Metadata {
     clock_offset: Option<ClockOffset>,
     sched: bool,
     traced_calls: Option<Vec<String>>,
+    irq: bool,
+    boot: bool,
+    tracks: Option<super::Recipes>,
+    heap_interval: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +114,10 @@ impl From<live::Metadata> for Metadata {
             clock_offset: of.clock_offset.map(offset),
             sched: of.sched,
             traced_calls: of.traced_calls,
+            irq: of.irq,
+            boot: of.boot,
+            tracks: of.tracks,
+            heap_interval: of.heap_interval,
         }
     }
 }
@@ -146,6 +154,10 @@ impl From<Metadata> for live::Metadata {
             clock_offset: stored.clock_offset.map(offset),
             sched: stored.sched,
             traced_calls: stored.traced_calls,
+            irq: stored.irq,
+            boot: stored.boot,
+            tracks: stored.tracks,
+            heap_interval: stored.heap_interval,
         }
     }
 }

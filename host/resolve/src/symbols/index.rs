@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use stackwire_stream::elf::Layout;
 
-use super::{elf_file, hex};
+use super::{build_trees, elf_file, hex};
 
 const MAX_DEPTH: usize = 64;
 
@@ -17,7 +17,8 @@ pub struct Entry {
 pub fn scan(paths: &[PathBuf]) -> Vec<Entry> {
     let mut entries = Vec::new();
     for path in paths {
-        add(path, 0, &mut entries);
+        let candidates = build_trees::candidates(path).unwrap_or_else(|| vec![path.clone()]);
+        candidates.iter().for_each(|path| add(path, 0, &mut entries));
     }
     entries
 }

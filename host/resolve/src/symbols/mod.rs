@@ -1,5 +1,6 @@
 //! Finding binaries and their debug files, and naming addresses in them.
 
+pub mod build_trees;
 pub mod code;
 mod debuginfod;
 mod demangle;
@@ -9,15 +10,17 @@ mod finder;
 mod index;
 mod kallsyms;
 mod kernel;
+mod lookup;
 mod names;
 mod split_dwarf;
 mod sysroot;
 mod table;
 
 pub use demangle::demangle;
-pub use finder::{Finder, Remote, Wanted};
+pub use finder::{Finder, Found, Remote, Wanted};
 pub use kallsyms::Kallsyms;
 pub use kernel::KernelNames;
+pub use lookup::Entry;
 pub use names::Names;
 
 /// What a binary is matched by.

@@ -94,6 +94,10 @@ impl SymbolTable {
         self.starting_at(holder.start)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Function> {
+        self.0.iter()
+    }
+
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Function> {
         self.0.iter().filter(move |function| function.name == name)
     }

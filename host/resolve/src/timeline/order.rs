@@ -40,16 +40,17 @@ impl OwnedSample {
             key,
             had_empty_stack: user.stack.is_empty(),
             fixed: Sample { time, pid, tid, cpu, event, period, user: bare_user, ..<_>::default() },
-            words: [
-                sample.kernel_chain,
-                sample.user_chain,
-                if keep_stack { user.registers } else { &[] },
-            ]
-            .concat(),
+            words: [sample.kernel_chain, sample.user_chain, user.registers].concat(),
             word_counts: [sample.kernel_chain.len(), sample.user_chain.len()],
             bytes: [sample.payload, if keep_stack { user.stack } else { &[] }].concat(),
             payload_len: sample.payload.len(),
         }
+    }
+
+    /// Its registers and its stack.
+    pub fn user_mut(&mut self) -> (&mut [u64], &mut [u8]) {
+        let chains = self.word_counts[0] + self.word_counts[1];
+        (&mut self.words[chains..], &mut self.bytes[self.payload_len..])
     }
 
     pub fn get(&self) -> Sample<'_> {

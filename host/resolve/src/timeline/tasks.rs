@@ -25,6 +25,8 @@ pub struct Tasks {
     changes: u64,
     /// The process of each thread that we have heard of.
     processes: FxHashMap<u32, u32>,
+    /// The living threads of each process.
+    threads: FxHashMap<u32, FxHashSet<u32>>,
     /// Threads that have exited, each with whether a sweep has passed since.
     exited: FxHashMap<u32, bool>,
 }
@@ -61,6 +63,15 @@ impl Tasks {
         self.names.get(&tid)
     }
 
+    /// A process lives on after its first thread has exited.
+    pub fn is_last_of(&self, pid: u32, tid: u32) -> bool {
+        self.threads.get(&pid).is_none_or(|threads| threads.iter().all(|&it| it == tid))
+    }
+
+    pub fn process_of(&self, tid: u32) -> Option<u32> {
+        self.processes.get(&tid).copied()
+    }
+
     /// The kernel never reports unmapping, so a new mapping displaces whatever it overlaps.
     pub fn map(&mut self, pid: u32, new: Map) {
         if new.start >= new.end {
@@ -87,11 +98,17 @@ impl Tasks {
 
     fn see_alive(&mut self, pid: u32, tid: u32) {
         self.processes.insert(tid, pid);
+        self.threads.entry(pid).or_default().insert(tid);
         self.exited.remove(&tid);
     }
 
     pub fn exit(&mut self, tid: u32) {
         self.exited.insert(tid, false);
+        let pid = self.process_of(tid).unwrap_or(tid);
+        if self.is_last_of(pid, tid) {
+            self.threads.remove(&pid);
+        }
+        self.threads.get_mut(&pid).map(|threads| threads.remove(&tid));
     }
 
     /// Drops the threads that had exited by the last call, and processes that have none left.

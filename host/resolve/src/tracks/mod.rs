@@ -105,7 +105,8 @@ impl Tracks {
     pub fn finish(self) -> Vec<Track> {
         let all = self.finished.into_iter().chain(self.followers.into_iter().map(|it| it.track));
         // A place for a process that was never taken has no name.
-        let is_real = |it: &Track| !it.name.is_empty() && (it.pid.is_none() || !it.points.is_empty());
+        let is_real =
+            |it: &Track| !it.name.is_empty() && (it.pid.is_none() || !it.points.is_empty());
         let mut tracks: Vec<_> = all.filter(is_real).collect();
         tracks.sort_by_key(|track| track.pid);
         tracks

@@ -45,7 +45,8 @@ fn numbers_are_taken_as_drivers_print_them_and_anything_else_is_a_gap_with_one_w
     let (tracks, warnings) = follow(recipe(Shape::Level, Wrap::Unknown), &alone(readings), None);
     assert_eq!(points(&tracks[0]), [(0, 31.0), (1, 42.5), (2, -3.0), (3, 7.0), (10, 5.0)]);
     assert_eq!(tracks[0].points[4].from_ns, 10 * TICK);
-    let expected = "the track `x` has a gap at 400.0 ms: /x held \"busy\", which is not one number.";
+    let expected =
+        "the track `x` has a gap at 400.0 ms: /x held \"busy\", which is not one number.";
     assert_eq!(warnings, [expected]);
 }
 
@@ -71,7 +72,8 @@ fn after_a_lost_record_nothing_is_believed_until_a_whole_one() {
 
 #[test]
 fn a_ratio_waits_until_its_divisor_has_moved() {
-    let ratio = Recipe { divisor: vec![term(1, Wrap::Unknown)], ..recipe(Shape::Ratio, <_>::default()) };
+    let ratio =
+        Recipe { divisor: vec![term(1, Wrap::Unknown)], ..recipe(Shape::Ratio, <_>::default()) };
     let rounds = [[0, 0], [1, 0], [3, 6]].map(|round| round.map(Number).into());
     let point = follow(ratio, &rounds, None).0[0].points[0];
     assert_eq!((point.from_ns, point.offset_ns, point.value), (0, 2 * TICK, 0.5));
@@ -80,7 +82,8 @@ fn a_ratio_waits_until_its_divisor_has_moved() {
 #[test]
 fn a_counter_that_shared_the_pmu_is_scaled_up_and_called_an_estimate() {
     let terms = vec![Term { paused_slot: Some(1), ..term(0, Wrap::Bits(64)) }];
-    let counter = Recipe { terms, meaning: Meaning::Counter, ..recipe(Shape::Rate, <_>::default()) };
+    let counter =
+        Recipe { terms, meaning: Meaning::Counter, ..recipe(Shape::Rate, <_>::default()) };
     let rounds = [[0, 0], [10, 75_000], [10, 175_000]].map(|round| round.map(Number).into());
     let (tracks, warnings) = follow(counter, &rounds, None);
     assert_eq!(points(&tracks[0]), [(1, 400.0)]);

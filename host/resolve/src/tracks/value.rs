@@ -72,12 +72,18 @@ impl Value {
 impl std::fmt::Display for Fault {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(match self {
-            Self::Reset => "fell, as a running total does when it is reset or is narrower than 32 bits",
+            Self::Reset => {
+                "fell, as a running total does when it is reset or is narrower than 32 bits"
+            }
             Self::NeverCounted => "got no turn on the PMU. Count fewer events at once",
             Self::Unread(Reading::Late) => "did not answer in time",
             Self::Unread(Reading::Text(text)) if text.is_empty() => "was empty",
             Self::Unread(Reading::Text(text)) => {
-                return write!(out, "held \"{}\", which is not one number", printable(&lossless(text)));
+                return write!(
+                    out,
+                    "held \"{}\", which is not one number",
+                    printable(&lossless(text))
+                );
             }
             // These are Linux's numbers, which are not those of every host.
             Self::Unread(Reading::Failed(errno)) => match errno {

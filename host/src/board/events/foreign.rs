@@ -9,17 +9,22 @@ pub fn advice(text: &str, target: &str) -> Option<String> {
     let modifiers = text.rfind([':', '/']).map_or("", |at| &text[at + 1..]);
     let define = |kind: &str, probe: String| {
         format!(
-            "stackwire does not make probes. Make it on the board, as root, with\n  \
+            "-e makes no probes. Make it on the board, as root, with\n  \
              echo '{probe}' >> {EVENT_FILES}/{kind}_events\nand then give -e {kind}s:mine."
         )
     };
     Some(match head {
+        "ftrace" => {
+            "what is written to `trace_marker` never reaches perf events. Record it with --marks."
+                .into()
+        }
         "" => "an event's name is missing. Look for a stray comma or colon.".into(),
         "uprobe" | "uretprobe" | "u" | "ur" if rest.contains('/') || rest.contains(':') => {
             let kind = if head.starts_with("ur") { 'r' } else { 'p' };
             let path = rest.split(':').next().unwrap_or_default().replace('\'', "");
             define("uprobe", format!("{kind}:mine {path}:0xOFFSET"))
-                + " OFFSET is the function's place in the file, which `objdump -dF` shows."
+                + " OFFSET is the function's place in the file, which `objdump -dF` shows.\n\
+                   To count and time a function's calls, --time-calls /PATH:FUNCTION does all that."
         }
         "kprobe" | "kretprobe" | "k" | "kr" if !rest.is_empty() => {
             let kind = if head.starts_with("kr") { 'r' } else { 'p' };

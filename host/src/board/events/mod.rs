@@ -3,6 +3,7 @@
 mod available;
 mod foreign;
 mod generic;
+mod spelling;
 mod sysfs;
 mod tracefs;
 
@@ -11,11 +12,12 @@ use stackwire_protocol::attr::{flag, kind};
 use stackwire_protocol::message::{Activity, Request};
 
 pub use available::available;
+pub use spelling::may_need_a_group;
 pub use sysfs::core_pmus;
 pub use tracefs::Tracefs;
 
 use super::refusal::errno::ENOENT;
-use super::spec::Spec;
+use super::spec::{Group, Spec};
 use crate::board::Device;
 use crate::link::Reply;
 
@@ -26,12 +28,14 @@ const MAX_EVENTS: usize = 1024;
 pub fn resolve(device: &Device, typed: &[(String, Option<String>)]) -> Result<Vec<Spec>> {
     let mut specs: Vec<Spec> = Vec::new();
     for (list, filter) in typed {
-        for text in split_list(list) {
-            for spec in lookup(device, text)? {
+        let first_group = specs.len();
+        for (text, group) in spelling::split_list(list)? {
+            let group = group.map(|it| Group { number: first_group + it.number, ..it });
+            for spec in lookup(device, &text)? {
                 if filter.is_some() && spec.format.is_none() {
                     bail!("--filter works on tracepoints, and `{}` is not one", spec.name);
                 }
-                let spec = Spec { filter: filter.clone(), ..spec };
+                let spec = Spec { filter: filter.clone(), group, ..spec };
                 if !specs.iter().any(|other| other.is_same(&spec)) {
                     specs.push(spec);
                 }
@@ -47,36 +51,11 @@ pub fn resolve(device: &Device, typed: &[(String, Option<String>)]) -> Result<Ve
     Ok(specs)
 }
 
-/// A comma separates events, except between a PMU's slashes. Groups are opened as single events.
-fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    let mut in_terms = false;
-    let is_separator = move |c| {
-        in_terms ^= c == '/';
-        c == ',' && !in_terms
-    };
-    list.split(is_separator).map(|text| text.trim().trim_matches(['{', '}']))
-}
-
-/// The event without its modifiers, and the modes that they leave out.
-fn split_modifiers(text: &str) -> (&str, u64) {
-    let (event, modifiers) = match text.rfind([':', '/']) {
-        Some(at) if text[at + 1..].chars().all(|c| "ukhHpP".contains(c)) => {
-            (text[..=at].trim_end_matches(':'), &text[at + 1..])
-        }
-        _ => (text, ""),
-    };
-    // ARM has no precise sampling, so `p` asks for nothing that we could give. `H` is the host.
-    let modes = match (modifiers.contains('u'), modifiers.contains('k')) {
-        (true, false) => flag::EXCLUDE_KERNEL,
-        (false, true) => flag::EXCLUDE_USER,
-        _ => 0,
-    };
-    (event, modes)
-}
-
 /// One event, or all that a glob matches.
 pub fn lookup(device: &Device, text: &str) -> Result<Vec<Spec>> {
-    let (name, modes) = split_modifiers(text);
+    let (name, modes) = spelling::split_modifiers(text);
+    let (name, rate) = spelling::split_rate(name)?;
+    let name = name.as_str();
     if let Some(advice) = foreign::advice(name, &device.agent.name) {
         bail!("cannot open `{text}`: {advice}");
     }
@@ -102,7 +81,7 @@ pub fn lookup(device: &Device, text: &str) -> Result<Vec<Spec>> {
     for spec in specs.iter_mut().filter(|spec| spec.uses_pmu() && spec.cpus.is_empty()) {
         spec.cpus = cpus_that_have(device, spec)?;
     }
-    Ok(specs.iter().map(|spec| spec.excluding(modes)).collect())
+    Ok(specs.iter().map(|spec| Spec { rate, ..spec.excluding(modes) }).collect())
 }
 
 /// Empty unless only some kinds of core have the event: a Cortex-A72 has no `branches`.
@@ -148,7 +127,7 @@ fn unknown(device: &Device, name: &str, known: impl IntoIterator<Item = String>)
     )
 }
 
-fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
+pub fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
     let likeness = |other: &str| {
         // People leave out a tracepoint's group.
         let spellings = [other, other.rsplit(':').next().unwrap_or(other)];
@@ -167,19 +146,6 @@ fn nearest(name: &str, known: impl IntoIterator<Item = String>) -> Option<String
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn commas_between_a_pmus_slashes_do_not_split_the_list() {
-        let list: Vec<_> = split_list("{cycles,pmu/a=1,b=2/u}, sched:*").collect();
-        assert_eq!(list, ["cycles", "pmu/a=1,b=2/u", "sched:*"]);
-    }
-
-    #[test]
-    fn modifiers_are_told_from_a_tracepoints_name() {
-        assert_eq!(split_modifiers("cycles:upp"), ("cycles", flag::EXCLUDE_KERNEL));
-        assert_eq!(split_modifiers("pmu/event=1/k"), ("pmu/event=1/", flag::EXCLUDE_USER));
-        assert_eq!(split_modifiers("sched:sched_switch"), ("sched:sched_switch", 0));
-    }
 
     #[test]
     fn a_typo_or_a_missing_group_suggests_the_nearest() {

@@ -17,7 +17,8 @@ const UIO: &str = "/sys/class/uio";
 pub fn offers(device: &Device, name: &str, track: &Track) -> Result<Vec<Offer>> {
     let shape = if track.is_total { Shape::Rate } else { Shape::Level };
     let unit = |fallback: &str| {
-        track.unit.as_deref().unwrap_or(fallback).to_owned() + if track.is_total { "/s" } else { "" }
+        track.unit.as_deref().unwrap_or(fallback).to_owned()
+            + if track.is_total { "/s" } else { "" }
     };
     let offers = match &track.source {
         TrackSource::File { path, width } => {
@@ -25,7 +26,8 @@ pub fn offers(device: &Device, name: &str, track: &Track) -> Result<Vec<Offer>> 
             vec![offer.wrapping(width.map_or(Wrap::Unknown, Wrap::Bits))]
         }
         &TrackSource::Register { ref uio, map, offset, width } => {
-            let register = locate(device, uio, Register { device: 0, map, offset, bytes: width / 8 })?;
+            let register =
+                locate(device, uio, Register { device: 0, map, offset, bytes: width / 8 })?;
             let source = format!("/dev/uio{}", register.device);
             let offer = Offer::new("register", name.into(), shape, &unit(""), &source);
             vec![offer.plus(Input::Register(register)).wrapping(Wrap::Bits(width))]
@@ -40,7 +42,8 @@ pub fn offers(device: &Device, name: &str, track: &Track) -> Result<Vec<Offer>> 
             of_counters(device, &blank, &specs, &[])
         }
         TrackSource::Events { event, per: Some(per) } => {
-            let (unit, source) = (track.unit.as_deref().unwrap_or(""), format!("{event} per {per}"));
+            let (unit, source) =
+                (track.unit.as_deref().unwrap_or(""), format!("{event} per {per}"));
             let blank = Offer::new("pmu", name.into(), Shape::Ratio, unit, &source);
             of_counters(device, &blank, &counted(device, event)?, &counted(device, per)?)
         }
@@ -52,13 +55,14 @@ pub fn offers(device: &Device, name: &str, track: &Track) -> Result<Vec<Offer>> 
 fn locate(device: &Device, uio: &str, register: Register) -> Result<Register> {
     let entries = listed(device, UIO, "uio")?;
     let names = texts(device, entries.iter().map(|it| format!("{UIO}/{it}/name")).collect())?;
-    let all: Vec<_> = entries.iter().zip(names.into_iter().map(Option::unwrap_or_default)).collect();
+    let all: Vec<_> =
+        entries.iter().zip(names.into_iter().map(Option::unwrap_or_default)).collect();
     let describe = |all: &[&(&String, String)]| {
         Vec::from_iter(all.iter().map(|(entry, name)| format!("{entry} ({name})"))).join(", ")
     };
     // Newer kernels leave the unit address out of the name.
     let fits = |(entry, name): &&(&String, String)| {
-        [entry, name, name.split('@').next().unwrap_or_default()].contains(&uio)
+        [entry.as_str(), name.as_str(), name.split('@').next().unwrap_or_default()].contains(&uio)
     };
     let entry = match &Vec::from_iter(all.iter().filter(fits))[..] {
         [(entry, _)] => entry,
@@ -66,12 +70,15 @@ fn locate(device: &Device, uio: &str, register: Register) -> Result<Register> {
             "the board has no UIO device. It needs CONFIG_UIO, and a driver such as uio_pdrv_genirq \
              that is bound to `{uio}`."
         ),
-        [] => bail!("no UIO device is called `{uio}`. There are: {}", describe(&Vec::from_iter(&all))),
+        [] => {
+            bail!("no UIO device is called `{uio}`. There are: {}", describe(&Vec::from_iter(&all)))
+        }
         several => bail!("`{uio}` fits several devices. Name one of: {}", describe(several)),
     };
     let Register { map, offset, bytes, .. } = register;
     let paths = ["size", "offset"].map(|file| format!("{UIO}/{entry}/maps/map{map}/{file}"));
-    let hex = |text: &Option<String>| u64::from_str_radix(text.as_ref()?.strip_prefix("0x")?, 16).ok();
+    let hex =
+        |text: &Option<String>| u64::from_str_radix(text.as_ref()?.strip_prefix("0x")?, 16).ok();
     let files = texts(device, paths.into())?;
     let size = hex(&files[0]).with_context(|| format!("{entry} has no map {map}"))?;
     let start = hex(&files[1]).unwrap_or(0);
@@ -117,7 +124,8 @@ fn of_counters(device: &Device, blank: &Offer, terms: &[Spec], divisor: &[Spec])
         if above.is_empty() || below.is_empty() != divisor.is_empty() {
             return None;
         }
-        let offer = above.into_iter().fold(blank.clone(), |it, (input, by)| it.plus_times(input, by));
+        let offer =
+            above.into_iter().fold(blank.clone(), |it, (input, by)| it.plus_times(input, by));
         let offer = below.into_iter().fold(offer, |it, (input, by)| it.over(input, by));
         Some(offer.wrapping(Wrap::Bits(64)).with(|it| {
             it.name = cpu.map_or(it.name.clone(), |cpu| format!("cpu{cpu}.{}", it.name));

@@ -102,7 +102,8 @@ impl<'a> Search<'a> {
             return defined::offers(device, name, &track)
                 .with_context(|| format!("cannot record the track `{name}`"));
         }
-        let names = rest.into_iter().map(|offer| offer.recipe.name).chain(self.defined.keys().cloned());
+        let names =
+            rest.into_iter().map(|offer| offer.recipe.name).chain(self.defined.keys().cloned());
         let nearest = events::nearest(name, names.chain(TRACK_GROUPS.map(String::from)));
         bail!(
             "the board has no track or event `{name}`.{}\nThe groups are {}. \
@@ -144,9 +145,8 @@ pub fn find(device: &Device, wishes: &[Wish]) -> Result<Vec<Offer>> {
     Ok(offers)
 }
 
-/// Each track's name, and its group.
-pub fn available(device: &Device) -> Result<Vec<(String, &'static str)>> {
+pub fn available(device: &Device) -> Result<Vec<String>> {
     let mut search = Search::new(device);
     let offers = [search.group("all")?, search.usable(|_| true)].concat();
-    Ok(offers.into_iter().map(|offer| (offer.recipe.name, offer.group)).collect())
+    Ok(offers.into_iter().map(|offer| offer.recipe.name).collect())
 }

@@ -6,10 +6,17 @@ use stackwire_protocol::tracks::{Register, Sensor};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
-    Counter { attr: Attr, cpu: u32 },
+    Counter {
+        attr: Attr,
+        cpu: u32,
+    },
     Register(Register),
     /// A word of the line that starts with `key`.
-    Word { path: String, key: String, word: u16 },
+    Word {
+        path: String,
+        key: String,
+        word: u16,
+    },
     /// A word of each of the job's processes' `stat`, counted from the end of its name.
     OfProcess(u16),
     Sensor(Sensor),
@@ -37,7 +44,13 @@ impl Offer {
     }
 
     /// Of a file with one number. For a rate, it matters just when that was read.
-    pub fn of_file(group: &'static str, name: String, shape: Shape, unit: &str, path: &str) -> Self {
+    pub fn of_file(
+        group: &'static str,
+        name: String,
+        shape: Shape,
+        unit: &str,
+        path: &str,
+    ) -> Self {
         let sensor = Sensor { path: path.into(), is_timed: shape != Shape::Level };
         Self::new(group, name, shape, unit, path).plus(Input::Sensor(sensor))
     }

@@ -42,7 +42,8 @@ pub(super) fn listed(device: &Device, folder: &str, prefix: &str) -> Result<Vec<
 pub fn frequencies(device: &Device) -> Result<Vec<Offer>> {
     let cpus = &device.basics.online_cpus;
     let path = |cpu: u32, file| format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/{file}");
-    let paths = cpus.iter().flat_map(|&cpu| ["cpuinfo_max_freq", "related_cpus"].map(|it| path(cpu, it)));
+    let paths =
+        cpus.iter().flat_map(|&cpu| ["cpuinfo_max_freq", "related_cpus"].map(|it| path(cpu, it)));
     let mut offers = Vec::new();
     for (&cpu, files) in cpus.iter().zip(texts(device, paths.collect())?.chunks(2)) {
         let Some(top) = files[0].as_ref().and_then(|top| top.parse::<f64>().ok()) else { continue };
@@ -71,7 +72,8 @@ struct Chip {
 /// `files` are those that may hold a device's name, the best first.
 fn chips(device: &Device, root: &str, prefix: &str, files: &[&str]) -> Result<Vec<Chip>> {
     let entries = listed(device, root, prefix)?;
-    let paths = entries.iter().flat_map(|it| files.iter().map(move |file| format!("{root}/{it}/{file}")));
+    let paths =
+        entries.iter().flat_map(|it| files.iter().map(move |file| format!("{root}/{it}/{file}")));
     let found = texts(device, paths.collect())?;
     let names = found.chunks(files.len()).map(|it| it.iter().flatten().find(|it| !it.is_empty()));
     let names: Vec<_> = names.collect();
@@ -117,7 +119,8 @@ impl Folder {
         let describes = |file: &&String| {
             // hwmon's offsets are settings of the chip, which has applied them.
             file.ends_with("_label")
-                || file.starts_with("in_") && (file.ends_with("_scale") || file.ends_with("_offset"))
+                || file.starts_with("in_")
+                    && (file.ends_with("_scale") || file.ends_with("_offset"))
         };
         let names: Vec<_> = files.iter().filter(describes).cloned().collect();
         let texts = texts(device, names.iter().map(|file| format!("{path}/{file}")).collect())?;
@@ -162,7 +165,10 @@ fn of_hwmon(device: &Device, mut chip: Chip) -> Result<Vec<Offer>> {
         let (_, group, unit, scale) = HWMON.into_iter().find(|kind| kind.0 == prefix)?;
         let shape = if prefix == "energy" { Shape::Rate } else { Shape::Level };
         let name = format!("{group}.{}.{}", chip.name, folder.name_of(channel));
-        Some(Offer::of_file(group, name, shape, unit, &format!("{}/{file}", chip.folder)).scaled(scale))
+        Some(
+            Offer::of_file(group, name, shape, unit, &format!("{}/{file}", chip.folder))
+                .scaled(scale),
+        )
     });
     Ok(offers.collect())
 }
@@ -175,7 +181,8 @@ fn of_iio(device: &Device, chip: &Chip) -> Result<Vec<Offer>> {
         let (_, group, unit, scale) = IIO.into_iter().find(|kind| kind.0 == prefix)?;
         // It is the channel's own, or is shared by all of its kind.
         let number = |what: &str| {
-            let pair = if bare.contains('-') { format!("{prefix}-{prefix}") } else { prefix.into() };
+            let pair =
+                if bare.contains('-') { format!("{prefix}-{prefix}") } else { prefix.into() };
             let owners = [bare, bare.split('_').next()?, &pair, prefix];
             let text = owners.iter().find_map(|owner| folder.text(&format!("in_{owner}_{what}")));
             text?.parse::<f64>().ok().filter(|number| number.is_finite())
@@ -187,7 +194,8 @@ fn of_iio(device: &Device, chip: &Chip) -> Result<Vec<Offer>> {
             (true, None) => (0.0, 1.0, ""),
         };
         let name = format!("{group}.{}.{}", chip.name, folder.name_of(channel));
-        let offer = Offer::of_file(group, name, Shape::Level, unit, &format!("{}/{file}", chip.folder));
+        let offer =
+            Offer::of_file(group, name, Shape::Level, unit, &format!("{}/{file}", chip.folder));
         Some(offer.scaled(scale).with(|it| it.offset = offset))
     });
     Ok(offers.collect())

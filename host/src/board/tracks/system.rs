@@ -122,7 +122,10 @@ pub fn interrupts(device: &Device) -> Result<Vec<Offer>> {
         let (number, rest) = line.trim().split_once(':')?;
         let number: u16 = number.parse().ok()?;
         let handler = name_part(rest.rsplit("  ").next()?);
-        Some(offer(format!("irq.{number}.{handler}"), number.checked_add(1)?).wrapping(Wrap::Bits(32)))
+        Some(
+            offer(format!("irq.{number}.{handler}"), number.checked_add(1)?)
+                .wrapping(Wrap::Bits(32)),
+        )
     });
     Ok([offer("irq.all".into(), 0)].into_iter().chain(each).collect())
 }

@@ -47,6 +47,16 @@ struct Counted {
     running_fraction: Option<f64>,
 }
 
+impl Counters {
+    /// Each event that was counted, with its unit and its mean.
+    pub(super) fn means(&self) -> impl Iterator<Item = (&str, &str, f64)> {
+        self.events.iter().filter_map(|(name, counter)| {
+            let Counter::Counted(counted) = counter else { return None };
+            Some((name.as_str(), counted.unit.as_deref().unwrap_or("count"), counted.mean))
+        })
+    }
+}
+
 /// Compares the events that fit `wanted`, or all. Fails if the two cannot be compared.
 pub fn compare_counters(
     names: [&str; 2],

@@ -3,6 +3,7 @@
 mod counters;
 pub mod flame;
 pub mod gates;
+pub mod history;
 pub mod json;
 pub mod junit;
 pub mod markdown;

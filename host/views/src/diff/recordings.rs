@@ -8,16 +8,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
-use stackwire_profile::{Unit, Warning, WarningCode};
+use stackwire_profile::{Warning, WarningCode};
 
 use super::spread::{self, Spread};
 use super::{
     Change, Comparison, EventChange, FunctionChange, ensure_same_arch, ensure_same_events,
 };
 use crate::query::functions::function_costs;
-use crate::query::{bends, health};
 use crate::query::selection::{Cost, Selection, Series};
 use crate::query::tree::{CallTree, Function, Kind};
+use crate::query::{bends, health};
 
 /// Wide, because hundreds of functions are judged at once.
 const DEVIATIONS: f64 = 3.0;
@@ -138,12 +138,15 @@ fn compare_series(series: &Series, mut sides: [Vec<(CallTree, f64)>; 2]) -> Even
     functions.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
 
     let trees = sides.map(|mut runs| runs.swap_remove(runs.len() / 2).0);
-    let unit = match series.unit {
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Count => "count",
-    };
     let name = series.name.clone();
-    EventChange { name, unit: unit.into(), total, gated: true, functions, trees: Some(trees) }
+    EventChange {
+        name,
+        unit: series.unit.name().into(),
+        total,
+        gated: true,
+        functions,
+        trees: Some(trees),
+    }
 }
 
 /// Its noise is the spread between the runs, and no less than the `sampling` error.

@@ -37,7 +37,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
     )?;
 
     // Threads are written one at a time, to bound memory. The first carries the markers.
-    let (mut notes, mut separator) = (super::annotations(selection), "");
+    let (mut notes, mut separator) = (super::episodes::with_annotations(selection), "");
     for series in &selection.series {
         let mut by_owner = BTreeMap::<Owner, Vec<&Weighted>>::new();
         for weighted in &series.samples {
@@ -55,7 +55,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
     }
     if !profile.tracks.is_empty() {
         let (mut tables, mut thread) = (Tables::default(), holder_of_counters());
-        thread["samples"] = json!({"length": 0, "stack": [], "time": [], "weight": null, "weightType": "samples"});
+        thread["samples"] =
+            json!({"length": 0, "stack": [], "time": [], "weight": null, "weightType": "samples"});
         thread["markers"] = tables.markers(&notes);
         tables.finish(profile, &mut thread);
         write!(out, "{separator}{thread}")?;
@@ -234,7 +235,8 @@ impl Tables {
     }
 
     fn markers(&mut self, notes: &[Annotation]) -> Value {
-        let names: Value = notes.iter().map(|note| self.strings.number(note.kind.into())).collect();
+        let names: Value =
+            notes.iter().map(|note| self.strings.number(note.kind.clone())).collect();
         json!({
             "length": notes.len(),
             "name": names,

@@ -10,6 +10,7 @@ macro_rules! messages {
     )*};
 }
 
+mod episodes;
 pub mod firefox;
 pub mod folded;
 pub mod html;
@@ -38,7 +39,7 @@ pub fn title(profile: &Profile) -> String {
 
 /// Something to show on a timeline beside the samples.
 struct Annotation {
-    kind: &'static str,
+    kind: String,
     from_ns: u64,
     to_ns: u64,
     text: String,
@@ -64,7 +65,7 @@ fn annotations(selection: &Selection) -> Vec<Annotation> {
     });
     let notes = marks.chain(gaps).chain(waits);
     let mut notes: Vec<_> = notes
-        .map(|(kind, from_ns, to_ns, text)| Annotation { kind, from_ns, to_ns, text })
+        .map(|(kind, from_ns, to_ns, text)| Annotation { kind: kind.into(), from_ns, to_ns, text })
         .collect();
     notes.retain(|note| {
         note.to_ns >= *selection.window.start() && note.from_ns <= *selection.window.end()

@@ -6,7 +6,6 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 use stackwire_profile as profile;
-use stackwire_profile::Unit;
 use stackwire_profile::text::printable;
 
 use super::paths::{Site, sites};
@@ -26,7 +25,7 @@ pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     encoder.string("");
     encoder.add_type("samples", "count");
     for (index, series) in selection.series.iter().enumerate() {
-        let unit = if series.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+        let unit = series.unit.name();
         encoder.add_type(&series.name, unit);
         encoder.add_samples(series, index + 1, selection.series.len() + 1);
     }

@@ -139,7 +139,8 @@ mod tests {
     fn profile(meaning: Meaning, value: impl Fn(u64) -> f64) -> Profile {
         let mut profile = Builder::new().add("main", 2000).finish();
         let (cpu, pid, ceiling) = (Some(0), Some(7), Some(1e9));
-        profile.tracks = vec![Track { meaning, cpu, pid, ceiling, ..track("app.memory", "", 20, value) }];
+        profile.tracks =
+            vec![Track { meaning, cpu, pid, ceiling, ..track("app.memory", "", 20, value) }];
         profile
     }
 
@@ -150,7 +151,8 @@ mod tests {
     #[test]
     fn a_lowered_limit_and_a_fall_in_the_clock_are_named_but_a_steady_clock_is_not() {
         let falls = |tick| if tick < 15 { 1e9 } else { 6e8 };
-        let expected = "CPU 0 was throttled to 600 MHz of its 1 GHz for 25.0% of the time, first at 1.60 s";
+        let expected =
+            "CPU 0 was throttled to 600 MHz of its 1 GHz for 25.0% of the time, first at 1.60 s";
         assert!(said(Meaning::FrequencyLimit, falls).starts_with(expected));
         assert!(said(Meaning::Frequency, falls).contains("from 1 GHz, as far as 600 MHz, in 2"));
         assert_eq!(said(Meaning::Frequency, |_| 6e8) + &said(Meaning::FrequencyLimit, |_| 1e9), "");
@@ -158,9 +160,13 @@ mod tests {
 
     #[test]
     fn only_memory_that_keeps_rising_is_called_growth() {
-        let megabytes = |of: fn(u64) -> u64| said(Meaning::Resident, |tick| (of(tick) << 20) as f64);
-        assert!(megabytes(|tick| 9 + tick).starts_with("app (7) kept growing, from 9 MiB to 28 MiB"));
-        for level in [|_| 9, |tick: u64| tick.min(6), |tick| 9 + tick % 4, |tick| 9 + tick / 12 * 9] {
+        let megabytes =
+            |of: fn(u64) -> u64| said(Meaning::Resident, |tick| (of(tick) << 20) as f64);
+        assert!(
+            megabytes(|tick| 9 + tick).starts_with("app (7) kept growing, from 9 MiB to 28 MiB")
+        );
+        for level in [|_| 9, |tick: u64| tick.min(6), |tick| 9 + tick % 4, |tick| 9 + tick / 12 * 9]
+        {
             assert_eq!(megabytes(level), "");
         }
     }
@@ -169,7 +175,11 @@ mod tests {
     fn recordings_at_two_clocks_are_told_apart() {
         let [slow, fast] = [8e8, 1e9].map(|clock| profile(Meaning::Frequency, |_| clock));
         let warning = different_clocks([("a", &fast), ("b", &slow)].into_iter()).unwrap();
-        assert!(warning.message.contains("800 MHz in b, and 1 GHz in a. That alone can make a time 25%"));
+        assert!(
+            warning
+                .message
+                .contains("800 MHz in b, and 1 GHz in a. That alone can make a time 25%")
+        );
         assert_eq!(different_clocks([("a", &fast), ("b", &fast)].into_iter()), None);
     }
 }

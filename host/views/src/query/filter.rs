@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use stackwire_profile::glob::glob;
 use stackwire_profile::{Module, Profile, Sample, StackId, Thread, units};
 
+use crate::query::during::During;
 use crate::query::frames::interrupt;
 use crate::query::moment::{self, Moment};
 
@@ -44,6 +46,12 @@ pub struct Filter {
     /// How close to --at, on either side [default: 5ms]
     #[arg(long, value_name = "DURATION", requires = "at", value_parser = units::parse_duration)]
     pub within: Option<Duration>,
+    /// Only what a thread did inside its spans of this name, or in one of them: frame#812
+    #[arg(long, value_name = "SPAN")]
+    pub during: Vec<String>,
+    /// In a --heap recording: stop at the moment when the most was held
+    #[arg(long, conflicts_with_all = ["to", "time", "at"])]
+    pub peak: bool,
 }
 
 /// A filter, applied to one profile.
@@ -57,6 +65,7 @@ pub struct Scope {
     cpus: Vec<RangeInclusive<u16>>,
     /// For each stack, whether its leaf is in a module that was named. None if none was.
     stacks: Option<Vec<bool>>,
+    during: Option<Rc<During>>,
 }
 
 impl Scope {
@@ -72,6 +81,18 @@ impl Scope {
             && self.window.contains(&sample.offset_ns)
             && self.keeps_event(sample.event)
             && self.keeps_cpu(sample.cpu)
+            && self.is_during(sample.thread, sample.offset_ns)
+    }
+
+    pub fn is_during(&self, thread: u32, offset_ns: u64) -> bool {
+        self.during.as_ref().is_none_or(|during| during.holds(thread, offset_ns))
+    }
+
+    /// The parts of a thread's time that it keeps, in order.
+    pub fn stretches(&self, tid: u32) -> Vec<(u64, u64)> {
+        let (start, end) = self.window.clone().into_inner();
+        let all = self.during.as_ref().map_or(&[(0, u64::MAX)][..], |during| during.of_tid(tid));
+        all.iter().map(|it| (it.0.max(start), it.1.min(end))).filter(|it| it.0 <= it.1).collect()
     }
 
     pub fn keeps_event(&self, event: u16) -> bool {
@@ -90,8 +111,15 @@ impl Scope {
 impl Filter {
     /// Whether it asks for more than events.
     pub fn picks_samples(&self) -> bool {
-        let has_window = self.from.or(self.to).or(self.at).is_some() || self.time.is_some();
+        let has_window = self.from.or(self.to).or(self.at).is_some()
+            || self.time.is_some()
+            || self.peak
+            || !self.during.is_empty();
         has_window || self.picks_threads() || !(self.cpu.is_empty() && self.module.is_empty())
+    }
+
+    pub(super) fn within(&self) -> u64 {
+        self.within.unwrap_or(Duration::from_millis(5)).as_nanos() as u64
     }
 
     pub fn picks_threads(&self) -> bool {
@@ -100,8 +128,23 @@ impl Filter {
 
     /// Fails if the filter names something that the recording does not hold.
     pub fn scope(&self, profile: &Profile) -> Result<Scope> {
+        let during =
+            (!self.during.is_empty()).then(|| During::new(profile, &self.during)).transpose()?;
+        let (mut start, mut end) = self.window(profile)?.into_inner();
+        if let Some(span) = during.as_ref().and_then(|during| during.only) {
+            (start, end) = (start.max(span.from_ns), end.min(span.to_ns));
+        }
+        if self.peak {
+            ensure!(
+                profile.metadata.heap_interval.is_some(),
+                "--peak needs a recording made with --heap"
+            );
+            end = end.min(profile.heap.peak_ns());
+        }
+        ensure!(start <= end, "these filters leave no time");
         Ok(Scope {
-            window: self.window(profile)?,
+            window: start..=end,
+            during: during.map(Rc::new),
             events: self.events(profile)?,
             threads: self.threads(profile)?,
             cpus: self.cpu.clone(),
@@ -175,7 +218,7 @@ impl Filter {
         };
         let (from, to) = match offset(self.at)? {
             Some(at) => {
-                let within = self.within.unwrap_or(Duration::from_millis(5)).as_nanos() as i64;
+                let within = self.within() as i64;
                 (at.saturating_sub(within), at.saturating_add(within))
             }
             None => {

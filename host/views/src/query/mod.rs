@@ -5,11 +5,13 @@
 pub mod annotation;
 pub mod bends;
 pub mod branches;
+mod during;
 pub mod filter;
 pub mod frames;
 pub mod functions;
 pub mod groups;
 pub mod health;
+pub mod heap;
 pub mod lines;
 pub mod lookup;
 pub mod moment;

@@ -11,6 +11,31 @@ pub struct Schedule {
     pub worst: Vec<Span>,
     /// The worst of each kind of wait, longest first.
     pub explained: Vec<Wait>,
+    /// The longest ways from an interrupt to a thread on a CPU, in time order.
+    pub chains: Vec<Episode>,
+    /// In a recording of a boot: the processes that took long, each after its parent.
+    pub processes: Vec<Process>,
+}
+
+/// A stretch of one thread's time, with words for it.
+#[derive(Clone, Debug)]
+pub struct Episode {
+    pub thread: u32,
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    /// Its text is its name.
+    pub life: Episode,
+    /// How many of its ancestors are listed.
+    pub depth: usize,
+    /// By [`ThreadState`].
+    pub time: [u64; 3],
+    /// What it spent most of its life on, in words.
+    pub mostly: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

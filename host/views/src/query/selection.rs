@@ -4,7 +4,7 @@ use std::ops::{AddAssign, RangeInclusive};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use stackwire_profile::{Context, Profile, Sample, Unit, units};
+use stackwire_profile::{Context, Profile, Sample, Unit, heap};
 
 use crate::query::filter::Filter;
 use crate::query::frames::{attributed, interrupt};
@@ -62,7 +62,17 @@ impl<'a> Selection<'a> {
         let scope = filter.scope(profile)?;
         let mut kept = vec![Vec::new(); profile.metadata.events.len()];
         for sample in profile.samples.iter().filter(|sample| scope.keeps(sample)) {
-            kept[usize::from(sample.event)].push(Weighted::new(sample));
+            let is_exact = profile.event(sample).unit == Unit::Bytes;
+            let weighted =
+                if is_exact { Weighted::exactly(*sample) } else { Weighted::new(sample) };
+            kept[usize::from(sample.event)].push(weighted);
+        }
+        let mut window = scope.window.clone();
+        if let Some(live) = profile.metadata.events.iter().position(|it| it.name == heap::LIVE) {
+            kept[live] = super::heap::held(profile, filter, &scope, live as u16);
+            if let Some(first) = kept[live].first().filter(|_| scope.keeps_event(live as u16)) {
+                window = first.sample.offset_ns.min(*window.start())..=*window.end();
+            }
         }
         let events = profile.metadata.events.iter().zip(kept).enumerate();
         let mut series: Vec<_> = events
@@ -80,19 +90,16 @@ impl<'a> Selection<'a> {
             let is_aside = event.is_some_and(|event| {
                 profile.metadata.sched && (event.format.is_some() || !event.has_stacks)
             });
-            (series.samples.is_empty(), is_aside)
+            (series.samples.is_empty(), is_aside, series.unit != Unit::Bytes)
         });
         let end = profile.duration_ns.max(profile.samples.last().map_or(0, |last| last.offset_ns));
-        let window = *scope.window.start()..=end.min(*scope.window.end());
+        let window = *window.start()..=end.min(*window.end());
         Ok(Self { profile, window, series, schedule: Schedule::default(), job: None })
     }
 
     /// Leaves out the events that `--sched` added. In a report, they would only bury the others.
     pub fn drop_scheduler_events(&mut self) {
-        let is_sched = self.profile.metadata.sched;
-        self.series.retain(|series| {
-            !(is_sched && stackwire_profile::names::is_added_by_sched(&series.name))
-        });
+        self.series.retain(|series| !self.profile.metadata.has_added(&series.name));
     }
 
     /// Leaves out the threads that are not the job's. Interrupts stay.
@@ -128,10 +135,7 @@ impl<'a> Selection<'a> {
 impl Series {
     /// A weight as people read it.
     pub fn amount(&self, weight: u64) -> String {
-        match self.unit {
-            Unit::Nanoseconds => units::duration(weight),
-            Unit::Count => units::count(weight),
-        }
+        self.unit.amount(weight)
     }
 }
 
@@ -139,6 +143,10 @@ impl Weighted {
     pub fn new(sample: &Sample) -> Self {
         // A sample without a period still happened once.
         Self { sample: Sample { period: sample.period.max(1), ..attributed(sample) }, state: None }
+    }
+
+    pub fn exactly(sample: Sample) -> Self {
+        Self { sample, state: None }
     }
 
     pub fn cost(&self) -> Cost {

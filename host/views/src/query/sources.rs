@@ -3,6 +3,7 @@
 //! Those paths come from a board, and their text ends up in pages that people send around. So only
 //! files below a folder that the user named, or below the current one, are ever read.
 
+use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -35,7 +36,7 @@ fn mapping(text: &str) -> Result<(PathBuf, PathBuf), String> {
 }
 
 pub struct Sources<'a> {
-    args: &'a SourceArgs,
+    args: Cow<'a, SourceArgs>,
     files: FxHashMap<String, Option<SourceFile>>,
     /// The binary at hand was built by the earlier of these.
     pub built: Option<SystemTime>,
@@ -49,7 +50,12 @@ struct SourceFile {
 
 impl<'a> Sources<'a> {
     pub fn new(args: &'a SourceArgs) -> Self {
-        Self { args, files: FxHashMap::default(), built: None, recorded: None }
+        Self { args: Cow::Borrowed(args), files: FxHashMap::default(), built: None, recorded: None }
+    }
+
+    pub fn also_in(mut self, more: SourceArgs) -> Self {
+        self.args.to_mut().add(more);
+        self
     }
 
     pub fn recorded_at(self, recorded: Option<SystemTime>) -> Self {
@@ -96,6 +102,11 @@ impl<'a> Sources<'a> {
 }
 
 impl SourceArgs {
+    pub fn add(&mut self, more: Self) {
+        self.source_dir.extend(more.source_dir);
+        self.source_map.extend(more.source_map);
+    }
+
     pub fn is_given(&self) -> bool {
         !(self.source_dir.is_empty() && self.source_map.is_empty())
     }

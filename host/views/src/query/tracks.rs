@@ -22,7 +22,8 @@ pub fn excerpts<'a>(profile: &'a Profile, window: &RangeInclusive<u64>) -> Vec<E
     let excerpt = |track: &'a Track| {
         let first = track.points.partition_point(|point| point.offset_ns < *window.start());
         // An average counts if any of its stretch does.
-        let begins = |point: &Point| if track.is_averaged { point.from_ns } else { point.offset_ns };
+        let begins =
+            |point: &Point| if track.is_averaged { point.from_ns } else { point.offset_ns };
         let end = track.points.partition_point(|point| begins(point) <= *window.end());
         // The last reading follows the end of the samples by a moment.
         let end = if *window.end() >= profile.duration_ns { track.points.len() } else { end };
@@ -43,7 +44,8 @@ impl Excerpt<'_> {
 
     /// A disk that was not used, or an interrupt that never came.
     pub fn is_idle(&self) -> bool {
-        let is_found = ["irq.", "io.", "net.", "pressure."].iter().any(|it| self.track.name.starts_with(it));
+        let is_found =
+            ["irq.", "io.", "net.", "pressure."].iter().any(|it| self.track.name.starts_with(it));
         (is_found || self.track.name.ends_with("faults"))
             && !self.points.is_empty()
             && self.points.iter().all(|point| point.value == 0.0)
@@ -90,7 +92,8 @@ pub fn quantity(value: f64, unit: &str) -> String {
         0.001.. => format!("{number:.4}"),
         _ => format!("{number:.2e}"),
     };
-    let space = if matches!(unit, "" | "%") || unit == "/s" && prefix.is_empty() { "" } else { " " };
+    let space =
+        if matches!(unit, "" | "%") || unit == "/s" && prefix.is_empty() { "" } else { " " };
     format!("{number}{space}{prefix}{unit}")
 }
 

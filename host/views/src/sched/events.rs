@@ -29,7 +29,19 @@ pub enum SchedEvent<'a> {
         cpu: u16,
     },
     InterruptEntry(Context, String),
-    InterruptExit,
+    InterruptExit(Context),
+    /// With the name that its entry will have.
+    SoftirqRaised(String),
+    /// It may fire from the first time on, and should by the second. Both are by its own clock.
+    TimerSet {
+        timer: i64,
+        due: [i64; 2],
+    },
+    TimerFired {
+        timer: i64,
+        now: i64,
+    },
+    TimerDone,
     CpuSample,
 }
 
@@ -44,7 +56,11 @@ enum Kind {
     Migration,
     IrqEntry,
     SoftirqEntry,
-    InterruptExit,
+    InterruptExit(Context),
+    SoftirqRaised,
+    TimerSet,
+    TimerFired,
+    TimerDone,
     CpuSample,
 }
 
@@ -73,7 +89,12 @@ impl<'a> Reader<'a> {
                 "sched:sched_migrate_task" => (Kind::Migration, "pid dest_cpu"),
                 "irq:irq_handler_entry" => (Kind::IrqEntry, "irq name"),
                 "irq:softirq_entry" => (Kind::SoftirqEntry, "vec"),
-                "irq:irq_handler_exit" | "irq:softirq_exit" => (Kind::InterruptExit, "common_pid"),
+                "irq:irq_handler_exit" => (Kind::InterruptExit(Context::Irq), "common_pid"),
+                "irq:softirq_exit" => (Kind::InterruptExit(Context::Softirq), "common_pid"),
+                "irq:softirq_raise" => (Kind::SoftirqRaised, "vec"),
+                "timer:hrtimer_start" => (Kind::TimerSet, "hrtimer softexpires expires"),
+                "timer:hrtimer_expire_entry" => (Kind::TimerFired, "hrtimer now"),
+                "timer:hrtimer_expire_exit" => (Kind::TimerDone, "common_pid"),
                 _ => return None,
             };
             let fields = fields.split(' ').map(|name| event.format.as_ref()?.field(name));
@@ -95,6 +116,8 @@ impl<'a> Reader<'a> {
             let (tid, priority) = (number(first)? as u32, number(first + 1)? as i32);
             Some(Named { tid, priority, comm: text(first + 2)? })
         };
+        let softirq =
+            || Some(format!("softirq {}", SOFTIRQS.get(number(0)? as usize).unwrap_or(&"?")));
         Some(match kind {
             Kind::Switch => SchedEvent::Switch {
                 prev: named(0)?,
@@ -115,11 +138,14 @@ impl<'a> Reader<'a> {
                     format!("irq {} {}", number(0)?, stackwire_profile::text::lossless(text(1)?));
                 SchedEvent::InterruptEntry(Context::Irq, name)
             }
-            Kind::SoftirqEntry => {
-                let name = SOFTIRQS.get(number(0)? as usize).unwrap_or(&"?");
-                SchedEvent::InterruptEntry(Context::Softirq, format!("softirq {name}"))
+            Kind::SoftirqEntry => SchedEvent::InterruptEntry(Context::Softirq, softirq()?),
+            Kind::SoftirqRaised => SchedEvent::SoftirqRaised(softirq()?),
+            Kind::InterruptExit(context) => SchedEvent::InterruptExit(*context),
+            Kind::TimerSet => {
+                SchedEvent::TimerSet { timer: number(0)?, due: [number(1)?, number(2)?] }
             }
-            Kind::InterruptExit => SchedEvent::InterruptExit,
+            Kind::TimerFired => SchedEvent::TimerFired { timer: number(0)?, now: number(1)? },
+            Kind::TimerDone => SchedEvent::TimerDone,
             Kind::CpuSample => SchedEvent::CpuSample,
         })
     }

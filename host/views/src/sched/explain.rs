@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use stackwire_profile::{Context, End, Frame, Profile, Sample, StackId};
 
 use super::Focus;
+use super::chains::{Chain, Lateness};
 use super::history::{Interval, Task, Wakeup};
 use super::worst::{self, Habit};
-use crate::query::frames::{attributed, interrupt};
+use crate::query::frames::{attributed, function_name, interrupt};
+use crate::query::own_code::own_frames;
 use crate::query::schedule::ThreadState;
 
 /// A CPU sample this shortly before a preemption stands in for a stack that the kernel did not give.
@@ -23,6 +25,8 @@ pub struct Explained<'a> {
     pub ran_instead: Vec<(Actor<'a>, u64)>,
     pub idle_ns: u64,
     pub is_inversion: bool,
+    pub chain: Option<&'a Chain>,
+    pub lateness: Option<(Lateness, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,9 +55,16 @@ pub struct Waker<'a> {
 }
 
 impl Stack {
-    fn of(sample: &Sample) -> Self {
+    pub fn of(sample: &Sample) -> Self {
         let Sample { kernel_stack, user_stack, end, stack_source, .. } = attributed(sample);
         Self { kernel: kernel_stack, user: user_stack, end, source: stack_source.name() }
+    }
+
+    /// The nearest of the user's own functions, or else the leaf.
+    pub fn function(self, profile: &Profile) -> Option<std::borrow::Cow<'_, str>> {
+        let frames = Vec::from_iter(self.frames(profile));
+        let leaf = frames.iter().position(|frame| !frame.module.kernel).unwrap_or(0);
+        frames.get(own_frames(&frames).first().copied().unwrap_or(leaf)).map(function_name)
     }
 
     pub fn frames(self, profile: &Profile) -> impl Iterator<Item = Frame<'_>> {
@@ -79,11 +90,13 @@ impl<'a> Explained<'a> {
         ran_instead.retain(|&(_, time)| time >= wait.length() / 1000);
         let idle_ns = wait.length().saturating_sub(busy);
         let stack = own_stack(profile, task, wait);
-        Self { task, wait, stack, waker, ran_instead, idle_ns, is_inversion }
+        let chain = Chain::of(focus.history, wait);
+        let lateness = chain.and_then(|chain| chain.lateness(profile, focus.history, wait));
+        Self { task, wait, stack, waker, ran_instead, idle_ns, is_inversion, chain, lateness }
     }
 }
 
-fn own_stack(profile: &Profile, task: &Task, wait: &Interval) -> Option<Stack> {
+pub fn own_stack(profile: &Profile, task: &Task, wait: &Interval) -> Option<Stack> {
     let stack = Stack::of(&profile.samples[wait.switch?]);
     if stack.end != End::NoRegisters || wait.state != ThreadState::Runnable || wait.wakeup.is_some()
     {
@@ -103,7 +116,7 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
     let actor = Actor {
         context: interrupt(sample).unwrap_or(Context::Task),
         task,
-        handler: None,
+        handler: wakeup.chain.and_then(|chain| focus.history.chains[chain].interrupt()),
         priority: run.map(|run| run.priority),
         cpu: sample.cpu,
         stack: Some(Stack::of(sample)),
@@ -195,7 +208,10 @@ fn samples_between<'a>(
 }
 
 /// A sample from the commonest path of functions.
-fn commonest<'a>(profile: &'a Profile, samples: impl Iterator<Item = &'a Sample>) -> Option<Stack> {
+pub fn commonest<'a>(
+    profile: &'a Profile,
+    samples: impl Iterator<Item = &'a Sample>,
+) -> Option<Stack> {
     let mut paths = BTreeMap::new();
     for sample in samples {
         let path: Vec<_> = profile.frames(sample).map(|frame| &frame.symbol.function).collect();

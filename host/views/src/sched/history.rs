@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{LossCause, Profile, Sample, StackId};
 use stackwire_stream::Departure;
 
+use super::chains::{Chain, Follower};
 use super::events::{Named, Reader, SchedEvent};
 use super::interrupts::Interrupts;
 use crate::query::frames::interrupt;
@@ -24,6 +25,7 @@ pub struct History {
     /// For each CPU, what ran on it in time order: a task, and an index into its intervals.
     pub runs: BTreeMap<u16, Vec<(usize, usize)>>,
     pub interrupts: Interrupts,
+    pub chains: Vec<Chain>,
 }
 
 /// One life of a thread.
@@ -36,6 +38,9 @@ pub struct Task {
     /// Its entries among the profile's threads.
     pub names: Vec<u32>,
     pub is_of_job: bool,
+    /// The task that started it, if that was seen.
+    pub parent: Option<usize>,
+    pub has_exited: bool,
     pub has_user_stacks: bool,
     /// In time order, like the next two.
     pub intervals: Vec<Interval>,
@@ -68,6 +73,8 @@ pub struct Wakeup {
     pub time: u64,
     /// None for an interrupt.
     pub by: Option<usize>,
+    /// What led up to it, as an index into the chains.
+    pub chain: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +106,8 @@ impl Task {
 #[derive(Default)]
 struct Replay {
     history: History,
+    /// None without `--irq`.
+    follower: Option<Follower>,
     living: FxHashMap<u32, usize>,
     on_cpu: FxHashMap<u16, u32>,
     /// The end of the last gap.
@@ -115,6 +124,7 @@ impl History {
         profile.metadata.events.iter().find(|event| event.name == "sched:sched_switch")?;
         let reader = Reader::new(profile);
         let mut replay = Replay { knows_migrations: reader.has_migrations(), ..Replay::default() };
+        replay.follower = profile.metadata.irq.then(Follower::default);
         let mut gaps = profile.health.gaps.iter().peekable();
         for (index, sample) in profile.samples.iter().enumerate() {
             while let Some(gap) = gaps.next_if(|gap| gap.from_ns < sample.offset_ns) {
@@ -139,6 +149,7 @@ impl Replay {
             self.close(task, from, ending);
         }
         self.on_cpu.clear();
+        self.follower.iter_mut().for_each(|follower| *follower = Follower::default());
         self.history.interrupts.abandon(None);
         self.known_since = self.known_since.max(to);
     }
@@ -146,7 +157,12 @@ impl Replay {
     fn follow(&mut self, profile: &Profile, index: usize, event: SchedEvent) {
         let sample = &profile.samples[index];
         let (time, cpu) = (sample.offset_ns, sample.cpu);
+        self.follower.iter_mut().for_each(|follower| follower.follow(cpu, time, &event));
         match event {
+            SchedEvent::SoftirqRaised(_)
+            | SchedEvent::TimerSet { .. }
+            | SchedEvent::TimerFired { .. }
+            | SchedEvent::TimerDone => {}
             SchedEvent::Switch { prev, departure, next } => {
                 self.history.interrupts.abandon(Some(cpu));
                 let expected = self.on_cpu.insert(cpu, next.tid);
@@ -177,7 +193,9 @@ impl Replay {
                 let task = self.named(woken);
                 let tasks = &mut self.history.tasks;
                 tasks[task].is_of_job |= is_birth && by.is_some_and(|by| tasks[by].is_of_job);
-                self.wake(task, Wakeup { sample: index, time, by }, cpu, woken.priority);
+                tasks[task].parent = by.filter(|_| is_birth).or(tasks[task].parent);
+                let chain = self.chain_behind(sample, by);
+                self.wake(task, Wakeup { sample: index, time, by, chain }, cpu, woken.priority);
             }
             SchedEvent::Migration { tid, cpu } => {
                 let task = self.task(tid);
@@ -186,7 +204,7 @@ impl Replay {
             SchedEvent::InterruptEntry(context, name) => {
                 self.history.interrupts.enter(cpu, time, (context, name))
             }
-            SchedEvent::InterruptExit => self.history.interrupts.exit(cpu, time),
+            SchedEvent::InterruptExit(_) => self.history.interrupts.exit(cpu, time),
             SchedEvent::CpuSample => {
                 let tid = self.on_cpu.get(&cpu).copied().unwrap_or(profile.thread(sample).tid);
                 if tid != 0 && tid != u32::MAX {
@@ -196,6 +214,22 @@ impl Replay {
                 }
             }
         }
+    }
+
+    fn chain_behind(&mut self, wakeup: &Sample, by: Option<usize>) -> Option<usize> {
+        let History { tasks, chains, .. } = &mut self.history;
+        let of_thread = || {
+            let thread = by.map(|by| &tasks[by]).filter(|it| it.comm.starts_with(b"irq/"))?;
+            // It may have been preempted since its interrupt woke it.
+            let mut earlier = thread.intervals.iter().rev();
+            let wait =
+                earlier.find(|it| it.state == ThreadState::Blocked || it.wakeup.is_some())?;
+            let woken = wait.wakeup?;
+            Some(chains[woken.chain?].through_thread(thread.name(), woken.time, wait.to))
+        };
+        let chain = self.follower.as_ref()?.chain_on(wakeup.cpu).or_else(of_thread)?;
+        chains.push(chain);
+        Some(chains.len() - 1)
     }
 
     fn task(&mut self, tid: u32) -> usize {
@@ -275,6 +309,7 @@ impl Replay {
         self.close(task, time, Ending::Seen);
         let state = match how {
             Departure::Gone => {
+                self.history.tasks[task].has_exited = true;
                 self.living.remove(&self.history.tasks[task].tid);
                 return;
             }
@@ -304,6 +339,11 @@ impl Replay {
 
     fn wake(&mut self, index: usize, wakeup: Wakeup, cpu: u16, priority: i32) {
         let task = &mut self.history.tasks[index];
+        // It has wanted a CPU since the chain began.
+        let began =
+            wakeup.chain.map_or(wakeup.time, |chain| self.history.chains[chain].links[0].from);
+        let began =
+            began.max(task.open.map_or(self.known_since, |open| open.from)).min(wakeup.time);
         let switch = match &mut task.open {
             Some(open) if open.state == ThreadState::Blocked => {
                 open.wakeup = Some(wakeup);
@@ -313,8 +353,8 @@ impl Replay {
             // It may be running on a CPU that has not switched yet. `leave` then drops this wait.
             None => None,
         };
-        self.close(index, wakeup.time, Ending::Seen);
-        let wait = self.open(index, ThreadState::Runnable, wakeup.time, cpu, priority);
+        self.close(index, began, Ending::Seen);
+        let wait = self.open(index, ThreadState::Runnable, began, cpu, priority);
         (wait.switch, wait.wakeup) = (switch, Some(wakeup));
     }
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use stackwire_profile::Profile;
 
 use super::Report;
+use super::chains::Lateness;
 use super::explain::{Actor, Explained, Stack};
 use super::history::Ending;
 use super::totals::{self, Totals};
@@ -40,9 +41,6 @@ pub fn json(report: &Report) -> Value {
 }
 
 fn thread(totals: &Totals) -> Value {
-    let buckets = totals.histogram().into_iter();
-    let buckets =
-        buckets.map(|of| json!({"from_ns": of.from_ns, "to_ns": of.to_ns, "count": of.count}));
     let [running, runnable, blocked] = totals.time;
     json!({
         "pid": totals.task.pid,
@@ -60,12 +58,12 @@ fn thread(totals: &Totals) -> Value {
             "p99_ns": totals.latency(990),
             "p999_ns": totals.latency(999),
             "max_ns": totals.latency(1000),
-            "histogram": buckets.collect::<Value>(),
+            "histogram": totals::histogram(&totals.latencies),
         },
     })
 }
 
-fn wait(profile: &Profile, explained: &Explained) -> Value {
+pub(super) fn wait(profile: &Profile, explained: &Explained) -> Value {
     let Explained { task, wait, .. } = explained;
     let waker = explained.waker.as_ref().map(|waker| {
         let mut value = actor(profile, &waker.actor);
@@ -81,7 +79,7 @@ fn wait(profile: &Profile, explained: &Explained) -> Value {
         value["duration_ns"] = json!(time);
         value
     });
-    let value = json!({
+    let mut value = json!({
         "kind": wait.state.name(),
         "offset_ns": wait.from,
         "time_ns": profile.clock.unix_ns(wait.from),
@@ -97,6 +95,19 @@ fn wait(profile: &Profile, explained: &Explained) -> Value {
         "ran_instead": ran_instead.collect::<Value>(),
         "idle_ns": explained.idle_ns,
     });
+    if let Some(chain) = explained.chain {
+        let links = chain.timed(wait).into_iter().map(|(link, length)| {
+            let name = Some(&*link.name).filter(|name| !name.is_empty());
+            json!({"kind": link.step.name(), "name": name, "offset_ns": link.from, "duration_ns": length})
+        });
+        value["chain"] = links.collect();
+    }
+    if let Some((why, late)) = &explained.lateness {
+        let place =
+            if let Lateness::InterruptsOff(Some(at)) = why { Some(Stack::of(at)) } else { None };
+        value["late_timer"] =
+            with_stack(profile, json!({"cause": why.name(), "duration_ns": late}), place);
+    }
     with_stack(profile, value, explained.stack)
 }
 
@@ -113,7 +124,7 @@ fn actor(profile: &Profile, actor: &Actor) -> Value {
     with_stack(profile, value, actor.stack)
 }
 
-fn with_stack(profile: &Profile, mut value: Value, stack: Option<Stack>) -> Value {
+pub(super) fn with_stack(profile: &Profile, mut value: Value, stack: Option<Stack>) -> Value {
     let frames = stack.into_iter().flat_map(|stack| stack.frames(profile)).map(JsonFrame::from);
     value["frames"] = json!(frames.collect::<Vec<_>>());
     value["stack_source"] = json!(stack.map(|stack| stack.source));

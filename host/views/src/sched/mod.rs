@@ -4,14 +4,18 @@
 //! From those come the totals, the waits worth a look ([`worst`]), what lay behind each of them
 //! ([`explain`]), and the off-CPU and wall-clock profiles ([`series`]).
 
+mod chains;
 mod events;
 mod explain;
 mod groups;
 mod history;
 mod interrupts;
 mod json;
+pub mod locks;
 mod series;
+pub mod spans;
 mod stacks;
+pub mod startup;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -125,9 +129,12 @@ impl<'a> Focus<'a> {
 
     /// A task's intervals that touch the window, each with the part of it that lies inside.
     fn intervals(&self, task: &'a Task) -> impl Iterator<Item = (&'a Interval, (u64, u64))> {
-        let (start, end) = self.scope.window.clone().into_inner();
-        let intervals = task.between(start, end).iter().filter(|of| self.scope.keeps_cpu(of.cpu));
-        intervals.map(move |interval| (interval, (interval.from.max(start), interval.to.min(end))))
+        self.scope.stretches(task.tid).into_iter().flat_map(move |(start, end)| {
+            let intervals =
+                task.between(start, end).iter().filter(|of| self.scope.keeps_cpu(of.cpu));
+            intervals
+                .map(move |interval| (interval, (interval.from.max(start), interval.to.min(end))))
+        })
     }
 
     /// With so many waits, or all for 0.
@@ -176,6 +183,12 @@ impl<'a> Focus<'a> {
             })
         });
         let worst = waits.iter().take(WAITS_ON_A_TIMELINE).filter_map(|wait| span(wait.0, wait.1));
-        Schedule { spans: spans.collect(), worst: worst.collect(), explained: explained.collect() }
+        Schedule {
+            spans: spans.collect(),
+            worst: worst.collect(),
+            explained: explained.collect(),
+            chains: chains::episodes(self),
+            processes: startup::processes(self),
+        }
     }
 }

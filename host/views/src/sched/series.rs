@@ -64,7 +64,9 @@ impl<'a> Focus<'a> {
     fn share_out(&self, task: &Task, running: u64, first_run: u64, out: &mut Vec<Weighted>) {
         let samples = task.cpu_samples.iter().map(|&index| self.profile.samples[index]);
         let is_kept = |sample: &Sample| {
-            self.scope.window.contains(&sample.offset_ns) && self.scope.keeps_cpu(sample.cpu)
+            self.scope.window.contains(&sample.offset_ns)
+                && self.scope.keeps_cpu(sample.cpu)
+                && self.scope.is_during(sample.thread, sample.offset_ns)
         };
         let mut samples: Vec<_> = samples.filter(is_kept).collect();
         if samples.is_empty() {

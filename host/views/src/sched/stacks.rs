@@ -37,6 +37,10 @@ impl Folding {
         self.wrapped(label, user).into_iter().chain(aside.map(|it| self.style.dim(it))).collect()
     }
 
+    pub fn lines_of(self, profile: &Profile, sample: &stackwire_profile::Sample) -> Vec<String> {
+        self.lines(profile, Stack::of(sample))
+    }
+
     /// Also the outermost library function that was folded away above the user's own.
     pub fn user_chain(self, profile: &Profile, stack: Stack) -> (Vec<String>, Option<String>) {
         let frames: Vec<_> = profile.stacks.frames(stack.user).collect();

@@ -7,6 +7,7 @@ use stackwire_profile::units::{count, counted, duration};
 use stackwire_profile::{Context, Gap, LossCause, Profile};
 
 use super::Report;
+use super::chains::Lateness;
 use super::explain::{Actor, Explained, Stack};
 use super::history::{Ending, Task};
 use super::stacks::Folding;
@@ -95,7 +96,10 @@ pub fn write_latencies(out: &mut impl Write, report: &Report, style: Style) -> i
 
 fn write_histogram(out: &mut impl Write, totals: &Totals, style: Style) -> io::Result<()> {
     writeln!(out, "\n{}", style.bold(format!("Wake-up latency of {}", name(totals.task))))?;
-    let buckets = totals.histogram();
+    write_buckets(out, totals::histogram(&totals.latencies))
+}
+
+pub(super) fn write_buckets(out: &mut impl Write, buckets: Vec<totals::Bucket>) -> io::Result<()> {
     let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
     for bucket in buckets {
         let bar = "█".repeat((bucket.count * BAR).div_ceil(most) as usize);
@@ -161,7 +165,7 @@ fn write_marks(
     Ok(())
 }
 
-fn write_wait(
+pub(super) fn write_wait(
     out: &mut impl Write,
     profile: &Profile,
     wait: &Explained,
@@ -188,7 +192,7 @@ fn priority(kernels: i32) -> String {
     }
 }
 
-fn name(task: &Task) -> String {
+pub(super) fn name(task: &Task) -> String {
     format!("{} ({})", printable(&task.name()), task.tid)
 }
 
@@ -224,6 +228,30 @@ fn inversion(wait: &Explained) -> Option<String> {
 /// Each with the stack that it is about.
 fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
     let mut sentences = Vec::new();
+    if let Some(chain) = wait.chain {
+        let (links, mut lines) =
+            (chain.timed(wait.wait), vec!["From the interrupt on:".to_owned()]);
+        let longest = links.iter().map(|link| link.1).max().unwrap_or(0);
+        for (link, length) in links {
+            let remark = if length == longest { "  ← the longest" } else { "" };
+            lines.push(format!("{:>12}  {}{remark}", duration(length), link.words()));
+        }
+        sentences.extend(lines.into_iter().map(|line| (line, None)));
+    }
+    if let Some((why, late)) = &wait.lateness {
+        let (why, place) = match why {
+            Lateness::InterruptsOff(Some(at)) => {
+                ("interrupts were off. They came back on", Some(at))
+            }
+            Lateness::InterruptsOff(None) => ("interrupts were off", None),
+            Lateness::OtherHandlers => ("other interrupts' handlers ran", None),
+            Lateness::Idle => ("its CPU was slow to wake from idle", None),
+        };
+        sentences.push((
+            format!("The timer fired {} late, because {why}", duration(*late)),
+            place.map(Stack::of),
+        ));
+    }
     if let Some(waker) = &wait.waker {
         let actor = &waker.actor;
         sentences.push((format!("Woken by {} on CPU {}", who(actor), actor.cpu), actor.stack));

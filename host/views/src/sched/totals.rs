@@ -23,6 +23,7 @@ pub struct Totals<'a> {
     pub latencies: Vec<u64>,
 }
 
+#[derive(serde::Serialize)]
 pub struct Bucket {
     pub from_ns: u64,
     pub to_ns: u64,
@@ -77,21 +78,25 @@ impl<'a> Totals<'a> {
 
     /// The latency that so many thousandths of the wake-ups did not exceed.
     pub fn latency(&self, thousandths: usize) -> Option<u64> {
-        let rank = (self.latencies.len() * thousandths).div_ceil(1000);
-        self.latencies.get(rank.saturating_sub(1)).copied()
+        percentile(&self.latencies, thousandths)
     }
+}
 
-    /// Each bucket is twice as wide as the one before, from the shortest latency to the longest.
-    pub fn histogram(&self) -> Vec<Bucket> {
-        let (mut buckets, mut rest) = (Vec::new(), &self.latencies[..]);
-        let (mut from_ns, mut to_ns) = (0, FIRST_BUCKET_NS);
-        while !rest.is_empty() && from_ns < to_ns {
-            let count = rest.partition_point(|&latency| latency < to_ns);
-            if count > 0 || !buckets.is_empty() {
-                buckets.push(Bucket { from_ns, to_ns, count: count as u64 });
-            }
-            (rest, from_ns, to_ns) = (&rest[count..], to_ns, to_ns.saturating_mul(2));
+/// The time that so many thousandths of `sorted` do not exceed.
+pub fn percentile(sorted: &[u64], thousandths: usize) -> Option<u64> {
+    sorted.get((sorted.len() * thousandths).div_ceil(1000).saturating_sub(1)).copied()
+}
+
+/// Each bucket is twice as wide as the one before, from the shortest time to the longest.
+pub fn histogram(sorted: &[u64]) -> Vec<Bucket> {
+    let (mut buckets, mut rest) = (Vec::new(), sorted);
+    let (mut from_ns, mut to_ns) = (0, FIRST_BUCKET_NS);
+    while !rest.is_empty() && from_ns < to_ns {
+        let count = rest.partition_point(|&latency| latency < to_ns);
+        if count > 0 || !buckets.is_empty() {
+            buckets.push(Bucket { from_ns, to_ns, count: count as u64 });
         }
-        buckets
+        (rest, from_ns, to_ns) = (&rest[count..], to_ns, to_ns.saturating_mul(2));
     }
+    buckets
 }

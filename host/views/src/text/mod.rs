@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod info;
+mod leaks;
 pub mod report;
 pub mod script;
 pub mod script_fields;

@@ -74,13 +74,58 @@ pub fn text(out: &mut dyn Write, all: &Counted) -> Result<()> {
     Ok(())
 }
 
+/// As `perf stat -x` has them: value, unit, event, time counted, its share, and a derived figure.
+pub fn separated(
+    out: &mut dyn Write,
+    all: &Counted,
+    before: &[String],
+    separator: &str,
+) -> Result<()> {
+    let elapsed = all.events.iter().find(|it| it.0 == "elapsed").and_then(|it| it.1.as_ref().ok());
+    for (name, series) in &all.events {
+        let (value, unit) = match series {
+            Ok(series) if let Some((value, unit)) = series.in_its_unit(series.mean()) => {
+                (format!("{value:.2}"), unit)
+            }
+            Ok(series) if series.unit == Unit::Nanoseconds => {
+                (format!("{:.2}", series.mean() / 1e6), "msec")
+            }
+            Ok(series) => (format!("{:.0}", series.mean()), ""),
+            Err(_) => ("<not supported>".into(), ""),
+        };
+        let share = series.as_ref().map_or(0.0, |series| series.running_fraction);
+        let time = format!("{:.0}", elapsed.map_or(0.0, Series::mean) * share);
+        let (figure, words) =
+            derived(all, name).map(|(_, value, words)| (format!("{value:.3}"), words)).unzip();
+        let own = [value, unit.into(), name.clone(), time, format!("{:.2}", 100.0 * share)];
+        let cells = before
+            .iter()
+            .cloned()
+            .chain(own)
+            .chain([figure.unwrap_or_default(), words.unwrap_or_default().into()]);
+        writeln!(out, "{}", Vec::from_iter(cells.map(|it| cell(&it, separator))).join(separator))?;
+    }
+    Ok(())
+}
+
+/// A thread's name must stay text in a spreadsheet.
+fn cell(text: &str, separator: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let text = format!("{guard}{}", printable(text));
+    if text.contains(separator) || text.contains('"') {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text
+    }
+}
+
 fn amount(series: &Series, value: u64) -> String {
     if let Some((value, unit)) = series.in_its_unit(value as f64) {
         return format!("{value:.2} {unit}");
     }
     match series.unit {
         Unit::Nanoseconds => format!("{:.3} ms", value as f64 / 1e6),
-        Unit::Count => units::count(value),
+        unit => unit.amount(value),
     }
 }
 

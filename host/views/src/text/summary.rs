@@ -15,7 +15,7 @@ const MAX_CAUSES: usize = 4;
 pub fn opening(metadata: &Metadata) -> String {
     let shown = metadata.events.iter().filter(|event| !event.role.is_helper() && !event.continues);
     let shown = shown.filter(|event| {
-        !(metadata.sched && stackwire_profile::names::is_added_by_sched(&event.name))
+        !metadata.has_added(&event.name) && event.name != stackwire_profile::heap::LIVE
     });
     let events: Vec<_> = shown
         .map(|event| {
@@ -97,7 +97,12 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
         matches!(warning.code, CostlyCapture | LostSamples | NoSamples | StacksNotJoined)
     });
     let file = if is_default_file { String::new() } else { format!(" {}", file.display()) };
-    let first = if profile.metadata.sched { "sched" } else { "report" };
+    let first = match &profile.metadata {
+        _ if !profile.spans.all.is_empty() => "spans",
+        metadata if metadata.heap_interval.is_some() => "report --leaks",
+        metadata if metadata.sched && !metadata.boot => "sched",
+        _ => "report",
+    };
     let next_step = (samples > 0).then(|| {
         format!("Next: `stackwire {first}{file}`, or `stackwire export{file} -f svg -o flame.svg`")
     });

@@ -8,9 +8,8 @@ use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 
 use crate::query::tracks::{Excerpt, Spread, quantity};
-use crate::style::{Style, fitted};
+use crate::style::{BARS, Style, fitted};
 
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const FIGURE_WIDTH: usize = 11;
 const PLOT_WIDTHS: RangeInclusive<usize> = 16..=60;
 
@@ -47,10 +46,13 @@ pub fn write_text(
     let width = width.clamp(*PLOT_WIDTHS.start(), *PLOT_WIDTHS.end());
     let row = |name: &str, [min, mean, max]: [&str; 3], plot: &str| {
         let name = fitted(name, names);
-        let line = format!("{name:names$} {min:>FIGURE_WIDTH$} {mean:>FIGURE_WIDTH$} {max:>FIGURE_WIDTH$}  {plot}");
+        let line = format!(
+            "{name:names$} {min:>FIGURE_WIDTH$} {mean:>FIGURE_WIDTH$} {max:>FIGURE_WIDTH$}  {plot}"
+        );
         line.trim_end().to_owned()
     };
-    let [from, to] = [window.start(), window.end()].map(|&time| format!("{:.2} s", time as f64 / 1e9));
+    let [from, to] =
+        [window.start(), window.end()].map(|&time| format!("{:.2} s", time as f64 / 1e9));
     let axis = format!("{from}{to:>0$}", width.saturating_sub(from.len()));
     writeln!(out, "{}", style.bold(row("Track", ["Min", "Mean", "Max"], &axis)))?;
     for excerpt in shown {

@@ -14,7 +14,7 @@ use stackwire_profile::recording::KernelInfo;
 use stackwire_stream::record::MappedFile;
 
 use super::elf_file::ElfFile;
-use super::{Finder, Identity, Kallsyms, Wanted, finder, hex, kernel};
+use super::{Finder, Found, Identity, Kallsyms, Wanted, finder, hex, kernel};
 use crate::cache;
 use file::CodeFile;
 
@@ -38,6 +38,11 @@ pub struct Code {
 impl Code {
     pub fn new(origins: Origins, finder: Finder) -> Self {
         Self { origins, finder, files: FxHashMap::default() }
+    }
+
+    /// The name of the variable at `address` in a program or a library.
+    pub fn variable(&mut self, module: &Module, address: u64) -> Option<String> {
+        self.origins.find(module, &mut self.finder).variable_at(address)
     }
 }
 
@@ -72,6 +77,10 @@ impl Origins {
             let name = Some(module.path.trim_matches(['[', ']'])).filter(|&name| name != "kernel");
             return CodeFile::new(kernel::find(name, module.build_id.clone(), finder), "vmlinux");
         }
+        CodeFile::new(self.find(module, finder), module.name())
+    }
+
+    fn find(&self, module: &Module, finder: &mut Finder) -> Found {
         let build_id = |file: &MappedFile| {
             Some(hex(&file.layout.as_ref()?.build_id)).filter(|id| !id.is_empty())
         };
@@ -80,8 +89,7 @@ impl Origins {
             .map(|(_, file)| file);
         let hash = || self.hashes.get(&file?.id).copied().map(Identity::ContentHash);
         let identity = module.build_id.clone().map(Identity::BuildId).or_else(hash);
-        let found = finder.find(&Wanted { path: &module.path, identity, file }, None);
-        CodeFile::new(found, module.name())
+        finder.find(&Wanted { path: &module.path, identity, file }, None)
     }
 
     /// How far the kernel's code at `address` lay from where its file has it.

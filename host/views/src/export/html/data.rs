@@ -47,6 +47,8 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         facts::wait(profile, wait, lane, page.all_frames)
     });
     let waits: Value = waits.collect();
+    let episodes =
+        super::episodes::json(selection, |thread| packer.lanes.number(Owner::Thread(thread)));
     let lanes = packer.lanes.items.iter().map(|&owner| {
         let tid = owner.ids(profile).map(|ids| ids.1);
         json!({"name": printable(owner.name(profile)), "tid": tid, "isOfJob": selection.is_of_job(owner)})
@@ -68,6 +70,7 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         "spans": spans,
         "notes": notes.collect::<Value>(),
         "waits": waits,
+        "episodes": episodes,
         "tracks": super::tracks::json(selection),
     });
     let mut deflater = ZlibEncoder::new(Vec::new(), Compression::default());

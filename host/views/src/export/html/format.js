@@ -71,6 +71,9 @@ export function quantity(value, unit) {
   return `${digits}${isJoined ? "" : " "}${prefix}${unit}`;
 }
 
+/** @param {number} bytes */
+export const size = (bytes) => quantity(bytes, "B");
+
 /** A table cell with a bar. @param {number} part @param {number} whole */
 export function shareCell(part, whole) {
   const cell = element("td", "share", percent(part, whole));

@@ -1,6 +1,7 @@
 //! One web page that holds a profile and the code to explore it. It needs no network.
 
 mod data;
+mod episodes;
 mod facts;
 mod listings;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use crate::query::sources::Sources;
 use crate::style::xml;
 
 /// Each comes after those that it imports.
-const MODULES: [&str; 20] = [
+const MODULES: [&str; 21] = [
     flame::SEARCH,
     include_str!("data.js"),
     include_str!("format.js"),
@@ -31,6 +32,7 @@ const MODULES: [&str; 20] = [
     include_str!("flame.js"),
     include_str!("lanes.js"),
     include_str!("tracks.js"),
+    include_str!("episodes.js"),
     include_str!("timeline.js"),
     include_str!("range.js"),
     include_str!("functions.js"),

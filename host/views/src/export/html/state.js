@@ -1,7 +1,7 @@
 // What the reader has picked. Each part of the page redraws when a key that it watches changes.
 import { profile } from "./data.js";
 import { keepingFocus } from "./focus.js";
-import { count, duration } from "./format.js";
+import { count, duration, size } from "./format.js";
 
 /** The view that the page opens on. */
 export const FIRST_VIEW = {
@@ -55,4 +55,4 @@ export function update(changes) {
 }
 
 /** A weight in the series' unit. @param {number} weight */
-export const amount = (weight) => (state.series.unit === "nanoseconds" ? duration(weight) : count(weight));
+export const amount = (weight) => ({ nanoseconds: duration, bytes: size })[state.series.unit]?.(weight) ?? count(weight);

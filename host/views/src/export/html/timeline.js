@@ -1,5 +1,6 @@
 // A lane for each thread: how densely it was sampled and, if known, its states below that.
 import { profile } from "./data.js";
+import { drawEpisodes, episodeAt, showEpisode } from "./episodes.js";
 import { keepingFocus, refill } from "./focus.js";
 import { button, byId, counted, duration, element, hideTooltip, inputById, moment, showTooltip } from "./format.js";
 import { addCanvas, colourOf, fractionAt, LANE_HEIGHT, view } from "./lanes.js";
@@ -162,6 +163,7 @@ function drawTimeline() {
     names.unshift(element("div", "lane-name quiet", [...new Set(laneNotes.map((note) => note.kind))].join(", ")));
     paintNotes(addCanvas(byId("lanes"), pixels), pixels);
   }
+  names.splice(names.length - lanes.length, 0, ...drawEpisodes(byId("lanes"), pixels));
   for (const [lane, columns] of density) {
     const context = addCanvas(byId("lanes"), pixels);
     context.canvas.classList.toggle("dimmed", !isLaneCounted(lane));
@@ -204,6 +206,8 @@ tracks.addEventListener("pointermove", (event) => {
   if (dragFrom !== null) drawRange(ordered(timeAt(dragFrom), time));
   const near = laneNotes.filter(({ from, to }) => time > from - 4 * pixel && time < to + 4 * pixel);
   const lines = [moment(time, pixel), ...readingAt(event.clientY, time), ...near.slice(0, 5).map((note) => note.text)];
+  const episode = episodeAt(event.clientY, time);
+  if (episode) lines.push(episode.text, duration(episode.to - episode.from));
   showTooltip(event.clientX, event.clientY, ...lines.map((line) => element("div", "", line)));
 });
 tracks.addEventListener("pointerup", (event) => {
@@ -211,7 +215,9 @@ tracks.addEventListener("pointerup", (event) => {
   const isClick = Math.abs(event.clientX - dragFrom) < CLICK_PIXELS;
   const range = ordered(timeAt(dragFrom), timeAt(event.clientX));
   dragFrom = null;
-  update(isClick ? { range: null, magnified: false, wait: null } : { range });
+  const episode = isClick && episodeAt(event.clientY, range[0]);
+  if (episode) showEpisode(episode);
+  else update(isClick ? { range: null, magnified: false, wait: null } : { range });
 });
 tracks.addEventListener("pointercancel", () => {
   dragFrom = null;

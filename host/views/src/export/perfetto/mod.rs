@@ -60,19 +60,20 @@ fn processes(profile: &Profile) -> proto::ProcessTree {
     tree
 }
 
-/// Tracks for marks, lost data and the worst waits.
+/// Tracks for spans, triggers, lost data and the worst waits.
 fn annotations(selection: &Selection) -> Vec<Packet> {
     const BEGIN: u32 = 1;
     const END: u32 = 2;
     const INSTANT: u32 = 3;
     // Slices on one track must nest, so each track lists where its lanes end.
-    let mut lanes = BTreeMap::<&str, Vec<(u64, u64)>>::new();
+    let mut lanes = BTreeMap::<String, Vec<(u64, u64)>>::new();
     let mut packets = Vec::new();
-    for note in super::annotations(selection) {
-        let lanes = lanes.entry(note.kind).or_default();
+    for note in super::episodes::with_annotations(selection) {
+        let lanes = lanes.entry(note.kind.clone()).or_default();
         let lane = lanes.iter().position(|&(_, end)| end <= note.from_ns).unwrap_or_else(|| {
             let uuid = packets.len() as u64 + 1;
-            let track_descriptor = Some(TrackDescriptor { uuid, name: note.kind.into(), counter: None });
+            let track_descriptor =
+                Some(TrackDescriptor { uuid, name: note.kind.clone(), counter: None });
             packets.push(Packet { track_descriptor, ..packet(0) });
             lanes.push((uuid, 0));
             lanes.len() - 1

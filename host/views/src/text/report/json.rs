@@ -14,11 +14,14 @@ use crate::query::tree::{CallTree, Kind};
 
 pub fn write_json(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let events: Vec<_> = report.sections.iter().map(event).collect();
-    let object = json!({
+    let mut object = json!({
         "samples": report.selection.sample_count(),
         "events": events,
         "warnings": health::warnings(report.selection.profile),
     });
+    if let Some(processes) = crate::sched::startup::json(report.selection) {
+        object["processes"] = processes;
+    }
     serde_json::to_writer(&mut *out, &object)?;
     writeln!(out)
 }
@@ -54,6 +57,13 @@ fn event(section: &Section) -> Value {
     }
     if !options.traits().is_empty() {
         event["groups"] = groups(section);
+    }
+    if options.leaks {
+        event["leaks"] = crate::text::leaks::json(profile, &section.leaks(usize::MAX));
+    }
+    if section.series.unit == stackwire_profile::Unit::Bytes {
+        event["estimated"] =
+            crate::text::leaks::caveat(profile, section.series.unit).is_some().into();
     }
     if options.over_time {
         event["over_time"] = phases(section);

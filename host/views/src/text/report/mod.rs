@@ -21,11 +21,11 @@ use crate::query::branches::{self, Row, Toward};
 use crate::query::functions::{FunctionCost, function_costs};
 use crate::query::groups::{Group, group_costs};
 use crate::query::lines::{Line, line_costs};
-use crate::query::lookup;
 use crate::query::phases::{Phase, phases};
 use crate::query::selection::{Cost, Owner, Selection, Series};
 use crate::query::tally::Costs;
 use crate::query::tree::{CallTree, Function};
+use crate::query::{heap, lookup};
 
 /// How finely `--over-time` cuts the recording, before it joins what is alike.
 const SLICES: usize = 40;
@@ -134,6 +134,15 @@ impl<'a> Section<'a> {
         }
         self.rank(&mut lines, usually, |line| line.1);
         lines
+    }
+
+    fn leaks(&self, usually: usize) -> Vec<heap::Site<'a>> {
+        let mut sites =
+            heap::sites(self.selection.profile, self.series, *self.selection.window.end());
+        let least = self.options.min_percent.unwrap_or(0.0);
+        sites.retain(|site| site.held.percent_of(self.tree.total()) >= least);
+        sites.truncate(self.options.rows(usually));
+        sites
     }
 
     fn phases(&self) -> Vec<Phase<'a>> {

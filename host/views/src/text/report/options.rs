@@ -30,6 +30,9 @@ pub struct Options {
     /// Show what ran first and what next, as in a start-up
     #[arg(long)]
     pub over_time: bool,
+    /// In a --heap recording: what is still held, and whether it keeps growing
+    #[arg(long, conflicts_with_all = ["event", "off_cpu", "wall", "over_time"])]
+    pub leaks: bool,
     /// As in perf: only the tables of self cost
     #[arg(long, conflicts_with = "children")]
     pub no_children: bool,

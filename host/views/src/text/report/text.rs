@@ -23,13 +23,25 @@ const SUMMARY_ROWS: usize = 5;
 const COST_COLUMNS: usize = 20;
 
 pub fn write_text(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
+    crate::sched::startup::write_text(out, report.selection, style)?;
     for (index, section) in report.sections.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
         let page = Page { section, style };
         writeln!(out, "{}", page.heading())?;
-        if !section.series.samples.is_empty() {
+        let (profile, options) = (section.selection.profile, section.options);
+        if let Some(caveat) = crate::text::leaks::caveat(profile, section.series.unit) {
+            writeln!(out, "{}", style.dim(caveat))?;
+        }
+        let has_a_view = options.tree
+            || options.lines
+            || options.callers.is_some()
+            || options.callees.is_some()
+            || !options.traits().is_empty();
+        if options.leaks && !has_a_view && !section.series.samples.is_empty() {
+            crate::text::leaks::write_text(out, profile, &section.leaks(20), style)?;
+        } else if !section.series.samples.is_empty() {
             for block in page.blocks().iter().filter(|block| block.len() > 1) {
                 writeln!(out, "\n{}", block.join("\n"))?;
             }

@@ -1,6 +1,5 @@
 //! The job's processes as they come and go, each in one of a record's places.
 
-use stackwire_protocol::message::Job;
 use stackwire_protocol::tracks::PROCESSES;
 use stackwire_stream::readings::Reading;
 use stackwire_stream::record::SideBandKind;
@@ -13,25 +12,19 @@ const MAX_KNOWN: usize = 4096;
 
 /// Those that are alive, oldest first.
 #[derive(Default)]
-pub struct Processes(Vec<u32>);
+pub struct Processes(pub Vec<u32>);
 
 impl Processes {
-    pub fn new(job: &Job, command: Option<u32>) -> Self {
-        let mut pids = Vec::new();
-        for pid in job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id)) {
-            if !pids.contains(&pid) {
-                pids.push(pid);
-            }
-        }
-        Self(if pids.is_empty() { Vec::from_iter(command) } else { pids })
-    }
-
     pub fn follow(&mut self, side_band: &SideBandKind) {
         match *side_band {
             SideBandKind::Fork { pid, tid, parent_pid, .. }
                 if pid == tid && self.0.contains(&parent_pid) && self.0.len() < MAX_KNOWN =>
             {
                 self.0.push(pid);
+            }
+            SideBandKind::Job { ref pids, .. } => {
+                self.0.retain(|known| !pids.contains(known));
+                self.0.extend(pids);
             }
             SideBandKind::Exit { pid, tid } if pid == tid => self.0.retain(|&known| known != pid),
             _ => {}

@@ -1,11 +1,13 @@
 //! Records in time order, gathered into a profile.
 
+mod series;
+
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::recording::{Resolved, SampleKey};
 use stackwire_profile::{
-    End, Gap, Job, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread, Via,
+    End, Gap, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread, Via,
     Warning, WarningCode,
 };
 use stackwire_stream::record::{Loss, SideBand, SideBandKind};
@@ -25,6 +27,7 @@ pub struct Builder<'a> {
     profile: Profile,
     tasks: Tasks,
     sieve: Sieve,
+    series: series::Series,
     threads: FxHashMap<(u32, u32, Option<Rc<str>>), u32>,
     begin: Option<u64>,
     end: Option<u64>,
@@ -46,7 +49,7 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(metadata: Metadata, walker: Walker<'a>) -> Self {
-        let sieve = Sieve::new(&metadata.events);
+        let (sieve, series) = (Sieve::new(&metadata.events), series::Series::new(&metadata));
         let profile = Profile {
             format_version: stackwire_profile::recording::FORMAT_VERSION,
             metadata,
@@ -58,6 +61,7 @@ impl<'a> Builder<'a> {
             profile,
             tasks,
             sieve,
+            series,
             threads,
             begin: None,
             end: None,
@@ -76,7 +80,7 @@ impl<'a> Builder<'a> {
     pub fn add_all(&mut self, items: Vec<Item>) {
         for item in items {
             match item {
-                Item::Sample(sample) => self.add_sample(&sample),
+                Item::Sample(sample) => self.add_sample(sample),
                 Item::SideBand(side_band) => self.add_side_band(side_band),
             }
         }
@@ -88,8 +92,13 @@ impl<'a> Builder<'a> {
 
     fn add_side_band(&mut self, SideBand { time, kind }: SideBand) {
         self.sieve.follow(&kind);
+        self.follow_series(time, &kind);
         match kind {
-            SideBandKind::Round => {}
+            SideBandKind::Round
+            | SideBandKind::Readings { .. }
+            | SideBandKind::Mark { .. }
+            | SideBandKind::Release { .. }
+            | SideBandKind::Lost { what: Loss::Marks | Loss::Releases, .. } => {}
             SideBandKind::Begin => self.begin_at(time),
             SideBandKind::End => self.end = Some(time),
             SideBandKind::File(file) => self.walker.binaries.add_file(file),
@@ -129,6 +138,8 @@ impl<'a> Builder<'a> {
                 let cause = match what {
                     Loss::Ring => LossCause::Ring,
                     Loss::Evicted => LossCause::Evicted,
+                    Loss::Spool => LossCause::Spool,
+                    Loss::Allocations => LossCause::Heap,
                     _ => LossCause::Link,
                 };
                 let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
@@ -140,7 +151,7 @@ impl<'a> Builder<'a> {
                 self.walker.poll_snapshot(Moment { maps: self.tasks.maps(pid), pid, time }, tid, start..end, checksum);
             }
             SideBandKind::CodeNames { pid, file, size, path } => self.walker.binaries.generated.grow(time, pid, file, size, &path),
-            SideBandKind::Job { pids, tids } => self.profile.job = Job { pids, tids },
+            SideBandKind::Job { pids, tids } => self.profile.job.add(pids, tids),
             SideBandKind::Trigger(cause) => {
                 let text = describe_trigger(&cause, &self.profile.metadata, &self.tasks);
                 self.profile.marks.push(Mark { offset_ns: self.offset(time), text });
@@ -175,8 +186,11 @@ impl<'a> Builder<'a> {
         self.between_programs.insert(tid);
     }
 
-    fn add_sample(&mut self, owned: &OwnedSample) {
-        let sample = owned.get();
+    fn add_sample(&mut self, mut owned: OwnedSample) {
+        if self.takes_as_a_call(&mut owned) {
+            return;
+        }
+        let (owned, mut sample) = (&owned, owned.get());
         let Some(event) = self.profile.metadata.events.get(usize::from(sample.event)) else {
             return;
         };
@@ -207,6 +221,7 @@ impl<'a> Builder<'a> {
         let context = true_context(context, &self.walker.store.stacks, resolved.kernel_stack);
         self.begin_at(sample.time);
         let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
+        self.add_to_series(&mut sample, offset_ns);
         let payload_start = u32::try_from(self.profile.payloads.len()).ok();
         let payload = if payload_start.is_some() { sample.payload } else { &[] };
         self.profile.payloads.extend_from_slice(payload);
@@ -255,6 +270,7 @@ impl<'a> Builder<'a> {
             }
         }
         self.walker.binaries.conclude();
+        self.conclude_series();
     }
 
     fn thread(&mut self, pid: u32, tid: u32) -> u32 {
@@ -337,6 +353,7 @@ impl<'a> Builder<'a> {
                 profile.samples.iter_mut().filter(|it| is_joined[it.user_stack.0 as usize]);
             joined.for_each(|sample| sample.stack_source = StackSource::Snapshot);
         }
+        self.series.finish(&mut profile);
         profile.clock.readings.sort_by_key(|reading| reading.0);
         profile.health.gaps.sort_by_key(|gap| gap.from_ns);
         if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {

@@ -10,9 +10,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
-use stackwire_protocol::message::Job;
 use stackwire_protocol::tracks::Tracks;
 use stackwire_stream::readings::{self, Reading};
 use stackwire_stream::record::SideBandKind;
@@ -46,9 +44,8 @@ pub struct Tracker {
 
 impl Tracker {
     /// Returns after the first reading, so that the job starts after that.
-    pub fn start(plan: &[u8], job: &Job, command: Option<u32>) -> Result<Self> {
-        let plan = Tracks::from_bytes(plan).ok_or(Errno::EBADMSG)?;
-        let processes = Processes::new(job, command).into();
+    pub fn start(plan: Tracks, pids: Vec<u32>) -> Result<Self> {
+        let processes = Processes(pids).into();
         let shared = Arc::new(Shared { processes, ..Shared::default() });
         let mut reader = Reader::new(plan, shared.clone());
         let first = reader.read();

@@ -1,0 +1,95 @@
+//! aarch64.
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+
+pub mod call {
+    pub const CLOSE: usize = 57;
+    pub const GETPID: usize = 172;
+    pub const GETEUID: usize = 175;
+    pub const GETTID: usize = 178;
+    pub const CLOCK_GETTIME: usize = 113;
+    pub const FCNTL: usize = 25;
+    pub const DUP3: usize = 24;
+    pub const SOCKET: usize = 198;
+    pub const CONNECT: usize = 203;
+    pub const SETSOCKOPT: usize = 208;
+    pub const GETSOCKOPT: usize = 209;
+    pub const SENDMSG: usize = 211;
+    pub const READ: usize = 63;
+}
+
+/// What an entry point pushes.
+#[repr(C)]
+pub struct Frame {
+    x29_and_x30: [usize; 2],
+    x19_to_x28: [usize; 10],
+    pub arguments: [usize; 6],
+}
+
+macro_rules! entry {
+    ($body:path) => {
+        core::arch::naked_asm!(
+            "stp x29, x30, [sp, #-144]!",
+            "mov x29, sp",
+            "stp x19, x20, [sp, #16]",
+            "stp x21, x22, [sp, #32]",
+            "stp x23, x24, [sp, #48]",
+            "stp x25, x26, [sp, #64]",
+            "stp x27, x28, [sp, #80]",
+            "stp x0, x1, [sp, #96]",
+            "stp x2, x3, [sp, #112]",
+            "stp x4, x5, [sp, #128]",
+            "mov x0, sp",
+            "bl {}",
+            "ldp x29, x30, [sp], #144",
+            "ret",
+            sym $body,
+        )
+    };
+}
+
+impl Frame {
+    pub fn sp(&self) -> usize {
+        self.arguments.as_ptr_range().end.addr()
+    }
+
+    /// As they were at `entry`, with a bit for each that is known.
+    pub fn registers(&self, entry: usize) -> ([u64; 33], u64) {
+        let mut all = [0; _];
+        let known = self.x19_to_x28.into_iter().chain(self.x29_and_x30).chain([self.sp(), entry]);
+        all[19..].iter_mut().zip(known).for_each(|(to, from)| *to = from as u64);
+        (all, 0x3fff << 19)
+    }
+}
+
+/// The thread pointer, and our variable's distance from it.
+#[inline(always)]
+pub fn thread() -> (usize, usize) {
+    let (pointer, offset);
+    // SAFETY: it reads only the thread pointer, and a word that the loader has filled in.
+    unsafe {
+        asm!(
+            "adrp {offset}, :gottprel:stackwire_thread",
+            "ldr {offset}, [{offset}, :gottprel_lo12:stackwire_thread]",
+            "mrs {pointer}, tpidr_el0",
+            pointer = out(reg) pointer,
+            offset = out(reg) offset,
+            options(nostack, pure, readonly, preserves_flags),
+        );
+    }
+    (pointer, offset)
+}
+
+/// Negative for an error. The program's `errno` stays as it is.
+///
+/// # Safety
+/// The arguments must be what the call expects.
+pub unsafe fn syscall(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+    let result;
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, options(nostack));
+    }
+    result
+}

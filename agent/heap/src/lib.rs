@@ -1,0 +1,31 @@
+//! The library that a program preloads to have its allocations sampled.
+//!
+//! It links against no C library and takes no lock, so one build serves glibc and musl, and is safe
+//! in `fork`, signal handlers and `dlopen`. It shares no memory with the agent.
+#![cfg_attr(not(test), no_std)]
+
+#[cfg(feature = "hooks")]
+#[cfg_attr(target_arch = "arm", path = "arch/arm.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+#[macro_use]
+mod arch;
+#[cfg(feature = "hooks")]
+mod hooks;
+#[cfg(feature = "hooks")]
+mod link;
+pub mod lottery;
+pub mod message;
+#[cfg(feature = "hooks")]
+mod next;
+pub mod sampled;
+#[cfg(feature = "hooks")]
+mod sampler;
+
+#[cfg(feature = "hooks")]
+#[panic_handler]
+fn never(_: &core::panic::PanicInfo) -> ! {
+    loop {
+        core::hint::spin_loop();
+    }
+}

@@ -1,0 +1,108 @@
+//! What only the larger agent can be asked.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Bytes, Count};
+use crate::tracks::Tracks;
+
+/// In the marks' folder: a FIFO that takes marks as lines, and shows that a recording listens.
+pub const MARKS_FIFO: &str = "stackwire-marks";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Extra {
+    /// It comes once, before the job is started.
+    Extend(Box<Extras>),
+    /// Answered with the full path of the file that a command of this name would run.
+    Locate { program: Bytes, cwd: Option<Bytes> },
+    /// Puts a library where any user can load it, until the agent ends. Answered with its path.
+    Lend(Bytes),
+    /// Answered with the counters as they stand, or as they ended.
+    ReadCounts,
+    /// The capture goes on after `Goodbye`.
+    Detach,
+    /// Answered with the pid of the agent that fills this spool, or 0. With `end`, it ends it first.
+    Owner { spool: String, end: bool },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Extras {
+    pub launch: Launch,
+    /// Nothing is recorded for so long.
+    pub delay_ns: u64,
+    /// Each process that has or takes one of these names joins the job.
+    pub follow: Vec<Bytes>,
+    /// The whole system is watched, but only the job's samples are kept.
+    pub keeps_only_the_job: bool,
+    /// Each is an event of a group, and the event that leads it.
+    pub leaders: Vec<(u16, u16)>,
+    pub tracks: Option<Tracks>,
+    pub marks: Option<Marks>,
+    pub span_limits: Vec<SpanLimit>,
+    pub heap: Option<Heap>,
+    pub spool: Option<Spool>,
+}
+
+/// How the command starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    /// Each is `NAME=VALUE`.
+    pub env: Vec<Bytes>,
+    pub cwd: Option<Bytes>,
+    pub user: Option<User>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Marks {
+    /// It has [`MARKS_FIFO`], and each user's ring.
+    pub folder: String,
+    pub ftrace: Option<Ftrace>,
+}
+
+/// The layout of what `trace_marker` puts in ftrace's buffer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ftrace {
+    pub id: u16,
+    pub text_offset: u16,
+}
+
+/// A span that lasts longer fires the flight recorder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SpanLimit {
+    pub name: Bytes,
+    pub ns: u64,
+    /// If it is a timed function: the event of its entry. That of its return is the next.
+    pub entry_event: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Heap {
+    /// The mean number of bytes between samples. At 1, every allocation is one.
+    pub interval: u32,
+    pub stack_size: u32,
+    /// The event that allocations pass for.
+    pub event: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spool {
+    /// In RAM, where `collect` looks first.
+    pub folder: String,
+    /// Another one for the bulk, which is written to seldom.
+    pub store: Option<String>,
+    pub max_bytes: u64,
+    pub header: Bytes,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub elapsed_ns: u64,
+    /// Each with its event, and the thread that it was opened on or 0.
+    pub counts: Vec<(u16, u32, Count)>,
+}

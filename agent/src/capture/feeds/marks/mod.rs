@@ -1,0 +1,126 @@
+//! The marks that programs write: into their user's ring, to `trace_marker`, or to our FIFO.
+
+mod ftrace;
+mod ring;
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use stackwire_protocol::extras::{self, MARKS_FIFO};
+use stackwire_stream::mark::Mark;
+use stackwire_stream::record::{Loss, SideBandKind};
+
+use crate::capture::stream::{Dropped, Stream};
+use crate::failure::{Error, Result};
+use crate::{clock, disk, procfs};
+use ftrace::Buffer;
+use ring::Ring;
+
+const MAX_TEXT: usize = 256;
+/// How often to look for the ring of a user who had none.
+const SEARCH_INTERVAL: u64 = 200 * clock::MILLISECOND;
+/// The rings are read this seldom, however often the drain wakes.
+const SHORTEST_INTERVAL: u64 = 10 * clock::MILLISECOND;
+
+/// What a source has to tell. Times are by the samples' clock.
+enum News<'a> {
+    Mark { time: u64, tid: u32, text: &'a [u8] },
+    Lost { since: u64, until: u64, count: u64 },
+}
+
+pub struct Marks {
+    folder: &'static str,
+    fifo: File,
+    /// The start of a line that has not ended yet.
+    line: Vec<u8>,
+    rings: Vec<Ring>,
+    buffers: Vec<Buffer>,
+    next_search: u64,
+    next_read: u64,
+    /// Marks go in long stretches or not at all, since every gap costs the spans around it.
+    shed: Option<Dropped>,
+}
+
+impl Marks {
+    pub fn open(plan: &'static extras::Marks) -> Result<Self> {
+        let path = [&plan.folder, "/", MARKS_FIFO].concat();
+        let fifo = disk::open_with(path.as_bytes(), OFlag::O_RDWR | OFlag::O_NONBLOCK, 0)?;
+        if fifo.try_lock().is_err() {
+            let mut busy = Error::from(Errno::EBUSY);
+            busy.0.text = "another recording takes the marks. End it first.".into();
+            return Err(busy);
+        }
+        let buffers = plan.ftrace.map(Buffer::open_all).transpose()?.unwrap_or_default();
+        let (line, rings, shed) = Default::default();
+        let (folder, next_search, next_read) = (&*plan.folder, 0, 0);
+        let mut this = Self { folder, fifo, line, rings, buffers, next_search, next_read, shed };
+        this.search(true);
+        Ok(this)
+    }
+
+    pub fn fifo(&self) -> BorrowedFd<'_> {
+        self.fifo.as_fd()
+    }
+
+    fn search(&mut self, is_first: bool) {
+        for entry in std::fs::read_dir(self.folder).into_iter().flatten().flatten() {
+            let is_ring = entry.file_name().as_encoded_bytes().starts_with(ring::PREFIX);
+            let inode = std::os::unix::fs::DirEntryExt::ino(&entry);
+            if is_ring && self.rings.iter().all(|ring| ring.inode != inode) {
+                self.rings
+                    .extend(Ring::open(entry.path().as_os_str().as_encoded_bytes(), is_first));
+            }
+        }
+        self.rings.truncate(ring::MAX_RINGS);
+    }
+
+    pub fn read(&mut self, stream: &mut Stream, clock_offset: u64, is_last: bool) {
+        let now = clock::monotonic();
+        if is_last || now >= self.next_search {
+            self.search(false);
+            self.next_search = now + SEARCH_INTERVAL;
+        }
+        let Self { fifo, line, rings, buffers, shed, next_read, .. } = self;
+        let mut tell = |news: News| match news {
+            _ if stream.feeds.begins.is_some() => {}
+            News::Mark { time, .. } if stream.pressure() > usize::from(shed.is_none()) => {
+                shed.get_or_insert_default().add(time);
+            }
+            News::Mark { time, tid, text } => {
+                shed.take().into_iter().for_each(|shed| shed.report(Loss::Marks, stream));
+                stream.feeds.overruns.mark(time, tid, text);
+                let text = text[..text.len().min(MAX_TEXT)].to_vec().into();
+                stream.side_band(time, SideBandKind::Mark { tid, text });
+            }
+            News::Lost { since, until, count } => {
+                stream.feeds.overruns.forget();
+                let lost = SideBandKind::Lost { since, cpu: None, what: Loss::Marks, count };
+                stream.side_band(until, lost);
+            }
+        };
+        read_lines(fifo, line, now.wrapping_add(clock_offset), &mut tell);
+        if is_last || now >= *next_read {
+            *next_read = now + SHORTEST_INTERVAL;
+            rings.iter_mut().for_each(|ring| _ = ring.read(clock_offset, &mut tell));
+            buffers.iter_mut().for_each(|buffer| buffer.read(&mut tell));
+        }
+        shed.take_if(|_| is_last).into_iter().for_each(|shed| shed.report(Loss::Marks, stream));
+    }
+}
+
+/// A line has no time or thread of its own. It gets the time of our reading, and the pid that it names.
+fn read_lines(fifo: &File, line: &mut Vec<u8>, time: u64, tell: &mut dyn FnMut(News)) {
+    let mut buffer = [0; 4096];
+    let count = nix::unistd::read(fifo, &mut buffer).unwrap_or(0);
+    for &byte in &buffer[..count] {
+        if byte == b'\n' {
+            let tid = procfs::number(Mark::parse(line).1, 10).unwrap_or(0) as u32;
+            tell(News::Mark { time, tid, text: line });
+            line.clear();
+        } else if line.len() < MAX_TEXT {
+            line.push(byte);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What programs have marked, and the calls that were timed.
+
+#[derive(Default)]
+pub struct Spans {
+    /// Of spans and of instants.
+    pub names: Vec<String>,
+    /// In the order in which they began. Each has a true length.
+    pub all: Vec<Span>,
+    /// Each has no length.
+    pub instants: Vec<Span>,
+    pub faults: Faults,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub name: u32,
+    /// An index into the profile's threads.
+    pub thread: u32,
+    pub from_ns: u64,
+    pub to_ns: u64,
+}
+
+/// What could not become a span.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Faults {
+    /// They were still open when their thread or the recording ended.
+    pub unended: u64,
+    /// Ends with no open span.
+    pub unmatched_ends: u64,
+    pub too_deep: u64,
+    /// Marks with a name beyond the limit. Such spans share one.
+    pub too_many_names: u64,
+    /// They had a gap in the recording between their two ends.
+    pub cut: u64,
+    pub lost_marks: u64,
+}
+
+impl Span {
+    pub fn length(&self) -> u64 {
+        self.to_ns - self.from_ns
+    }
+}
+
+impl Spans {
+    pub fn name(&self, span: &Span) -> &str {
+        &self.names[span.name as usize]
+    }
+}

@@ -1,0 +1,70 @@
+//! Symbols by name, and variables by address.
+
+use object::{Architecture, Object, ObjectSymbol, SymbolKind};
+use stackwire_stream::Arch;
+
+use super::table::SymbolTable;
+use super::{Found, demangle};
+
+/// Where a function begins.
+pub struct Entry {
+    pub name: String,
+    pub file_offset: u64,
+    pub is_thumb: bool,
+}
+
+impl Found {
+    fn parsed(&self) -> Vec<object::File<'_>> {
+        [&self.debug, &self.image].into_iter().flatten().filter_map(|it| it.parse().ok()).collect()
+    }
+
+    /// Those of that name, mangled or not, or that have it before their parameters.
+    pub fn entries(&self, wanted: &str) -> Vec<Entry> {
+        let code = self.image.as_ref().and_then(|image| image.layout()).unwrap_or_default().code;
+        let last_word = wanted.split(['(', '<']).next().unwrap_or(wanted).rsplit(':').next();
+        let table = SymbolTable::new(&self.parsed());
+        let likely = table.all().filter(|it| it.name.contains(last_word.unwrap_or(wanted)));
+        let mut entries = Vec::from_iter(likely.filter_map(|function| {
+            let name = demangle(&function.name).to_string();
+            let rest = name.strip_prefix(wanted).filter(|it| it.is_empty() || it.starts_with('('));
+            (rest.is_some() || function.name == wanted).then_some(())?;
+            let code = code.iter().find(|it| function.start.wrapping_sub(it.address) < it.size)?;
+            let file_offset = code.offset + (function.start - code.address);
+            Some(Entry { name, file_offset, is_thumb: function.is_thumb })
+        }));
+        entries.dedup_by_key(|entry| entry.file_offset);
+        entries
+    }
+
+    pub fn arch(&self) -> Option<Arch> {
+        match self.parsed().first()?.architecture() {
+            Architecture::Arm => Some(Arch::Arm),
+            Architecture::Aarch64 => Some(Arch::Aarch64),
+            Architecture::X86_64 => Some(Arch::X86_64),
+            _ => None,
+        }
+    }
+
+    /// Whether it offers other files a symbol of that name.
+    pub fn exports(&self, name: &str) -> bool {
+        let has = |file: &object::File| {
+            file.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok(name))
+        };
+        self.parsed().iter().any(has)
+    }
+
+    /// As `name`, or `name+0x8` for a part of it.
+    pub fn variable_at(&self, address: u64) -> Option<String> {
+        self.parsed().iter().find_map(|file| {
+            let mut symbols = file.symbols().chain(file.dynamic_symbols());
+            let symbol = symbols.find(|it| {
+                it.kind() == SymbolKind::Data && address.wrapping_sub(it.address()) < it.size()
+            })?;
+            let name = demangle(symbol.name().ok()?).to_string();
+            Some(match address - symbol.address() {
+                0 => name,
+                offset => format!("{name}+{offset:#x}"),
+            })
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Getting the heap library into a job, or saying why that cannot work.
+
+use anyhow::{Context, Result, bail, ensure};
+use object::LittleEndian;
+use object::elf::{FileHeader32, FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use stackwire_heap::message::VARIABLE;
+use stackwire_protocol::extras::Extra;
+use stackwire_protocol::message::{Bytes, Job, Source};
+use stackwire_resolve::symbols::Finder;
+use stackwire_stream::Arch;
+
+use super::JobArgs;
+use crate::board::{Device, script};
+use crate::{fetch, link};
+
+pub const LIBRARY: &str = "libstackwire-heap.so";
+const INSTEAD: &str =
+    "`-e page-faults` in place of --heap shows where its memory is first touched.";
+/// Enough for the program headers.
+const HEAD_BYTES: usize = 4096;
+
+/// Gives the variables that make a command load the library.
+pub fn preload(
+    device: &Device,
+    (args, job): (&JobArgs, &Job),
+    finder: &mut Finder,
+) -> Result<Vec<Bytes>> {
+    if args.names_tasks() {
+        return check_preloaded(device, job).map(|()| Vec::new());
+    }
+    ensure!(
+        !args.command.is_empty(),
+        "--heap needs a command, or -p with a process that has preloaded its library."
+    );
+    let machine = &device.agent.system.machine;
+    ensure!(
+        !machine.starts_with("armv5") && !machine.starts_with("armv6"),
+        "--heap needs ARMv7 or later.\n{INSTEAD}"
+    );
+    // If there is no such program, starting it says so.
+    let Some(program) = args.program(device)? else { return Ok(Vec::new()) };
+    let library = link::heap_library(examine(device, finder, &program)?);
+    let path = device
+        .agent
+        .path(Extra::Lend(library.into()))?
+        .context("cannot put the heap library on the board")?;
+    let others = args.env.iter().filter_map(|it| it.strip_prefix("LD_PRELOAD="));
+    let all = Vec::from_iter([path.as_str()].into_iter().chain(others)).join(":");
+    let variables =
+        [format!("LD_PRELOAD={all}"), format!("{VARIABLE}={}", device.agent.system.agent_pid)];
+    Ok(variables.map(|text| text.into_bytes().into()).into())
+}
+
+fn check_preloaded(device: &Device, job: &Job) -> Result<()> {
+    for id in job.pids.iter().chain(&job.tids) {
+        let maps = device.agent.text(&format!("/proc/{id}/maps"))?;
+        ensure!(
+            maps.is_none_or(|maps| maps.contains(LIBRARY)),
+            "process {id} has not loaded {LIBRARY}, and nothing can add it now.\n\
+             Put the file from `stackwire board-files {} DIR` on the board, and start the service with \
+             LD_PRELOAD=/usr/lib/{LIBRARY}.\nOr run it under `record --heap -- COMMAND`. {INSTEAD}",
+            device.agent.system.machine
+        );
+    }
+    Ok(())
+}
+
+/// The architecture of the program, or of its interpreter if it is a script.
+fn examine(device: &Device, finder: &mut Finder, path: &str) -> Result<Arch> {
+    let head = |path: &str| {
+        anyhow::Ok(
+            device.agent.read_part(Source::Path(path.into()), 0, HEAD_BYTES)?.unwrap_or_default(),
+        )
+    };
+    let own = head(path)?;
+    if let Some(line) = own.strip_prefix(b"#!") {
+        let line = String::from_utf8_lossy(line);
+        let is_narrow =
+            head(line.split_whitespace().next().unwrap_or_default())?.starts_with(b"\x7fELF\x01");
+        return Ok(if is_narrow { Arch::Arm } else { device.basics.arch });
+    }
+    let (arch, is_dynamic) = match is_dynamic::<FileHeader32<_>>(&own) {
+        Some(is_dynamic) => (Arch::Arm, is_dynamic),
+        None => (device.basics.arch, is_dynamic::<FileHeader64<_>>(&own).unwrap_or(true)),
+    };
+    ensure!(
+        is_dynamic,
+        "{path} is static, so no library can stand in for its allocator.\n{INSTEAD}"
+    );
+    let is_set_id =
+        "{ [ -u \"$1\" ] && [ ! -O \"$1\" ]; } || { [ -g \"$1\" ] && [ ! -G \"$1\" ]; }";
+    if script::run(device, is_set_id, &[path])?.is_ok() {
+        bail!(
+            "{path} is set-user-ID or set-group-ID, so its loader preloads nothing. Run a copy of it.\n{INSTEAD}"
+        );
+    }
+    // On a slow link, the recording's lack of allocations has to tell.
+    if device.basics.slow_link.is_none() && fetch::binary(device, finder, path)?.exports("malloc") {
+        bail!(
+            "{path} has an allocator of its own, which comes before any library's. Link it without that.\n{INSTEAD}"
+        );
+    }
+    Ok(arch)
+}
+
+fn is_dynamic<H: FileHeader<Endian = LittleEndian>>(head: &[u8]) -> Option<bool> {
+    let segments = H::parse(head).ok()?.program_headers(LittleEndian, head).ok()?;
+    Some(segments.iter().any(|segment| segment.p_type(LittleEndian) == PT_INTERP))
+}

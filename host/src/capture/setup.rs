@@ -1,0 +1,181 @@
+//! Getting a board ready for a capture, and starting it.
+
+use anyhow::{Result, anyhow};
+use stackwire_profile::{Metadata, Warning, WarningCode, units};
+use stackwire_protocol::extras::Extra;
+use stackwire_protocol::message::{Failure, Job, Request};
+use stackwire_resolve::symbols::{Finder, KernelNames};
+
+use super::{JobArgs, changes, heap, marks, probes, survey};
+use crate::board::facts::Facts;
+use crate::board::{Device, clock, kernel, refusal, tracing_rights};
+use crate::interrupt::Graceful;
+use crate::plan::{self, Planned, Settings};
+use crate::terminal;
+
+pub struct Setup {
+    pub settings: Settings,
+    pub planned: Planned,
+    pub job: Job,
+    pub metadata: Metadata,
+    pub kernel: KernelNames,
+    /// The user has been told of them.
+    pub warnings: Vec<Warning>,
+}
+
+impl Setup {
+    pub fn new(
+        device: &Device,
+        args: &JobArgs,
+        settings: Settings,
+        finder: &mut Finder,
+    ) -> Result<Self> {
+        let settings = Settings {
+            cpus: args.cpus.clone(),
+            whole_system: args.is_whole_system(),
+            keeps_only_the_job: args.follow && !args.all,
+            is_delayed: args.delay.is_some(),
+            ..settings
+        };
+        let mut facts = survey::survey(device, &settings)?;
+        if settings.spool_bytes.is_some() {
+            forget_the_link(&mut facts);
+        }
+        // Pushing can take long, so it waits for the plan unless that needs the program.
+        let mut job = None;
+        if !settings.timed_calls.is_empty() {
+            let job = job.insert(args.prepare(device)?);
+            facts.timed_calls = probes::add(device, (args, job), finder, &settings.timed_calls)?;
+        }
+        let mut planned = plan::plan(&facts, &settings)?;
+        changes::apply(device, &mut planned)?;
+        let mut warnings = std::mem::take(&mut planned.warnings);
+        if settings.marks {
+            planned.extras.marks = Some(marks::listen(device, &facts.abilities, &mut warnings)?);
+        }
+        let mut kernel = KernelNames::default();
+        if facts.abilities.kernel {
+            (kernel.info, kernel.kallsyms) = kernel::read(device)?;
+            if kernel.kallsyms.is_empty() && kernel.info.text_start.is_none() {
+                warnings.push(Warning::new(
+                    WarningCode::NoKernelSymbols,
+                    kernel::explain_absence(device)?,
+                ));
+            }
+        }
+        warnings.iter().for_each(|warning| terminal::warn(&warning.message));
+        if let Some(flight) = &settings.flight {
+            let verb = if settings.spool_bytes.is_some() { "stores" } else { "sends" };
+            let kept = units::duration(flight.keep_ns);
+            terminal::say(format_args!(
+                "The board keeps the last {kept}, and {verb} them after each trigger."
+            ));
+        }
+        warnings.extend(crate::test_settings::warnings());
+        let job = job.map_or_else(|| args.prepare(device), Ok)?;
+        if settings.heap_interval.is_some() {
+            planned.extras.launch.env = heap::preload(device, (args, &job), finder)?;
+        }
+        args.extend(device, &mut planned.extras)?;
+        let metadata = describe(device, (args, &job), &settings, &planned)?;
+        Ok(Self { settings, planned, job, metadata, kernel, warnings })
+    }
+
+    /// What must come before the job starts, and what opens its events.
+    pub fn requests(&self) -> [Request; 2] {
+        let Planned { plan, extras, .. } = &self.planned;
+        [
+            Request::Extra(Extra::Extend(extras.clone().into())),
+            Request::Capture(self.job.clone(), plan.clone().into()),
+        ]
+    }
+
+    /// Opens the events and lets the job go. From then on, Ctrl-C ends it in good order.
+    pub fn start(&mut self, device: &Device, args: &JobArgs) -> Result<Graceful> {
+        let [extend, capture] = self.requests();
+        if device.has_extras
+            && let Err(failure) = device.agent.call(extend)?
+        {
+            let spool = self.planned.extras.spool.as_ref();
+            let folder = spool.map_or("", |spool| spool.store.as_ref().unwrap_or(&spool.folder));
+            return Err(anyhow!(
+                "cannot make {folder} on the board: {failure}. Name another folder with --store."
+            ));
+        }
+        if self.settings.hold {
+            device.agent.expect_silence(self.job.duration_ns.map(std::time::Duration::from_nanos));
+        }
+        let (ring_bytes, interrupt) =
+            args.launch(device, || match device.agent.number(capture)? {
+                Ok(ring_bytes) => Ok((ring_bytes, Graceful::begin())),
+                Err(failure) => Err(anyhow!(self.explain(device, &failure)?)),
+            })?;
+        if args.follow {
+            terminal::say(format_args!(
+                "Following each process called `{}`.",
+                args.processes.join("` or `")
+            ));
+        }
+        let wanted = u64::from(self.planned.plan.ring_bytes);
+        let is_small =
+            ring_bytes * 4 <= wanted || self.settings.ring_bytes.is_some() && ring_bytes < wanted;
+        if !self.settings.ptrace && is_small {
+            let message = format!(
+                "each CPU's ring has only {}, so samples may be lost under load.\n\
+                 Add --sudo, raise the sysctl kernel.perf_event_mlock_kb, or lower --stack-size.",
+                units::size(ring_bytes)
+            );
+            terminal::warn(&message);
+            self.warnings.push(Warning::new(WarningCode::SmallRings, message));
+        }
+        Ok(interrupt)
+    }
+
+    fn explain(&self, device: &Device, failure: &Failure) -> Result<String> {
+        if self.settings.ptrace
+            && let Some(why) = tracing_rights::explain(device, failure)?
+        {
+            return Ok(why);
+        } else if failure.errno == refusal::errno::EADDRINUSE {
+            return Ok("another recording samples this process's heap. End it first.".into());
+        }
+        let names = Vec::from_iter(self.metadata.events.iter().map(|event| event.name.as_str()));
+        let whole_system =
+            self.job.whole_system || self.planned.plan.events.iter().any(|it| it.whole_system);
+        Ok(refusal::of_start(&device.basics, &names, whole_system, failure))
+    }
+}
+
+/// A detached capture outlives it, so neither its speed nor its processes matter.
+fn forget_the_link(facts: &mut Facts) {
+    facts.basics.slow_link = None;
+    (facts.processes.ssh_server, facts.processes.carrier) = (None, None);
+}
+
+fn describe(
+    device: &Device,
+    (args, job): (&JobArgs, &Job),
+    settings: &Settings,
+    planned: &Planned,
+) -> Result<Metadata> {
+    Ok(Metadata {
+        target: device.agent.name.clone(),
+        arch: device.basics.arch.into(),
+        kernel: device.agent.system.release.clone(),
+        hostname: device.agent.system.hostname.clone(),
+        board: device.basics.board.as_ref().map(|board| board.name.clone()),
+        cpus: args.cpus.clone().unwrap_or_else(|| device.basics.online_cpus.clone()),
+        core_kinds: device.basics.core_kinds.clone(),
+        skips_cpus: device.basics.online_cpus.iter().any(|cpu| !job.cpus.contains(cpu)),
+        command: args.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        events: planned.events.clone(),
+        stack_size: planned.stack_size,
+        clock_offset: clock::offset(device)?,
+        sched: settings.sched,
+        traced_calls: settings.trace.as_ref().map(|trace| trace.patterns.clone()),
+        irq: settings.irq,
+        boot: false,
+        tracks: planned.tracks.clone(),
+        heap_interval: settings.heap_interval,
+    })
+}

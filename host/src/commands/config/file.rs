@@ -1,0 +1,254 @@
+//! Reading `stackwire.toml`. It may have come with a repository, so nothing in it can run a command.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::CommandFactory;
+use clap::error::ErrorKind;
+use serde::Deserialize;
+use stackwire_boards::Board;
+use stackwire_views::query::sources::SourceArgs;
+use toml::Spanned;
+
+use crate::commands::Cli;
+use crate::link::Target;
+
+const NAME: &str = "stackwire.toml";
+/// What says how to record. Left out is all that names a job, or a file on this machine.
+const ALLOWED: &str = "sudo agent_dir no_fetch sched hold quiet duration start_delay events filters sampler \
+    frequency period stack_size stacks call_graph memory mmap_pages agent_cpu agent_nice marks time_calls irq \
+    tracks track_interval heap heap_interval trigger_wait trigger_latency trigger_span trigger_event keep";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    targets: BTreeMap<String, Table>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Table {
+    target: Spanned<String>,
+    board: Option<String>,
+    sysroot: Option<Texts>,
+    symbols: Option<Texts>,
+    #[serde(alias = "source_dir")]
+    source_dir: Option<Texts>,
+    #[serde(alias = "source_map")]
+    source_map: Option<Spanned<Texts>>,
+    flags: Option<Spanned<Texts>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes, or a list of such")]
+enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Texts {
+    fn all(self) -> Vec<String> {
+        match self {
+            Self::One(text) => vec![text],
+            Self::Several(texts) => texts,
+        }
+    }
+}
+
+/// A flag with its value, and the argument that it is.
+type Flag = (String, Vec<OsString>);
+
+#[derive(Default)]
+pub struct Named {
+    pub file: PathBuf,
+    pub target: String,
+    pub sysroot: Vec<PathBuf>,
+    pub symbols: Vec<PathBuf>,
+    pub sources: SourceArgs,
+    board: Option<PathBuf>,
+    flags: Vec<Flag>,
+}
+
+impl Named {
+    pub fn all_flags(&self) -> Vec<Flag> {
+        let paths = [
+            ("board", self.board.as_slice()),
+            ("sysroot", &self.sysroot),
+            ("symbols", &self.symbols),
+        ];
+        let flag =
+            |id: &str, path: &PathBuf| (id.to_owned(), vec![format!("--{id}").into(), path.into()]);
+        let own =
+            paths.into_iter().flat_map(|(id, paths)| paths.iter().map(move |path| flag(id, path)));
+        own.chain(self.flags.iter().cloned()).collect()
+    }
+}
+
+/// From the current folder, or the nearest above it that has one.
+pub fn load() -> Result<BTreeMap<String, Named>> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let Some(path) = here.ancestors().map(|folder| folder.join(NAME)).find(|path| path.is_file())
+    else {
+        return Ok(BTreeMap::new());
+    };
+    let text = std::fs::read_to_string(&path)
+        .with_context(|| format!("cannot read {}, which must be UTF-8", path.display()))?;
+    parse(&text, &path)
+}
+
+fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
+    let (text, folder) = (text.trim_start_matches('\u{feff}'), path.parent().unwrap_or(path));
+    let mistake = |offset, message: &str| stackwire_boards::mistake(path, text, offset, message);
+    let file: File = stackwire_boards::read_toml(path, text)?;
+    let place = |text: &str| match text.strip_prefix("~/") {
+        Some(rest) => std::env::home_dir().unwrap_or_default().join(rest),
+        None => folder.join(text),
+    };
+    let places = |texts: Option<Texts>| {
+        Vec::from_iter(texts.into_iter().flat_map(Texts::all).map(|it| place(&it)))
+    };
+    let named = |(name, table): (String, Table)| {
+        let target = address(table.target.get_ref(), table.board.as_deref());
+        let target = target.map_err(|why| mistake(table.target.span().start, &why))?;
+        let mut sources =
+            SourceArgs { source_dir: places(table.source_dir), ..SourceArgs::default() };
+        if let Some((start, pairs)) =
+            table.source_map.map(|it| (it.span().start, it.into_inner().all()))
+        {
+            let pairs = pairs
+                .iter()
+                .map(|it| it.split_once('=').map(|(from, to)| (from.into(), place(to))));
+            sources.source_map = pairs
+                .collect::<Option<_>>()
+                .ok_or_else(|| mistake(start, "expected \"FROM=TO\""))?;
+        }
+        let flags = table.flags.map(|it| (it.span().start, it.into_inner()));
+        let flags = flags
+            .map(|(start, texts)| split(texts).map_err(|why| mistake(start, &format!("{why:#}"))));
+        let board =
+            table.board.map(|it| if Board::is_built_in(&it) { it.into() } else { place(&it) });
+        let (sysroot, symbols, flags) =
+            (places(table.sysroot), places(table.symbols), flags.transpose()?.unwrap_or_default());
+        Ok((name, Named { file: path.into(), target, sysroot, symbols, sources, board, flags }))
+    };
+    file.targets.into_iter().map(named).collect()
+}
+
+fn address(text: &str, board: Option<&str>) -> Result<String, String> {
+    let target: Target = text.trim().parse()?;
+    let is_plain = |c: char| c.is_alphanumeric() || "@._-:/[]+".contains(c);
+    match &target {
+        Target::Local => {
+            Err("a file cannot choose this machine as the target. Type `local` yourself.".into())
+        }
+        // A board file has QEMU's arguments, and those can run anything.
+        Target::Qemu { board: own }
+            if ![own.as_str()].into_iter().chain(board).all(Board::is_built_in) =>
+        {
+            Err("here, qemu: takes only a built-in board. Type the path of a board file yourself."
+                .into())
+        }
+        Target::Serial { device, .. } if !device.starts_with("/dev/") || device.contains("..") => {
+            Err("here, serial: takes only a device below /dev".into())
+        }
+        // ssh can put a host's name into the shell command of a ProxyCommand.
+        _ if !text.trim().chars().all(is_plain) => {
+            Err("an address has only letters, digits and @ . _ - : /".into())
+        }
+        _ => Ok(target.to_string()),
+    }
+}
+
+fn split(texts: Texts) -> Result<Vec<Flag>> {
+    // People write "-F 499" as one item, too.
+    let words = texts.all().into_iter().flat_map(|text| match text.starts_with('-') {
+        true => Vec::from_iter(text.split_whitespace().map(String::from)),
+        false => vec![text],
+    });
+    let (cli, mut words, mut flags) = (Cli::command(), words.into_iter(), Vec::new());
+    let record = cli.find_subcommand("record").context("there is no `record`")?;
+    while let Some(word) = words.next() {
+        let name = word.split('=').next().unwrap_or_default();
+        let argument = record.get_arguments().find(|it| match name.strip_prefix("--") {
+            Some(long) => it.get_long() == Some(long),
+            None => it.get_short().is_some_and(|short| name.starts_with(&format!("-{short}"))),
+        });
+        let argument = argument.with_context(|| format!("`{word}` is not a flag of `record`"))?;
+        let (id, takes_value) =
+            (argument.get_id().to_string(), argument.get_action().takes_values());
+        let is_bare = if word.starts_with("--") { word == name } else { word.len() == 2 };
+        if !ALLOWED.split(' ').any(|allowed| allowed == id) || !takes_value && !is_bare {
+            return Err(anyhow!("`{word}` cannot be set in this file. Type it yourself."));
+        }
+        let value = (takes_value && is_bare)
+            .then(|| words.next().with_context(|| format!("`{word}` needs a value")));
+        let flag = Vec::from_iter(
+            [Some(word.clone()), value.transpose()?].into_iter().flatten().map(OsString::from),
+        );
+        let trial = ["stackwire", "record"]
+            .map(OsString::from)
+            .into_iter()
+            .chain(flag.clone())
+            .chain(["-a".into(), "board".into()]);
+        match cli.clone().try_get_matches_from(trial) {
+            Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
+                return Err(anyhow!(
+                    "{}",
+                    error
+                        .to_string()
+                        .lines()
+                        .next()
+                        .unwrap_or_default()
+                        .trim_start_matches("error: ")
+                ));
+            }
+            _ => flags.push((id, flag)),
+        }
+    }
+    Ok(flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lab(lines: &str) -> Result<Named> {
+        Ok(parse(&format!("[targets.lab]\n{lines}"), Path::new("/p/stackwire.toml"))?
+            .remove("lab")
+            .unwrap())
+    }
+
+    #[test]
+    fn flags_and_paths_mean_the_same_however_they_are_written() {
+        for flags in [r#""--sudo -F 499""#, r#"["--sudo", "-F", "499"]"#, r#"["--sudo", "-F 499"]"#]
+        {
+            let named =
+                lab(&format!("target = 'me@lab'\r\nsymbols = 'build'\r\nflags = {flags}")).unwrap();
+            let words = Vec::from_iter(named.all_flags().into_iter().flat_map(|flag| flag.1));
+            assert_eq!(words, ["--symbols", "/p/build", "--sudo", "-F", "499"]);
+        }
+    }
+
+    #[test]
+    fn a_mistake_or_a_way_to_run_a_command_gets_its_line_and_its_cause() {
+        for (lines, said) in [
+            ("target = 'local'", ":2: a file cannot choose this machine"),
+            ("target = '-oProxyCommand=id'", ":2: expected [USER@]HOST"),
+            ("target = 'a`id`'", ":2: an address has only"),
+            ("target = 'qemu:evil.toml'", ":2: here, qemu: takes only a built-in"),
+            ("target = 'qemu:virt-a15'\nboard = 'evil.toml'", ":2: here, qemu:"),
+            ("target = 'a'\nflags = '-- id'", ":3: `--` is not a flag"),
+            ("target = 'a'\nflags = '--push /etc/passwd'", ":3: `--push` cannot be set"),
+            ("target = 'a'\nflags = '-qo.bashrc'", ":3: `-qo.bashrc` cannot be set"),
+            ("target = 'a'\nflags = '-F fast'", ":3: invalid value 'fast'"),
+            ("target = 'a'\nsymbol = 'x'", ":3: unknown field `symbol`"),
+            ("target = root@lab", ":2: "),
+        ] {
+            let error = lab(lines).err().unwrap().to_string();
+            assert!(error.contains(said), "{error}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The flags that leave a capture on the board.
+
+use std::time::Duration;
+
+use stackwire_profile::units;
+
+use crate::capture::JobArgs;
+use crate::capture::detached::{MIN_SIZE, Wish};
+use crate::link::Target;
+use crate::plan::Settings;
+
+/// A spool lets its oldest part go first, and that would be the boot.
+const BOOT_DURATION: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Unattended")]
+#[command(group = clap::ArgGroup::new("unattended").multiple(true).conflicts_with_all(["hold", "output", "no_fetch"]))]
+pub struct DetachArgs {
+    /// Start the capture and leave. `stackwire collect` gets the recording later
+    #[arg(long, group = "unattended")]
+    detach: bool,
+    /// Keep it in this folder on a disk or a card, where it survives a reboot [default: in RAM]
+    #[arg(long, value_name = "DIR", requires = "unattended", value_parser = super::flight::parse_path)]
+    store: Option<String>,
+    /// The most that it may take. Then its oldest part goes [default: up to 32M, or 256M with --store]
+    #[arg(long, value_name = "BYTES", requires = "unattended", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Record the first 60 s of the next boot, once. It implies --detach and --sched
+    #[arg(long, groups = ["unattended", "job"], conflicts_with_all = ["command", "threads", "uid", "marks", "heap", "time_calls"])]
+    pub next_boot: bool,
+}
+
+fn parse_size(text: &str) -> Result<u64, String> {
+    Some(units::parse_size(text)?)
+        .filter(|&size| size >= MIN_SIZE)
+        .ok_or_else(|| "a spool needs at least 1M".into())
+}
+
+impl DetachArgs {
+    /// None for a capture that we attend.
+    pub fn wish(&self, job: &mut JobArgs) -> Option<Wish> {
+        if self.next_boot {
+            job.duration.get_or_insert(BOOT_DURATION);
+            job.follow = !job.processes.is_empty();
+        }
+        let wish =
+            Wish { store: self.store.clone(), max_bytes: self.max_size, next_boot: self.next_boot };
+        (self.detach || self.next_boot).then_some(wish)
+    }
+}
+
+pub fn objection(target: &Target, settings: &Settings) -> Option<&'static str> {
+    if matches!(target, Target::Qemu { .. }) {
+        Some("a qemu: target ends with this command, so nothing can be left on it.")
+    } else {
+        (settings.lean == Some(true))
+            .then_some("a spool holds raw stacks. Leave out --stacks lean.")
+    }
+}

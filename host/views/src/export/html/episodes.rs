@@ -1,0 +1,29 @@
+//! The page's rows of spans and the like. A long recording brings only the longest of each.
+
+use std::cmp::Reverse;
+
+use serde_json::{Value, json};
+use stackwire_profile::text::printable;
+
+use crate::export::episodes::{Row, rows};
+use crate::query::schedule::Episode;
+use crate::query::selection::Selection;
+
+const ROWS_OF_SPANS: usize = 8;
+const EPISODES: usize = 3000;
+
+pub fn json(selection: &Selection, mut lane: impl FnMut(u32) -> usize) -> Value {
+    let length = |episode: &Episode| episode.to_ns - episode.from_ns;
+    let (mut spans, others): (Vec<_>, Vec<_>) =
+        rows(selection).into_iter().partition(|row| row.is_of_spans);
+    spans.sort_by_cached_key(|row| Reverse(row.episodes.iter().map(length).sum::<u64>()));
+    let row = |Row { name, mut episodes, .. }| {
+        let count = episodes.len();
+        episodes.sort_by_key(|episode| Reverse(length(episode)));
+        let kept = episodes.iter().take(EPISODES).map(|it| {
+            json!({"from": it.from_ns, "to": it.to_ns, "lane": lane(it.thread), "text": printable(&it.text)})
+        });
+        json!({"name": printable(&name), "count": count, "longest": kept.collect::<Value>()})
+    };
+    spans.into_iter().take(ROWS_OF_SPANS).chain(others).map(row).collect()
+}

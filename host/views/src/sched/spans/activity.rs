@@ -1,0 +1,150 @@
+//! Where a span's time went, by cause and by function.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use stackwire_profile::spans::Span;
+use stackwire_profile::{Profile, Sample, Unit};
+
+use crate::query::schedule::ThreadState;
+use crate::sched::explain::{Stack, overlap, own_stack};
+use crate::sched::history::{Interval, Task};
+use crate::sched::{Focus, worst};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Work,
+    Lock,
+    Blocked,
+    Preemption,
+    Interrupts,
+    /// Without `--sched`, all that the samples do not account for.
+    OffCpu,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Work => "work",
+            Self::Lock => "lock",
+            Self::Blocked => "blocked",
+            Self::Preemption => "preemption",
+            Self::Interrupts => "interrupts",
+            Self::OffCpu => "off-cpu",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Activity<'a> {
+    pub ns: u64,
+    pub stack: Option<Stack>,
+    pub longest_wait: Option<(&'a Task, &'a Interval)>,
+}
+
+#[derive(Default)]
+pub struct Activities<'a> {
+    pub all: BTreeMap<(Cause, Option<String>), Activity<'a>>,
+    /// By [`ThreadState`]. None without `--sched`.
+    pub states: Option<[u64; 3]>,
+    /// A part of the running time.
+    pub interrupts_ns: u64,
+}
+
+pub struct Timesheets<'a, 'f> {
+    profile: &'a Profile,
+    focus: Option<&'f Focus<'a>>,
+    /// By tid.
+    cpu_samples: FxHashMap<u32, Vec<&'a Sample>>,
+    tasks: FxHashMap<u32, Vec<&'a Task>>,
+    /// The time that one of those samples stands for.
+    period_ns: u64,
+}
+
+impl<'a, 'f> Timesheets<'a, 'f> {
+    pub fn new(profile: &'a Profile, focus: Option<&'f Focus<'a>>) -> Self {
+        let events = &profile.metadata.events;
+        let timed =
+            events.iter().position(|it| it.frequency.is_some() || it.unit == Unit::Nanoseconds);
+        let (mut cpu_samples, mut tasks) =
+            <(FxHashMap<_, Vec<_>>, FxHashMap<_, Vec<_>>)>::default();
+        for sample in profile.samples.iter().filter(|it| Some(it.event.into()) == timed) {
+            cpu_samples.entry(profile.thread(sample).tid).or_default().push(sample);
+        }
+        for task in focus.iter().flat_map(|focus| &focus.history.tasks) {
+            tasks.entry(task.tid).or_default().push(task);
+        }
+        let by_rate =
+            timed.and_then(|index| 1_000_000_000u64.checked_div(events[index].frequency?));
+        let period_ns = by_rate.or(cpu_samples.values().flatten().next().map(|it| it.period));
+        Self { profile, focus, cpu_samples, tasks, period_ns: period_ns.unwrap_or(0) }
+    }
+
+    pub fn of(&self, span: &Span) -> Activities<'a> {
+        self.mean(std::slice::from_ref(span))
+    }
+
+    /// Their samples are pooled, since most short spans have none of their own.
+    pub fn mean(&self, spans: &[Span]) -> Activities<'a> {
+        let (mut found, mut samples) = (Activities::default(), Vec::<&Sample>::new());
+        for span in spans {
+            let tid = self.profile.threads[span.thread as usize].tid;
+            let own = self.cpu_samples.get(&tid).map_or(&[][..], Vec::as_slice);
+            let own = &own[own.partition_point(|it| it.offset_ns < span.from_ns)..];
+            samples.extend(own.iter().take_while(|it| it.offset_ns <= span.to_ns));
+            for task in self.tasks.get(&tid).into_iter().flatten() {
+                task.between(span.from_ns, span.to_ns)
+                    .iter()
+                    .for_each(|it| self.add(&mut found, span, task, it));
+            }
+        }
+        let (count, length) = (samples.len() as u64, spans.iter().map(Span::length).sum::<u64>());
+        let mut add = |cause, function, ns, stack: Option<Stack>| {
+            let activity = found.all.entry((cause, function)).or_default();
+            (activity.ns, activity.stack) = (activity.ns + ns, activity.stack.or(stack));
+        };
+        let work = match found.states {
+            Some([running, ..]) => running.saturating_sub(found.interrupts_ns),
+            None if length.saturating_sub(count * self.period_ns) <= 2 * self.period_ns => length,
+            None => count * self.period_ns,
+        };
+        add(Cause::Interrupts, None, found.interrupts_ns, None);
+        add(Cause::OffCpu, None, if found.states.is_none() { length - work } else { 0 }, None);
+        add(Cause::Work, None, if count == 0 { work } else { 0 }, None);
+        for stack in samples.into_iter().map(Stack::of) {
+            add(
+                Cause::Work,
+                stack.function(self.profile).map(String::from),
+                work / count,
+                Some(stack),
+            );
+        }
+        found.all.values_mut().for_each(|activity| activity.ns /= spans.len().max(1) as u64);
+        found
+    }
+
+    fn add(&self, found: &mut Activities<'a>, span: &Span, task: &'a Task, interval: &'a Interval) {
+        let (profile, ns) = (self.profile, overlap(interval, span.from_ns, span.to_ns));
+        found.states.get_or_insert_default()[interval.state as usize] += ns;
+        let stack = own_stack(profile, task, interval);
+        let function = || stack?.function(profile).map(String::from);
+        let key = match interval.state {
+            ThreadState::Running => {
+                let cpu = self.focus.and_then(|it| it.history.interrupts.cpus.get(&interval.cpu));
+                let (from, to) = (interval.from.max(span.from_ns), interval.to.min(span.to_ns));
+                let slices = cpu.into_iter().flat_map(|cpu| cpu.between(from, to));
+                return found.interrupts_ns += slices.map(|it| it.to - it.from).sum::<u64>();
+            }
+            ThreadState::Runnable => (Cause::Preemption, None),
+            ThreadState::Blocked if worst::is_for_lock(profile, interval) => {
+                (Cause::Lock, function())
+            }
+            ThreadState::Blocked => (Cause::Blocked, function()),
+        };
+        let activity = found.all.entry(key).or_default();
+        activity.ns += ns;
+        if activity.longest_wait.is_none_or(|(_, longest)| longest.length() < interval.length()) {
+            (activity.longest_wait, activity.stack) = (Some((task, interval)), stack);
+        }
+    }
+}

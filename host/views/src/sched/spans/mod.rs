@@ -1,0 +1,197 @@
+//! How long spans took, and what the slowest did that a usual one does not.
+
+mod activity;
+mod output;
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+use stackwire_profile::Profile;
+use stackwire_profile::glob::glob;
+use stackwire_profile::spans::Span;
+
+pub use output::{json, write_text};
+
+use super::Focus;
+use super::explain::{Explained, Stack};
+use crate::query::filter::{Scope, some_of};
+use activity::{Activities, Cause, Timesheets};
+
+/// So many spans of a name stand for the usual one.
+const USUAL_SPANS: usize = 2000;
+/// A difference must be this share of the excess, and of the span's length.
+const LEAST_SHARES: (u64, u64) = (10, 50);
+
+pub struct Options {
+    /// Each is a name or a pattern, and a time.
+    pub deadlines: Vec<(String, u64)>,
+    /// Names or patterns. None means all.
+    pub names: Vec<String>,
+    pub limit: usize,
+}
+
+pub struct Report<'a> {
+    profile: &'a Profile,
+    /// The one with the most time comes first.
+    kinds: Vec<Kind<'a>>,
+    slowest: Vec<Slow<'a>>,
+    instants: Vec<Span>,
+}
+
+/// The spans of one name.
+struct Kind<'a> {
+    name: &'a str,
+    /// Shortest first.
+    lengths: Vec<u64>,
+    deadline: Option<u64>,
+}
+
+struct Slow<'a> {
+    span: Span,
+    /// Among those of its name, from 1.
+    number: usize,
+    usual_ns: u64,
+    deadline: Option<u64>,
+    activities: Activities<'a>,
+    /// The largest first.
+    differences: Vec<Difference<'a>>,
+}
+
+struct Difference<'a> {
+    cause: Cause,
+    function: Option<String>,
+    extra_ns: u64,
+    usual_ns: u64,
+    stack: Option<Stack>,
+    /// The longest such wait.
+    wait: Option<Explained<'a>>,
+}
+
+impl Kind<'_> {
+    fn missed(&self) -> usize {
+        self.deadline
+            .map_or(0, |limit| self.lengths.len() - self.lengths.partition_point(|&it| it <= limit))
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        scope: &Scope,
+        focus: Option<&Focus<'a>>,
+        options: &Options,
+    ) -> Result<Self> {
+        let names = &profile.spans.names;
+        let fits = |pattern: &str, name: &str| pattern == name || glob(pattern, name);
+        for pattern in options.names.iter().chain(options.deadlines.iter().map(|it| &it.0)) {
+            let known = some_of(names.iter().map(String::as_str));
+            ensure!(
+                names.iter().any(|name| fits(pattern, name)),
+                "this recording has no span `{pattern}`. It has: {known}"
+            );
+        }
+        let is_wanted = |name: &String| {
+            options.names.is_empty() || options.names.iter().any(|it| fits(it, name))
+        };
+        let is_wanted = Vec::from_iter(names.iter().map(is_wanted));
+        let is_kept = |span: &Span| {
+            is_wanted[span.name as usize]
+                && span.to_ns >= *scope.window.start()
+                && span.from_ns <= *scope.window.end()
+                && scope.keeps_thread(span.thread)
+                && scope.is_during(span.thread, span.from_ns)
+        };
+        let (mut counts, mut kept) = (vec![0; names.len()], Vec::new());
+        let mut by_name = FxHashMap::<u32, Vec<Span>>::default();
+        for span in &profile.spans.all {
+            counts[span.name as usize] += 1;
+            if is_kept(span) {
+                kept.push((*span, counts[span.name as usize]));
+                by_name.entry(span.name).or_default().push(*span);
+            }
+        }
+        by_name.values_mut().for_each(|spans| spans.sort_by_key(Span::length));
+        let deadline =
+            |name: &str| options.deadlines.iter().rfind(|it| fits(&it.0, name)).map(|it| it.1);
+        let kind = |spans: &Vec<Span>| {
+            let name = profile.spans.name(&spans[0]);
+            Kind {
+                name,
+                lengths: spans.iter().map(Span::length).collect(),
+                deadline: deadline(name),
+            }
+        };
+        let mut kinds = Vec::from_iter(by_name.values().map(kind));
+        kinds.sort_by_cached_key(|kind| (Reverse(kind.lengths.iter().sum::<u64>()), kind.name));
+
+        kept.sort_by_key(|(span, _)| Reverse(span.length()));
+        let (timesheets, mut usuals) = (Timesheets::new(profile, focus), FxHashMap::default());
+        let slow = |&(span, number): &(Span, usize)| {
+            let alike = &by_name[&span.name];
+            let usual =
+                usuals.entry(span.name).or_insert_with(|| timesheets.mean(&usual_ones(alike)));
+            let (usual_ns, activities) =
+                (alike[(alike.len() - 1) / 2].length(), timesheets.of(&span));
+            let differences = differences(&span, usual_ns, [&activities, usual], focus);
+            Slow {
+                span,
+                number,
+                usual_ns,
+                deadline: deadline(profile.spans.name(&span)),
+                activities,
+                differences,
+            }
+        };
+        let slowest = kept
+            .iter()
+            .take(if options.limit == 0 { usize::MAX } else { options.limit })
+            .map(slow)
+            .collect();
+        Ok(Self {
+            profile,
+            kinds,
+            slowest,
+            instants: profile.spans.instants.iter().copied().filter(is_kept).collect(),
+        })
+    }
+}
+
+/// From the middle half of `sorted`. A span that has no others is compared with nothing.
+fn usual_ones(sorted: &[Span]) -> Vec<Span> {
+    let middle = &sorted[sorted.len() / 4..sorted.len() * 3 / 4];
+    middle.iter().copied().step_by(middle.len().div_ceil(USUAL_SPANS).max(1)).collect()
+}
+
+fn differences<'a>(
+    span: &Span,
+    usual_ns: u64,
+    [own, usual]: [&Activities<'a>; 2],
+    focus: Option<&Focus<'a>>,
+) -> Vec<Difference<'a>> {
+    let least = (span.length().saturating_sub(usual_ns) / LEAST_SHARES.0)
+        .max(span.length() / LEAST_SHARES.1);
+    let differences = own.all.iter().filter_map(|(key @ (cause, function), activity)| {
+        let usual_ns = usual.all.get(key).map_or(0, |it| it.ns);
+        let extra_ns = activity.ns.checked_sub(usual_ns).filter(|&extra| extra > least)?;
+        let wait = focus
+            .zip(activity.longest_wait)
+            .map(|(focus, (task, wait))| Explained::new(focus, task, wait));
+        // Where a thread was preempted is chance. What matters is what took its place.
+        let rival = wait.as_ref().filter(|_| *cause == Cause::Preemption).and_then(|it| {
+            it.ran_instead.first()?.0.stack?.function(focus?.profile).map(String::from)
+        });
+        let function = rival.or(function.clone());
+        Some(Difference {
+            cause: *cause,
+            function,
+            extra_ns,
+            usual_ns,
+            stack: activity.stack,
+            wait,
+        })
+    });
+    let mut differences = Vec::from_iter(differences);
+    differences.sort_by_key(|difference| Reverse(difference.extra_ns));
+    differences
+}

@@ -1,0 +1,211 @@
+//! `spans` for people and for scripts.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use stackwire_profile::Profile;
+use stackwire_profile::spans::{Faults, Span};
+use stackwire_profile::text::printable;
+use stackwire_profile::units::{count, counted, duration};
+
+use super::activity::Cause;
+use super::{Difference, Kind, Report, Slow};
+use crate::query::health;
+use crate::query::moment::Clock;
+use crate::query::names::shorten;
+use crate::sched::json::{wait, with_stack};
+use crate::sched::totals::{histogram, percentile};
+use crate::sched::{Folding, text};
+use crate::style::fitted;
+
+const MAX_ROWS: usize = 20;
+const MAX_HISTOGRAMS: usize = 2;
+const MAX_DIFFERENCES: usize = 3;
+
+pub fn json(report: &Report) -> Value {
+    let profile = report.profile;
+    let kind = |kind: &Kind| {
+        json!({
+            "name": kind.name,
+            "count": kind.lengths.len(),
+            "total_ns": kind.lengths.iter().sum::<u64>(),
+            "p50_ns": percentile(&kind.lengths, 500),
+            "p90_ns": percentile(&kind.lengths, 900),
+            "p99_ns": percentile(&kind.lengths, 990),
+            "max_ns": kind.lengths.last(),
+            "deadline_ns": kind.deadline,
+            "missed": kind.missed(),
+            "histogram": histogram(&kind.lengths),
+        })
+    };
+    json!({
+        "spans": report.kinds.iter().map(kind).collect::<Value>(),
+        "slowest": report.slowest.iter().map(|it| slow(profile, it)).collect::<Value>(),
+        "instants": report.instants.iter().map(|it| place(profile, it)).collect::<Value>(),
+        "faults": profile.spans.faults,
+        "warnings": health::warnings(profile),
+    })
+}
+
+fn place(profile: &Profile, span: &Span) -> Value {
+    let thread = &profile.threads[span.thread as usize];
+    json!({
+        "name": profile.spans.name(span),
+        "pid": thread.pid,
+        "tid": thread.tid,
+        "comm": thread.comm,
+        "offset_ns": span.from_ns,
+        "time_ns": profile.clock.unix_ns(span.from_ns),
+    })
+}
+
+fn slow(profile: &Profile, slow: &Slow) -> Value {
+    let difference = |it: &Difference| {
+        let value = json!({
+            "cause": it.cause.name(),
+            "function": it.function,
+            "extra_ns": it.extra_ns,
+            "usual_ns": it.usual_ns,
+            "wait": it.wait.as_ref().map(|explained| wait(profile, explained)),
+        });
+        with_stack(profile, value, it.stack)
+    };
+    let mut value = place(profile, &slow.span);
+    value["number"] = slow.number.into();
+    value["duration_ns"] = slow.span.length().into();
+    if let Some([running, runnable, blocked]) = slow.activities.states {
+        value["running_ns"] = running.into();
+        value["runnable_ns"] = runnable.into();
+        value["blocked_ns"] = blocked.into();
+        value["interrupts_ns"] =
+            json!(profile.metadata.irq.then_some(slow.activities.interrupts_ns));
+    }
+    value["differences"] = slow.differences.iter().map(difference).collect();
+    value
+}
+
+pub fn write_text(
+    out: &mut impl Write,
+    report: &Report,
+    clock: Clock,
+    folding: Folding,
+) -> io::Result<()> {
+    let (profile, style) = (report.profile, folding.style);
+    let row = |name: &str, cells: [String; 7]| {
+        format!("{:29}{}", fitted(name, 29), cells.map(|cell| format!(" {cell:>9}")).concat())
+    };
+    let titles = ["count", "median", "90%", "99%", "max", "deadline", "missed"];
+    writeln!(out, "{}", style.bold(row("span", titles.map(String::from))))?;
+    for kind in report.kinds.iter().take(MAX_ROWS) {
+        let time = |ns: Option<u64>| ns.map_or("-".into(), duration);
+        let [median, high, higher, max] =
+            [500, 900, 990, 1000].map(|it| time(percentile(&kind.lengths, it)));
+        let missed = kind.deadline.map_or("-".into(), |_| count(kind.missed() as u64));
+        let cells = [
+            count(kind.lengths.len() as u64),
+            median,
+            high,
+            higher,
+            max,
+            time(kind.deadline),
+            missed,
+        ];
+        writeln!(out, "{}", row(kind.name, cells))?;
+    }
+    if let more @ 1.. = report.kinds.len().saturating_sub(MAX_ROWS) {
+        writeln!(out, "and {more} more, which --span picks by name")?;
+    }
+    faults(profile.spans.faults).try_for_each(|line| writeln!(out, "{}", style.dim(line)))?;
+    for (slow, rank) in report.slowest.iter().zip(1..) {
+        let (span, thread) = (&slow.span, &profile.threads[slow.span.thread as usize]);
+        let name = fitted(profile.spans.name(span), 40);
+        let heading =
+            style.bold(format!("{rank}. {name}#{} took {}", slow.number, duration(span.length())));
+        let over = slow.deadline.and_then(|limit| span.length().checked_sub(limit));
+        let over = over.map_or(String::new(), |over| format!(", {} too long", duration(over)));
+        writeln!(out, "\n{heading}{over}. The median is {}.", duration(slow.usual_ns))?;
+        let at = clock.show(profile, span.from_ns);
+        writeln!(
+            out,
+            "   At {at}, in {} ({}){}",
+            printable(&thread.comm),
+            thread.tid,
+            states(slow)
+        )?;
+        for difference in slow.differences.iter().take(MAX_DIFFERENCES) {
+            write_difference(out, profile, difference, folding)?;
+        }
+    }
+    for kind in report.kinds.iter().filter(|kind| kind.lengths.len() > 4).take(MAX_HISTOGRAMS) {
+        writeln!(out, "\n{}", style.bold(format!("Length of {}", fitted(kind.name, 60))))?;
+        text::write_buckets(out, histogram(&kind.lengths))?;
+    }
+    if !report.instants.is_empty() {
+        writeln!(out, "\n{}", style.bold(counted(report.instants.len() as u64, "instant")))?;
+    }
+    report.instants.iter().take(MAX_ROWS).try_for_each(|it| {
+        writeln!(
+            out,
+            "  {}  {}",
+            clock.show(profile, it.from_ns),
+            fitted(profile.spans.name(it), style.room(32))
+        )
+    })
+}
+
+fn states(Slow { activities, .. }: &Slow) -> String {
+    let Some([running, runnable, blocked]) = activities.states else { return String::new() };
+    let parts = [
+        ("running", running.saturating_sub(activities.interrupts_ns)),
+        ("runnable", runnable),
+        ("blocked", blocked),
+        ("interrupts", activities.interrupts_ns),
+    ];
+    let parts = parts
+        .into_iter()
+        .filter(|it| it.1 > 0)
+        .map(|(state, ns)| format!("{state} {}", duration(ns)));
+    format!(": {}", Vec::from_iter(parts).join(", "))
+}
+
+fn write_difference(
+    out: &mut impl Write,
+    profile: &Profile,
+    difference: &Difference,
+    folding: Folding,
+) -> io::Result<()> {
+    let (what, joint) = match difference.cause {
+        Cause::Work => ("work", "in"),
+        Cause::Lock => ("waiting for a lock", "in"),
+        Cause::Blocked => ("blocked", "in"),
+        Cause::Preemption => ("waiting for a CPU", "behind"),
+        Cause::Interrupts => ("in interrupts", ""),
+        Cause::OffCpu => ("off the CPU. Record with --sched to see why", ""),
+    };
+    let function =
+        difference.function.as_deref().map(|it| shorten(&printable(it), folding.style.room(50)));
+    let place = function.map_or(String::new(), |function| format!(" {joint} {function}"));
+    let more = folding.style.paint("1;31", format!("{} more", duration(difference.extra_ns)));
+    writeln!(out, "   {more} than usual: {what}{place}")?;
+    match &difference.wait {
+        Some(wait) => text::write_wait(out, profile, wait, folding),
+        None => difference
+            .stack
+            .iter()
+            .flat_map(|&it| folding.lines(profile, it))
+            .try_for_each(|it| writeln!(out, "{it}")),
+    }
+}
+
+fn faults(faults: Faults) -> impl Iterator<Item = String> {
+    let all = [
+        (faults.unended, "span", "never ended"),
+        (faults.unmatched_ends, "end", "had no span to end"),
+        (faults.too_deep, "span", "nested too deeply"),
+        (faults.cut, "span", "had a gap of the recording inside"),
+        (faults.too_many_names, "mark", "had one name too many"),
+    ];
+    all.into_iter()
+        .filter(|it| it.0 > 0)
+        .map(|(number, noun, what)| format!("{} {what}.", counted(number, noun)))
+}
