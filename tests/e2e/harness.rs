@@ -14,7 +14,7 @@ mod json;
 
 pub use guests::{Lease, guest, private_guest};
 pub use host::{Background, Host, Outcome};
-pub use json::{Frame, Info, Sample, json_lines};
+pub use json::{Frame, Info, Sample, assert_near, figure, item, items, json_lines};
 pub use xtask::lab::*;
 pub use xtask::run::Run;
 

@@ -4,12 +4,15 @@
 
 mod any_kernel;
 mod counts;
+mod detached;
 mod disturbance;
 mod events;
 mod flight;
 mod harness;
+mod heap;
 mod import;
 mod install;
+mod jobs;
 mod lab;
 mod links;
 mod load;
@@ -22,8 +25,10 @@ mod record;
 mod sched;
 mod serial;
 mod sharing;
+mod spans;
 mod symbols;
 mod top;
 mod trace;
+mod tracks;
 mod unwinding;
 mod views;

@@ -6,10 +6,11 @@ import { overall } from "./overall.js";
 import { url } from "./page.js";
 import { panels } from "./panels.js";
 import { pictures } from "./pictures.js";
+import { timeline } from "./timeline.js";
 
 // Only `require` looks in NODE_PATH.
 const { chromium } = createRequire(import.meta.url)("playwright-core");
-const scenario = { ...overall, ...panels, ...pictures }[process.argv[2]];
+const scenario = { ...overall, ...panels, ...pictures, ...timeline }[process.argv[2]];
 
 const browser = await chromium.launch({ executablePath: "/usr/bin/chromium", timeout: 300_000 });
 try {

@@ -2,7 +2,9 @@
 
 mod board;
 mod gate;
+mod heap;
 mod host;
+mod instruments;
 pub mod programs;
 mod ptrace;
 mod repeat;
@@ -37,6 +39,10 @@ const BENCHMARKS: &[Benchmark] = &[
     ("flight", "the flight recorder over 115200 baud", sched::flight_recorder),
     ("ptrace", "what the ptrace sampler costs, beside perf events", ptrace::cost),
     ("ptrace-harm", "its EINTRs in a minute, and 100 kills of the agent", ptrace::harm),
+    ("instruments", "what marks, tracks and a detached capture cost", instruments::cost),
+    ("overnight", "a detached capture's memory and spool over 30 minutes", instruments::overnight),
+    ("heap", "what --heap costs, beside heaptrack", heap::cost),
+    ("heap-stress", "a minute of threads, forks and signals, with the agent killed", heap::stress),
     ("trace", "what tracing system calls costs, beside strace", sched::trace),
 ];
 

@@ -1,5 +1,6 @@
 //! QEMU guests with real kernels, Dropbear and Debian's binaries, for tests and benchmarks.
 
+mod disk;
 mod guest;
 mod kernel;
 pub mod matrix;
@@ -9,6 +10,7 @@ mod spec;
 mod trixie;
 mod workload;
 
+pub use disk::{Disk, Init};
 pub use guest::{AGENT_PIDS, Guest};
 pub use kernel::{Build, Kernel};
 pub use matrix::Release;
@@ -17,7 +19,7 @@ pub use rootfs::{ROOT_PASSWORD, TRUSTED_USER, USER, USER_PASSWORD, debian_root};
 pub use spec::Spec;
 pub use stackwire_boards::Arch;
 pub use stackwire_emulator::Clock;
-pub use workload::Workload;
+pub use workload::{Workload, musl_loader};
 
 use anyhow::Result;
 use stackwire_emulator::DebianKernel;

@@ -25,8 +25,9 @@ pub struct Machine {
     pub console: String,
     pub kernel: PathBuf,
     pub initramfs: Option<PathBuf>,
-    /// A raw image. The guest's writes never reach it.
+    /// A raw image. The guest's writes reach it only if it `keeps_writes`.
     pub disk: Option<PathBuf>,
+    pub keeps_writes: bool,
     pub clock: Clock,
     /// Pairs of a host port on loopback and a guest port. With none, there is no network.
     pub forwards: Vec<(u16, u16)>,
@@ -40,6 +41,7 @@ impl Machine {
             kernel,
             initramfs: None,
             disk: None,
+            keeps_writes: false,
             clock: Clock::Wall,
             forwards: Vec::new(),
         })
@@ -111,7 +113,8 @@ impl Machine {
         flag("-append", &command_line);
 
         if let Some(disk) = &self.disk {
-            let drive = format!("file={},format=raw,snapshot=on", option_value(disk));
+            let snapshot = if self.keeps_writes { "off" } else { "on" };
+            let drive = format!("file={},format=raw,snapshot={snapshot}", option_value(disk));
             if qemu.devices == Devices::Virtio {
                 flag("-drive", &format!("{drive},if=none,id=disk"));
                 flag("-device", &"virtio-blk-device,drive=disk");

@@ -131,6 +131,10 @@ pub fn of_start(board: &Basics, names: &[&str], whole_system: bool, failure: &Fa
             privilege(board, "watch the whole system", 0)
         }
         (Step::Tracker, EPERM | EACCES) => privilege(board, "watch another user's process", 2),
+        (Step::Event(index), EINVAL) if index > 0 => format!(
+            "{}\nIf it is in a group, the PMU may have too few counters for all of that at once.",
+            of_event(board, name(index), failure)
+        ),
         (Step::Event(index), _) => of_event(board, name(index), failure),
         _ => format!("cannot start on {}: {failure}", board.target),
     }

@@ -72,6 +72,11 @@ impl Host {
         self.spawn(arguments).wait()
     }
 
+    /// Runs a line, split at its spaces.
+    pub fn typed(&self, line: &str) -> Outcome {
+        self.run(&Vec::from_iter(line.split(' ')))
+    }
+
     /// The output of a command that must succeed and print one JSON value.
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> serde_json::Value {

@@ -93,3 +93,34 @@ pub fn json_lines<T: DeserializeOwned>(text: &str) -> Vec<T> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|e| panic!("{e} in {line}"));
     text.lines().map(parse).collect()
 }
+
+/// The items of a JSON array.
+#[track_caller]
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().unwrap_or_else(|| panic!("{array} is no array"))
+}
+
+/// The one among them whose `key` is `value`.
+#[track_caller]
+pub fn item<'a>(array: &'a Value, key: &str, value: &str) -> &'a Value {
+    let found = items(array).iter().find(|item| item[key] == value);
+    found.unwrap_or_else(|| {
+        panic!(
+            "no {key} is {value} among {:?}",
+            Vec::from_iter(items(array).iter().map(|it| &it[key]))
+        )
+    })
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, truth: f64, share: f64) {
+    assert!(
+        (found - truth).abs() <= truth.abs() * share,
+        "{found} is not within {share} of {truth}"
+    );
+}
+
+#[track_caller]
+pub fn figure(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}

@@ -10,14 +10,10 @@ fn with_recording(name: &str) -> Host {
     host
 }
 
-fn typed(host: &Host, line: &str) -> Outcome {
-    host.run(&line.split(' ').collect::<Vec<_>>())
-}
-
 #[test]
 fn report_takes_perfs_spellings_with_perfs_meaning() {
     let host = with_recording("version-1");
-    let printed = |line| typed(&host, line).success().stdout;
+    let printed = |line| host.typed(line).success().stdout;
     for (perfs, ours) in [
         ("report -i a.rec --stdio", "report a.rec"),
         ("report -n a.rec", "report a.rec"),
@@ -35,14 +31,14 @@ fn report_takes_perfs_spellings_with_perfs_meaning() {
         host.json(&["report", "a.rec", "--json", "--sort", "dso", "--dsos", "[kernel.kallsyms]"]);
     let first = &report["events"][0]["groups"][0];
     assert_eq!((&first["module"], &first["self"]["percent"]), (&"[kernel]".into(), &100.0.into()));
-    typed(&host, "report a.rec --dsos libnone.so").exits(1).says("It has: ");
-    typed(&host, "report a.rec -k no-vmlinux").exits(1).says("no-vmlinux: there is no such file");
+    host.typed("report a.rec --dsos libnone.so").exits(1).says("It has: ");
+    host.typed("report a.rec -k no-vmlinux").exits(1).says("no-vmlinux: there is no such file");
 }
 
 #[test]
 fn script_picks_fields_and_hides_callers() {
     let host = with_recording("version-1");
-    let printed = |line| typed(&host, line).success().stdout;
+    let printed = |line| host.typed(line).success().stdout;
     let samples = host.script_with(&["a.rec"]);
     let leaves = samples.iter().map(|it| {
         let leaf = it
@@ -55,16 +51,15 @@ fn script_picks_fields_and_hides_callers() {
     assert_eq!(flat.lines().collect::<Vec<_>>(), leaves.collect::<Vec<_>>());
     assert_eq!(printed("script a.rec -F cpu").lines().count(), samples.len());
     assert!(!printed("script a.rec -F -event").contains("cpu-clock"));
-    typed(&host, "script a.rec -F brstack").exits(2).says("There are: comm, pid");
+    host.typed("script a.rec -F brstack").exits(2).says("There are: comm, pid");
 }
 
 #[test]
 fn sched_latency_is_the_table_of_threads() {
     let host = with_recording("version-1-sched");
-    let table = typed(&host, "sched latency -i a.rec").success().prints("wake-up latency").stdout;
+    let table = host.typed("sched latency -i a.rec").success().prints("wake-up latency").stdout;
     assert!(
-        !table.contains("Worst")
-            && typed(&host, "sched a.rec").success().stdout.starts_with(&table)
+        !table.contains("Worst") && host.typed("sched a.rec").success().stdout.starts_with(&table)
     );
 }
 
@@ -78,7 +73,7 @@ fn commands_that_only_perf_has_say_what_to_use() {
         ("archive", "None is needed"),
         ("sched record", "--sched"),
     ] {
-        typed(&Host::new(), line).exits(2).says(advice);
+        Host::new().typed(line).exits(2).says(advice);
     }
 }
 
@@ -94,17 +89,18 @@ fn flag_that_has_no_effect_says_so() {
         "script a.rec --json --clock date",
         "sched a.rec -e cpu-clock",
     ] {
-        typed(&host, line).success().says("no effect");
+        host.typed(line).success().says("no effect");
     }
 }
 
 #[test]
 fn diff_takes_several_recordings_a_side() {
     let host = with_recording("version-1");
-    let diff = typed(&host, "diff --json --fail-above 0 --old a.rec a.rec --new a.rec a.rec a.rec")
+    let diff = host
+        .typed("diff --json --fail-above 0 --old a.rec a.rec --new a.rec a.rec a.rec")
         .success()
         .json();
     assert_eq!((&diff["runs"]["new"], &diff["noise_from"]), (&3.into(), &"runs".into()));
-    typed(&host, "diff a.rec a.rec").success().prints("sampling error only");
-    typed(&host, "diff --old a.rec").exits(2).says("--new");
+    host.typed("diff a.rec a.rec").success().prints("sampling error only");
+    host.typed("diff --old a.rec").exits(2).says("--new");
 }

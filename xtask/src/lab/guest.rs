@@ -165,6 +165,7 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
     };
     let mut packaged = |kernel: DebianKernel| {
         kernel.add_modules("network", &mut overlay)?;
+        spec.disk.iter().try_for_each(|_| kernel.add_modules("disk", &mut overlay).map(drop))?;
         anyhow::Ok((kernel.image(), dtb.map(|name| kernel.dtb(name))))
     };
     (machine.kernel, qemu.dtb) = match &spec.kernel {
@@ -187,6 +188,7 @@ fn machine(spec: &Spec, folder: &Path) -> Result<Machine> {
     cpio::append(&base, overlay, &initramfs)?;
     machine.initramfs = Some(initramfs);
     machine.clock = spec.clock;
+    (machine.disk, machine.keeps_writes) = (spec.disk.clone(), true);
     Ok(machine)
 }
 

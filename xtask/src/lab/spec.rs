@@ -16,6 +16,8 @@ pub struct Spec {
     pub login_prompt: bool,
     /// More of the kernel's command line.
     pub append: String,
+    /// A raw image, which keeps what the guest writes.
+    pub disk: Option<std::path::PathBuf>,
 }
 
 /// A guest's name for `cargo xtask boot`, and its recipe.
@@ -45,6 +47,7 @@ impl Spec {
             clock: Clock::Wall,
             login_prompt: false,
             append: String::new(),
+            disk: None,
         }
     }
 

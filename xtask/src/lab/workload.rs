@@ -45,6 +45,11 @@ impl Workload {
         self
     }
 
+    /// The same, but for musl's loader, which [`musl_loader`] gives.
+    pub fn dynamic_musl(self) -> Self {
+        self.musl().flags("-no-pie -Wl,--dynamic-linker=/w/ld-musl.so")
+    }
+
     /// More flags for the compiler, separated by spaces.
     pub fn flags(mut self, flags: &str) -> Self {
         self.flags.extend(flags.split_whitespace().map(str::to_owned));
@@ -77,6 +82,7 @@ impl Workload {
         let beside = fs::read_dir(self.source.with_file_name(""))?.flatten();
         let mut headers: Vec<_> = beside.map(|entry| entry.path()).collect();
         headers.retain(|path| path.extension() == Some("h".as_ref()));
+        headers.push(crate::workspace().join("include/stackwire-marks.h"));
         headers.sort();
         Ok(headers)
     }
@@ -95,7 +101,11 @@ impl Workload {
         cc.args(["-O2", "-g", "-pthread", "-o"]).arg(output);
         cc.arg(&self.source).args(&self.flags);
         if self.musl {
-            use_musl(&mut cc, arch)?;
+            use_musl(
+                &mut cc,
+                arch,
+                self.flags.iter().any(|flag| flag.contains("--dynamic-linker")),
+            )?;
         }
         cc.read().map(drop)
     }
@@ -146,17 +156,33 @@ impl Workload {
     }
 }
 
-fn use_musl(cc: &mut Command, arch: Arch) -> Result<()> {
+/// Its `usr` folder, and the name of its own folders in that.
+fn musl(arch: Arch) -> Result<(PathBuf, String)> {
     let name = format!("roots/musl-{}", arch.debian());
     let unpack =
         |folder: &Path| stackwire_emulator::debian::unpack(arch.debian(), &["musl-dev"], folder);
-    let usr = cache().folder(&name, unpack)?.join("usr");
-    let triple = super::gnu_triple(arch).replace("gnu", "musl");
+    Ok((cache().folder(&name, unpack)?.join("usr"), super::gnu_triple(arch).replace("gnu", "musl")))
+}
+
+/// It belongs in the guest's `/w/ld-musl.so`.
+pub fn musl_loader(arch: Arch) -> Result<PathBuf> {
+    musl(arch).map(|(usr, triple)| usr.with_file_name("lib").join(triple).join("libc.so"))
+}
+
+fn use_musl(cc: &mut Command, arch: Arch, is_dynamic: bool) -> Result<()> {
+    let (usr, triple) = musl(arch)?;
     let libraries = usr.join("lib").join(&triple);
-    cc.args(["-static", "-nostdinc", "-nostdlib", "-isystem"]);
+    cc.args((!is_dynamic).then_some("-static")).args(["-nostdinc", "-nostdlib", "-isystem"]);
     cc.arg(usr.join("include").join(triple));
     cc.args(["crt1.o", "crti.o"].map(|file| libraries.join(file)));
-    cc.arg("-Wl,--start-group").arg(libraries.join("libc.a"));
+    match is_dynamic {
+        true => cc
+            .arg("-Wl,--start-group")
+            .arg("-L")
+            .arg(musl_loader(arch)?.with_file_name(""))
+            .arg("-l:libc.so"),
+        false => cc.arg("-Wl,--start-group").arg(libraries.join("libc.a")),
+    };
     cc.args(["-lgcc", "-lgcc_eh", "-Wl,--end-group"]);
     cc.arg(libraries.join("crtn.o"));
     Ok(())

@@ -1,0 +1,167 @@
+//! Captures that nobody watches: across restarts, a power cut, a failing store, and from boot.
+
+use std::collections::BTreeSet;
+
+use crate::harness::*;
+
+fn console(board: &Guest) -> Relay {
+    Relay::start(&board.console_socket(), Cable { baud: 921_600, ..Cable::default() }).unwrap()
+}
+
+#[test]
+fn a_service_is_followed_through_restarts_after_the_console_is_unplugged() {
+    let board = guest(Spec::a15().icount());
+    let host = Host::on(&board);
+    let daq = board.install(&Workload::new("periodic.c").named("daq"));
+    // This puts the agent there, which over a console has tests of its own.
+    host.typed("collect root@board --list").success().prints("no detached capture");
+    let relay = console(&board);
+    let detach = format!("record {}@921600 --detach --sched -p daq --follow", relay.target());
+    Host::new().typed(&detach).success().says("stackwire collect");
+    assert_eq!(relay.run("echo free").unwrap().trim(), "free");
+    drop(relay);
+    host.typed("record root@board -a --detach").exits(1).says("is running").says("--discard");
+    assert_eq!(board.run("stat -c %a /tmp/stackwire-spool-0").trim(), "700");
+    board.run(&format!("{daq} calm 500; {daq} calm 500; {daq} stall 500; {daq} calm 500; sleep 2.5; echo new >{daq}"));
+    host.typed("collect root@board --keep-running -o early.rec").success();
+    host.typed("collect root@board").success();
+    let mut samples = host.script();
+    samples
+        .retain(|sample| sample.comm.as_deref() == Some("audio") && !sample.functions().is_empty());
+    assert_eq!(BTreeSet::from_iter(samples.iter().map(|sample| sample.pid)).len(), 4);
+    assert!(
+        samples.iter().all(Sample::is_complete)
+            && host.info().finished
+            && host.info_of("early.rec").samples > 0
+    );
+    host.typed("sched").success().prints("look_up").prints("save_table");
+    assert_eq!(board.run("ls /tmp | grep spool; ps -o comm | grep stackwire; true"), "");
+    host.typed("collect root@board").exits(1).says("no detached capture");
+}
+
+#[test]
+fn a_full_spool_keeps_the_newest_with_whole_stacks_and_a_dropped_link_is_resumed() {
+    let board = guest(Spec::a15().icount());
+    let (host, job) = (
+        Host::on(&board),
+        "for i in 1 2 3 4; do sqlite3 :memory: '.read /w/load.sql' >/dev/null; done; echo last",
+    );
+    host.run(&[
+        "record",
+        "root@board",
+        "--detach",
+        "--max-size",
+        "1M",
+        "-F",
+        "9973",
+        "--",
+        "sh",
+        "-c",
+        job,
+    ])
+    .success();
+    let largest = board.run("until [ -e /tmp/stackwire-spool-0/end ]; do du -sk /tmp/stackwire-spool-0; sleep 0.2; done | sort -n | tail -n 1");
+    assert!(
+        largest.split_whitespace().next().unwrap().parse::<u32>().unwrap() <= 1024,
+        "{largest}"
+    );
+    let relay = console(&board);
+    let dropped = host.spawn(&["collect", &format!("{}@921600", relay.target())]);
+    eventually("a part has come", || relay.bytes_to_host() > 100_000);
+    dropped.press_ctrl_c();
+    dropped.wait();
+    assert!(host.path("stackwire.rec.partial").is_dir());
+    host.typed("collect root@board").success().says("the spool was full").prints("last");
+    let info = host.info();
+    assert!(
+        info.lost_by["spool"] > 1000 && info.samples > 1000 && info.whole_stacks() > 0.99,
+        "{info:?}"
+    );
+    assert_near((info.lost + info.samples) as f64, info.duration_s * 9973.0, 0.15);
+    assert!(!host.path("stackwire.rec.partial").exists());
+    drop(relay);
+}
+
+#[test]
+fn a_store_survives_a_power_cut_and_one_that_vanishes_does_no_harm() {
+    const MOUNT: &str = "mkdir -p /card && mount -t ext2 /dev/vda /card";
+    let disk = Disk::empty().unwrap();
+    let board = private_guest(disk.guest());
+    let (host, script) = (Host::on(&board), "while :; do lua5.4 /w/load.lua; done >/dev/null");
+    let detach = |host: &Host| {
+        host.run(&[
+            "record",
+            "root@board",
+            "--detach",
+            "--store",
+            "/card",
+            "--",
+            "sh",
+            "-c",
+            script,
+        ])
+    };
+    board.run(&format!("{MOUNT} -o ro"));
+    detach(&host).exits(1).says("Read-only file system");
+    board.run("mount -o remount,rw /card");
+    detach(&host).success();
+    let lasted = board
+        .run("a=$(cut -d. -f1 /proc/uptime); sleep 13; echo $(($(cut -d. -f1 /proc/uptime) - a))");
+    drop(board);
+    let board = private_guest(disk.guest());
+    let host = Host::on(&board);
+    board.run(MOUNT);
+    host.typed("collect root@board --store /card").success().says("cut off");
+    let info = host.info();
+    assert!(
+        info.duration_s > lasted.trim().parse::<f64>().unwrap() - 10.0
+            && info.whole_stacks() > 0.99,
+        "{info:?}"
+    );
+
+    detach(&host).success();
+    board.run("until [ -e /card/stackwire-spool/part-0 ]; do sleep 1; done; until umount /card; do :; done; sleep 7; pidof lua5.4 || pidof sh");
+    board.run(MOUNT);
+    host.typed("collect root@board").success().says("the store could not be written");
+    assert!(host.info().samples > 0 && host.info().lost_by["spool"] > 0);
+}
+
+fn a_slow_script_is_found_at_the_next_boot(init: Init) {
+    const FILES: &str =
+        "find / -xdev | sort; cat /etc/inittab 2>/dev/null; grep -c stackwire /proc/mounts; true";
+    let disk = Disk::with_root(init).unwrap();
+    let board = private_guest(disk.guest());
+    let (before, host) = (board.run(FILES), Host::on(&board));
+    host.typed("record root@board --next-boot").success();
+    host.typed("collect root@board --discard").success();
+    assert_eq!(board.run(FILES), before);
+    host.typed("record root@board --detach --next-boot")
+        .success()
+        .says("Wrote /etc/stackwire-boot/agent");
+    host.typed("collect root@board --list").success().prints("armed");
+    drop(board);
+    let board = private_guest(disk.guest());
+    let host = Host::on(&board);
+    eventually("it has removed itself", || board.sh("[ ! -e /etc/stackwire-boot/start ]").is_ok());
+    host.typed("collect root@board").success();
+    let report = host.json(&["report", "--json"]);
+    let script = item(&report["processes"], "comm", "slow-start");
+    assert!(
+        figure(&script["duration_ns"]) > 2e9
+            && script["mostly"].as_str().unwrap().contains("sleep"),
+        "{script}"
+    );
+    host.typed("report").success().prints("slow-start");
+    assert_eq!(board.run(FILES), before);
+}
+
+#[test]
+fn the_next_boot_is_recorded_under_busybox() {
+    a_slow_script_is_found_at_the_next_boot(Init::BusyBox);
+}
+
+#[test]
+#[ignore = "it fetches and boots two more systems"]
+fn the_next_boot_is_recorded_under_systemd_and_sysv() {
+    [Init::Systemd, Init::SysV].into_iter().for_each(a_slow_script_is_found_at_the_next_boot);
+}

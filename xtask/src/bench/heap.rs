@@ -1,0 +1,97 @@
+//! What `--heap` costs a program, and whether it ever harms one.
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use stackwire_emulator::DebianRoot;
+
+use super::Bench;
+use super::board::SQLITE;
+use super::instruments::{number, recorded};
+use crate::cache;
+use crate::lab::{AGENT_PIDS, Guest, Spec, Workload};
+use crate::run::Run;
+
+const PYTHON: &str =
+    "python3 -c 'import json; print(len(json.dumps([{str(i): [i] * 9} for i in range(60000)])))'";
+
+/// Adds to the guest what it lacks of these packages.
+fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
+    let (root, archive) =
+        (DebianRoot::get(&cache(), guest.arch, packages)?.tree(), tempfile::NamedTempFile::new()?);
+    Command::new("tar")
+        .arg("-cf")
+        .arg(archive.path())
+        .args(["usr/bin", "usr/lib", "lib"])
+        .current_dir(root)
+        .run()?;
+    let unpack = "mkdir /new && tar xm -C /new && cp -an /new/* / 2>/dev/null; rm -r /new";
+    guest.command(unpack).stdin(File::open(archive.path())?).run()
+}
+
+/// On one core that counts instructions.
+pub fn cost(bench: &Bench) -> Result<()> {
+    let guest = Guest::boot(&Spec::a15().icount())?;
+    install(&guest, &["heaptrack", "python3-minimal", "libpython3-stdlib"])?;
+    let timed = guest.push(&Workload::new("timed.c").build(guest.arch)?)?;
+    let job = format!("{timed} {SQLITE}");
+    let alone = number(&guest.sh(&job)?)?;
+    let slower = |output: &str| Ok::<_, anyhow::Error>(100.0 * (number(output)? / alone - 1.0));
+    let ours = slower(&recorded(bench, &guest, &["--heap"], &job)?)?;
+    // Its script also starts an interpreter and a compressor, which would only make it slower.
+    let library = "$(find /usr/lib -name libheaptrack_preload.so)";
+    let peer = format!(
+        "{timed} env DUMP_HEAPTRACK_OUTPUT=/tmp/heaptrack LD_PRELOAD={library} {SQLITE}; test -s /tmp/heaptrack"
+    );
+    let theirs = slower(&guest.sh(&peer)?)?;
+    println!(
+        "The SQLite job is {ours:.2}% slower with --heap and CPU samples, and {theirs:.1}% with heaptrack's library."
+    );
+    println!("That is {:.3} of it. The targets are 5% and 0.2.", ours / theirs);
+
+    let peak =
+        format!("{SQLITE} '.system grep VmHWM /proc/$PPID/status' | awk '/VmHWM/ {{ print $2 }}'");
+    let added = number(&recorded(bench, &guest, &["--heap"], &peak)?)? - number(&guest.sh(&peak)?)?;
+    println!("It adds {added} KiB to the process. The target is 2048.");
+    for program in [SQLITE, "lua5.4 /w/load.lua", PYTHON] {
+        ensure!(
+            recorded(bench, &guest, &["--heap"], program)? == guest.sh(program)?,
+            "{program} prints something else"
+        );
+        let samples =
+            bench.stackwire()?.args(["script", "--json", "-e", "heap-allocated"]).read()?;
+        let (all, whole) =
+            (samples.lines().count(), samples.matches(r#""end":"complete""#).count());
+        println!(
+            "{:8} gives its usual output, and {whole} of {all} stacks are whole",
+            program.split(' ').next().unwrap_or_default()
+        );
+    }
+    Ok(())
+}
+
+pub fn stress(bench: &Bench) -> Result<()> {
+    for spec in [Spec::a9(), Spec::aarch64()] {
+        let guest = Guest::reuse_or_boot(&spec)?;
+        let leaky = guest.push(&Workload::new("leaky.c").build(guest.arch)?)?;
+        // A command would be ended with the agent, so it is a service.
+        bench.stackwire()?.args(["board-files", guest.sh("uname -m")?.trim(), "image"]).read()?;
+        let library = guest.push(&bench.folder().join("image/usr/lib/libstackwire-heap.so"))?;
+        guest.sh(&format!("LD_PRELOAD={library} {leaky} stress 60 >/tmp/stress 2>&1 &"))?;
+        let mut record = bench.stackwire()?;
+        record.env("STACKWIRE_SSH", guest.ssh_command()).args([
+            "record",
+            "root@board",
+            "--heap",
+            "-p",
+            "leaky",
+        ]);
+        let mut running = record.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let said = guest.sh(&format!("sleep 30; kill -9 {AGENT_PIDS}; while pidof leaky >/dev/null; do sleep 1; done; cat /tmp/stress"))?;
+        ensure!(!running.wait()?.success(), "the agent was not killed");
+        let samples = &bench.info("stackwire.rec")?["samples_by_event"]["heap-allocated"];
+        println!("{:?}: it {}, after {samples} sampled allocations", guest.arch, said.trim());
+    }
+    Ok(())
+}
