@@ -11,7 +11,7 @@ fn read(pid: u32, rest: &str) -> Vec<u8> {
     disk::read(path(pid, rest)).unwrap_or_default()
 }
 
-fn numbers_in(folder: &str) -> Vec<u32> {
+pub fn numbers_in(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries
         .filter_map(|entry| number(entry.file_name().as_encoded_bytes(), 10))

@@ -89,7 +89,7 @@ pub fn fork() -> nix::Result<Option<Pid>> {
 }
 
 /// The standard library's threads would bring `printf` along, and a tenth of the agent's size.
-pub struct Thread(libc::pthread_t);
+pub struct Thread(usize);
 
 impl Thread {
     pub fn spawn<F: FnOnce() + Send + 'static>(stack_bytes: usize, work: F) -> nix::Result<Self> {
@@ -105,7 +105,7 @@ impl Thread {
             libc::pthread_attr_init(&mut attributes);
             libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
             match libc::pthread_create(&mut thread, &attributes, start::<F>, work) {
-                0 => Ok(Self(thread)),
+                0 => Ok(Self(thread as usize)),
                 errno => Err(Errno::from_raw(errno)),
             }
         }
@@ -113,7 +113,7 @@ impl Thread {
 
     pub fn join(self) {
         // SAFETY: the thread was never detached, and this consumes its only handle.
-        unsafe { libc::pthread_join(self.0, std::ptr::null_mut()) };
+        unsafe { libc::pthread_join(self.0 as libc::pthread_t, std::ptr::null_mut()) };
     }
 }
 

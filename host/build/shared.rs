@@ -28,7 +28,7 @@ pub const OLD_ARM: &str = "armv5te-unknown-linux-musleabi";
 pub const AARCH64: &str = "aarch64-unknown-linux-musl";
 pub const X86_64: &str = "x86_64-unknown-linux-musl";
 
-pub const AGENTS: [Agent; 9] = [
+pub static AGENTS: [Agent; 9] = [
     Agent { file: "agent-armv7", target: ARM, kind: Kind::Plain },
     Agent { file: "agent-aarch64", target: AARCH64, kind: Kind::Plain },
     Agent { file: "agent-x86_64", target: X86_64, kind: Kind::Extras },
@@ -89,7 +89,7 @@ impl Agent {
 
     /// Other flags in the same folder would build everything again each time.
     fn own_folder(&self, out: &Path) -> PathBuf {
-        if self.kind == Kind::HeapLibrary { out.join("heap") } else { out.into() }
+        out.join(if self.kind == Kind::HeapLibrary { "heap" } else { self.target })
     }
 
     pub fn built_in(&self, out: &Path) -> PathBuf {

@@ -66,14 +66,12 @@ fn a_total_is_the_jobs_cpu_time_at_any_rate_or_a_warning_gives_the_share() {
     }
 }
 
-/// QEMU's cycle counter runs at 1 GHz, so its 32 bits last 4.3 s.
+/// QEMU's Cortex-A9 has the PMU's registers, and nothing behind them.
 #[test]
-fn a_counter_without_an_interrupt_does_not_wrap_and_a_user_is_told_why_it_is_refused() {
+fn a_counter_that_stands_still_is_no_zero_and_a_user_is_told_why_it_is_refused() {
     let board = guest(Spec::zynq());
     let host = Host::on(&board);
-    let counted = host.json(&["stat", "root@board", "-a", "--json", "-ecycles", "--duration=5s"]);
-    let mean = |event: &str| counted["events"][event]["mean"].as_f64().unwrap();
-    assert!((mean("cycles") / mean("elapsed") - 1.0).abs() < 0.1, "{counted:#}");
+    host.typed("stat root@board -a -ecycles --duration=1s").success().prints("stands still");
     host.run(&["stat", "user@board", "-ecycles", "--", "true"])
         .success()
         .prints("cannot tell user from kernel mode");

@@ -42,7 +42,9 @@ fn a_build_that_cannot_get_agents_stops_and_says_how_to() {
         script.env("STACKWIRE_AGENTS", agents);
         Background::start(script).wait()
     };
-    build(Path::new("")).exits(1).says("rustup target add armv7-unknown-linux-musleabi aarch64");
+    build(Path::new("")).exits(1).says(
+        "rustup target add armv5te-unknown-linux-musleabi armv7-unknown-linux-musleabi aarch64",
+    );
 
     let agents = host.path("agents");
     fs::create_dir(&agents).unwrap();
@@ -51,7 +53,15 @@ fn a_build_that_cannot_get_agents_stops_and_says_how_to() {
     build(&agents).exits(1).says("agent-aarch64 is not an ELF");
     fs::write(agents.join("agent-aarch64"), "\x7fELF").unwrap();
     build(&agents).exits(1).says("agent-x86_64");
-    for name in ["agent-x86_64", "agent-armv7-extras", "agent-aarch64-extras", "agent-armv5"] {
+    for name in [
+        "agent-x86_64",
+        "agent-armv7-extras",
+        "agent-aarch64-extras",
+        "agent-armv5",
+        "heap-armv7",
+        "heap-aarch64",
+        "heap-x86_64",
+    ] {
         fs::write(agents.join(name), "\x7fELF").unwrap();
     }
     build(&agents).success();

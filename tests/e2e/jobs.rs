@@ -19,10 +19,9 @@ fn record_and_top_take_perfs_spellings() {
     };
     assert_eq!((periods("cpu-clock")[0], periods("page-faults")[0]), (1_000_000_000 / 99, 5));
     host.typed("record root@board -m 1G true").exits(1).says("over half");
-    let _running = board.change(
-        &format!("su user -c 'while :; do {nested}; done' >/dev/null 2>&1 &"),
-        "kill $(ps -o pid,user | awk '/user/ {print $1}') || true",
-    );
+    let chain = board.install(&Workload::new("chain.c"));
+    let start = format!("start-stop-daemon -S -c user -n none -a {chain} -- 999 >/dev/null 2>&1 &");
+    let _running = board.change(&format!("{start} until pidof chain; do :; done"), "killall chain");
     host.typed("record root@board -u user --duration 500ms").success();
     assert!(
         host.script().iter().any(|it| it.has_chain(&["burn"]))
@@ -33,7 +32,7 @@ fn record_and_top_take_perfs_spellings() {
 
 #[test]
 fn stat_takes_perfs_spellings() {
-    let board = guest(Spec::a15().icount());
+    let board = guest(Spec::aarch64().icount());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
     let fields = host
         .typed(&format!("stat root@board -x, -e task-clock,instructions {nested}"))

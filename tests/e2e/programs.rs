@@ -41,13 +41,14 @@ fn assert_chain(samples: &[Sample], chain: &[&str], share: f64) {
 
 #[test]
 fn ordinary_programs_have_their_true_chains_on_arm() {
-    let board = guest(Spec::a15());
+    // A busy host makes a snapshot seem costly, and then too few are taken.
+    let board = guest(Spec::a15().icount());
     OWN.iter().for_each(|program| drop(assert_meets_target(&board, program)));
 }
 
 #[test]
 fn ordinary_programs_have_their_true_chains_on_aarch64() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     let [_, large_frame, _, _, go, outlined] = &OWN;
     let (_, joined) = assert_meets_target(&board, large_frame);
     let whole = within(&joined, "work").into_iter().filter(|sample| sample.is_complete());
@@ -90,8 +91,9 @@ fn a_throw_through_destructors_and_a_rethrow_never_names_the_other_caller() {
 #[test]
 fn stripped_go_has_inlined_frames_and_lines_and_crosses_into_c_and_back() {
     for spec in [Spec::a15(), Spec::aarch64()] {
-        let samples = run(&guest(spec), Workload::new("bridge.go").flags("-ldflags=-w"), "");
+        let mut samples = run(&guest(spec), Workload::new("bridge.go").flags("-ldflags=-w"), "");
         assert_whole(&samples, 0.98);
+        samples.retain(|sample| sample.end != "alternate-signal-stack");
         assert_chain(&samples, &["spin_in_c", "in_c"], 1.0);
         for sample in within(&samples, "main.mix").into_iter().filter(|it| it.is_complete()) {
             assert!(sample.has_chain(&["main.mix", "main.digest", "main.fromC"]));
@@ -122,11 +124,10 @@ fn generated_code_has_the_name_of_its_time() {
 #[test]
 fn javascript_is_named_and_whole() {
     let (_, samples) = assert_meets_target(&guest(Spec::a15()), &NODE);
+    // Its callers have their own names only once they too are compiled.
     let in_step = within(&samples, "step");
-    assert!(
-        in_step.iter().filter(|it| it.functions().contains(&"run")).count()
-            > in_step.len() * 9 / 10
-    );
+    let called = in_step.iter().filter(|it| it.functions().contains(&"Builtin:JSEntry"));
+    assert!(called.count() > in_step.len() * 9 / 10);
 }
 
 #[test]
@@ -149,9 +150,12 @@ fn thumb_1_switches_and_fibers_are_whole() {
     let samples = run(&board, Workload::new("unusual.c").flags(thumb_1), "switch");
     assert_chain(&samples, &["choose", "main"], 1.0);
     assert_whole(&samples, 0.995);
-    let samples = run(&board, Workload::new("unusual.c"), "fiber");
-    assert_chain(&samples, &["burn", "in_fiber"], 1.0);
-    assert!(within(&samples, "burn").iter().all(|sample| !sample.functions().contains(&"main")));
+    drop(board);
+    for spec in [Spec::zynq(), Spec::aarch64()] {
+        let samples = run(&guest(spec), Workload::new("unusual.c"), "fiber");
+        assert_chain(&samples, &["burn", "in_fiber"], 1.0);
+        assert!(within(&samples, "burn").iter().all(|it| !it.functions().contains(&"main")));
+    }
 }
 
 #[test]

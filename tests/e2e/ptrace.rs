@@ -89,8 +89,10 @@ fn stat_gives_time_faults_and_switches_without_perf_events() {
         mean(&counted, "elapsed") > 2e8 && counted["events"]["cycles"]["unsupported"].is_string()
     );
 
-    let _running =
-        board.change(&format!("{waits} 99999 5 >/dev/null 2>&1 &"), "kill $(pidof looping waits)");
+    let _running = board.change(
+        &format!("{waits} 99999 5 >/dev/null 2>&1 &"),
+        "kill $(pidof looping waits) || ! pidof looping waits",
+    );
     let counted = host.json(&["stat", "root@board", "--json", "-pwaits", "--duration=500ms"]);
     assert!(mean(&counted, "context-switches") > 10.0 && mean(&counted, "page-faults") < 20.0);
     host.run(&["stat", "root@board", "-ecycles", "--", "true"]).exits(1).says("CONFIG_PERF_EVENTS");
@@ -145,8 +147,9 @@ fn a_user_is_recorded_in_spite_of_paranoid_3_and_told_what_else_is_in_the_way() 
         host.script().into_iter().partition(|it| it.comm.as_deref() == Some("chain"));
     [wide, narrow].iter().for_each(|samples| assert_known_chains(samples));
 
-    let own =
-        format!("su user -c 'exec {chain} 999' >/dev/null 2>&1 & until pidof chain; do :; done");
+    let own = format!(
+        "start-stop-daemon -S -c user -n none -a {chain} -- 999 >/dev/null 2>&1 & until pidof chain; do :; done"
+    );
     let _running = board.change(&own, "kill $(pidof chain)");
     let attach = |pid| host.run(&record("user@board", &["-p", pid, "--duration=500ms"]));
     attach("chain").success();

@@ -163,7 +163,7 @@ fn marks_come_from_trace_marker_a_shell_and_any_user_and_ftrace_is_left_as_it_wa
 fn marks_that_come_too_fast_are_counted() {
     let board = guest(Spec::a15().icount());
     let (periodic, host) = (board.install(&Workload::new("periodic.c")), Host::on(&board));
-    host.typed(&format!("record root@board --marks -- chrt -f 9 {periodic} cost 50000"))
+    host.typed(&format!("record root@board --marks -- {periodic} cost 50000 9"))
         .success()
         .says("marks came faster");
     let spans = host.json(&["spans", "--json"]);
@@ -179,9 +179,11 @@ fn the_chain_from_a_timer_agrees_with_cyclictest_and_names_who_kept_interrupts_o
         board.push(&Build::Patched.module(&workloads().join("masking-driver.c")).unwrap()).unwrap();
     let _loaded = board.change(&format!("insmod {module}"), "rmmod masking_driver");
     let host = Host::on(&board);
+    // The loop keeps the guest from idling, which would let the host's delays in.
     let worst = |meanwhile: &str| {
         let script = format!(
-            "{{ sleep 0.2; {meanwhile}; }} >/dev/null & cyclictest -q -N -m -p 80 -i 500 -l 2000"
+            "sh -c 'while :; do :; done' & renice 19 $! >/dev/null; \
+             {{ sleep 0.2; {meanwhile}; }} >/dev/null & cyclictest -q -N -m -p 80 -i 500 -l 1000"
         );
         let own = host
             .run(&["record", "root@board", "--irq", "--", "sh", "-c", &script])

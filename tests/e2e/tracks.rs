@@ -55,7 +55,7 @@ fn growth_a_burst_and_a_step_appear_beside_the_stacks_that_caused_them() {
 
 #[test]
 fn load_and_counters_agree_with_the_kernels_own_and_instructions_are_told_by_function() {
-    let board = guest(Spec::a15().icount());
+    let board = guest(Spec::aarch64().icount());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
     let script = format!(
         "head -n 1 /proc/stat; for i in 1 2 3 4 5 6; do {nested}; {nested}; sleep 0.3; done; head -n 1 /proc/stat"

@@ -12,7 +12,7 @@ use xtask::viewers;
 
 /// The recording, and the report on the machine that made it.
 static RECORDED: LazyLock<(Vec<u8>, String)> = LazyLock::new(|| {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let names = board.install(&Workload::new("names.c").flags("-pthread"));
     let host = Host::on(&board);
     let record = ["record", "root@board", "-e", "cpu-clock", "-e", "page-faults", "--"];

@@ -8,7 +8,9 @@ export const timeline = {
     await open(page);
     await page.locator("button.lane-name", { hasText: "frame" }).click();
     const address = page.url();
-    const [range, row] = await Promise.all(["#range", "#lanes canvas"].map((it) => page.locator(it).first().boundingBox()));
+    const [range, row] = await Promise.all(
+      ["#range", "#lanes canvas"].map((it) => page.locator(it).first().boundingBox()),
+    );
     await page.goBack();
     await page.mouse.click(range.x + range.width / 2, row.y + row.height / 2);
     assert.equal(page.url(), address);

@@ -1,4 +1,5 @@
-/* Works and blocks by turns, and prints its calls and their EINTRs: `blocker SECONDS [signals]`.
+/* Works and blocks by turns, and prints its calls, their EINTRs, and those of sigtimedwait:
+ * `blocker SECONDS [signals]`.
  * With `signals`, a timer interrupts a wait that has no end, so a swallowed EINTR shows as a hang. */
 #include <errno.h>
 #include <signal.h>
@@ -10,7 +11,7 @@
 #include <unistd.h>
 #include "deadline.h"
 static volatile unsigned sink, handled;
-static long calls, interrupted;
+static long calls, interrupted, in_sigtimedwait;
 
 static void work(void) { for (int n = rand() % 20000; n > 0; n--) sink += n; }
 static void count(long result) { calls++; interrupted += result < 0 && errno == EINTR; work(); }
@@ -36,8 +37,10 @@ int main(int argc, char **argv) {
     timerfd_settime(timer, 0, &(struct itimerspec){{0, 0}, moment}, 0);
     count(read(timer, &expirations, sizeof expirations));
     count(nanosleep(&moment, 0));
+    long before = interrupted;
     count(sigtimedwait(&never, 0, &moment));
+    in_sigtimedwait += interrupted - before;
   }
-  printf("%ld %ld\n", calls, interrupted);
+  printf("%ld %ld %ld\n", calls, interrupted, in_sigtimedwait);
   return 0;
 }

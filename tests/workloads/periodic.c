@@ -3,7 +3,7 @@
  *   periodic stall N    the same with only the lock
  *   periodic calm N     the same with none
  *   periodic measure    ten frames, each with its length by the program's own clock
- *   periodic cost N     the nanoseconds that a pair of marks takes
+ *   periodic cost N     the nanoseconds that a pair of marks takes; a real-time priority may follow
  */
 #define _GNU_SOURCE
 #include "../../include/stackwire-marks.h"
@@ -23,14 +23,16 @@ static long long now(void) {
   return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static inline __attribute__((always_inline)) void spin(int microseconds) {
-  for (long long end = now() + microseconds * 1000LL; now() < end;)
-    for (int i = 0; i < 1000; i++) sink = sink * 33 + i;
-}
+#define SPIN(microseconds) \
+  for (long long end = now() + (microseconds) * 1000LL; now() < end;) \
+    for (int i = 0; i < 1000; i++) sink = sink * 33 + i
 
-APART void mix(void) { spin(30); }
-APART void rebuild_filter(void) { spin(30000); }
-APART void compress_logs(void) { spin(20000); }
+/* The usual frames and the slow one share it. */
+APART void spin(int microseconds) { SPIN(microseconds); }
+
+APART void mix(void) { spin(30); sink++; }
+APART void rebuild_filter(void) { spin(30000); sink++; }
+APART void compress_logs(void) { SPIN(20000); }
 
 APART void look_up(void) {
   pthread_mutex_lock(&table_lock);
@@ -94,6 +96,7 @@ int main(int argc, char **argv) {
       printf("%lld\n", length);
     }
   } else if (!strcmp(argv[1], "cost") && argc > 2) {
+    if (argc > 3) become("periodic", atoi(argv[3]));
     long long start = now(), count = atoi(argv[2]);
     for (int pair = 0; pair < count; pair++) stackwire_begin("frame"), stackwire_end();
     printf("%lld\n", (now() - start) / count);

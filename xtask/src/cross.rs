@@ -70,14 +70,26 @@ pub fn rust_version() -> String {
 
 /// Builds the agents that we ship, and returns the folder where the host's build script finds them.
 pub fn build_agents() -> Result<PathBuf> {
-    let mut built = Vec::new();
-    for agent in &AGENTS {
-        cargo("build", agent)?.arg("--quiet").run()?;
-        built.push(fs::read(agent.built_in(&target_folder()))?);
-    }
+    prepare()?;
+    // Most of a build is one thread's work. The agents of one target share a folder, and take turns.
+    let build = |target| {
+        let built = |agent: &'static Agent| {
+            cargo("build", agent)?.arg("--quiet").run()?;
+            anyhow::Ok((agent, fs::read(agent.built_in(&target_folder()))?))
+        };
+        AGENTS.iter().filter(|agent| agent.target == target).map(built).collect::<Result<Vec<_>>>()
+    };
+    let targets = [agents::AARCH64, agents::ARM, agents::OLD_ARM, agents::X86_64];
+    let built = std::thread::scope(|scope| {
+        let builds = targets.map(|target| scope.spawn(move || build(target)));
+        builds
+            .into_iter()
+            .map(|it| it.join().expect("a build does not panic"))
+            .collect::<Result<Vec<_>>>()
+    })?;
     let folder = agents::agents_folder(crate::workspace())?;
     fs::create_dir_all(&folder)?;
-    for (agent, bytes) in AGENTS.iter().zip(built) {
+    for (agent, bytes) in built.into_iter().flatten() {
         // A new time on the file would make cargo build the host again.
         if fs::read(folder.join(agent.file)).ok().as_ref() != Some(&bytes) {
             fs::write(folder.join(agent.file), bytes)?;

@@ -19,10 +19,12 @@ use crate::{clock, disk, procfs};
 
 const THREADS: usize = 128;
 const MAX_SNAPSHOT: u64 = 8 << 20;
+/// The kernel copies in blocks, and drops all of the one that meets an absent page.
+const COPY_BLOCK: u64 = 64;
 const MAX_GUARD: u64 = 1 << 20;
 /// A look is followed by a pause that many times as long. The first snapshots come faster, because
 /// the host joins nothing until it has a dozen.
-const PAUSES: std::ops::Range<u64> = 8..100;
+const PAUSES: std::ops::Range<u64> = 3..100;
 /// A newcomer gets early looks, at growing intervals, since its dumps may be cut until one helps.
 const CURIOSITY: std::ops::Range<u64> = 4 * clock::MILLISECOND..100 * clock::MILLISECOND;
 /// Where Go on arm and on aarch64 keeps the address of the running goroutine.
@@ -87,13 +89,19 @@ impl Stacks {
             (thread.pid, thread.tid, thread.need) = (pid, tid, None);
             return thread.hashes.clear();
         }
-        let end = user.sp + user.stack.len() as u64;
+        let mut end = user.sp + user.stack.len() as u64;
+        if !user.full && end.wrapping_neg() % PAGE < COPY_BLOCK {
+            end = end.next_multiple_of(PAGE);
+        }
         let need = match user.full {
-            _ if thread.need == Some(Need::Touch) => return,
-            _ if user.stack.is_empty() || end == thread.top => None,
-            true => self.takes_snapshots.then_some(Need::Snapshot),
-            false => end.is_multiple_of(PAGE).then_some(Need::Touch),
+            _ if end == thread.top => None,
+            true => (self.takes_snapshots && end != user.sp).then_some(Need::Snapshot),
+            // A dump is empty if the stack pointer's own page is absent.
+            false => (end.is_multiple_of(PAGE) || user.stack.is_empty()).then_some(Need::Touch),
         };
+        if thread.need == Some(Need::Touch) && need != thread.need {
+            return;
+        }
         let register = |index: usize| user.registers.get(index).copied().unwrap_or(0);
         (thread.need, thread.wide, thread.sp, thread.dump_end) = (need, user.wide, user.sp, end);
         thread.pc = register(PROGRAM_COUNTER);
@@ -130,7 +138,7 @@ impl Stacks {
             match is_served {
                 true => self.alarm = self.next_look,
                 false if thread.dump_end != thread.top => {
-                    thread.rests_until = now + clock::SECOND / 4
+                    thread.rests_until = now + 2 * self.curiosity
                 }
                 false => {}
             }
@@ -175,7 +183,8 @@ impl Thread {
             return None;
         }
         if need == Need::Touch {
-            let mut page = self.dump_end;
+            let mut page =
+                if self.dump_end - self.sp < COPY_BLOCK { self.sp } else { self.dump_end };
             while page < top.min(self.sp + MAX_BYTES as u64) {
                 memory.read_at(&mut [0], page).ok()?;
                 page += PAGE;

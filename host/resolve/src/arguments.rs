@@ -38,7 +38,8 @@ impl Arguments {
         let earlier = self.by_thread.entry(sample.tid).or_default();
         // Each holds until the next, so a repeat says nothing.
         earlier.last().is_none_or(|last| last.value != value).then_some(())?;
-        let below = maps.own().iter().rfind(|map| map.end <= value && value - map.end < DATA_REACH);
+        let below =
+            maps.own().iter().rfind(|map| map.start <= value && value - map.start < DATA_REACH);
         let place =
             below.and_then(|map| binaries.data_place(map, value)).map(|(module, address)| {
                 let shared = self.modules.get(&module).cloned().unwrap_or_else(|| module.into());

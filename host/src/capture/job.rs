@@ -181,6 +181,9 @@ impl JobArgs {
 
     /// Pushes the files, and finds the processes that were named.
     pub fn prepare(&self, device: &Device) -> Result<Job> {
+        for path in &self.push {
+            stackwire_resolve::symbols::code::cache_pushed(path);
+        }
         for path in self.push.iter().filter(|_| !device.is_preloaded) {
             let bytes =
                 std::fs::read(path).with_context(|| format!("cannot push {}", path.display()))?;

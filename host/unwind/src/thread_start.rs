@@ -34,6 +34,26 @@ pub(crate) fn is_cloning(arch: Arch, code: View, address: u64) -> bool {
         && [8, 12].iter().any(|&back| code.has(address.wrapping_sub(back), &MOV_X8_220_AND_SVC))
 }
 
+/// Whether `address` is where a fiber's first function returns to, which no call has led to.
+pub(crate) fn is_fiber_base(arch: Arch, code: View, address: u64) -> bool {
+    let word = |distance| code.u32(address.wrapping_add_signed(distance)).unwrap_or(0);
+    let (before, first, second) = (word(-4), word(0), word(4));
+    // glibc's `makecontext` goes on with the linked context, and Boost.Context's calls `_exit(0)`.
+    match arch {
+        Arch::Arm => {
+            first == 0xe1b0_0004 && second >> 24 == 0x1a
+                || before == 0xe12f_ff1e && first == 0xe3a0_0000 && second >> 24 == 0xeb
+        }
+        Arch::Aarch64 => {
+            // It may start with a hint: a `nop`, or a landing pad.
+            let skip = if first & 0xffff_f01f == 0xd503_201f { 4 } else { 0 };
+            word(skip) == 0xaa13_03e0 && word(skip + 4) & 0xff00_001f == 0xb500_0000
+                || before == 0xd65f_03c0 && first == 0xd280_0000 && second >> 26 == 0x25
+        }
+        Arch::X86_64 => false,
+    }
+}
+
 /// Whether `sp` is the stack pointer that the kernel started the process with.
 ///
 /// musl's entry code on aarch64 jumps to C with no return address, so it leaves no frame. What
@@ -46,8 +66,9 @@ pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bo
     let Some(mut previous) = words.next().filter(|&first| first > sp) else {
         return false;
     };
-    let mut lists_ended = 0;
+    let (mut lists_ended, mut last) = (0, previous);
     for word in words {
+        last = word;
         if word == 0 {
             lists_ended += 1;
             if lists_ended == 2 {
@@ -59,5 +80,6 @@ pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bo
             return false;
         }
     }
-    false
+    // The heap library's copy of a stack ends where `envp` begins.
+    last == 0 && !stack.cut_by_dump_size
 }

@@ -16,7 +16,9 @@ fn a_stop_fails_no_blocking_call_and_a_signal_still_does() {
             Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
         };
         let quiet = calls_and_failures(&["3"]);
-        assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
+        // On arm64 its first argument is lost, so it cannot be made again.
+        let unavoidable = if board.arch == Arch::Aarch64 { quiet[2] } else { 0 };
+        assert!(quiet[0] > 100 && quiet[1] == unavoidable, "{quiet:?}");
         let signalled = calls_and_failures(&["2", "signals"]);
         assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
     }

@@ -92,7 +92,12 @@ fn a_login_in_french_is_answered() {
 fn an_editor_a_pager_and_a_question_are_left_as_they_were() {
     let bench = Bench::fast();
     let (board, relay) = (&bench.board, &bench.relay);
-    let is_running = |program| board.processes().iter().any(|line| line.starts_with(program));
+    let is_running = |program: &str| {
+        let all = board.run("ps -e -o comm,args");
+        all.lines().any(|line| {
+            line.starts_with(&format!("{program} ")) || line.contains(&format!(" {program} "))
+        })
+    };
     let start = |line, program| {
         relay.type_line(line);
         eventually("the program runs", || is_running(program));
@@ -103,7 +108,7 @@ fn an_editor_a_pager_and_a_question_are_left_as_they_were() {
     };
     board.run("seq 100 >/tmp/text");
     start("less /tmp/text", "less");
-    failure_on(&bench.target).says("an editor or a pager");
+    failure_on(&bench.target).says("a pager");
     end("q", "less");
 
     start("vi /tmp/text", "vi");

@@ -111,8 +111,11 @@ fn report_and_sched_of_a_cpp_service_fit_100_columns_and_name_its_own_function_f
         let report = host.json(&[&["report", "--json"], flags].concat());
         assert_eq!(report["events"][0]["event"], "cpu-clock");
         let threads = report["events"][0]["threads"].as_array().unwrap().iter();
-        threads.filter(|thread| thread["comm"] != "service").count()
+        // Before its `exec` and as it exits, the job has other names.
+        let pid = &item(&report["events"][0]["threads"], "comm", "service")["pid"];
+        Vec::from_iter(threads.filter(|thread| thread["pid"] != *pid).cloned())
     };
-    assert!(threads(&[]) == 0 && threads(&["--all"]) > 0);
+    assert_eq!(threads(&[]), [Value::Null; 0]);
+    assert!(!threads(&["--all"]).is_empty());
     host.run(&["annotate", "update_index"]).success().prints("service.cpp:");
 }

@@ -51,7 +51,7 @@ impl Spec {
         }
     }
 
-    /// One Cortex-A9, whose `cycles` counts but never samples.
+    /// One Cortex-A9, whose `cycles` opens but never samples.
     pub fn zynq() -> Self {
         Self::new("zynq-7000", Kernel::Built(Build::Patched), 1)
     }

@@ -172,6 +172,8 @@ pub fn musl_loader(arch: Arch) -> Result<PathBuf> {
 fn use_musl(cc: &mut Command, arch: Arch, is_dynamic: bool) -> Result<()> {
     let (usr, triple) = musl(arch)?;
     let libraries = usr.join("lib").join(&triple);
+    // gcc's helpers for atomics would call into glibc.
+    cc.args((arch == Arch::Aarch64).then_some("-mno-outline-atomics"));
     cc.args((!is_dynamic).then_some("-static")).args(["-nostdinc", "-nostdlib", "-isystem"]);
     cc.arg(usr.join("include").join(triple));
     cc.args(["crt1.o", "crti.o"].map(|file| libraries.join(file)));

@@ -62,7 +62,8 @@ pub fn leave_call(tid: u32, mut registers: Registers, space: &Space, is_our_stop
         // The kernel has stepped back by itself.
         return code[call.len()..].starts_with(call);
     }
-    let has_failed = registers.get(result) == INTERRUPTED >> (64 - 8 * registers.width());
+    let has_failed =
+        registers.get(result) == INTERRUPTED & u64::MAX >> (64 - 8 * registers.width());
     let number = registers.get(number);
     if let Some(&(_, kind)) =
         CALLS.iter().find(|(numbers, _)| u64::from(numbers[registers.abi as usize]) == number)
@@ -72,7 +73,8 @@ pub fn leave_call(tid: u32, mut registers: Registers, space: &Space, is_our_stop
         && !has_signal(tid)
         && !has_left_a_handler(&registers, space)
         && let Some(first) = first_argument(tid, &registers, number)
-        && is_of_kind(tid, first, kind, space)
+            .filter(|&first| is_of_kind(tid, first, kind, space))
+            .or_else(|| only_epoll(tid, kind, space))
     {
         registers.set(result, if registers.abi == Abi::X86_64 { number } else { first });
         registers.set(pc, start);
@@ -123,6 +125,14 @@ fn first_argument(tid: u32, registers: &Registers, number: u64) -> Option<u64> {
             procfs::number(line.ok()?.split(|&byte| byte == b' ').nth(1)?.strip_prefix(b"0x")?, 16)
         }
     }
+}
+
+/// Recent arm64 kernels overwrite their copy of the first argument when we ask for it.
+fn only_epoll(tid: u32, kind: First, space: &Space) -> Option<u64> {
+    matches!(kind, First::Epoll | First::EpollWithMask).then_some(())?;
+    let all = procfs::numbers_in(&procfs::path(tid, "fd")).into_iter().map(u64::from);
+    let mut epolls = all.filter(|&file| is_of_kind(tid, file, kind, space));
+    epolls.next().filter(|_| epolls.next().is_none())
 }
 
 fn is_of_kind(tid: u32, first: u64, kind: First, space: &Space) -> bool {

@@ -41,7 +41,7 @@ impl<'a> Folder<'a> {
     pub fn has_room_for(self, bytes: usize) -> bool {
         let Ok(space) = statvfs(self.0) else { return true };
         let [free, all] = [space.blocks_available(), space.blocks()]
-            .map(|blocks| blocks * space.fragment_size() as u64);
+            .map(|blocks| blocks * space.fragment_size() as usize as u64);
         // One that has no limit says 0.
         all == 0 || free >= bytes as u64 + SPARE_BYTES.min(all / 10)
     }

@@ -59,7 +59,11 @@ impl Builder<'_> {
         match *kind {
             SideBandKind::Readings { number, ref changes } => {
                 let name_of = |pid| self.tasks.name(pid).map(|name| name.to_string());
-                self.series.tracks.add((now, number, changes), &name_of, &mut self.profile.health);
+                self.series.tracks.add(
+                    ([now, time], number, changes),
+                    &name_of,
+                    &mut self.profile.health,
+                );
             }
             SideBandKind::Mark { tid, ref text } if self.begin.is_some() => {
                 let pid = self.tasks.process_of(tid).unwrap_or(tid);

@@ -175,7 +175,7 @@ fn a_32_bit_perf_on_a_64_bit_kernel_keeps_the_stacks_that_its_registers_allow() 
     let (narrow, wide) = (sampled(1), sampled(2));
     // The walk has begun, and found nothing mapped at the pc.
     assert_eq!(narrow.samples[0].end, stackwire_profile::End::Unmapped);
-    assert_eq!(narrow.frames(&narrow.samples[0]).count(), 1);
+    assert_eq!(narrow.stacks.frames(narrow.samples[0].user_stack).count(), 1);
     let lacks =
         |of: &Profile| of.health.warnings.iter().any(|it| it.code == WarningCode::TooFewRegisters);
     assert_eq!([lacks(&narrow), lacks(&wide)], [false, true]);

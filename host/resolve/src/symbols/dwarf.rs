@@ -31,9 +31,9 @@ impl Dwarf {
         shared: Option<&object::File>,
         split: SplitDwarf,
     ) -> Result<Self> {
-        let mut dwarf = gimli::Dwarf::load(|id| section(file, id, id.name()))?;
+        let mut dwarf = gimli::Dwarf::load(|id| needed_section(file, id))?;
         if let Some(shared) = shared {
-            dwarf.load_sup(|id| section(shared, id, id.name()))?;
+            dwarf.load_sup(|id| needed_section(shared, id))?;
         }
         Ok(Self { context: addr2line::Context::from_dwarf(dwarf)?, split })
     }
@@ -79,18 +79,23 @@ pub fn empty() -> Slice {
     Slice::new(Rc::from([]), LittleEndian)
 }
 
-pub fn section(file: &object::File, id: gimli::SectionId, name: &str) -> Result<Slice> {
+/// Empty if names and lines do not need it.
+fn needed_section(file: &object::File, id: gimli::SectionId) -> Result<Slice> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
     let is_needed =
         !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
-    let Some(section) = file.section_by_name(name).filter(|_| is_needed) else {
+    if is_needed { section(file, id.name()) } else { Ok(empty()) }
+}
+
+pub fn section(file: &object::File, name: &str) -> Result<Slice> {
+    let Some(section) = file.section_by_name(name) else {
         return Ok(empty());
     };
     let packed = section.compressed_data()?;
     if packed.uncompressed_size
         > (packed.data.len() as u64).saturating_mul(MAX_EXPANSION).min(super::elf_file::MAX_FILE)
     {
-        bail!("{} claims to hold {} bytes", id.name(), packed.uncompressed_size);
+        bail!("{name} claims to hold {} bytes", packed.uncompressed_size);
     }
     let mut bytes = packed.decompress()?;
     if file.kind() == ObjectKind::Relocatable {

@@ -45,7 +45,6 @@ impl SplitDwarf {
         if found.is_none() {
             self.missing.get_or_insert_with(|| path.display().to_string());
         }
-        #[expect(clippy::arc_with_non_send_sync, reason = "addr2line asks for an Arc")]
         found.map(Arc::new)
     }
 }
@@ -54,7 +53,7 @@ fn split_section(file: &object::File, id: SectionId) -> anyhow::Result<Slice> {
     // Types are not needed, and GNU dwp writes an empty index of them in a form that gimli refuses.
     id.dwo_name()
         .filter(|_| id != SectionId::DebugTuIndex)
-        .map_or(Ok(empty()), |name| section(file, id, name))
+        .map_or(Ok(empty()), |name| section(file, name))
 }
 
 /// None unless it is from the very build.

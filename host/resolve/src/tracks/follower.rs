@@ -8,6 +8,8 @@ use super::value::{Fault, Value};
 
 pub struct Moment<'a> {
     pub offset_ns: u64,
+    /// By the board's clock, which also tells apart the readings before the start.
+    pub time: u64,
     pub interval_ns: u64,
     pub slots: &'a [Reading],
 }
@@ -22,6 +24,8 @@ pub struct Follower {
     pub was_shared: bool,
     /// The last reading's time, and its terms with the divisor's. None after a gap.
     last: Option<(u64, Vec<Held>)>,
+    /// That reading's [`Moment::time`].
+    last_time: u64,
 }
 
 fn empty_track(recipe: &Recipe) -> Track {
@@ -44,7 +48,7 @@ impl Moment<'_> {
 
 impl Follower {
     pub fn new(recipe: Recipe) -> Self {
-        Self { track: empty_track(&recipe), recipe, was_shared: false, last: None }
+        Self { track: empty_track(&recipe), recipe, was_shared: false, last: None, last_time: 0 }
     }
 
     pub fn interrupt(&mut self) {
@@ -95,11 +99,13 @@ impl Follower {
             }
             return Ok(());
         }
-        let Some((from_ns, before)) = last else {
+        let now = moment.time.saturating_add_signed(late_ns as i64);
+        let then = std::mem::replace(&mut self.last_time, now);
+        let Some((from_ns, before)) = last.filter(|_| time > 0) else {
             self.last = Some((time, held));
             return Ok(());
         };
-        let seconds = time.saturating_sub(from_ns) as f64 / 1e9;
+        let seconds = now.saturating_sub(then) as f64 / 1e9;
         let grown = self.growth(&before, &held, seconds);
         self.last = Some((time, held));
         match grown? {
@@ -108,7 +114,7 @@ impl Follower {
                 self.push(point, moment.interval_ns / 2);
             }
             // Nothing to divide by has happened yet.
-            _ => self.last = Some((from_ns, before)),
+            _ => (self.last, self.last_time) = (Some((from_ns, before)), then),
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ impl Tracks {
 
     pub fn add(
         &mut self,
-        (offset_ns, number, changes): (u64, u32, &[u8]),
+        ([offset_ns, time], number, changes): ([u64; 2], u32, &[u8]),
         name_of: &dyn Fn(u32) -> Option<String>,
         health: &mut Health,
     ) {
@@ -53,7 +53,7 @@ impl Tracks {
             return;
         }
         self.expected = Some(number + 1);
-        let moment = Moment { offset_ns, interval_ns: self.interval_ns, slots: &self.slots };
+        let moment = Moment { offset_ns, time, interval_ns: self.interval_ns, slots: &self.slots };
         let mut has_free_place = false;
         for follower in &mut self.followers {
             let is_of_process = follower.recipe.pid_slot.is_some();

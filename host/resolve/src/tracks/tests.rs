@@ -22,7 +22,8 @@ fn follow(recipe: Recipe, rounds: &[Vec<Reading>], lost: Option<u32>) -> (Vec<Tr
         let is_whole = number % 4 == 0;
         let old = if is_whole { &[][..] } else { &rounds[number as usize - 1] };
         let changes = readings::encode(old, round);
-        let record = (u64::from(number) * TICK, number << 1 | u32::from(is_whole), &changes[..]);
+        let record =
+            ([u64::from(number) * TICK; 2], number << 1 | u32::from(is_whole), &changes[..]);
         tracks.add(record, &|pid| Some(format!("app{pid}")), &mut health);
     }
     tracks.conclude(&mut health);

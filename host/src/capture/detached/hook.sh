@@ -1,5 +1,7 @@
 #!/bin/sh
 # Written by `stackwire record --next-boot`: has init run `start`, and undoes that.
+# `fail` is meant to follow a failure of any command before it.
+# shellcheck disable=SC2015
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 folder=/etc/stackwire-boot
 run="/bin/sh $folder/start"

@@ -114,7 +114,7 @@ fn refuse_other_listeners(screen: &Screen) -> Result<()> {
         screen.port.write(&[ERASE_LINE]);
         bail!(
             "{name} is silent. Check that the board is on, that this is its console, and that TX \
-             and RX are crossed.\nA password prompt or a program that echoes nothing looks the same."
+             and RX are crossed.\nA password prompt, a pager or a program that echoes nothing looks the same."
         );
     } else if prompt::is_garbage(&screen.heard) {
         bail!(

@@ -37,6 +37,26 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         self.returned(caller, Via::FramePointer)
     }
 
+    /// One of V8's built-in functions. That by which C++ calls JavaScript saves more above its record.
+    pub(super) fn leave_built_in(
+        &mut self,
+        at: &Position,
+        is_entry: bool,
+    ) -> Result<Position, End> {
+        const SAVED_BYTES: i32 = 2 * 4 + 8 * 8 + 7 * 4;
+        if !is_entry {
+            return self.leave_generated_code(at);
+        }
+        let mut rule = Rule::at_entry(Arch::Arm);
+        (rule.base, rule.offset, rule.return_address) =
+            (11, SAVED_BYTES, Place::Stack(4 - SAVED_BYTES));
+        for (register, place) in (0..).zip(&mut rule.preserved[..8]) {
+            *place = Place::Stack(if register == 7 { -SAVED_BYTES } else { 4 * (register - 7) });
+        }
+        let caller = rule.apply(&at.registers, FrameKind::Return, self.stack)?;
+        self.returned(caller, Via::FramePointer)
+    }
+
     /// Before its prologue and after its epilogue, a function's frame pointer is its caller's, and
     /// `lr` points into that caller. In between, `lr` points into itself, or is in the frame too.
     fn caller_of_frameless(
@@ -79,6 +99,13 @@ impl<Space: AddressSpace> Walk<'_, Space> {
 }
 
 impl Module {
+    /// On 32-bit ARM, it soon ends with `pop {fp, lr}`, `vpop {d8-d15}` and `pop {r4-r10}`.
+    pub(super) fn is_in_javascript_entry(&self, address: u64) -> bool {
+        const ENDING: [u8; 12] = [0, 0x48, 0xbd, 0xe8, 0x10, 0x8b, 0xbd, 0xec, 0xf0, 7, 0xbd, 0xe8];
+        let (code, mut ahead) = (self.elf.view(address), (address..address + 128).step_by(4));
+        self.arch() == Arch::Arm && ahead.any(|place| code.has(place, &ENDING))
+    }
+
     /// The frame of an interpreter in assembly, if `entry` is one of its many ways in. Its table has
     /// one rule for all of its code, which saves every register.
     fn interpreter_rule(&self, entry: u64) -> Option<Rule> {

@@ -128,10 +128,12 @@ impl<Space: AddressSpace> Walk<'_, Space> {
             }
         }
         let (address, end) = (self.cache.sites[site].address, first_failure.unwrap_or(End::NoRule));
-        match module_at(self.space, position.frame)?.may_be_built_in(address) {
-            true => self.leave_generated_code(position).map_err(|_| end),
-            false => Err(end),
+        let module = module_at(self.space, position.frame)?;
+        if !module.may_be_built_in(address) {
+            return Err(end);
         }
+        let is_entry = module.is_in_javascript_entry(address);
+        self.leave_built_in(position, is_entry).map_err(|_| end)
     }
 
     fn try_answer(&mut self, at: &Position, site: usize, attempt: usize) -> Result<Position, End> {
@@ -213,6 +215,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
             let kind = match site.map(|index| &self.cache.sites[index]) {
                 Ok(site) if site.signal_frame.is_some() => FrameKind::Interrupted,
                 Ok(site) if site.follows_call => FrameKind::Return,
+                Ok(site) if site.is_fiber_base => return Err(End::Complete),
                 Ok(_) | Err(End::Unmapped) => continue,
                 Err(End::ReturnProbe) => FrameKind::Interrupted,
                 Err(_) => FrameKind::Return,

@@ -55,6 +55,8 @@ pub struct Chain {
 #[derive(Default)]
 struct Cpu {
     handler: Option<Link>,
+    /// The kernel wakes an interrupt's thread just after its handler has returned.
+    last_handler: Option<Link>,
     /// With what raised it.
     softirq: Option<(String, Chain)>,
     raised: FxHashMap<String, Chain>,
@@ -97,7 +99,8 @@ impl Link {
 impl Follower {
     pub fn follow(&mut self, number: u16, time: u64, event: &SchedEvent) {
         let link = |step, name: &str| Link { step, name: name.into(), from: time };
-        let raiser = matches!(event, SchedEvent::SoftirqRaised(_)).then(|| self.chain_on(number));
+        let raiser =
+            matches!(event, SchedEvent::SoftirqRaised(_)).then(|| self.chain_on(number, false));
         let cpu = self.cpus.entry(number).or_default();
         match event {
             SchedEvent::InterruptEntry(Context::Irq, name) => {
@@ -109,7 +112,7 @@ impl Follower {
                 chain.links.push(link(Step::Softirq, name));
                 cpu.softirq = Some((name.clone(), chain));
             }
-            SchedEvent::InterruptExit(Context::Irq) => cpu.handler = None,
+            SchedEvent::InterruptExit(Context::Irq) => cpu.last_handler = cpu.handler.take(),
             SchedEvent::InterruptExit(_) => cpu.softirq = None,
             // A softirq that raises itself again would make a chain without end.
             SchedEvent::SoftirqRaised(name) if cpu.handler.is_some() => {
@@ -132,12 +135,13 @@ impl Follower {
     }
 
     /// None while a thread runs its own code there.
-    pub fn chain_on(&self, number: u16) -> Option<Chain> {
+    pub fn chain_on(&self, number: u16, is_in_irq: bool) -> Option<Chain> {
         let cpu = self.cpus.get(&number)?;
-        let mut chain = match (&cpu.handler, &cpu.softirq) {
+        let ended = cpu.last_handler.as_ref().filter(|_| is_in_irq && cpu.timer.is_none());
+        let mut chain = match (cpu.handler.as_ref().or(ended), &cpu.softirq) {
             (None, Some((_, chain))) => chain.clone(),
             (handler, _) => {
-                Chain { links: Vec::from_iter(handler.clone()), cpu: number, deadline: None }
+                Chain { links: Vec::from_iter(handler.cloned()), cpu: number, deadline: None }
             }
         };
         if let Some([due, deadline]) = cpu.timer {
@@ -180,6 +184,14 @@ impl Chain {
         let (mut chain, name) = (self.clone(), Rc::<str>::from(name));
         let steps = [(Step::Pending, woken), (Step::Thread, ran)];
         chain.links.extend(steps.map(|(step, from)| Link { step, name: name.clone(), from }));
+        chain
+    }
+
+    /// A softirq that no handler has raised may be the work of an interrupt's thread.
+    pub fn after(self, thread: impl FnOnce() -> Option<Self>) -> Self {
+        let is_unexplained = self.links[0].step == Step::Softirq;
+        let Some(mut chain) = is_unexplained.then(thread).flatten() else { return self };
+        chain.links.extend(self.links);
         chain
     }
 

@@ -67,6 +67,12 @@ impl Stack {
         frames.get(own_frames(&frames).first().copied().unwrap_or(leaf)).map(function_name)
     }
 
+    /// The user's own functions, from the leaf up.
+    pub fn own_functions(self, profile: &Profile) -> Vec<std::borrow::Cow<'_, str>> {
+        let frames = Vec::from_iter(self.frames(profile));
+        own_frames(&frames).into_iter().map(|index| function_name(&frames[index])).collect()
+    }
+
     pub fn frames(self, profile: &Profile) -> impl Iterator<Item = Frame<'_>> {
         profile.stacks.frames(self.kernel).chain(profile.stacks.frames(self.user))
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::{LossCause, Profile, Sample, StackId};
+use stackwire_profile::{Context, LossCause, Profile, Sample, StackId};
 use stackwire_stream::Departure;
 
 use super::chains::{Chain, Follower};
@@ -194,7 +194,7 @@ impl Replay {
                 let tasks = &mut self.history.tasks;
                 tasks[task].is_of_job |= is_birth && by.is_some_and(|by| tasks[by].is_of_job);
                 tasks[task].parent = by.filter(|_| is_birth).or(tasks[task].parent);
-                let chain = self.chain_behind(sample, by);
+                let chain = self.chain_behind(sample);
                 self.wake(task, Wakeup { sample: index, time, by, chain }, cpu, woken.priority);
             }
             SchedEvent::Migration { tid, cpu } => {
@@ -216,18 +216,25 @@ impl Replay {
         }
     }
 
-    fn chain_behind(&mut self, wakeup: &Sample, by: Option<usize>) -> Option<usize> {
+    fn chain_behind(&mut self, wakeup: &Sample) -> Option<usize> {
+        let by = self.on_cpu.get(&wakeup.cpu).and_then(|tid| self.living.get(tid)).copied();
         let History { tasks, chains, .. } = &mut self.history;
         let of_thread = || {
             let thread = by.map(|by| &tasks[by]).filter(|it| it.comm.starts_with(b"irq/"))?;
-            // It may have been preempted since its interrupt woke it.
-            let mut earlier = thread.intervals.iter().rev();
-            let wait =
-                earlier.find(|it| it.state == ThreadState::Blocked || it.wakeup.is_some())?;
+            // Since its interrupt woke it, it may have been preempted or have waited for a lock.
+            let mut earlier = thread.intervals.iter().rev().take(16);
+            let wait = earlier.find(|it| it.wakeup.is_some_and(|it| it.chain.is_some()))?;
             let woken = wait.wakeup?;
             Some(chains[woken.chain?].through_thread(thread.name(), woken.time, wait.to))
         };
-        let chain = self.follower.as_ref()?.chain_on(wakeup.cpu).or_else(of_thread)?;
+        let chain = match self
+            .follower
+            .as_ref()?
+            .chain_on(wakeup.cpu, wakeup.context == Some(Context::Irq))
+        {
+            Some(chain) => chain.after(of_thread),
+            None => of_thread()?,
+        };
         chains.push(chain);
         Some(chains.len() - 1)
     }

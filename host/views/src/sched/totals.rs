@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use stackwire_profile::Context;
 
 use super::Focus;
-use super::history::{Ending, Task};
+use super::history::{Ending, Interval, Task};
 use crate::query::schedule::ThreadState;
 
 /// As the kernel counts priorities, those below this are real-time.
@@ -56,6 +56,21 @@ pub fn of_interrupts<'a>(focus: &Focus<'a>) -> Vec<(&'a (Context, String), u64, 
     totals
 }
 
+/// With `--irq` it includes the interrupts that come before the thread is back in its own code.
+fn latency(focus: &Focus, wait: &Interval) -> u64 {
+    const WAY_BACK_NS: u64 = 10_000;
+    let cpu = focus.history.interrupts.cpus.get(&wait.cpu).filter(|_| focus.profile.metadata.irq);
+    let slices = cpu.into_iter().flat_map(|cpu| cpu.between(wait.to, u64::MAX));
+    let mut interrupted = 0;
+    for slice in slices {
+        if slice.from > wait.to + interrupted + WAY_BACK_NS {
+            break;
+        }
+        interrupted += slice.to - slice.from;
+    }
+    wait.length() + interrupted
+}
+
 impl<'a> Totals<'a> {
     fn new(focus: &Focus<'a>, task: &'a Task) -> Option<Self> {
         let (mut time, mut preemptions) = ([0; 3], 0);
@@ -65,14 +80,17 @@ impl<'a> Totals<'a> {
             priorities.push(interval.priority);
             match interval.wakeup {
                 _ if interval.state != ThreadState::Runnable => {}
-                Some(_) if interval.ending == Ending::Seen => latencies.push(interval.length()),
+                Some(_) if interval.ending == Ending::Seen => latencies.push(interval),
                 Some(_) => {}
                 None => preemptions += 1,
             }
         }
-        latencies.sort_unstable();
         priorities.sort_unstable();
         let priority = priorities.chunk_by(i32::eq).max_by_key(|same| same.len())?[0];
+        // A real-time thread is born an ordinary one, and that wait says nothing of its latency.
+        latencies.retain(|wait| priority >= ORDINARY || wait.priority < ORDINARY);
+        let mut latencies = Vec::from_iter(latencies.iter().map(|wait| latency(focus, wait)));
+        latencies.sort_unstable();
         Some(Self { task, priority, time, preemptions, latencies })
     }
 

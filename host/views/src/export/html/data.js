@@ -73,6 +73,7 @@
  * @typedef {object} Profile
  * @property {number} start
  * @property {number} end
+ * @property {number} tick
  * @property {string} system
  * @property {[string, string][]} facts
  * @property {number} lost

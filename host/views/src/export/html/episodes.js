@@ -29,7 +29,12 @@ export function drawEpisodes(parent, pixels) {
       context.globalAlpha = width > 12 ? 0.45 : 1;
       context.fillRect(fractionAt(from) * pixels, LANE_HEIGHT - height, Math.max(2, width - 1), height);
     }
-    const name = button("lane-name", () => showEpisode(longest), row.name, element("span", "quiet", ` ${count(row.count)}`));
+    const name = button(
+      "lane-name",
+      () => showEpisode(longest),
+      row.name,
+      element("span", "quiet", ` ${count(row.count)}`),
+    );
     const shown = row.count > row.longest.length ? ` The ${count(row.longest.length)} longest are drawn.` : "";
     [name.title, name.value] = [`Show the longest, ${duration(longest.to - longest.from)}.${shown}`, `row ${row.name}`];
     return name;

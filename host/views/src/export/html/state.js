@@ -55,4 +55,7 @@ export function update(changes) {
 }
 
 /** A weight in the series' unit. @param {number} weight */
-export const amount = (weight) => ({ nanoseconds: duration, bytes: size })[state.series.unit]?.(weight) ?? count(weight);
+export function amount(weight) {
+  const { unit } = state.series;
+  return unit === "nanoseconds" ? duration(weight) : unit === "bytes" ? size(weight) : count(weight);
+}

@@ -1,8 +1,9 @@
 //! Where a span's time went, by cause and by function.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::spans::Span;
 use stackwire_profile::{Profile, Sample, Unit};
 
@@ -49,6 +50,8 @@ pub struct Activities<'a> {
     pub states: Option<[u64; 3]>,
     /// A part of the running time.
     pub interrupts_ns: u64,
+    /// The user's own, anywhere in the stacks of its CPU samples.
+    functions: FxHashSet<Cow<'a, str>>,
 }
 
 pub struct Timesheets<'a, 'f> {
@@ -80,12 +83,19 @@ impl<'a, 'f> Timesheets<'a, 'f> {
         Self { profile, focus, cpu_samples, tasks, period_ns: period_ns.unwrap_or(0) }
     }
 
-    pub fn of(&self, span: &Span) -> Activities<'a> {
-        self.mean(std::slice::from_ref(span))
+    /// Work is named by the call at which it leaves the usual ways, and not by a helper that both use.
+    pub fn of(&self, span: &Span, usual: &Activities) -> Activities<'a> {
+        let is_new =
+            |name: &Cow<str>| !usual.functions.is_empty() && !usual.functions.contains(name);
+        self.sum(std::slice::from_ref(span), is_new)
     }
 
     /// Their samples are pooled, since most short spans have none of their own.
     pub fn mean(&self, spans: &[Span]) -> Activities<'a> {
+        self.sum(spans, |_| false)
+    }
+
+    fn sum(&self, spans: &[Span], is_new: impl Fn(&Cow<str>) -> bool) -> Activities<'a> {
         let (mut found, mut samples) = (Activities::default(), Vec::<&Sample>::new());
         for span in spans {
             let tid = self.profile.threads[span.thread as usize].tid;
@@ -112,12 +122,10 @@ impl<'a, 'f> Timesheets<'a, 'f> {
         add(Cause::OffCpu, None, if found.states.is_none() { length - work } else { 0 }, None);
         add(Cause::Work, None, if count == 0 { work } else { 0 }, None);
         for stack in samples.into_iter().map(Stack::of) {
-            add(
-                Cause::Work,
-                stack.function(self.profile).map(String::from),
-                work / count,
-                Some(stack),
-            );
+            let own = stack.own_functions(self.profile);
+            let name = own.iter().rfind(|it| is_new(it)).cloned().or(stack.function(self.profile));
+            add(Cause::Work, name.map(String::from), work / count, Some(stack));
+            found.functions.extend(own);
         }
         found.all.values_mut().for_each(|activity| activity.ns /= spans.len().max(1) as u64);
         found

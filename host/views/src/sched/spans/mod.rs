@@ -20,6 +20,8 @@ use activity::{Activities, Cause, Timesheets};
 
 /// So many spans of a name stand for the usual one.
 const USUAL_SPANS: usize = 2000;
+/// The most that taking a sample adds to a span.
+const SAMPLE_COST_NS: u64 = 100_000;
 /// A difference must be this share of the excess, and of the span's length.
 const LEAST_SHARES: (u64, u64) = (10, 50);
 
@@ -132,7 +134,7 @@ impl<'a> Report<'a> {
             let usual =
                 usuals.entry(span.name).or_insert_with(|| timesheets.mean(&usual_ones(alike)));
             let (usual_ns, activities) =
-                (alike[(alike.len() - 1) / 2].length(), timesheets.of(&span));
+                (alike[(alike.len() - 1) / 2].length(), timesheets.of(&span, usual));
             let differences = differences(&span, usual_ns, [&activities, usual], focus);
             Slow {
                 span,
@@ -157,10 +159,13 @@ impl<'a> Report<'a> {
     }
 }
 
-/// From the middle half of `sorted`. A span that has no others is compared with nothing.
+/// Taking a sample lengthens a span, so the middle ones alone would have no samples.
+/// A span that has no others is compared with nothing.
 fn usual_ones(sorted: &[Span]) -> Vec<Span> {
-    let middle = &sorted[sorted.len() / 4..sorted.len() * 3 / 4];
-    middle.iter().copied().step_by(middle.len().div_ceil(USUAL_SPANS).max(1)).collect()
+    let median = sorted[(sorted.len() - 1) / 2].length();
+    let end = sorted.partition_point(|it| it.length() <= median + median / 4 + SAMPLE_COST_NS);
+    let usual = &sorted[..end.min(sorted.len() - sorted.len().div_ceil(1000))];
+    usual.iter().copied().step_by(usual.len().div_ceil(USUAL_SPANS).max(1)).collect()
 }
 
 fn differences<'a>(

@@ -165,7 +165,7 @@ impl Page<'_> {
     fn path(&self, path: &str, columns: usize) -> String {
         let room = self.style.room(COST_COLUMNS + 9) / columns;
         let starts = path.match_indices('/').map(|(at, _)| at);
-        let start = starts.clone().find(|at| path.len() - at < room).or(starts.last());
+        let start = starts.clone().find(|at| path.len() - at < room).or(starts.clone().next_back());
         start.filter(|_| path.len() > room).map_or(path.into(), |at| format!("…{}", &path[at..]))
     }
 
