@@ -32,7 +32,7 @@ fn recordings() -> Vec<PathBuf> {
     let files = fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path());
     let mut found: Vec<_> = files.filter(|path| path.extension().unwrap() == "rec").collect();
     found.sort();
-    assert_eq!(found.len(), 12);
+    assert_eq!(found.len(), 13);
     found
 }
 
@@ -126,6 +126,19 @@ fn any_one_damaged_block_is_named_and_only_a_chunk_costs_samples() {
             assert!(samples(&answer) == all || kind == 2, "{name}, kind {kind}: {answer}");
             assert!(run("report", Some(&damaged)).starts_with("exit 0"));
         }
+    }
+}
+
+#[test]
+fn version_2_keeps_its_spans_tracks_and_heap() {
+    let recording = fs::read(folder().join("version-2.rec")).unwrap();
+    for (line, fact) in [
+        ("spans", "frame#10 took"),
+        ("tracks", "83.4 MiB"),
+        ("report --leaks", "701.7 KiB       29"),
+    ] {
+        let answer = run(line, Some(&recording));
+        assert!(answer.contains(fact), "{answer}");
     }
 }
 

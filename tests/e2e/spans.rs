@@ -87,7 +87,7 @@ fn three_slow_frames_among_ten_thousand_come_first_and_show_in_every_view() {
         "{functions}"
     );
     let trace = viewers::perfetto(&host.path("out.perfetto")).unwrap();
-    assert_eq!(trace.matches(r#""name":"frame""#).count(), 10_000);
+    assert_eq!(trace.matches(r#""name": "frame""#).count(), 10_000);
     let firefox = std::fs::read_to_string(host.path("out.firefox")).unwrap();
     assert_eq!(firefox.matches(r#""text":"frame""#).count(), 10_000);
 }

@@ -115,7 +115,9 @@ fn an_editor_a_pager_and_a_question_are_left_as_they_were() {
     failure_on(&bench.target).says("an editor or a pager");
     relay.type_line("inew");
     failure_on(&bench.target).says("an editor or a pager");
-    end("\x1b:wq", "vi");
+    // More at once would pass for an escape sequence.
+    relay.type_line("\x1b");
+    end(":wq", "vi");
     assert_eq!(board.run("cat /tmp/text"), board.run("echo new; seq 100"));
 
     start("sh -c 'read a; echo ${a:-default} >/tmp/text; read b'", "sh -c read");
