@@ -16,7 +16,7 @@ use crate::run::Run;
 const PYTHON: &str =
     "python3 -c 'import json; print(len(json.dumps([{str(i): [i] * 9} for i in range(60000)])))'";
 
-/// Adds to the guest what it lacks of these packages.
+/// Unpacks these packages over the guest's own files.
 fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
     let (root, archive) =
         (DebianRoot::get(&cache(), guest.arch, packages)?.tree(), tempfile::NamedTempFile::new()?);
@@ -26,8 +26,7 @@ fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
         .args(["usr/bin", "usr/lib", "lib"])
         .current_dir(root)
         .run()?;
-    let unpack = "mkdir /new && tar xm -C /new && cp -an /new/* / 2>/dev/null; rm -r /new";
-    guest.command(unpack).stdin(File::open(archive.path())?).run()
+    guest.command("tar xm -C /").stdin(File::open(archive.path())?).run()
 }
 
 /// On one core that counts instructions.
