@@ -10,7 +10,7 @@ use super::Bench;
 use super::board::SQLITE;
 use super::instruments::{number, recorded};
 use crate::cache;
-use crate::lab::{AGENT_PIDS, Guest, Spec, Workload};
+use crate::lab::{AGENT_PIDS, Arch, Guest, Spec, Workload};
 use crate::run::Run;
 
 const PYTHON: &str =
@@ -31,23 +31,19 @@ fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
 
 /// On one core that counts instructions.
 pub fn cost(bench: &Bench) -> Result<()> {
-    let guest = Guest::boot(&Spec::a15().icount())?;
+    [Spec::aarch64(), Spec::a15()].into_iter().try_for_each(|spec| cost_on(bench, spec))
+}
+
+fn cost_on(bench: &Bench, spec: Spec) -> Result<()> {
+    let guest = Guest::boot(&spec.icount())?;
+    println!("{:?}", guest.arch);
     install(&guest, &["heaptrack", "python3-minimal", "libpython3-stdlib"])?;
     let timed = guest.push(&Workload::new("timed.c").build(guest.arch)?)?;
     let job = format!("{timed} {SQLITE}");
     let alone = number(&guest.sh(&job)?)?;
     let slower = |output: &str| Ok::<_, anyhow::Error>(100.0 * (number(output)? / alone - 1.0));
     let ours = slower(&recorded(bench, &guest, &["--heap"], &job)?)?;
-    // Its script also starts an interpreter and a compressor, which would only make it slower.
-    let library = "$(find /usr/lib -name libheaptrack_preload.so)";
-    let peer = format!(
-        "{timed} env DUMP_HEAPTRACK_OUTPUT=/tmp/heaptrack LD_PRELOAD={library} {SQLITE}; test -s /tmp/heaptrack"
-    );
-    let theirs = slower(&guest.sh(&peer)?)?;
-    println!(
-        "The SQLite job is {ours:.2}% slower with --heap and CPU samples, and {theirs:.1}% with heaptrack's library."
-    );
-    println!("That is {:.3} of it. The targets are 5% and 0.2.", ours / theirs);
+    println!("The SQLite job is {ours:.2}% slower with --heap and CPU samples. The target is 5%.");
 
     let peak =
         format!("{SQLITE} '.system grep VmHWM /proc/$PPID/status' | awk '/VmHWM/ {{ print $2 }}'");
@@ -67,6 +63,21 @@ pub fn cost(bench: &Bench) -> Result<()> {
             program.split(' ').next().unwrap_or_default()
         );
     }
+
+    if guest.arch == Arch::Arm {
+        println!("Debian's heaptrack crashes on this job here.");
+        return Ok(());
+    }
+    // Its script also starts an interpreter and a compressor, which would only make it slower.
+    let library = "$(find /usr/lib -name libheaptrack_preload.so)";
+    let peer = format!(
+        "{timed} env DUMP_HEAPTRACK_OUTPUT=/tmp/heaptrack LD_PRELOAD={library} {SQLITE}; test -s /tmp/heaptrack"
+    );
+    let theirs = slower(&guest.sh(&peer)?)?;
+    println!(
+        "With heaptrack's library it is {theirs:.1}%, and ours {:.3} of that. The target is 0.2.",
+        ours / theirs
+    );
     Ok(())
 }
 
