@@ -8,31 +8,40 @@ use crate::sampler::{self, Thread};
 const MAP_ANONYMOUS: usize = 0x20;
 const MAP_FAILED: usize = usize::MAX;
 
-/// Each entry point saves the registers that the caller's stack needs, and hands them to its body.
-/// That gets the call, and gives its result.
-macro_rules! hooks {
-    ($($name:ident: $body:expr,)*) => {$(
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() {
-            entry!($name::body)
-        }
-
-        mod $name {
+/// An entry point saves the registers that the caller's stack needs, and hands them to its body.
+/// That gets the call, and gives its result. A sample is of the first instruction of `$exported`.
+macro_rules! hook {
+    ($(#[$export:meta])? $name:ident, $exported:path, $body:expr) => {
+        pub mod $name {
             use super::*;
 
-            static NEXT: Next = Next::named(stringify!($name));
+            pub static NEXT: Next = Next::named(stringify!($name));
 
-            pub extern "C" fn body(frame: &Frame) -> usize {
+            #[unsafe(naked)]
+            $(#[$export])?
+            pub extern "C" fn $name(first_argument: usize) -> usize {
+                entry!(body)
+            }
+
+            extern "C" fn body(frame: &Frame) -> usize {
                 let body: fn(Call) -> usize = $body;
-                body(Call { frame, next: &NEXT, entry: super::$name as *const () as usize })
+                body(Call { frame, next: &NEXT, entry: $exported as *const () as usize })
             }
         }
-    )*};
+    };
 }
 
-hooks! {
-    malloc: |call| call.allocate(call.argument(0)),
+macro_rules! exported_hooks {
+    ($($name:ident: $body:expr,)*) => {$(hook!(#[unsafe(no_mangle)] $name, $name, $body);)*};
+}
+
+hook!(malloc, crate::shortcuts::malloc, |call| call.allocate(call.argument(0)));
+hook!(free, crate::shortcuts::free, |call| {
+    sampler::release(call.argument(0));
+    call.pass_on()
+});
+
+exported_hooks! {
     valloc: |call| call.allocate(call.argument(0)),
     pvalloc: |call| call.allocate(call.argument(0)),
     calloc: |call| call.allocate(call.argument(0).wrapping_mul(call.argument(1))),
@@ -43,10 +52,6 @@ hooks! {
     realloc: |call| {
         sampler::release(call.argument(0));
         call.allocate(call.argument(1))
-    },
-    free: |call| {
-        sampler::release(call.argument(0));
-        call.pass_on()
     },
     mmap: |call| call.map(),
     mmap64: |call| call.map(),

@@ -21,6 +21,8 @@ mod next;
 pub mod sampled;
 #[cfg(feature = "hooks")]
 mod sampler;
+#[cfg(feature = "hooks")]
+mod shortcuts;
 
 #[cfg(feature = "hooks")]
 #[panic_handler]

@@ -62,11 +62,20 @@ unsafe extern "C" {
 pub struct Next {
     name: &'static str,
     address: AtomicUsize,
+    /// The same, if it is the C library's.
+    address_in_c_library: AtomicUsize,
 }
 
 impl Next {
     pub const fn named(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, address: AtomicUsize::new(0), address_in_c_library: AtomicUsize::new(0) }
+    }
+
+    /// Another allocator gets its memory through our `mmap`, which must then know who is calling.
+    #[inline(always)]
+    pub fn in_c_library(&self) -> Option<extern "C" fn(usize) -> usize> {
+        // SAFETY: it is null, or as in `call_with`.
+        unsafe { transmute(self.address_in_c_library.load(Relaxed)) }
     }
 
     #[inline(always)]
@@ -85,8 +94,12 @@ impl Next {
                 return 0;
             }
             // SAFETY: the loader has checked these tables, and keeps them mapped during the visit.
-            let found = unsafe { object.function(search.next.name) };
-            found.inspect(|&address| search.next.address.store(address, Relaxed)).is_some().into()
+            let Some(address) = (unsafe { object.function(search.next.name) }) else { return 0 };
+            search.next.address.store(address, Relaxed);
+            if object.holds(dl_iterate_phdr as *const () as usize) {
+                search.next.address_in_c_library.store(address, Relaxed);
+            }
+            1
         }
         // SAFETY: it hands `visit` each object, and our pointer.
         unsafe { dl_iterate_phdr(visit, &mut Search { next: self, has_passed_us: false }) };

@@ -38,6 +38,11 @@ impl Sampled {
         };
     }
 
+    #[inline(always)]
+    pub fn may_hold(&self, address: usize) -> bool {
+        self.counts[bucket(address)].load(Relaxed) != 0
+    }
+
     /// Says whether it may have been there.
     #[inline]
     pub fn remove(&self, address: usize) -> bool {
@@ -60,7 +65,7 @@ mod tests {
         let blocks = |count: usize| (1..=count).map(|index| index * 48);
         blocks(5000).for_each(|block| SAMPLED.insert(block));
         assert!(blocks(5000).filter(|block| SAMPLED.remove(block + 16)).count() < 50);
-        assert!(blocks(5000).all(|block| SAMPLED.remove(block)));
+        assert!(blocks(5000).all(|block| SAMPLED.may_hold(block) && SAMPLED.remove(block)));
         blocks(200_000).for_each(|block| SAMPLED.insert(block));
         assert!(blocks(200_000).all(|block| SAMPLED.remove(block)));
     }

@@ -55,13 +55,21 @@ impl Thread {
     }
 }
 
+/// Counts these bytes off, unless a sample may be among them.
+#[inline(always)]
+pub fn passes_over(size: usize) -> bool {
+    let thread = Thread::current();
+    let passes = size < thread.distance.get() && !thread.is_inside.get();
+    if passes {
+        thread.distance.update(|distance| distance - size);
+    }
+    passes
+}
+
 #[inline(always)]
 pub fn count(call: Call, block: usize, size: usize) {
-    let thread = Thread::current();
-    match thread.distance.get() {
-        _ if thread.is_inside.get() => {}
-        distance if size < distance => thread.distance.set(distance - size),
-        _ => sample_if_due(call, block, size),
+    if !passes_over(size) && !Thread::current().is_inside.get() {
+        sample_if_due(call, block, size);
     }
 }
 
@@ -100,6 +108,11 @@ fn sample(call: Call, kind: u64, address: usize, size: usize) {
     let tops = [arch::thread().0, link::first_stack_top()].into_iter().filter(|&top| top > sp);
     let stack = sp..tops.min().unwrap_or(usize::MAX);
     link::send(Header { kind, address, size, known, ..Header::default() }, &registers, stack);
+}
+
+#[inline(always)]
+pub fn is_surely_unsampled(block: usize) -> bool {
+    !SAMPLED.may_hold(block) && INTERVAL.load(Relaxed) != 1
 }
 
 #[inline(always)]
