@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use xtask::bench::programs::{LUAJIT, NODE, OWN, Program};
+use xtask::bench::programs::{LUAJIT, NODE, OWN, PYTHON, Program};
 
 use crate::harness::{Arch, Host, Lease, Run, Sample, Spec, Workload, guest, json_lines};
 use crate::unwinding::{assert_whole, record, user_samples};
@@ -128,6 +128,16 @@ fn javascript_is_named_and_whole() {
     let in_step = within(&samples, "step");
     let called = in_step.iter().filter(|it| it.functions().contains(&"Builtin:JSEntry"));
     assert!(called.count() > in_step.len() * 9 / 10);
+}
+
+#[test]
+fn pythons_functions_stand_in_place_of_its_loop() {
+    let (_, samples) = assert_meets_target(&guest(Spec::aarch64()), &PYTHON);
+    for sample in within(&samples, "step").into_iter().filter(|it| it.is_complete()) {
+        let functions = sample.functions();
+        assert!(functions.contains(&"run"), "{functions:?}");
+        assert!(!functions.contains(&"_PyEval_EvalFrameDefault"), "{functions:?}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use stackwire_emulator::DebianRoot;
+use stackwire_emulator::debian;
 
 use super::Bench;
 use super::board::SQLITE;
@@ -18,15 +18,16 @@ const PYTHON: &str =
 
 /// Unpacks these packages over the guest's own files.
 fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
-    let (root, archive) =
-        (DebianRoot::get(&cache(), guest.arch, packages)?.tree(), tempfile::NamedTempFile::new()?);
-    Command::new("tar")
-        .arg("-cf")
-        .arg(archive.path())
-        .args(["usr/bin", "usr/lib", "lib"])
-        .current_dir(root)
-        .run()?;
-    guest.command("tar xm -C /").stdin(File::open(archive.path())?).run()
+    let arch = guest.arch.debian();
+    let folder = cache().folder(&format!("roots/{}-{arch}", packages.join("-")), |folder| {
+        let scratch = tempfile::tempdir()?;
+        let root = scratch.path().join("root");
+        debian::unpack(arch, packages, &root)?;
+        let mut tar = Command::new("tar");
+        tar.arg("-cf").arg(folder.join("files.tar")).args(["usr/bin", "usr/lib", "lib"]);
+        tar.current_dir(root).run()
+    })?;
+    guest.command("tar xm -C /").stdin(File::open(folder.join("files.tar"))?).run()
 }
 
 /// On one core that counts instructions.

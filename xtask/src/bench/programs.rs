@@ -95,6 +95,14 @@ pub const NODE: Program = debian(
 );
 pub const LUAJIT: Program =
     debian("luajit", Source::Debian("luajit", "luajit", &[]), "/w/generated.lua", 90.0);
+pub const PYTHON: Program = debian(
+    "python3 -X perf",
+    Source::Debian("python3.13-minimal", "python3.13", &["usr/lib/python3.13"]),
+    "-X perf -c 'def step(x): return sum([x * i for i in range(99)])\n\
+     def run(): [step(x) for x in range(20000)]\n\
+     run()'",
+    95.0,
+);
 const STRESS_NG: Source = Source::Debian("stress-ng", "stress-ng", &[]);
 const OTHERS: [Program; 4] = [
     debian("fzf --filter", Source::Debian("fzf", "fzf", &[]), "--filter 123 </tmp/lines", 99.0),
@@ -153,7 +161,8 @@ pub fn measure(bench: &Bench) -> Result<()> {
         guest.sh("seq 600000 >/tmp/lines")?;
         let arch = if guest.arch == Arch::Arm { "32-bit ARM" } else { "aarch64" };
         println!("{arch:26} samples    right  target");
-        for program in OWN.iter().chain([&NODE, &LUAJIT]).chain(&OTHERS) {
+        let python = (guest.arch == Arch::Aarch64).then_some(&PYTHON);
+        for program in OWN.iter().chain([&NODE, &LUAJIT]).chain(python).chain(&OTHERS) {
             let script = program.install(&guest)?;
             bench
                 .stackwire_on(&guest)?

@@ -30,25 +30,20 @@ fn install(guest: &Guest, file: &str) -> Result<String> {
 /// On one core that counts instructions, so the figures include the agent and its SSH server.
 pub fn cost(bench: &Bench) -> Result<()> {
     println!("At 199 Hz              SQLite slower  whole   gaps  median  99th percentile");
-    for (name, spec, samplers) in [
-        ("Cortex-A15", Spec::a15(), &["perf", "ptrace"][..]),
-        ("ARM926", Spec::arm926(), &["ptrace"]),
-    ] {
-        let guest = Guest::reuse_or_boot(&spec.icount())?;
-        let job = format!("{} {SQLITE}", install(&guest, "timed.c")?);
-        let pauses = install(&guest, "pauses.c")? + " 2";
-        let alone = numbers(&guest.sh(&job)?)?[0];
-        for sampler in samplers {
-            let slower = 100.0 * (record(bench, &guest, sampler, &job)?[0] / alone - 1.0);
-            let info = bench.info("stackwire.rec")?;
-            let count = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
-            let whole = 100.0 * count("complete_stacks") / count("user_stacks");
-            let gaps = record(bench, &guest, sampler, &pauses)?;
-            let (count, median, high) = (gaps[0], gaps[1] / 1e3, gaps[2] / 1e3);
-            println!(
-                "  {name:11} {sampler:8} {slower:12.2}% {whole:5.1}% {count:6} {median:4.0} us {high:4.0} us"
-            );
-        }
+    let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
+    let job = format!("{} {SQLITE}", install(&guest, "timed.c")?);
+    let pauses = install(&guest, "pauses.c")? + " 2";
+    let alone = numbers(&guest.sh(&job)?)?[0];
+    for sampler in ["perf", "ptrace"] {
+        let slower = 100.0 * (record(bench, &guest, sampler, &job)?[0] / alone - 1.0);
+        let info = bench.info("stackwire.rec")?;
+        let count = |key: &str| info[key].as_f64().unwrap_or(f64::NAN);
+        let whole = 100.0 * count("complete_stacks") / count("user_stacks");
+        let gaps = record(bench, &guest, sampler, &pauses)?;
+        let (count, median, high) = (gaps[0], gaps[1] / 1e3, gaps[2] / 1e3);
+        println!(
+            "  {sampler:20} {slower:12.2}% {whole:5.1}% {count:6} {median:4.0} us {high:4.0} us"
+        );
     }
     println!("The targets for ptrace are 3% and 200 us.");
     Ok(())
