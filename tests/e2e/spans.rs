@@ -146,6 +146,10 @@ fn marks_come_from_trace_marker_a_shell_and_any_user_and_ftrace_is_left_as_it_wa
         assert_eq!(items(&spans["instants"]).len(), 2);
         assert_eq!(board.run(FTRACE_SETTINGS), before);
     }
+    let ends_late = "to=/dev/shm/stackwire-marks; sh -c \"echo 'B|'\\$\\$'|gone' >$to; sleep 0.2\" & \
+                     wait; echo \"E|$!\" >$to";
+    host.run(&["record", "root@board", "--marks", "--", "sh", "-c", ends_late]).success();
+    assert_eq!(count("gone"), 1);
     for who in ["user@board", "root@board --user trusted"] {
         host.typed(&format!("record {who} --marks -- {periodic} calm 50")).success();
         assert_eq!(count("frame"), 50);

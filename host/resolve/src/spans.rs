@@ -122,7 +122,14 @@ impl Pairing {
         self.sources.push(source);
     }
 
+    /// Its open spans stay, since a line in the FIFO can be read after its writer has gone.
     pub fn end_thread(&mut self, tid: u32) {
+        if self.nests.get(&tid).is_some_and(|nest| nest.open.is_empty()) {
+            self.nests.remove(&tid);
+        }
+    }
+
+    pub fn begin_thread(&mut self, tid: u32) {
         self.spans.faults.unended += self.nests.remove(&tid).map_or(0, |it| it.open.len() as u64);
     }
 
@@ -187,6 +194,21 @@ mod tests {
         let found = Vec::from_iter(spans.all.iter().map(|it| (spans.name(it), it.length())));
         assert_eq!(found, [("a", 3), ("b", 1)]);
         assert_eq!(spans.faults, Faults { unended: 1, unmatched_ends: 2, ..Faults::default() });
+    }
+
+    #[test]
+    fn an_end_may_come_after_its_thread_but_not_from_the_next_with_that_id() {
+        let mut pairing = Pairing::default();
+        pairing.add_mark(1, WRITER, b"B|1|outer");
+        pairing.add_mark(2, WRITER, b"B|1|inner");
+        pairing.end_thread(WRITER.tid);
+        pairing.add_mark(5, WRITER, b"E");
+        pairing.begin_thread(WRITER.tid);
+        pairing.add_mark(9, WRITER, b"E");
+        let spans = pairing.finish().0;
+        let found = Vec::from_iter(spans.all.iter().map(|it| (spans.name(it), it.length())));
+        assert_eq!(found, [("inner", 3)]);
+        assert_eq!(spans.faults, Faults { unended: 1, unmatched_ends: 1, ..Faults::default() });
     }
 
     #[test]

@@ -77,6 +77,7 @@ impl Builder<'_> {
             SideBandKind::Comm { pid, exec: true, .. } => {
                 self.series.ledger.end_process(pid, now, false);
             }
+            SideBandKind::Fork { tid, .. } => self.series.pairing.begin_thread(tid),
             SideBandKind::Exit { pid, tid } => {
                 self.series.pairing.end_thread(tid);
                 self.series.calls.end_thread(tid);
