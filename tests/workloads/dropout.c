@@ -108,7 +108,9 @@ KEEP void *video_loop(void *unused) {
 
 KEEP void *busy_loop(void *unused) {
   sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
-  while (!done) continue;
+  /* Even an idle thread is given a whole tick now and then, unless it yields. */
+  for (unsigned turn = 1; !done; turn++)
+    if (turn % 65536 == 0) sched_yield();
   return unused;
 }
 

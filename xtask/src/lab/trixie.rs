@@ -34,9 +34,14 @@ impl Guest {
                     format!("usr/bin/{program}"),
                     &mut files,
                 )?;
-                let mut tar = Command::new("tar");
-                tar.args(["--dereference", "-cf"]).arg(folder.join("files.tar"));
-                tar.args(files).args(data).current_dir(root).run()
+                let tar = |action| {
+                    let mut tar = Command::new("tar");
+                    tar.current_dir(&root).arg(action).arg(folder.join("files.tar"));
+                    tar
+                };
+                tar("-chf").args(files).run()?;
+                // Links among the data stay links, since some point to the root's /etc.
+                tar("-rf").args(data).run()
             })?;
         let root = format!("/w/{package}");
         let triple = gnu_triple(arch);
