@@ -11,6 +11,7 @@ use crate::unwinding::{assert_whole, record, user_samples};
 fn assert_meets_target(board: &Lease, program: &Program) -> (Host, Vec<Sample>) {
     let (host, script) = (Host::on(board), program.install(board).unwrap());
     host.run(&["record", "root@board", "--", "sh", "-c", &script]).success();
+    program.remove(board).unwrap();
     let samples = host.run(&["script", "--json"]).success().stdout;
     let (_, percent) = program.score(&samples).unwrap();
     let summary = host.run(&["info"]).stdout;
@@ -166,6 +167,25 @@ fn thumb_1_switches_and_fibers_are_whole() {
         assert_chain(&samples, &["burn", "in_fiber"], 1.0);
         assert!(within(&samples, "burn").iter().all(|it| !it.functions().contains(&"main")));
     }
+}
+
+#[test]
+fn stacks_go_on_through_swapcontext_and_a_checked_longjmp() {
+    let board = guest(Spec::zynq());
+    let samples = run(&board, Workload::new("unusual.c"), "contexts");
+    assert_whole(&samples, 0.95);
+    for sample in within(&samples, "sigprocmask").into_iter().filter(|it| it.is_complete()) {
+        let functions = sample.functions();
+        let has = |chain: [&str; 2]| functions.windows(2).any(|pair| pair == chain);
+        let is_start = functions.windows(2).any(|pair| pair[1] == "main" && pair[0] != "consume");
+        assert!(
+            has(["resume", "consume"]) || has(["hand_over", "produce"]) || is_start,
+            "{functions:?}"
+        );
+    }
+    let samples = run(&board, Workload::new("unusual.c").flags("-D_FORTIFY_SOURCE=2"), "jumps");
+    assert_whole(&samples, 0.95);
+    assert_chain(&samples, &["try_once", "main"], 1.0);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-/* Frames that compilers make only with certain flags, and a fiber. */
+/* Frames that compilers make only with certain flags, a fiber, and jumps. */
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -34,6 +35,16 @@ KEEP void with_vectors(void) { abort(); }
 static ucontext_t outside, fiber;
 KEEP void in_fiber(void) { for (;;) burn(20000), swapcontext(&fiber, &outside); }
 
+KEEP void hand_over(void) { swapcontext(&fiber, &outside); sink++; }
+KEEP void produce(void) { for (;;) hand_over(); }
+KEEP void in_busy_fiber(void) { produce(); sink++; }
+KEEP void resume(void) { swapcontext(&outside, &fiber); sink++; }
+KEEP void consume(void) { for (int i = 0; i < 1000; i++) resume(); }
+
+static jmp_buf landing;
+KEEP void leap(void) { longjmp(landing, 1); }
+KEEP void try_once(void) { if (!setjmp(landing)) leap(); sink++; }
+
 KEEP void probed(void) { burn(200000); sink++; }
 KEEP void calls_probed(void) { probed(); sink++; }
 
@@ -41,11 +52,13 @@ int main(int count, char **arguments) {
   if (count != 2) return 2;
   getcontext(&fiber);
   fiber.uc_stack = (stack_t){.ss_sp = malloc(64 << 10), .ss_size = 64 << 10};
-  makecontext(&fiber, in_fiber, 0);
+  makecontext(&fiber, strcmp(arguments[1], "contexts") ? in_fiber : in_busy_fiber, 0);
   for (long long end = in_seconds(1); is_before(end);) {
     if (!strcmp(arguments[1], "switch")) for (int i = 0; i < 10000; i++) choose(i & 7);
     if (!strcmp(arguments[1], "vectors")) for (int i = 0; i < 100; i++) with_vectors();
     if (!strcmp(arguments[1], "fiber")) swapcontext(&outside, &fiber);
+    if (!strcmp(arguments[1], "contexts")) consume();
+    if (!strcmp(arguments[1], "jumps")) for (int i = 0; i < 10000; i++) try_once();
     if (!strcmp(arguments[1], "probed")) calls_probed();
   }
   return 0;

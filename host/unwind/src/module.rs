@@ -179,6 +179,11 @@ impl Module {
             && self.described_function(address).is_none()
     }
 
+    pub(crate) fn has_no_way_back(&self, address: u64) -> bool {
+        self.arch() == Arch::Arm
+            && self.analyses().iter().any(|it| it.has_no_way_back(address & !1))
+    }
+
     fn x86_plt_stub(&self, address: u64) -> Option<(u64, &str)> {
         let code = Some(self.elf.view(address)).filter(|_| self.arch() == Arch::X86_64)?;
         let (start, slot) = x86::plt_stub(code, address)?;

@@ -24,6 +24,8 @@ pub(crate) enum Source {
     SecondOpinion,
     /// Analysis, on the assumption that the `vpush` or `vpop` just before has trapped.
     BeforeVfpTrap,
+    /// The instructions ahead, in a function whose frame analysis has lost track of.
+    Ending,
     FramePointer,
 }
 
@@ -31,8 +33,8 @@ impl Source {
     /// Most trusted first. On 32-bit ARM, tables are often wrong in prologues and epilogues.
     pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
         use Source::{
-            Analysis, BeforeVfpTrap, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Exidx,
-            FramePointer, GoTable, SecondOpinion, Thumb1Switch,
+            Analysis, BeforeVfpTrap, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Ending,
+            Exidx, FramePointer, GoTable, SecondOpinion, Thumb1Switch,
         };
         match (arch, kind) {
             (Arch::Arm, FrameKind::Interrupted) => &[
@@ -41,6 +43,7 @@ impl Source {
                 Analysis,
                 ConditionalAnalysis,
                 BeforeVfpTrap,
+                Ending,
                 EhFrame,
                 DebugFrame,
                 Exidx,
@@ -67,6 +70,7 @@ impl Source {
             | Self::Correction
             | Self::SecondOpinion
             | Self::Thumb1Switch
+            | Self::Ending
             | Self::BeforeVfpTrap => Via::Analysis,
             Self::FramePointer => Via::FramePointer,
         }
@@ -91,6 +95,9 @@ impl Module {
                 self.analyses().iter().find_map(|it| it.conditional_answer(address))
             }
             Source::BeforeVfpTrap => self.before_vfp_trap(address),
+            Source::Ending => (self.analyses().iter())
+                .filter(|it| it.answer(address).is_none())
+                .find_map(|it| it.answer_by_return(self.elf.view(address), address)),
             Source::Correction => self.correction(address),
             Source::FramePointer if self.described_function(address).is_some() => None,
             Source::FramePointer if self.is_near_entry(address) => Some(Answer::Origin),

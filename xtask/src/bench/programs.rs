@@ -132,6 +132,14 @@ impl Program {
         Ok(format!("exec {start} {} >/dev/null 2>&1", self.arguments))
     }
 
+    /// A guest's memory cannot hold them all.
+    pub fn remove(&self, guest: &Guest) -> Result<()> {
+        if let Source::Debian(package, ..) = self.source {
+            guest.sh(&format!("rm -rf /w/{package}"))?;
+        }
+        Ok(())
+    }
+
     /// The count of samples that are judged, and the percentage that is right, in `script --json`.
     pub fn score(&self, script: &str) -> Result<(usize, f64)> {
         let (mut judged, mut right) = (0, 0);
@@ -174,6 +182,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
                 "  {:24} {samples:7} {percent:7.2}% {:6}%",
                 program.name, program.target_percent
             );
+            program.remove(&guest)?;
         }
     }
     Ok(())

@@ -23,13 +23,13 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::bytes::View;
-use crate::decode::Mode;
-use crate::rule::{Answer, Rule};
+use crate::decode::{Instruction, Mode, Op};
+use crate::rule::{Answer, Place, Rule};
 use crate::tables::Flavor;
 use crate::{Arch, Module};
 use explorer::Explorer;
 use map::{Cell, Map};
-use shape::Shape;
+use shape::{Role, Shape};
 pub use startup::Startup;
 use state::State;
 use value::Value;
@@ -39,6 +39,7 @@ const ADDRESS_LIMIT: u64 = 0xff00_0000;
 /// Linkers make one executable segment, and tools that rewrite binaries add a few.
 const MAX_SEGMENTS: usize = 4;
 const LONGEST_PLT_STUB: usize = 8;
+const LONGEST_ENDING: usize = 24;
 /// The functions in 32-bit ARM's `[vectors]` page. Their places are part of the kernel's ABI.
 pub const KERNEL_HELPERS: [(u32, &str); 4] = [
     (0xf60, "__kuser_cmpxchg64"),
@@ -165,6 +166,36 @@ impl Analysis {
     /// tell, and samples do not carry them.
     pub fn conditional_answer(&self, address: u64) -> Option<Answer> {
         self.shapes[*self.alternatives.get(&address.try_into().ok()?)? as usize].answer(self.arch)
+    }
+
+    /// Whether the code has no frame, and has given up its return address, as `getcontext` does.
+    pub fn has_no_way_back(&self, address: u64) -> bool {
+        let shape = self.code_at(address).map(|(shape, _)| &self.shapes[shape as usize]);
+        shape.is_some_and(|it| {
+            it.role == Role::Ordinary && it.sp == Some(0) && it.return_address == Place::Lost
+        })
+    }
+
+    /// The answer if a few instructions lead to a return and leave sp and lr alone, however those
+    /// came about. That is so in the end of `longjmp`.
+    pub fn answer_by_return(&self, code: View, address: u64) -> Option<Answer> {
+        let (mut address, mode) = (address as u32, self.code_at(address)?.1);
+        let mut state = State::at_entry(self.arch);
+        for _ in 0..LONGEST_ENDING {
+            let Instruction { size, op, .. } = mode.decode(code, address)?;
+            match op {
+                Op::Branch(target) if target & !1 > address => address = target & !1,
+                Op::Branch(_) | Op::Call(_) | Op::CallRegister | Op::TableBranch { .. } => break,
+                Op::Invalid | Op::Trap => break,
+                _ => match state.execute(op, mode, address, code) {
+                    _ if !state.is_empty() => break,
+                    None => address += size,
+                    Some(target) if target != Value::Entry(self.arch.lr()) => break,
+                    Some(_) => return state.shape(mode).answer(self.arch),
+                },
+            }
+        }
+        None
     }
 
     /// Whether this says what `stated` says of the caller's sp and pc, from whichever register.

@@ -8,6 +8,8 @@ use super::value::Value;
 use crate::Arch;
 use crate::decode::{Condition, Instruction, Mode, Op, Transfer};
 
+const SIGALTSTACK: u32 = 186;
+
 /// One run, at its current instruction.
 pub(super) struct Run {
     pub address: u32,
@@ -78,6 +80,17 @@ impl Trace<'_, '_> {
             Op::Trap if condition == Condition::ALWAYS => return Ok(Flow::Stop),
             Op::IfThen(conditions) => run.if_then = conditions,
             Op::Compare { register, value } => run.compared = Some((register, value)),
+            // glibc's checked `longjmp` leaves a word on the stack on the way through this call. So
+            // the usual way goes first, and gives its shape to the code where the two meet.
+            Op::SystemCall
+                if self.explorer.arch == Arch::Arm
+                    && run.state.get(7) == Value::Number(SIGALTSTACK)
+                    && !self.queue.is_empty() =>
+            {
+                run.state.set(0, Value::Unknown);
+                self.queue.insert(0, (next | run.mode.thumb_bit(), run.state.clone()));
+                return Ok(Flow::Stop);
+            }
             Op::SystemCall => {
                 if let (Flow::Stop, Condition::ALWAYS) = (self.system_call(run), condition) {
                     return Ok(Flow::Stop);

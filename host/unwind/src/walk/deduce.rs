@@ -1,4 +1,4 @@
-//! Callers whose return address has been overwritten: by a C++ `throw`, or by a return probe.
+//! Callers whose return address is gone: after a C++ `throw`, a return probe, or `getcontext`.
 //!
 //! The caller's own return address is still further up, and follows a call to it. A candidate is
 //! accepted only if its frame reaches from here to exactly there, and the calls above it fit too.

@@ -129,7 +129,9 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         }
         let (address, end) = (self.cache.sites[site].address, first_failure.unwrap_or(End::NoRule));
         let module = module_at(self.space, position.frame)?;
-        if !module.may_be_built_in(address) {
+        if end == End::NoRule && module.has_no_way_back(address) {
+            return self.deduce(position.registers).ok_or(end);
+        } else if !module.may_be_built_in(address) {
             return Err(end);
         }
         let is_entry = module.is_in_javascript_entry(address);
