@@ -84,7 +84,8 @@ fn a_filter_holds_for_children_and_a_wakeup_is_recorded_once() {
         let waits = board.install(&Workload::new("waits.c"));
         let host = Host::on(&board);
         let writes = ["-e", "syscalls:sys_enter_write", "--filter", "count == 3"];
-        let job = format!("/bin/echo ab; /bin/echo abcd; {waits} 5 10; true");
+        // A shorter wait can be over before it has begun, on a busy host.
+        let job = format!("/bin/echo ab; /bin/echo abcd; {waits} 5 100; true");
         let record = ["record", "root@board", "--no-fetch", "-e", "sched:sched_wakeup"];
         host.run(&[&record[..], &writes, &["--", "sh", "-c", &job]].concat()).success();
         let samples = host.script();
@@ -92,7 +93,7 @@ fn a_filter_holds_for_children_and_a_wakeup_is_recorded_once() {
         // Debian's 6.12 does not give a job the wake-ups that others cause. Only -a has those.
         let wakeups = |samples: &[Sample]| weight_of(samples, |it| it.fields["comm"] == "looping");
         assert!([0.0, 20.0].contains(&wakeups(&samples)), "{}", wakeups(&samples));
-        host.run(&[&record[..], &["-a", "--", &waits, "5", "10"]].concat()).success();
+        host.run(&[&record[..], &["-a", "--", &waits, "5", "100"]].concat()).success();
         assert_eq!(wakeups(&host.script()), 20.0);
     });
 }

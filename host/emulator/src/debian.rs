@@ -19,6 +19,12 @@ pub fn unpack(arch: &str, packages: &[&str], root: &Path) -> Result<()> {
 
 pub fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Path) -> Result<()> {
     let mut command = Command::new("mmdebstrap");
+    let release = suite.trim_end_matches("-backports");
+    if release != suite {
+        let add_source = format!("sed -i '1{{p;s/ {release} / {suite} /}}'");
+        command.arg(format!("--setup-hook={add_source} \"$1/etc/apt/sources.list\""));
+        command.arg(format!("--aptopt=APT::Default-Release \"{suite}\""));
+    }
     command
         .args(["--variant=extract", "--mode=chrootless", "--format=directory"])
         // The check guards against maintainer scripts, and extracting runs none.
@@ -26,7 +32,7 @@ pub fn unpack_from(suite: &str, arch: &str, packages: &[&str], root: &Path) -> R
         .arg(format!("--arch={arch}"))
         .arg(format!("--include={}", packages.join(",")))
         .args((suite != SUITE).then_some(WITHOUT_SECURITY))
-        .arg(suite)
+        .arg(release)
         .arg(root)
         .args(std::env::var_os("STACKWIRE_DEBIAN_MIRROR"))
         .stdin(Stdio::null());

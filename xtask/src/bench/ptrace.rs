@@ -81,7 +81,8 @@ fn kills(bench: &Bench, guest: &Guest) -> Result<()> {
         let mut running = record.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?;
         guest.sh(&format!("until grep -q 'TracerPid:.[1-9]' {threads}; do :; done"))?;
         std::thread::sleep(Duration::from_micros(kill * 7919 % 50_000));
-        guest.sh(&format!("kill -9 {AGENT_PIDS}"))?;
+        // One of its processes can be gone before its turn.
+        guest.sh(&format!("kill -9 {AGENT_PIDS} 2>/dev/null; true"))?;
         ensure!(!running.wait()?.success(), "the agent was not killed");
         let counts = numbers(&guest.sh(&format!("{switches}; sleep 0.3; {switches}"))?)?;
         let runs_on = counts.len() == 6 && (0..3).all(|thread| counts[thread + 3] > counts[thread]);

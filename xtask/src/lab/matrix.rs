@@ -22,8 +22,8 @@ impl Release {
     pub const ALL: [Self; 5] = [
         Self::OLDEST_ARM,
         Self::new("oldest-arm64", "bullseye", "arm64"),
-        Self::new("newest-arm", "forky", "armmp"),
-        Self::new("newest-arm64", "forky", "arm64"),
+        Self::new("newest-arm", "trixie-backports", "armmp"),
+        Self::new("newest-arm64", "trixie-backports", "arm64"),
         Self::LARGE_PAGES,
     ];
 
