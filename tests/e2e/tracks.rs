@@ -106,16 +106,18 @@ fn load_and_counters_agree_with_the_kernels_own_and_instructions_are_told_by_fun
     );
 
     // With -icount, a nanosecond is an instruction, so sampling by time gives the truth.
-    let job = ["--", "sqlite3", ":memory:", ".read /w/load.sql"];
-    let record =
-        |event| host.run(&[&["record", "root@board", "-e", event], &job[..]].concat()).success();
+    let record = |event, runs| {
+        let job = "sqlite3 :memory: '.read /w/load.sql';".repeat(runs);
+        host.run(&["record", "root@board", "-e", event, "--", "sh", "-c", &job]).success()
+    };
     let functions =
         |event| item(&host.json(&["report", "--json"])["events"], "event", event).clone();
-    record("cpu-clock/freq=9973/");
+    record("cpu-clock/freq=9973/", 1);
     let truth = functions("cpu-clock");
-    record("{cpu-clock,instructions}:S").says("are estimates");
+    // One run has so few samples that chance alone moves a share by two points.
+    record("{cpu-clock,instructions}:S", 10).says("are estimates");
     let read = functions("instructions");
-    assert_near(figure(&read["weight"]), figure(&truth["weight"]), 0.15);
+    assert_near(figure(&read["weight"]) / 10.0, figure(&truth["weight"]), 0.15);
     for function in &items(&truth["functions"])[..5] {
         let found = item(&read["functions"], "function", function["function"].as_str().unwrap());
         let percents = [found, function].map(|it| figure(&it["self"]["percent"]));
