@@ -113,9 +113,10 @@ fn shares_on_and_off_the_cpu_agree_with_those_from_perf_events() {
     let board = guest(Spec::a15().icount());
     let mixture = board.install(&Workload::new("mixture.c"));
     let host = Host::on(&board);
-    host.run(&["record", "root@board", "--sched", "-ecpu-clock", "--", &mixture, "4"]).success();
+    host.run(&["record", "root@board", "--sched", "-ecpu-clock", "--", &mixture, "8"]).success();
     let perfs = [shares(&host, &[]), shares(&host, &["--wall"])];
-    host.run(&record("root@board", &["--", &mixture, "10"])).success();
+    // With fewer samples, chance alone can part the two by three points.
+    host.run(&record("root@board", &["--", &mixture, "24"])).success();
     let ours = [shares(&host, &[]), shares(&host, &["--wall"])];
     let working = ["steady_large", "steady_small", "after_sleep", "before_sleep", "brief"];
     let mut worst = 0f64;
