@@ -42,9 +42,10 @@ fn a_cpu_that_goes_and_comes_back_is_sampled_and_counted_again() {
         let _online = board.change("true", &format!("echo 1 >{CPU_1}"));
         let host = Host::on(&board);
         let job = format!(
-            "echo 0 >{CPU_1}; sleep 0.5; echo 1 >{CPU_1}; sleep 0.5; {pinned} 1 1000 300; true"
+            "echo 0 >{CPU_1}; sleep 0.5; echo 1 >{CPU_1}; sleep 0.5; {pinned} 1 3000 300; true"
         );
-        let events = ["-e", "cpu-clock", "-F99", "-e", "syscalls:sys_enter_getppid"];
+        // The period is long beside the time for which a busy host holds a core up.
+        let events = ["-e", "cpu-clock", "-F13", "-e", "syscalls:sys_enter_getppid"];
         let record = ["record", "root@board", "-a", "--stack-size=2K", "--no-fetch"];
         let outcome = host
             .run(&[&record[..], &events, &["--", "sh", "-c", &job]].concat())
@@ -63,7 +64,7 @@ fn a_cpu_that_goes_and_comes_back_is_sampled_and_counted_again() {
         let times = Vec::from_iter(ticks.map(|it| it.offset_ns as f64));
         let mut intervals = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
         intervals.sort_by(f64::total_cmp);
-        assert_near(intervals[intervals.len() / 2], 1e9 / 99.0, 0.1);
+        assert_near(intervals[intervals.len() / 2], 1e9 / 13.0, 0.1);
         let share = intervals.iter().sum::<f64>() / outcome.stdout.trim().parse::<f64>().unwrap();
         assert!(share > 0.9, "{share}");
         host.run(&["report"]).success().says("CPU 1 went offline");

@@ -72,8 +72,10 @@ fn page(bench: &Bench) -> Result<()> {
 }
 
 fn recording(bench: &Bench, guest: &Guest, name: &str) -> Result<PathBuf> {
+    // The cache must keep the binaries of both recordings.
     bench
-        .stackwire_on(guest)?
+        .stackwire()?
+        .env("STACKWIRE_SSH", guest.ssh_command())
         .args([
             "record",
             "root@board",
