@@ -158,8 +158,12 @@ impl Analysis {
         self.stretches[..after].last()?.code
     }
 
+    fn shape_at(&self, address: u64) -> Option<&Shape> {
+        Some(&self.shapes[self.code_at(address)?.0 as usize])
+    }
+
     pub fn answer(&self, address: u64) -> Option<Answer> {
-        self.shapes[self.code_at(address)?.0 as usize].answer(self.arch)
+        self.shape_at(address)?.answer(self.arch)
     }
 
     /// The answer if the conditional epilogue around `address` is running. Only the flags could
@@ -170,8 +174,7 @@ impl Analysis {
 
     /// Whether the code has no frame, and has given up its return address, as `getcontext` does.
     pub fn has_no_way_back(&self, address: u64) -> bool {
-        let shape = self.code_at(address).map(|(shape, _)| &self.shapes[shape as usize]);
-        shape.is_some_and(|it| {
+        self.shape_at(address).is_some_and(|it| {
             it.role == Role::Ordinary && it.sp == Some(0) && it.return_address == Place::Lost
         })
     }
@@ -200,15 +203,14 @@ impl Analysis {
 
     /// Whether this says what `stated` says of the caller's sp and pc, from whichever register.
     pub fn confirms(&self, stated: &Rule, address: u64) -> bool {
-        let place =
-            self.code_at(address).map(|(shape, _)| self.shapes[shape as usize].return_address);
+        let place = self.shape_at(address).map(|shape| shape.return_address);
         self.offset_from(stated.base, address) == Some(stated.offset)
             && place == Some(stated.return_address)
     }
 
     /// What to add to `base` to get the caller's stack pointer.
     fn offset_from(&self, base: u8, address: u64) -> Option<i32> {
-        let shape = &self.shapes[self.code_at(address)?.0 as usize];
+        let shape = self.shape_at(address)?;
         let sp = shape.sp.filter(|_| !shape.dynamic).map(|offset| (self.arch.sp(), offset));
         sp.into_iter().chain(shape.anchor).find(|it| it.0 == base)?.1.checked_neg()
     }
