@@ -94,6 +94,13 @@ impl Bench {
         command.env("STACKWIRE_SSH", guest.ssh_command());
         Ok(command)
     }
+
+    /// The same, but the cache keeps what earlier runs have fetched.
+    pub fn later_run_on(&self, guest: &Guest) -> Result<Command> {
+        let mut command = self.stackwire()?;
+        command.env("STACKWIRE_SSH", guest.ssh_command());
+        Ok(command)
+    }
 }
 
 /// Runs the benchmarks in `only`, or all of them, against a host built with `profile`.

@@ -90,14 +90,8 @@ pub fn stress(bench: &Bench) -> Result<()> {
         bench.stackwire()?.args(["board-files", guest.sh("uname -m")?.trim(), "image"]).read()?;
         let library = guest.push(&bench.folder().join("image/usr/lib/libstackwire-heap.so"))?;
         guest.sh(&format!("LD_PRELOAD={library} {leaky} stress 60 >/tmp/stress 2>&1 &"))?;
-        let mut record = bench.stackwire()?;
-        record.env("STACKWIRE_SSH", guest.ssh_command()).args([
-            "record",
-            "root@board",
-            "--heap",
-            "-p",
-            "leaky",
-        ]);
+        let mut record = bench.later_run_on(&guest)?;
+        record.args(["record", "root@board", "--heap", "-p", "leaky"]);
         let mut running = record.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let said = guest.sh(&format!("sleep 30; kill -9 {AGENT_PIDS}; while pidof leaky >/dev/null; do sleep 1; done; cat /tmp/stress"))?;
         ensure!(!running.wait()?.success(), "the agent was not killed");

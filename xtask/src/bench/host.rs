@@ -74,8 +74,7 @@ fn page(bench: &Bench) -> Result<()> {
 fn recording(bench: &Bench, guest: &Guest, name: &str) -> Result<PathBuf> {
     // The cache must keep the binaries of both recordings.
     bench
-        .stackwire()?
-        .env("STACKWIRE_SSH", guest.ssh_command())
+        .later_run_on(guest)?
         .args([
             "record",
             "root@board",

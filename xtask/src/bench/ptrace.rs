@@ -67,8 +67,7 @@ fn kills(bench: &Bench, guest: &Guest) -> Result<()> {
     let switches = format!("awk '/^vol/ {{ n = $2 }} /^nonvol/ {{ print n + $2 }}' {threads}");
     let mut unharmed = 0;
     for kill in 0..KILLS {
-        let mut record = bench.stackwire()?;
-        record.env("STACKWIRE_SSH", guest.ssh_command());
+        let mut record = bench.later_run_on(guest)?;
         record.args([
             "record",
             "root@board",
