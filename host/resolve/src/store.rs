@@ -105,6 +105,8 @@ impl Store {
         }
         if let Some(unsaved) = self.unsaved.as_mut().filter(|_| stored != Some(walked)) {
             unsaved.samples.push((key, walked));
+            // A join settles it again, and may bring back the very stack that has just been replaced.
+            self.loaded.remove(&key);
         }
         walked
     }
