@@ -127,7 +127,7 @@ fn five_hundred_threads_are_followed_even_with_few_open_files_allowed() {
 
 #[test]
 fn threads_that_come_and_go_while_we_attach_are_no_error_and_are_sampled_once() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let crowd = board.install(&Workload::new("crowd.c"));
     let _crowd = in_background(&board, &format!("{crowd} churn 1 &"));
     let host = Host::on(&board);

@@ -1,6 +1,6 @@
 /* leaky N        N rounds with two leaks and much that is released. It prints the leaks' sizes.
  * leaky exact    every way to allocate, in threads too. It prints counts and bytes: all, and kept.
- * leaky stress S 16 threads that allocate and fork under a hail of signals, for S seconds.
+ * leaky stress S 16 threads that allocate and fork under a hail of signals, for S seconds or until SIGTERM.
  * leaky serve    a slow leak without end
  */
 #define _GNU_SOURCE
@@ -59,6 +59,8 @@ static void on_signal(int unused) {
   munmap(mmap(0, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096 + 0 * unused);
 }
 
+static void on_term(int unused) { is_over = 1 + 0 * unused; }
+
 static void *brief(void *unused) { return churn(), unused; }
 
 static void *stress(void *unused) {
@@ -89,9 +91,10 @@ int main(int argc, char **argv) {
     printf("%ld %ld %ld %ld\n", counts[0], bytes[0], counts[1], bytes[1]);
   } else if (!strcmp(argv[1], "stress") && argc > 2) {
     signal(SIGALRM, on_signal);
+    signal(SIGTERM, on_term);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, 0);
     for (int i = 0; i < 16; i++) pthread_create(&threads[i], 0, stress, 0);
-    for (time_t end = time(0) + atoi(argv[2]); time(0) < end;) usleep(1000);
+    for (time_t end = time(0) + atoi(argv[2]); !is_over && time(0) < end;) usleep(1000);
     is_over = 1;
     for (int i = 0; i < 16; i++) pthread_join(threads[i], 0);
     puts("survived");
