@@ -60,6 +60,14 @@ pub fn open_in_group(attr: &Attr, pid: i32, cpu: i32, leader: i32) -> nix::Resul
     Ok(event)
 }
 
+/// Where a thread keeps the head of its list of robust mutexes, if it has told the kernel.
+pub fn robust_list(tid: u32) -> u64 {
+    let (mut head, mut size) = (0usize, 0usize);
+    // SAFETY: the kernel writes one word at each pointer, or nothing.
+    unsafe { libc::syscall(libc::SYS_get_robust_list, tid as usize, &raw mut head, &raw mut size) };
+    head as u64
+}
+
 pub enum Control<'a> {
     Enable,
     Disable,

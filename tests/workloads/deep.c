@@ -10,6 +10,7 @@
 #define WORK(name) KEEP void name(const char *data) { for (int i = 0; i < 200000; i++) sink += data[i & 3]; }
 
 static volatile unsigned sink;
+static void *volatile heap;
 WORK(work) WORK(work_for_left) WORK(work_for_right) WORK(work_in_sparse)
 
 KEEP void descend(int depth) {
@@ -49,6 +50,8 @@ int main(int count, char **arguments) {
   if (count != 3) return 2;
   if (!strcmp(arguments[1], "thread")) {
     pthread_t thread;
+    /* The thread's stack comes just below this, and the kernel makes one mapping of the two. */
+    heap = malloc(16 << 20);
     pthread_create(&thread, 0, in_thread, arguments[2]);
     return pthread_join(thread, 0);
   }

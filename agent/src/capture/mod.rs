@@ -18,6 +18,7 @@ mod recorder;
 mod spool;
 mod stacks;
 mod stream;
+mod survey;
 mod tracking;
 mod urgency;
 
