@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use xtask::bench::programs::{LUAJIT, NODE, OWN, PYTHON, Program};
+use xtask::bench::programs::{CONTEXTS, LUAJIT, NODE, OWN, PYTHON, Program};
 
 use crate::harness::{Arch, Host, Lease, Run, Sample, Spec, Workload, guest, json_lines};
 use crate::unwinding::{assert_whole, record, user_samples};
@@ -70,7 +70,7 @@ fn callers_that_take_turns_beyond_the_dump_are_never_guessed() {
 }
 
 #[test]
-fn a_threads_large_untouched_frame_is_whole() {
+fn a_threads_large_untouched_frame_is_whole_though_its_stack_adjoins_the_heap() {
     let samples = run(&guest(Spec::a15()), Workload::new("deep.c"), "thread 3");
     assert_chain(&samples, &["work_in_sparse", "sparse", "in_thread", "start_thread"], 0.95);
 }
@@ -186,6 +186,33 @@ fn stacks_go_on_through_swapcontext_and_a_checked_longjmp() {
     let samples = run(&board, Workload::new("unusual.c").flags("-D_FORTIFY_SOURCE=2"), "jumps");
     assert_whole(&samples, 0.95);
     assert_chain(&samples, &["try_once", "main"], 1.0);
+}
+
+#[test]
+fn a_fibers_first_function_is_found_beneath_a_switch_and_never_guessed() {
+    let is_in_switch = |sample: &&Sample| {
+        sample.functions().iter().any(|name| ["swapcontext", "setcontext"].contains(name))
+    };
+    for spec in [Spec::a15(), Spec::aarch64()] {
+        let board = guest(spec);
+        let (host, program) = (Host::on(&board), board.install(&Workload::new("unusual.c")));
+        // The second recording has the binaries at hand, and so is resolved twice with them.
+        for stacks in ["one-stack", "two-stacks"] {
+            let samples = record(&host, &format!("exec {program} {stacks}"));
+            for (first, other) in [("ping", "pong"), ("pong", "ping")] {
+                let mut found = within(&samples, first).into_iter().filter(is_in_switch);
+                assert!(found.all(|it| it.comm.as_deref() != Some(other)), "{stacks}");
+            }
+            if stacks == "two-stacks" {
+                assert_whole(&samples, 0.95);
+            }
+        }
+    }
+}
+
+#[test]
+fn stress_ngs_fibers_are_whole() {
+    assert_meets_target(&guest(Spec::aarch64()), &CONTEXTS);
 }
 
 #[test]

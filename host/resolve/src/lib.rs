@@ -14,6 +14,7 @@ pub mod generated;
 mod heap;
 pub mod import;
 mod joins;
+mod polls;
 mod replay;
 mod salvage;
 mod sink;

@@ -1,18 +1,13 @@
 //! The outer frames of stacks that outgrew their dumps, from the agent's snapshots.
 //!
-//! A snapshot is later than any sample, so it can show another caller. Each one votes on the callers
-//! of the frames at which samples were cut. One differing vote leaves all of those samples cut.
+//! Each snapshot votes on the callers of the frames at which samples were cut.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stackwire_profile::StackId;
 use stackwire_stream::stack_page;
 use stackwire_unwind::{Arch, Cut, FrameId};
 
-/// Two callers that take even turns agree so often once in 2,000 times.
-const VOTES_NEEDED: u32 = 12;
 const MAX_SNAPSHOT: u64 = 8 << 20;
 const MAX_PAGES: usize = 1 << 16;
-const MAX_FRAMES: usize = 1 << 20;
 const MAX_CUTS_IN_A_VOTE: usize = 64;
 
 #[derive(Default)]
@@ -21,15 +16,8 @@ pub struct Snapshots {
     pages: FxHashMap<(u32, u64), Vec<u8>>,
     /// By tid: where its samples were cut since its last snapshot.
     cuts: FxHashMap<u32, FxHashMap<FrameId, Cut>>,
-    /// By pid, since a goroutine moves from thread to thread.
-    polls: FxHashMap<(u32, FrameId), Poll>,
     /// The frames that the present snapshot has voted on.
     voted: FxHashSet<FrameId>,
-}
-
-enum Poll {
-    Agreed { callers: StackId, votes: u32 },
-    Disputed,
 }
 
 impl Snapshots {
@@ -46,15 +34,10 @@ impl Snapshots {
         }
     }
 
-    /// Its polls stay, since its samples are settled only at the end.
     pub fn forget_thread(&mut self, tid: u32) {
         if self.cuts.remove(&tid).is_some() {
             self.pages.retain(|&(owner, _), _| owner != tid);
         }
-    }
-
-    pub fn forget_polls(&mut self) {
-        self.polls.clear();
     }
 
     /// The cuts that a new snapshot is to vote on, the deepest first.
@@ -92,23 +75,9 @@ impl Snapshots {
         self.voted.contains(&frame)
     }
 
-    pub fn vote(&mut self, pid: u32, frame: FrameId, seen: StackId) {
-        let has_room = self.polls.len() < MAX_FRAMES || self.polls.contains_key(&(pid, frame));
-        if has_room && self.voted.insert(frame) {
-            match self.polls.entry((pid, frame)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
-            {
-                Poll::Agreed { callers, votes } if *callers == seen => *votes += 1,
-                poll => *poll = Poll::Disputed,
-            }
-        }
-    }
-
-    /// What all snapshots so far agree on, if there are enough.
-    pub fn callers(&self, pid: u32, frame: FrameId) -> Option<StackId> {
-        match self.polls.get(&(pid, frame))? {
-            &Poll::Agreed { callers, votes: VOTES_NEEDED.. } => Some(callers),
-            _ => None,
-        }
+    /// False if the present snapshot has had its vote on this frame.
+    pub fn take_vote(&mut self, frame: FrameId) -> bool {
+        self.voted.insert(frame)
     }
 }
 
@@ -118,23 +87,14 @@ mod tests {
 
     use super::*;
 
-    const FRAME: FrameId = FrameId { function: RuntimeAddress(0x1000), slot: 0x8000 };
-
-    fn callers_after(votes: impl IntoIterator<Item = u32>) -> Option<StackId> {
-        let mut snapshots = Snapshots::default();
-        for callers in votes {
-            snapshots.begin_vote(1);
-            (0..2).for_each(|_| snapshots.vote(1, FRAME, StackId(callers)));
-        }
-        snapshots.callers(1, FRAME)
-    }
-
     #[test]
-    fn a_dozen_snapshots_must_agree_and_none_may_differ() {
-        assert_eq!(callers_after([7; 11]), None);
-        assert_eq!(callers_after([7; 12]), Some(StackId(7)));
-        assert_eq!(callers_after([8].into_iter().chain([7; 100])), None);
-        assert_eq!(callers_after([7; 100].into_iter().chain([8])), None);
+    fn a_snapshot_has_one_vote_on_a_frame() {
+        let frame = FrameId { function: RuntimeAddress(0x1000), slot: 0x8000 };
+        let mut snapshots = Snapshots::default();
+        for _ in 0..2 {
+            snapshots.begin_vote(1);
+            assert_eq!([(); 2].map(|()| snapshots.take_vote(frame)), [true, false]);
+        }
     }
 
     #[test]

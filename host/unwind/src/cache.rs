@@ -6,8 +6,7 @@ use crate::call_site::follows_call;
 use crate::rule::Answer;
 use crate::signal::SignalFrame;
 use crate::source::Source;
-use crate::thread_start::is_fiber_base;
-use crate::walk::is_in_throw;
+use crate::walk::{is_context_pad, is_fiber_base, is_in_throw};
 use crate::{FrameKind, Module, Via};
 
 /// About 40 MB of sites. A larger working set is forgotten and learnt again.
@@ -23,6 +22,7 @@ pub(crate) struct Site {
     pub signal_frame: Option<SignalFrame>,
     pub is_in_throw: bool,
     pub is_fiber_base: bool,
+    pub is_context_pad: bool,
     /// The answers so far, most trusted first. A source is asked only when those before it fail.
     pub answers: Vec<(Via, Answer)>,
     sources: &'static [Source],
@@ -68,6 +68,7 @@ impl Cache {
                         .is_some_and(|it| it.is_returned_to_without_a_call()),
                 is_in_throw: kind == FrameKind::Return && is_in_throw(arch, code, instruction),
                 is_fiber_base: is_fiber_base(arch, code, instruction),
+                is_context_pad: is_context_pad(arch, code, instruction),
                 signal_frame: SignalFrame::at(arch, code, instruction, kind),
                 answers: Vec::new(),
                 sources: Source::ranked(arch, kind),
@@ -86,6 +87,7 @@ impl Cache {
                 follows_call: false,
                 is_in_throw: false,
                 is_fiber_base: false,
+                is_context_pad: false,
                 signal_frame: Some(SignalFrame::AARCH64),
                 answers: Vec::new(),
                 sources: &[],

@@ -72,6 +72,7 @@ pub struct Module {
     debug_frame: OnceLock<Option<Cfi>>,
     go: OnceLock<Option<go::Table>>,
     has_v8: OnceLock<bool>,
+    makes_fibers: OnceLock<bool>,
     symbols: OnceLock<Symbols>,
     imports: OnceLock<Imports>,
     analyses: OnceLock<Vec<Analysis>>,
@@ -108,6 +109,7 @@ impl Module {
             debug_frame: OnceLock::new(),
             go: OnceLock::new(),
             has_v8: OnceLock::new(),
+            makes_fibers: OnceLock::new(),
             symbols: OnceLock::new(),
             imports: OnceLock::new(),
             analyses: OnceLock::new(),
@@ -179,9 +181,17 @@ impl Module {
             && self.described_function(address).is_none()
     }
 
+    pub(crate) fn makes_fibers(&self) -> bool {
+        *self.makes_fibers.get_or_init(|| self.elf.mentions(b"\0makecontext\0"))
+    }
+
     pub(crate) fn has_no_way_back(&self, address: u64) -> bool {
-        self.arch() == Arch::Arm
-            && self.analyses().iter().any(|it| it.has_no_way_back(address & !1))
+        match self.arch() {
+            Arch::Arm => self.analyses().iter().any(|it| it.has_no_way_back(address & !1)),
+            Arch::Aarch64 => (self.described_function(address))
+                .is_some_and(|function| self.function_analysis(function).has_no_way_back(address)),
+            Arch::X86_64 => false,
+        }
     }
 
     fn x86_plt_stub(&self, address: u64) -> Option<(u64, &str)> {

@@ -29,29 +29,11 @@ impl Module {
 /// Whether `address` lies between aarch64's `clone` call and the branch that parts parent from
 /// child. Tables describe only the parent there.
 pub(crate) fn is_cloning(arch: Arch, code: View, address: u64) -> bool {
-    const MOV_X8_220_AND_SVC: [u8; 8] = [0x88, 0x1b, 0x80, 0xd2, 1, 0, 0, 0xd4];
-    arch == Arch::Aarch64
-        && [8, 12].iter().any(|&back| code.has(address.wrapping_sub(back), &MOV_X8_220_AND_SVC))
-}
-
-/// Whether `address` is where a fiber's first function returns to, which no call has led to.
-pub(crate) fn is_fiber_base(arch: Arch, code: View, address: u64) -> bool {
-    let word = |distance| code.u32(address.wrapping_add_signed(distance)).unwrap_or(0);
-    let (before, first, second) = (word(-4), word(0), word(4));
-    // glibc's `makecontext` goes on with the linked context, and Boost.Context's calls `_exit(0)`.
-    match arch {
-        Arch::Arm => {
-            first == 0xe1b0_0004 && second >> 24 == 0x1a
-                || before == 0xe12f_ff1e && first == 0xe3a0_0000 && second >> 24 == 0xeb
-        }
-        Arch::Aarch64 => {
-            // It may start with a hint: a `nop`, or a landing pad.
-            let skip = if first & 0xffff_f01f == 0xd503_201f { 4 } else { 0 };
-            word(skip) == 0xaa13_03e0 && word(skip + 4) & 0xff00_001f == 0xb500_0000
-                || before == 0xd65f_03c0 && first == 0xd280_0000 && second >> 26 == 0x25
-        }
-        Arch::X86_64 => false,
-    }
+    // `mov x8, #220` for `clone` or `#435` for `clone3`, and `svc #0`.
+    const CALLS: [[u8; 8]; 2] =
+        [[0x88, 0x1b, 0x80, 0xd2, 1, 0, 0, 0xd4], [0x68, 0x36, 0x80, 0xd2, 1, 0, 0, 0xd4]];
+    let is_call = |back| CALLS.iter().any(|call| code.has(address.wrapping_sub(back), call));
+    arch == Arch::Aarch64 && (is_call(8) || is_call(12))
 }
 
 /// Whether `sp` is the stack pointer that the kernel started the process with.

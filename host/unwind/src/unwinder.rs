@@ -2,7 +2,7 @@
 
 use crate::cache::Cache;
 use crate::walk::{Position, Walk};
-use crate::{AddressSpace, Arch, End, Frame, Registers, RuntimeAddress, Stack, x86};
+use crate::{AddressSpace, Arch, End, Frame, Registers, RuntimeAddress, Stack, Via, x86};
 
 /// Far more than the largest dump holds, since a walk may go on in a snapshot.
 const MAX_FRAMES: usize = 1 << 17;
@@ -15,6 +15,16 @@ pub struct Unwinder {
     cache: Cache,
     x86: x86::Cache,
     cut: Option<Cut>,
+    fiber: Option<Fiber>,
+}
+
+/// What a walk has found out about a fiber's first function, whose frame has the stack pointer `sp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fiber {
+    /// It is the frame at `depth` from the root.
+    Seen { sp: u64, function: RuntimeAddress, depth: usize },
+    /// It may be the next frame, which a switch of contexts or the end of the dump hides.
+    Hidden { sp: u64 },
 }
 
 /// The frame at which a walk ran out of stack.
@@ -52,6 +62,8 @@ impl Unwinder {
             space,
             vector_words: None,
             has_met_vectors: false,
+            has_met_fiber_base: false,
+            lost_caller: None,
         }
     }
 
@@ -65,7 +77,7 @@ impl Unwinder {
     ) -> End {
         self.cache.trim();
         let (mut walk, before) = (self.walk(stack, space), frames.len());
-        let (mut end, last) = follow(&mut walk, registers, frames);
+        let Outcome { mut end, last, fiber } = follow(&mut walk, registers, frames);
         let is_cut = matches!(end, End::Truncated | End::AbsentStackPage);
         let cut = last.filter(|_| is_cut).and_then(|last| {
             Some(Cut { frame: last.frame, registers: last.registers, id: walk.identify(&last)? })
@@ -78,15 +90,19 @@ impl Unwinder {
             let mut whole = VECTOR_WORDS.into_iter().filter_map(|words| {
                 let mut frames = Vec::new();
                 walk.vector_words = Some(words);
-                (follow(&mut walk, registers, &mut frames).0 == End::Complete).then_some(frames)
+                (follow(&mut walk, registers, &mut frames).end == End::Complete).then_some(frames)
             });
             if let Some(first) = whole.next().filter(|first| whole.all(|other| other == *first)) {
                 frames.splice(before.., first);
                 end = End::Complete;
             }
         }
-        self.cut = cut;
+        (self.cut, self.fiber) = (cut, fiber);
         end
+    }
+
+    pub fn fiber(&self) -> Option<Fiber> {
+        self.fiber
     }
 
     /// Where the last walk ran out of stack, if it did.
@@ -118,24 +134,49 @@ impl Unwinder {
     }
 }
 
-/// Also gives the last frame.
+struct Outcome {
+    end: End,
+    last: Option<Position>,
+    fiber: Option<Fiber>,
+}
+
 fn follow(
     walk: &mut Walk<impl AddressSpace>,
     registers: &Registers,
     frames: &mut Vec<Frame>,
-) -> (End, Option<Position>) {
+) -> Outcome {
     let mut at = match walk.leaf(registers) {
         Ok(leaf) => leaf,
-        Err(end) => return (end, None),
+        Err(end) => return Outcome { end, last: None, fiber: None },
     };
+    let mut first_in_fiber = None;
     for _ in 0..MAX_FRAMES {
         frames.push(at.frame);
-        match walk.step(&at) {
-            Ok(caller) => at = caller,
-            Err(end) => return (end, Some(at)),
+        (walk.has_met_fiber_base, walk.lost_caller) = (false, None);
+        let end = match walk.step(&at) {
+            Ok(caller) => {
+                if walk.has_met_fiber_base && caller.frame.via != Via::Deduced {
+                    first_in_fiber = Some((at, frames.len()));
+                }
+                at = caller;
+                continue;
+            }
+            Err(End::AbsentStackPage) => walk.end_at_absent_page(&at),
+            Err(end) => end,
+        };
+        if walk.has_met_fiber_base {
+            first_in_fiber = Some((at, frames.len()));
         }
+        let fiber = match end {
+            End::Complete => first_in_fiber.and_then(|(first, count)| {
+                let (sp, function) = (first.registers.sp()?, walk.identify(&first)?.function);
+                Some(Fiber::Seen { sp, function, depth: frames.len() - count })
+            }),
+            _ => walk.lost_caller.map(|sp| Fiber::Hidden { sp }),
+        };
+        return Outcome { end, last: Some(at), fiber };
     }
-    (End::TooDeep, None)
+    Outcome { end: End::TooDeep, last: None, fiber: None }
 }
 
 /// A walk that has gone astray may have done so some frames earlier, where a call does not fit.

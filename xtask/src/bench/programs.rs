@@ -104,6 +104,8 @@ pub const PYTHON: Program = debian(
     95.0,
 );
 const STRESS_NG: Source = Source::Debian("stress-ng", "stress-ng", &[]);
+pub const CONTEXTS: Program =
+    debian("stress-ng --context", STRESS_NG, "--context 1 --timeout 4", 95.0);
 const OTHERS: [Program; 4] = [
     debian("fzf --filter", Source::Debian("fzf", "fzf", &[]), "--filter 123 </tmp/lines", 99.0),
     debian(
@@ -112,7 +114,7 @@ const OTHERS: [Program; 4] = [
         "--input-res 176x144 --frames 30 -o /tmp/out.264 - </dev/urandom",
         99.5,
     ),
-    debian("stress-ng --context", STRESS_NG, "--context 1 --timeout 4", 95.0),
+    CONTEXTS,
     debian("stress-ng --longjmp", STRESS_NG, "--longjmp 1 --timeout 4", 95.0),
 ];
 

@@ -11,11 +11,11 @@ use stackwire_profile::{
     Warning, WarningCode,
 };
 use stackwire_stream::record::{Loss, SideBand, SideBandKind};
-use stackwire_unwind::FrameId;
 
 use super::tracepoints::{Sieve, describe_trigger, repair_states, true_context};
 use super::walker::{Moment, Walker};
 use super::{Retention, Sink};
+use crate::polls::Question;
 use crate::timeline::{Item, Map, OwnedSample, Tasks};
 
 /// The fewest new samples that make it worth looking for what can be forgotten.
@@ -38,7 +38,7 @@ pub struct Builder<'a> {
     /// Threads whose user registers belong to a program that is gone.
     between_programs: FxHashSet<u32>,
     /// The samples that ran out of stack, each with its index.
-    cut_samples: Vec<(usize, SampleKey, Resolved, FrameId)>,
+    cut_samples: Vec<(usize, SampleKey, Resolved, Question)>,
     has_snapshots: bool,
     reported_warnings: usize,
     lacks_binaries: bool,
@@ -250,19 +250,21 @@ impl<'a> Builder<'a> {
         );
         let lacks_names = std::mem::take(&mut walker.binaries.generated.has_missed);
         let resolved = walker.store.settle(owned.key, walked, lacks_names);
-        let Some(frame) = walker.cut.filter(|_| resolved == walked) else { return resolved };
-        self.cut_samples.push((self.profile.samples.len(), owned.key, resolved, frame));
+        let Some(question) = walker.question.filter(|_| resolved == walked) else {
+            return resolved;
+        };
+        self.cut_samples.push((self.profile.samples.len(), owned.key, resolved, question));
         // A live view cannot wait for the last snapshot. Nothing is stored until that has come.
-        walker.joined(resolved, sample.pid, frame).unwrap_or(resolved)
+        walker.joined(resolved, sample.pid, question).unwrap_or(resolved)
     }
 
     /// Settles what had to wait for the end of the stream.
     pub fn conclude(&mut self) {
-        for (index, key, cut, frame) in std::mem::take(&mut self.cut_samples) {
+        for (index, key, cut, question) in std::mem::take(&mut self.cut_samples) {
             let pid = self.profile.thread(&self.profile.samples[index]).pid;
             let joined = self
                 .walker
-                .joined(cut, pid, frame)
+                .joined(cut, pid, question)
                 .map(|it| self.walker.store.settle(key, it, false));
             let (sample, resolved) = (&mut self.profile.samples[index], joined.unwrap_or(cut));
             if sample.end.has_user_stack() {

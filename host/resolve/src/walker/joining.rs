@@ -1,12 +1,13 @@
-//! Walks that go on in a snapshot of the stack.
+//! Walks that go on in a snapshot of the stack, or in what other samples have seen of it.
 
 use std::ops::Range;
 
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::{End, StackId, Via};
-use stackwire_unwind::{FrameId, Stack};
+use stackwire_unwind::{Arch, Fiber, FrameId, Stack};
 
 use super::{Moment, Space, Walker};
+use crate::polls::Question;
 
 impl Walker<'_> {
     /// Has a new snapshot vote on the callers of the frames where the thread's samples were cut.
@@ -31,18 +32,42 @@ impl Walker<'_> {
             let Some(frames) = self.unwinder.resume(&cut, &stack, &mut space) else { continue };
             let mut callers = StackId::EMPTY;
             for (frame, id) in frames.into_iter().rev() {
-                id.into_iter().for_each(|id| self.snapshots.vote(at.pid, id, callers));
+                id.into_iter().for_each(|id| self.snapshot_votes(at.pid, id, callers));
                 let leaf = self.frame_location(at, arch, frame, Via::Snapshot);
                 callers = self.store.stacks.push(callers, leaf);
             }
-            self.snapshots.vote(at.pid, cut.id, callers);
+            self.snapshot_votes(at.pid, cut.id, callers);
         }
         Some(())
     }
 
-    /// A sample that was cut at `frame`, with the callers that the snapshots agree on.
-    pub fn joined(&mut self, cut: Resolved, pid: u32, frame: FrameId) -> Option<Resolved> {
-        let (callers, stacks) = (self.snapshots.callers(pid, frame)?, &mut self.store.stacks);
+    fn snapshot_votes(&mut self, pid: u32, frame: FrameId, callers: StackId) {
+        if self.snapshots.take_vote(frame) {
+            self.polls.vote(pid, Question::CallersOf(frame), callers);
+        }
+    }
+
+    /// After a walk: asks for what it lacks, or has it vote on what others may lack.
+    pub(super) fn ask_or_vote(&mut self, at: Moment, arch: Arch, tid: u32) -> Option<Question> {
+        match self.unwinder.fiber() {
+            None => {
+                let cut = self.unwinder.cut()?;
+                self.snapshots.add_cut(tid, cut);
+                Some(Question::CallersOf(cut.id))
+            }
+            Some(Fiber::Hidden { sp }) => Some(Question::FiberAt(sp)),
+            Some(Fiber::Seen { sp, function, depth }) => {
+                let base = self.last[..depth].last().map_or(StackId::EMPTY, |&(_, stack)| stack);
+                let first = self.user_location(at, arch, function.0, false, Via::Deduced);
+                self.polls.vote(at.pid, Question::FiberAt(sp), self.store.stacks.push(base, first));
+                None
+            }
+        }
+    }
+
+    /// A cut sample, with the callers that the votes agree on.
+    pub fn joined(&mut self, cut: Resolved, pid: u32, question: Question) -> Option<Resolved> {
+        let (callers, stacks) = (self.polls.answer(pid, question)?, &mut self.store.stacks);
         let own: Vec<_> = stacks.walk(cut.user_stack).collect();
         let user_stack = own.into_iter().rfold(callers, |caller, leaf| stacks.push(caller, leaf));
         Some(Resolved { user_stack, end: End::Complete, ..cut })

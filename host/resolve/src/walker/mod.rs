@@ -8,13 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::{End, Location, LocationId, Metadata, Module, StackId, Via};
 use stackwire_stream::record::{Sample, UserState};
-use stackwire_unwind::{
-    self as unwind, Arch, ElfAddress, FrameId, FrameKind, Registers, Stack, Unwinder,
-};
+use stackwire_unwind::{self as unwind, Arch, ElfAddress, FrameKind, Registers, Stack, Unwinder};
 
 use super::Store;
 use super::binaries::{Binaries, Kind};
 use crate::generated::Lookup;
+use crate::polls::{Polls, Question};
 use crate::snapshots::Snapshots;
 use crate::symbols::KernelNames;
 pub use space::Moment;
@@ -27,8 +26,9 @@ pub struct Walker<'a> {
     pub binaries: Binaries<'a>,
     pub store: Store,
     pub snapshots: Snapshots,
-    /// Where the last walk ran out of stack, if it did.
-    pub cut: Option<FrameId>,
+    /// What would make the last walk whole, if votes can.
+    pub question: Option<Question>,
+    polls: Polls,
     kernel: KernelNames,
     arch: Arch,
     unwinder: Unwinder,
@@ -56,7 +56,8 @@ impl<'a> Walker<'a> {
             binaries,
             store,
             snapshots: Snapshots::default(),
-            cut: None,
+            question: None,
+            polls: Polls::default(),
             kernel,
             arch,
             unwinder: Unwinder::new(),
@@ -83,12 +84,12 @@ impl<'a> Walker<'a> {
             self.named.clear();
             self.named_generated.clear();
             self.python_stubs.clear();
-            self.snapshots.forget_polls();
+            self.polls = Polls::default();
         }
     }
 
     pub fn walk(&mut self, sample: &Sample, at: Moment) -> Resolved {
-        self.cut = None;
+        self.question = None;
         let mut kernel_stack = StackId::EMPTY;
         for (depth, &address) in sample.kernel_chain.iter().enumerate().rev() {
             let leaf = self.kernel_location(address, depth > 0);
@@ -98,10 +99,7 @@ impl<'a> Walker<'a> {
         let end = if let Some(user) = &sample.user {
             let (arch, end) = self.unwind(user, sample.kernel_chain.is_empty(), at);
             user_stack = self.stack_of_frames(at, arch, end);
-            if let Some(cut) = self.unwinder.cut() {
-                self.snapshots.add_cut(sample.tid, cut);
-                self.cut = Some(cut.id);
-            }
+            self.question = self.ask_or_vote(at, arch, sample.tid);
             end
         } else if !sample.user_chain.is_empty() {
             let thumb_bit = u64::from(self.arch != Arch::X86_64);

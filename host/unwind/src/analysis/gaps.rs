@@ -220,10 +220,13 @@ impl Explorer<'_> {
         let votes = (0..6).filter(|&index| word(index) >> 28 == 0xe).count();
         // Read as Thumb, every other halfword would be a jump.
         let jumps = |words| (0..words).filter(|&index| word(index) >> 27 == 0x1c).count();
+        // NEON has no conditions. Its instructions begin with 0xf2 to 0xf4.
+        let neon = (0..6).filter(|&index| matches!(word(index) >> 24, 0xf2..=0xf4)).count();
         let is_surely_arm = jumps(3) == 3 || (votes >= 4 && jumps(6) >= 3);
         match previous {
             _ if is_surely_arm => [address.is_multiple_of(4).then_some(Mode::Arm), None],
             _ if !address.is_multiple_of(4) && previous == Mode::Arm => [None, None],
+            Mode::Arm if votes < 4 && votes + neon == 6 => [Some(Mode::Arm), Some(Mode::Thumb)],
             _ if !address.is_multiple_of(4) || votes == 0 => [Some(Mode::Thumb), None],
             _ if jumps(2) == 2 => [Some(Mode::Arm), Some(Mode::Thumb)],
             Mode::Arm if votes >= 4 => [Some(Mode::Arm), None],

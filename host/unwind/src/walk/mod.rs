@@ -1,9 +1,11 @@
 //! One step of a walk: from a frame to its caller.
 
 mod deduce;
+mod fibers;
 mod generated;
 
 pub(crate) use deduce::is_in_throw;
+pub(crate) use fibers::{is_context_pad, is_fiber_base};
 
 use crate::cache::Cache;
 use crate::rule::{Answer, Place, Rule};
@@ -33,6 +35,10 @@ pub(crate) struct Walk<'a, Space> {
     /// The length of an SVE vector to assume, and whether a rule has asked for it.
     pub vector_words: Option<u64>,
     pub has_met_vectors: bool,
+    /// Whether the last step has returned to a fiber's base.
+    pub has_met_fiber_base: bool,
+    /// The stack pointer of a caller that is hidden, and may be a fiber's first function.
+    pub lost_caller: Option<u64>,
 }
 
 impl<Space: AddressSpace> Walk<'_, Space> {
@@ -130,7 +136,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let (address, end) = (self.cache.sites[site].address, first_failure.unwrap_or(End::NoRule));
         let module = module_at(self.space, position.frame)?;
         if end == End::NoRule && module.has_no_way_back(address) {
-            return self.deduce(position.registers).ok_or(end);
+            return self.leave_switch(position.registers);
         } else if !module.may_be_built_in(address) {
             return Err(end);
         }
@@ -144,8 +150,11 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let registers = &at.registers;
         let caller = match answer {
             Answer::Origin => return Err(End::Complete),
-            // The second argument of `clone` is the new thread's stack.
-            Answer::CallerUnlessNewThread(_) if registers.get(1) == registers.sp() => {
+            // The second argument of `clone` is the new thread's stack. `clone3` only returns 0.
+            Answer::CallerUnlessNewThread(_)
+                if registers.get(1) == registers.sp()
+                    || registers.get(0) == Some(0) && !self.stack.zero_is_unknown =>
+            {
                 return Err(End::Complete);
             }
             Answer::Caller(rule) | Answer::CallerUnlessNewThread(rule) => {
@@ -180,6 +189,9 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         }
         let caller = self.returned(caller, *via)?;
         match caller.site {
+            Ok(site) if self.cache.sites[site].is_context_pad => {
+                self.leave_switch(caller.registers)
+            }
             Err(End::ReturnProbe) => Ok(self.deduce(caller.registers).unwrap_or(caller)),
             _ => Ok(caller),
         }
@@ -216,8 +228,11 @@ impl<Space: AddressSpace> Walk<'_, Space> {
             let site = self.site(arch, pc, FrameKind::Return);
             let kind = match site.map(|index| &self.cache.sites[index]) {
                 Ok(site) if site.signal_frame.is_some() => FrameKind::Interrupted,
-                Ok(site) if site.follows_call => FrameKind::Return,
-                Ok(site) if site.is_fiber_base => return Err(End::Complete),
+                Ok(site) if site.is_fiber_base => {
+                    self.has_met_fiber_base = true;
+                    if site.follows_call { FrameKind::Return } else { return Err(End::Complete) }
+                }
+                Ok(site) if site.follows_call || site.is_context_pad => FrameKind::Return,
                 Ok(_) | Err(End::Unmapped) => continue,
                 Err(End::ReturnProbe) => FrameKind::Interrupted,
                 Err(_) => FrameKind::Return,

@@ -1,6 +1,6 @@
 //! Each way that a walk can end, on a few hand-assembled instructions.
 
-use stackwire_unwind::{Arch, End, FrameKind, Module, Registers, Via};
+use stackwire_unwind::{Arch, ElfAddress, End, FrameKind, Module, Registers, Via};
 
 use crate::{MODULE_END, SP, unwind};
 
@@ -106,4 +106,17 @@ fn a_vpush_that_trapped_has_not_moved_the_stack_pointer() {
     let module = Module::from_code(Arch::Arm, code.map(u32::to_le_bytes).concat().into());
     let (frames, _) = unwind(&module, &Registers::new(Arch::Arm, 8, SP), &[0, 12, 0, 0], true);
     assert_eq!(frames[1].address.0, 12);
+}
+
+#[test]
+fn an_arm_function_that_begins_with_neon_is_not_taken_for_thumb() {
+    // vld1.64 {d0-d3}, [r0:128]; vtst.16 twice; vshrn.i16 three times; bx lr
+    let neon = [0xf420_02ef, 0xf210_0850, 0xf212_2852, 0xf288_0810, 0xf288_1812, 0xf28c_0810];
+    let code = ARM_CODE[..7].iter().chain(&neon).chain(&[0xe12f_ff1e]);
+    let bytes: Vec<_> = code.flat_map(|word| word.to_le_bytes()).collect();
+    let module = Module::from_code(Arch::Arm, bytes.into());
+    for address in (28..56).step_by(4) {
+        let function = module.function_at(ElfAddress(address));
+        assert_eq!(function.map(|it| it.start), Some(ElfAddress(28)), "at {address}");
+    }
 }
