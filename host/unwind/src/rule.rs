@@ -36,6 +36,8 @@ pub(crate) enum Answer {
     /// The caller made no call, and goes on at the return address. If the number is not 0, its `lr`
     /// was pushed in that many bytes.
     Interrupted(Rule, u8),
+    /// The rule holds once this register is added to the stack pointer.
+    Padded(Rule, u8),
     /// The rule depends on the length of SVE's vectors.
     Scalable,
     /// The code that a stack starts in.

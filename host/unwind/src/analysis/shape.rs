@@ -22,6 +22,8 @@ pub(super) struct Shape {
     pub anchor: Option<(u8, i32)>,
     /// With neither: how far above sp a pointer into the frame is stored, and its offset.
     pub stored_sp: Option<(i32, i32)>,
+    /// Or else: a register that holds the padding which aligns the frame, and the offset of sp plus that.
+    pub padding: Option<(u8, i32)>,
     /// The frame has grown at run time, so the anchor is to be trusted over `sp`.
     pub dynamic: bool,
     pub role: Role,
@@ -64,9 +66,10 @@ impl Shape {
         }
         let sp = self.sp.map(|offset| (arch.sp(), offset));
         let held = if self.dynamic { self.anchor.or(sp) } else { sp };
-        let (base, base_slot, offset) = match (held, self.stored_sp) {
-            (Some((base, offset)), _) => (base, None, offset),
-            (None, stored) => (arch.sp(), Some(stored?.0), stored?.1),
+        let (base, base_slot, offset, padding) = match (held, self.stored_sp, self.padding) {
+            (Some((base, offset)), ..) => (base, None, offset, None),
+            (None, Some((slot, offset)), _) => (arch.sp(), Some(slot), offset, None),
+            (None, None, padding) => (arch.sp(), None, padding?.1, Some(padding?.0)),
         };
         let Self { return_address, preserved, .. } = *self;
         let rule =
@@ -74,7 +77,7 @@ impl Shape {
         match self.role {
             _ if return_address == Place::Lost => None,
             Role::Cloning => Some(Answer::CallerUnlessNewThread(rule)),
-            _ => Some(Answer::Caller(rule)),
+            _ => Some(padding.map_or(Answer::Caller(rule), |it| Answer::Padded(rule, it))),
         }
     }
 }

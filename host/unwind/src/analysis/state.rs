@@ -91,6 +91,7 @@ impl State {
         let matters = |value| match value {
             Value::Entry(original) => !self.is_saved(original),
             Value::Stack(_) | Value::Moved(_) => register > 3,
+            Value::Padding(_) => true,
             _ => false,
         };
         self.changed |= matters(old) || matters(value);
@@ -109,7 +110,7 @@ impl State {
             }
             (Value::Moved(_), Value::Moved(_)) => {}
             _ => {
-                let is_stale = |value: &Value| matches!(value, Value::Moved(_));
+                let is_stale = |value: &Value| matches!(value, Value::Moved(_) | Value::Padding(_));
                 self.values
                     .iter_mut()
                     .filter(|it| is_stale(it))
@@ -193,6 +194,15 @@ impl State {
                 if to == self.arch.sp() && self.anchor(mode).is_some() && mode != Mode::Aarch64 =>
             {
                 (to, Value::Unknown)
+            }
+            // Assembly aligns its frame so, and keeps the amount until it adds it back.
+            Op::Combine { to, left, right, shift: 0, subtract: true }
+                if [to, left] == [self.arch.sp(); 2]
+                    && let (Value::Stack(before), Value::Unknown) =
+                        (self.get(to), self.get(right)) =>
+            {
+                self.set(to, Value::Unknown);
+                (right, Value::Padding(before))
             }
             Op::Combine { to, left, right, shift, subtract } => {
                 (to, combine(self.get(left), self.get(right), shift, subtract))
@@ -331,6 +341,15 @@ impl State {
             }
             _ => None,
         };
-        Shape { sp, anchor, stored_sp, dynamic, role: self.role, return_address, preserved }
+        let (padding, role) = (self.padding().filter(|_| anchor.is_none()), self.role);
+        Shape { sp, anchor, stored_sp, padding, dynamic, role, return_address, preserved }
+    }
+
+    fn padding(&self) -> Option<(u8, i32)> {
+        let Value::Moved(sp) = self.get(self.arch.sp()) else { return None };
+        (0..self.arch.sp()).find_map(|register| match self.get(register) {
+            Value::Padding(before) => Some((register, before.checked_add(sp)?)),
+            _ => None,
+        })
     }
 }

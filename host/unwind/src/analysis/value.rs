@@ -9,6 +9,8 @@ pub(super) enum Value {
     Stack(i32),
     /// The stack pointer as it was after its last move by an unknown amount, plus this.
     Moved(i32),
+    /// The amount of that move, which was down from `Stack` of this.
+    Padding(i32),
     Number(u32),
     /// An address computed from the pc.
     Address(u32),
@@ -47,6 +49,7 @@ pub(super) fn combine(left: Value, right: Value, shift: u8, subtract: bool) -> V
             add(left, if subtract { amount.wrapping_neg() } else { amount })
         }
         _ if subtract || shift != 0 => Unknown,
+        (Value::Moved(offset), Value::Padding(before)) => add(Value::Stack(before), offset),
         (Number(number), _) => add(right, number as i32),
         (Address(base), Element(table)) | (Element(table), Address(base)) if base == table => {
             RelativeElement(table)

@@ -169,6 +169,13 @@ impl<Space: AddressSpace> Walk<'_, Space> {
                 }
                 return self.interrupted(caller, via).and_then(Position::if_mapped);
             }
+            &Answer::Padded(rule, holder) => {
+                let padding = registers.get(holder).filter(|_| !self.stack.zero_is_unknown);
+                let sp = registers.sp().zip(padding).ok_or(End::MissingRegister)?;
+                let mut unpadded = *registers;
+                unpadded.set(registers.arch().sp(), sp.0.checked_add(sp.1));
+                rule.apply(&unpadded, site.kind, self.stack)?
+            }
             Answer::Scalable => {
                 self.has_met_vectors = true;
                 let address = site.address - u64::from(site.kind == FrameKind::Return);

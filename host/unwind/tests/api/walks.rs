@@ -120,3 +120,27 @@ fn an_arm_function_that_begins_with_neon_is_not_taken_for_thumb() {
         assert_eq!(function.map(|it| it.start), Some(ElfAddress(28)), "at {address}");
     }
 }
+
+#[test]
+fn a_frame_that_is_aligned_by_an_amount_in_a_register_has_its_true_caller() {
+    let code = [
+        0xe52d_e004, //  0: push {lr}
+        0xe20d_c00f, //  4: and ip, sp, #15
+        0xe04d_d00c, //  8: sub sp, sp, ip
+        0xe24d_d008, // 12: sub sp, sp, #8
+        0xe28d_d008, // 16: add sp, sp, #8
+        0xe08d_d00c, // 20: add sp, sp, ip
+        0xe49d_f004, // 24: pop {pc}
+        0xe92d_4010, // 28: push {r4, lr}
+        0xebff_fff6, // 32: bl 0
+        0xebff_fff5, // 36: bl 0
+        0xe8bd_8010, // 40: pop {r4, pc}
+    ];
+    let module = Module::from_code(Arch::Arm, code.map(u32::to_le_bytes).concat().into());
+    for (pc, padding, caller) in [(16, 4, 36), (16, 12, 40), (20, 12, 36), (24, 12, 40)] {
+        let mut registers = Registers::new(Arch::Arm, pc, SP);
+        registers.set(12, Some(padding));
+        let (frames, _) = unwind(&module, &registers, &[40, 0, 0, 36, 0, 40], true);
+        assert_eq!(frames[1].address.0, caller, "at {pc}");
+    }
+}
