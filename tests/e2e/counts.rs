@@ -46,7 +46,7 @@ fn stat_agrees_with_perf_whichever_way_the_job_is_named() {
 
 #[test]
 fn a_total_is_the_jobs_cpu_time_at_any_rate_or_a_warning_gives_the_share() {
-    let board = guest(Spec::zynq());
+    let board = guest(Spec::a15().icount());
     let pinned = board.install(&Workload::new("pinned.c"));
     let host = Host::on(&board);
     for rate in ["-F99", "-F997", "-F5000", "-c1000"] {
