@@ -46,7 +46,7 @@ KEEP void consume(void) { for (int i = 0; i < 1000; i++) resume(); }
 /* Their frames are equal, and nothing but the stack's base lies above them. Each names its thread, so a false one shows. */
 #define FIRST(name) KEEP void name(void) { \
   prctl(PR_SET_NAME, #name); \
-  for (int i = 0; i < 300; i++) burn(2000), swapcontext(&fiber, &outside); \
+  for (int i = 0; i < 300; i++) burn(8000), swapcontext(&fiber, &outside); \
   sink++; \
 }
 FIRST(ping) FIRST(pong)

@@ -9,7 +9,7 @@ use crate::{
     AddressSpace, Arch, ElfAddress, End, Frame, FrameKind, Location, Registers, RuntimeAddress, Via,
 };
 
-const LARGEST_FRAME: u64 = 4096;
+pub(super) const LARGEST_FRAME: u64 = 4096;
 const CHECKED_CALLS: usize = 8;
 /// libgcc's wrapper pushes two words, and then the sixteen registers.
 const THROW_FRAME: u64 = 72;
@@ -48,20 +48,28 @@ impl<Space: AddressSpace> Walk<'_, Space> {
                 .set(arch.pc(), Some(self.stack.word(arch, slot).ok().filter(|&word| word != 0)?));
             let above = self.returned(registers, Via::Deduced).ok()?.frame.address;
             let function = self.function_called_before(above.0 | registers.get(arch.pc())? & 1)?;
-            let Location::Code { module, address } = self.space.locate(RuntimeAddress(function))
-            else {
-                return None;
-            };
-            let in_body = module.first_call_in(address.0)? - address.0 + function;
-            let address = RuntimeAddress(arch.instruction_address(function));
-            let frame = Frame { address, kind: FrameKind::Interrupted, via: Via::Deduced };
-            registers.set(arch.pc(), Some(in_body));
-            let candidate =
-                Position { frame, registers, site: self.site(arch, in_body, FrameKind::Return) };
+            let candidate = self.in_body_of(function, registers)?;
             let fits =
                 self.step(&candidate).ok()?.frame.address == above && self.calls_fit(&candidate);
             fits.then_some(candidate)
         })
+    }
+
+    /// A frame of `function` that has these registers while it makes a call.
+    pub(super) fn in_body_of(
+        &mut self,
+        function: u64,
+        mut registers: Registers,
+    ) -> Option<Position> {
+        let arch = registers.arch();
+        let Location::Code { module, address } = self.space.locate(RuntimeAddress(function)) else {
+            return None;
+        };
+        let in_body = module.first_call_in(address.0)? - address.0 + function;
+        let address = RuntimeAddress(arch.instruction_address(function));
+        let frame = Frame { address, kind: FrameKind::Interrupted, via: Via::Deduced };
+        registers.set(arch.pc(), Some(in_body));
+        Some(Position { frame, registers, site: self.site(arch, in_body, FrameKind::Return) })
     }
 
     fn function_called_before(&mut self, return_address: u64) -> Option<u64> {

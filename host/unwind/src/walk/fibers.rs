@@ -1,12 +1,13 @@
 //! Stacks made by `makecontext`: their bases, and the switches between them.
 //!
 //! glibc's `swapcontext` keeps its return address in the context, which no sample holds. Its caller is
-//! deduced from the frames above. A fiber's first function has none, but other samples show it.
+//! deduced from the frames above. A fiber's first function has none, and may have to be seen in other samples.
 
+use super::deduce::LARGEST_FRAME;
 use super::{Position, Walk, module_at};
 use crate::bytes::View;
 use crate::rule::Answer;
-use crate::{AddressSpace, Arch, End, Registers};
+use crate::{AddressSpace, Arch, End, Location, Registers, RuntimeAddress};
 
 const PAGE: u64 = 4096;
 /// The kernel copies in blocks, and drops all of the one that meets an absent page.
@@ -46,9 +47,30 @@ fn after_hint(code: View, address: u64) -> u64 {
 impl<Space: AddressSpace> Walk<'_, Space> {
     /// The caller of a switch: the frame that has these registers, but for its pc.
     pub(super) fn leave_switch(&mut self, registers: Registers) -> Result<Position, End> {
-        let caller = self.deduce(registers);
+        let caller = self.deduce(registers).or_else(|| self.first_function(registers));
         self.lost_caller = registers.sp().filter(|_| caller.is_none());
         caller.ok_or(End::NoRule)
+    }
+
+    /// Newer glibc on aarch64 calls a fiber's first function through x20. That function has left
+    /// its own address there, or saved it in its frame.
+    fn first_function(&mut self, registers: Registers) -> Option<Position> {
+        const HOLDER: u8 = 20;
+        let (arch, stack) = (registers.arch(), self.stack);
+        let sp = registers.sp().filter(|_| arch == Arch::Aarch64)?;
+        let slots = (sp..sp.saturating_add(LARGEST_FRAME)).step_by(8);
+        let words = slots.map_while(|slot| stack.word(arch, slot).ok());
+        registers.get(HOLDER).into_iter().chain(words).find_map(|function| {
+            let Location::Code { module, address } = self.space.locate(RuntimeAddress(function))
+            else {
+                return None;
+            };
+            module.start_of(address.0).filter(|&start| start == address.0)?;
+            let candidate = self.in_body_of(function, registers)?;
+            let base = self.step(&candidate).ok()?;
+            let is_base = self.cache.sites[base.site.ok()?].is_fiber_base;
+            (is_base && base.registers.get(HOLDER) == Some(function)).then_some(candidate)
+        })
     }
 
     /// For a frame whose return address was in the block that the kernel dropped. At the top of a
