@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::call_site::follows_call;
-use crate::rule::Answer;
+use crate::rule::{Answer, Rule};
 use crate::signal::SignalFrame;
 use crate::source::Source;
 use crate::walk::{is_context_pad, is_fiber_base, is_in_throw};
@@ -29,6 +29,20 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        !(self.is_in_throw || self.is_fiber_base || self.is_context_pad)
+            && self.signal_frame.is_none()
+    }
+
+    #[inline]
+    pub fn first_rule(&self) -> Option<(Via, &Rule)> {
+        match self.answers.first()? {
+            (via, Answer::Caller(rule)) => Some((*via, rule)),
+            _ => None,
+        }
+    }
+
     /// Adds the next source's answer, or returns false if no source is left.
     pub fn ask_next_source(&mut self, module: &Module) -> bool {
         let address = self.address.wrapping_sub((self.kind == FrameKind::Return).into());

@@ -63,6 +63,7 @@ impl Registers {
         self.get(self.arch.pc()).map(|pc| RuntimeAddress(self.arch.instruction_address(pc)))
     }
 
+    #[inline]
     pub fn sp(&self) -> Option<u64> {
         self.get(self.arch.sp())
     }

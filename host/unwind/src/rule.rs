@@ -69,6 +69,18 @@ impl Rule {
         kind: FrameKind,
         stack: &Stack,
     ) -> Result<Registers, End> {
+        let (exit, mut caller) = (self.exit(registers, kind, stack)?, *registers);
+        self.restore(&mut caller, exit, stack);
+        Ok(caller)
+    }
+
+    #[inline]
+    pub(crate) fn exit(
+        &self,
+        registers: &Registers,
+        kind: FrameKind,
+        stack: &Stack,
+    ) -> Result<Exit, End> {
         let arch = registers.arch();
         let sp = registers.sp().ok_or(End::MissingRegister)?;
         let mut base = registers.get(self.base).ok_or(End::MissingRegister)?;
@@ -79,31 +91,66 @@ impl Rule {
         if caller_sp < sp {
             return Err(End::BadReturnAddress);
         }
-        let fetch = |place, register| match place {
+        let exit = Exit { kind, sp, caller_sp, caller_pc: 0 };
+        Ok(Exit {
+            caller_pc: exit.fetch(self.return_address, arch.lr(), registers, stack)?,
+            ..exit
+        })
+    }
+
+    /// Turns a frame's registers into its caller's.
+    #[inline]
+    pub(crate) fn restore(&self, registers: &mut Registers, exit: Exit, stack: &Stack) {
+        let arch = registers.arch();
+        // One register may hold another's value, so all are read before any is written.
+        let (mut changes, mut count) = ([(0, None); MAX_PRESERVED], 0);
+        for (&place, register) in self.preserved.iter().zip(arch.preserved()) {
+            if place != Place::Register(register) {
+                changes[count] = (register, exit.fetch(place, register, registers, stack).ok());
+                count += 1;
+            }
+        }
+        // The others stay too. A rule names one only if its code knows that the callee spares it.
+        registers.set(arch.lr(), None);
+        registers.set(arch.pc(), Some(exit.caller_pc));
+        registers.set(arch.sp(), Some(exit.caller_sp));
+        changes[..count].iter().for_each(|&(register, value)| registers.set(register, value));
+    }
+}
+
+/// Where a frame returns to.
+#[derive(Clone, Copy)]
+pub(crate) struct Exit {
+    kind: FrameKind,
+    pub sp: u64,
+    pub caller_sp: u64,
+    pub caller_pc: u64,
+}
+
+impl Exit {
+    #[inline]
+    fn fetch(
+        &self,
+        place: Place,
+        register: u8,
+        registers: &Registers,
+        stack: &Stack,
+    ) -> Result<u64, End> {
+        let arch = registers.arch();
+        match place {
             Place::Lost => Err(End::NoRule),
             // The function made a call without saving its return address.
-            Place::Register(holder) if holder == arch.lr() && kind == FrameKind::Return => {
+            Place::Register(holder) if holder == arch.lr() && self.kind == FrameKind::Return => {
                 Err(End::NoRule)
             }
             Place::Register(holder) => registers.get(holder).ok_or(End::MissingRegister),
-            Place::Stack(offset) => match caller_sp.wrapping_add_signed(offset.into()) {
+            Place::Stack(offset) => match self.caller_sp.wrapping_add_signed(offset.into()) {
                 // Tables often go on naming a slot after the epilogue has popped it.
-                slot if slot < sp && kind == FrameKind::Interrupted => {
+                slot if slot < self.sp && self.kind == FrameKind::Interrupted => {
                     registers.get(register).ok_or(End::MissingRegister)
                 }
                 slot => stack.word(arch, slot),
             },
-        };
-        let mut caller = *registers;
-        // The others stay too. A rule names one only if its code knows that the callee spares it.
-        caller.set(arch.lr(), None);
-        caller.set(arch.pc(), Some(fetch(self.return_address, arch.lr())?));
-        caller.set(arch.sp(), Some(caller_sp));
-        for (&place, register) in self.preserved.iter().zip(arch.preserved()) {
-            if place != Place::Register(register) {
-                caller.set(register, fetch(place, register).ok());
-            }
         }
-        Ok(caller)
     }
 }

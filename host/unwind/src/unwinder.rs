@@ -152,6 +152,9 @@ fn follow(
     let mut first_in_fiber = None;
     for _ in 0..MAX_FRAMES {
         frames.push(at.frame);
+        if walk.step_if_plain(&mut at).is_some() {
+            continue;
+        }
         (walk.has_met_fiber_base, walk.lost_caller) = (false, None);
         let end = match walk.step(&at) {
             Ok(caller) => {

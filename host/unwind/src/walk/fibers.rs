@@ -6,7 +6,6 @@
 use super::deduce::LARGEST_FRAME;
 use super::{Position, Walk, module_at};
 use crate::bytes::View;
-use crate::rule::Answer;
 use crate::{AddressSpace, Arch, End, Location, Registers, RuntimeAddress};
 
 const PAGE: u64 = 4096;
@@ -88,11 +87,8 @@ impl<Space: AddressSpace> Walk<'_, Space> {
     }
 
     fn caller_sp(&self, at: &Position) -> Option<u64> {
-        match self.cache.sites[at.site.ok()?].answers.first()? {
-            (_, Answer::Caller(rule)) if rule.base_slot.is_none() => {
-                at.registers.get(rule.base)?.checked_add_signed(rule.offset.into())
-            }
-            _ => None,
-        }
+        let (_, rule) = self.cache.sites[at.site.ok()?].first_rule()?;
+        let base = at.registers.get(rule.base).filter(|_| rule.base_slot.is_none())?;
+        base.checked_add_signed(rule.offset.into())
     }
 }

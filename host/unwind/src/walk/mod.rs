@@ -105,6 +105,26 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         Some(FrameId { function, slot })
     }
 
+    /// `step` for the usual frame, whose first rule leads to an ordinary call. It moves `at` in
+    /// place, since copies of the registers would take a third of a walk's time.
+    #[inline]
+    pub fn step_if_plain(&mut self, at: &mut Position) -> Option<()> {
+        let (index, arch) = (at.site.ok()?, at.registers.arch());
+        let site = Some(&self.cache.sites[index]).filter(|site| site.is_plain())?;
+        let exit = site.first_rule()?.1.exit(&at.registers, site.kind, self.stack).ok()?;
+        let (pc, kind) = (exit.caller_pc, FrameKind::Return);
+        if site.kind == kind && exit.caller_sp == exit.sp || pc == 0 {
+            return None;
+        }
+        let caller = self.site(arch, pc, kind).ok()?;
+        Some(&self.cache.sites[caller]).filter(|site| site.follows_call && site.is_plain())?;
+        let (via, rule) = self.cache.sites[index].first_rule()?;
+        rule.restore(&mut at.registers, exit, self.stack);
+        let address = RuntimeAddress(arch.instruction_address(pc));
+        (at.frame, at.site) = (Frame { address, kind, via }, Ok(caller));
+        Some(())
+    }
+
     pub fn step(&mut self, position: &Position) -> Result<Position, End> {
         let site = match position.site {
             Err(End::GeneratedCode) => return self.leave_generated_code(position),
