@@ -121,7 +121,7 @@ impl Trace<'_, '_> {
         let shape = run.state.shape(run.mode);
         if self.trust == Trust::Guess && shape.role != Role::Origin {
             let preserved = &shape.preserved[..self.explorer.arch.preserved().len()];
-            let is_adrift = shape.sp.is_none() && shape.anchor.is_none();
+            let is_adrift = shape.sp.is_none() && shape.anchor.or(shape.padding).is_none();
             // A function that never returns saves its return address, but may spoil the rest.
             let is_reckless =
                 !run.state.had_frame && (is_adrift || preserved.contains(&Place::Lost));

@@ -165,6 +165,9 @@ pub(super) fn vector_transfer(word: u32) -> Op {
     match (word.register(0), whole_registers) {
         (PC, _) => HARMLESS,
         (13, Some(count)) if base != PC => Op::Add { to: base, from: base, amount: 8 * count },
+        (right, _) if right != 13 && base != PC => {
+            Op::Combine { to: base, left: base, right, shift: 0, subtract: false }
+        }
         _ => results(base, PC),
     }
 }

@@ -129,7 +129,7 @@ fn a_frame_that_is_aligned_by_an_amount_in_a_register_has_its_true_caller() {
         0xe04d_d00c, //  8: sub sp, sp, ip
         0xe24d_d008, // 12: sub sp, sp, #8
         0xe28d_d008, // 16: add sp, sp, #8
-        0xe08d_d00c, // 20: add sp, sp, ip
+        0xf42d_c2ec, // 20: vld1.64 {d12-d15}, [sp:128], ip
         0xe49d_f004, // 24: pop {pc}
         0xe92d_4010, // 28: push {r4, lr}
         0xebff_fff6, // 32: bl 0
