@@ -283,8 +283,8 @@ impl Drain {
             }
             #[cfg(feature = "extras")]
             let is_own = is_own || !self.stream.wants(&sample);
-            if let (Some(user), false) = (&sample.user, is_own) {
-                self.stacks.notice(&sample, user);
+            if let (Some(user), false) = (&mut sample.user, is_own) {
+                self.stacks.notice(sample.pid, sample.tid, user);
             }
             self.stream.sample(&mut sample);
             // What a counter has gained since the last sample passes for a sample of its own.

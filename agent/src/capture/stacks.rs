@@ -96,14 +96,22 @@ impl Stacks {
         }
     }
 
+    /// Also drops what the kernel has copied from beyond a thread's stack.
     #[inline(always)]
-    pub fn notice(&mut self, &Sample { pid, tid, .. }: &Sample, user: &UserState) {
+    pub fn notice(&mut self, pid: u32, tid: u32, user: &mut UserState) {
         let thread = &mut self.threads[tid as usize % THREADS];
         // A thread that is sampled only once costs nothing.
         if thread.tid != tid {
             (thread.pid, thread.tid, thread.need) = (pid, tid, None);
             (thread.is_new_worker, thread.survey) = (pid != tid, None);
             return thread.move_top(0);
+        }
+        if let Some((Survey { stack, .. }, _)) = &thread.survey
+            && pid != tid
+            && stack.contains(&user.sp)
+            && let Some(own) = user.stack.get(..(stack.end - user.sp) as usize)
+        {
+            (user.stack, user.full) = (own, false);
         }
         let mut end = user.sp + user.stack.len() as u64;
         if !user.full && end.wrapping_neg() % PAGE < COPY_BLOCK {

@@ -221,8 +221,8 @@ impl Sampler {
             user: has_stack.then_some(user),
             ..Sample::default()
         };
-        if has_stack {
-            self.stacks.notice(&sample, &user);
+        if let Some(user) = &mut sample.user {
+            self.stacks.notice(sample.pid, sample.tid, user);
         }
         self.stream.sample(&mut sample);
     }
