@@ -40,23 +40,22 @@ pub(crate) fn is_cloning(arch: Arch, code: View, address: u64) -> bool {
 ///
 /// musl's entry code on aarch64 jumps to C with no return address, so it leaves no frame. What
 /// lies above its callee is `argc`, then `argv` and `envp`, which point at strings laid end to
-/// end. `argc` is not checked, because a lean stack drops it.
+/// end, and the auxiliary vector. `argc` is not checked, because a lean stack drops it.
 pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bool {
-    const LONGEST_STRING: u64 = 128 << 10;
     let mut words =
         (1..).map_while(|index| stack.word(arch, sp.wrapping_add(index * arch.word_size())).ok());
     let Some(mut previous) = words.next().filter(|&first| first > sp) else {
         return false;
     };
     let (mut lists_ended, mut last) = (0, previous);
-    for word in words {
+    while let Some(word) = words.next() {
         last = word;
         if word == 0 {
             lists_ended += 1;
             if lists_ended == 2 {
-                return stack.word(arch, previous).is_ok() || stack.cut_by_dump_size;
+                return is_auxiliary_vector(words, previous).unwrap_or(stack.cut_by_dump_size);
             }
-        } else if word > previous && word - previous <= LONGEST_STRING {
+        } else if is_next_string(word, previous) {
             previous = word;
         } else {
             return false;
@@ -64,4 +63,24 @@ pub(crate) fn is_initial_stack_pointer(arch: Arch, stack: &Stack, sp: u64) -> bo
     }
     // The heap library's copy of a stack ends where `envp` begins.
     last == 0 && !stack.cut_by_dump_size
+}
+
+fn is_next_string(address: u64, previous: u64) -> bool {
+    const LONGEST_STRING: u64 = 128 << 10;
+    address > previous && address - previous <= LONGEST_STRING
+}
+
+/// Zeros abound in lean stacks and snapshots, so two of them prove nothing. In the vector, every
+/// other word is a small tag, and `AT_EXECFN` points past the last string. None if the dump ends first.
+fn is_auxiliary_vector(mut words: impl Iterator<Item = u64>, last_string: u64) -> Option<bool> {
+    const PLACES_OF_EXECFN: std::ops::Range<usize> = 15..32;
+    const TAGS: u64 = 64;
+    for place in 0..PLACES_OF_EXECFN.end {
+        if words.next()? >= TAGS {
+            break;
+        } else if is_next_string(words.next()?, last_string) {
+            return Some(PLACES_OF_EXECFN.contains(&place));
+        }
+    }
+    Some(false)
 }

@@ -42,6 +42,21 @@ fn a_return_address_that_follows_no_call_is_not_a_frame() {
 }
 
 #[test]
+fn a_null_return_address_is_the_root_only_beneath_the_processs_arguments() {
+    let end_with_pointer_at = |place: usize| {
+        // The frame, then argc, one argument, and the ends of argv and envp.
+        let mut words = vec![0, 0, 0, SP + 400, 0, 0];
+        words.resize(128, 0);
+        words[6 + place] = SP + 410;
+        walk(4, &words, false).1
+    };
+    assert_eq!(end_with_pointer_at(2 * 17 + 1), End::Complete);
+    for place in [1, 2 * 17, 101] {
+        assert_eq!(end_with_pointer_at(place), End::BadReturnAddress);
+    }
+}
+
+#[test]
 fn a_frame_in_a_missing_binary_is_the_last() {
     assert_eq!(walk(4, &[0, MODULE_END + 9], true), (vec![4, MODULE_END + 8], End::MissingBinary));
 }
