@@ -70,6 +70,16 @@ fn callers_that_take_turns_beyond_the_dump_are_never_guessed() {
 }
 
 #[test]
+fn a_caller_beyond_the_dump_that_calls_from_two_places_is_joined() {
+    let samples = run(&guest(Spec::a15().icount()), Workload::new("deep.c").flags("-s"), "twice 2");
+    assert_whole(&samples, 0.95);
+    let joined = samples.iter().filter(|it| it.stack_source.as_deref() == Some("snapshot"));
+    let root = ["main", "__libc_start_call_main", "__libc_start_main", "_start"];
+    let in_work = joined.filter(|it| it.functions().len() == 7 && it.functions().ends_with(&root));
+    assert!(in_work.count() > samples.len() / 2, "{:?}", samples[samples.len() / 2].functions());
+}
+
+#[test]
 fn a_threads_large_untouched_frame_is_whole_though_its_stack_adjoins_the_heap() {
     let samples = run(&guest(Spec::a15()), Workload::new("deep.c"), "thread 3");
     assert_chain(&samples, &["work_in_sparse", "sparse", "in_thread", "start_thread"], 0.95);
@@ -205,6 +215,24 @@ fn a_fibers_first_function_is_found_beneath_a_switch_and_never_guessed() {
             }
             if stacks == "two-stacks" {
                 assert_whole(&samples, 0.95);
+            }
+        }
+    }
+}
+
+#[test]
+fn boost_contexts_fibers_end_at_their_own_bases() {
+    for spec in [Spec::a15(), Spec::aarch64()] {
+        let board = guest(spec);
+        let workload = Workload::new("boost_fibers.cpp").boost_context(board.arch).unwrap();
+        let samples = run(&board, workload, "");
+        assert_whole(&samples, 0.95);
+        assert_whole(within(&samples, "burn"), 1.0);
+        for (task, other) in [("ping", "pong"), ("pong", "ping")] {
+            for sample in within(&samples, task) {
+                let functions = sample.functions();
+                assert!(!functions.contains(&"main"), "{functions:?}");
+                assert!(!functions.contains(&"burn") || sample.comm.as_deref() != Some(other));
             }
         }
     }

@@ -38,6 +38,8 @@ KEEP void sparse(void) {
 KEEP void left(void) { large(work_for_left); sink++; }
 KEEP void right(void) { large(work_for_right); sink++; }
 
+KEEP void twice(void) { large(work); sink++; large(work); sink++; }
+
 /* It saves its return address where `large` does. */
 KEEP void small(void) { work("none"); sink++; }
 
@@ -58,6 +60,7 @@ int main(int count, char **arguments) {
   for (long long end = in_seconds(atoi(arguments[2])); is_before(end);) {
     if (!strcmp(arguments[1], "recursion")) descend(300);
     if (!strcmp(arguments[1], "turns")) left(), right();
+    if (!strcmp(arguments[1], "twice")) twice();
     if (!strcmp(arguments[1], "mixed")) large(work_for_left), small();
   }
   return 0;

@@ -18,8 +18,22 @@ pub enum Question {
     FiberAt(u64),
 }
 
+/// The callers that one vote has seen.
+#[derive(Clone, Copy)]
+pub struct Callers {
+    pub at_calls: StackId,
+    /// The same, with each at its function's start.
+    pub functions: StackId,
+}
+
+impl Callers {
+    pub fn exactly(stack: StackId) -> Self {
+        Self { at_calls: stack, functions: stack }
+    }
+}
+
 enum Poll {
-    Agreed { callers: StackId, votes: u32 },
+    Agreed { callers: Callers, votes: u32 },
     Disputed,
 }
 
@@ -28,12 +42,16 @@ enum Poll {
 pub struct Polls(FxHashMap<(u32, Question), Poll>);
 
 impl Polls {
-    pub fn vote(&mut self, pid: u32, question: Question, seen: StackId) {
+    pub fn vote(&mut self, pid: u32, question: Question, seen: Callers) {
         if self.0.len() < MAX_POLLS || self.0.contains_key(&(pid, question)) {
             match self.0.entry((pid, question)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
             {
-                Poll::Agreed { callers, votes } if *callers == seen => {
-                    *votes = votes.saturating_add(1)
+                Poll::Agreed { callers, votes } if callers.functions == seen.functions => {
+                    *votes = votes.saturating_add(1);
+                    // A function that calls from two places is the caller all the same.
+                    if callers.at_calls != seen.at_calls {
+                        *callers = Callers::exactly(seen.functions);
+                    }
                 }
                 poll => *poll = Poll::Disputed,
             }
@@ -43,7 +61,7 @@ impl Polls {
     /// What all votes so far agree on, if there are enough.
     pub fn answer(&self, pid: u32, question: Question) -> Option<StackId> {
         match self.0.get(&(pid, question))? {
-            &Poll::Agreed { callers, votes: VOTES_NEEDED.. } => Some(callers),
+            Poll::Agreed { callers, votes: VOTES_NEEDED.. } => Some(callers.at_calls),
             _ => None,
         }
     }
@@ -53,18 +71,27 @@ impl Polls {
 mod tests {
     use super::*;
 
+    /// Each vote's tens are its functions.
     fn answer_after(votes: impl IntoIterator<Item = u32>) -> Option<StackId> {
         let (mut polls, question) = (Polls::default(), Question::FiberAt(0x8000));
-        votes.into_iter().for_each(|callers| polls.vote(1, question, StackId(callers)));
+        for seen in votes {
+            let callers = Callers { at_calls: StackId(seen), functions: StackId(seen / 10 * 10) };
+            polls.vote(1, question, callers);
+        }
         assert_eq!(polls.answer(2, question), None);
         polls.answer(1, question)
     }
 
     #[test]
     fn a_dozen_votes_must_agree_and_none_may_differ() {
-        assert_eq!(answer_after([7; 11]), None);
-        assert_eq!(answer_after([7; 12]), Some(StackId(7)));
-        assert_eq!(answer_after([8].into_iter().chain([7; 100])), None);
-        assert_eq!(answer_after([7; 100].into_iter().chain([8])), None);
+        assert_eq!(answer_after([71; 11]), None);
+        assert_eq!(answer_after([71; 12]), Some(StackId(71)));
+        assert_eq!(answer_after([81].into_iter().chain([71; 100])), None);
+        assert_eq!(answer_after([71; 100].into_iter().chain([81])), None);
+    }
+
+    #[test]
+    fn votes_that_differ_only_in_their_calls_give_the_functions() {
+        assert_eq!(answer_after([71, 72].into_iter().chain([71; 10])), Some(StackId(70)));
     }
 }

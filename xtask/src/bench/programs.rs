@@ -103,15 +103,22 @@ pub const PYTHON: Program = debian(
      run()'",
     95.0,
 );
+const X264: Source = Source::Debian("x264", "x264", &[]);
 const STRESS_NG: Source = Source::Debian("stress-ng", "stress-ng", &[]);
 pub const CONTEXTS: Program =
     debian("stress-ng --context", STRESS_NG, "--context 1 --timeout 4", 95.0);
-const OTHERS: [Program; 4] = [
+const OTHERS: [Program; 5] = [
     debian("fzf --filter", Source::Debian("fzf", "fzf", &[]), "--filter 123 </tmp/lines", 99.0),
     debian(
-        "x264",
-        Source::Debian("x264", "x264", &[]),
+        "x264, 30 frames",
+        X264,
         "--input-res 176x144 --frames 30 -o /tmp/out.264 - </dev/urandom",
+        99.5,
+    ),
+    debian(
+        "x264, 120 frames",
+        X264,
+        "--input-res 176x144 --frames 120 -o /tmp/out.264 - </dev/urandom",
         99.5,
     ),
     CONTEXTS,

@@ -50,6 +50,15 @@ impl Workload {
         self.musl().flags("-no-pie -Wl,--dynamic-linker=/w/ld-musl.so")
     }
 
+    /// Links Debian's Boost.Context statically.
+    pub fn boost_context(self, arch: Arch) -> Result<Self> {
+        let usr = unpacked("libboost-context-dev", arch)?;
+        let library = usr.join("lib").join(super::gnu_triple(arch)).join("libboost_context.a");
+        let flags = ["-idirafter".into(), usr.join("include"), library];
+        let flags = self.flags.iter().cloned().chain(flags.map(|it| it.display().to_string()));
+        Ok(Self { flags: flags.collect(), ..self })
+    }
+
     /// More flags for the compiler, separated by spaces.
     pub fn flags(mut self, flags: &str) -> Self {
         self.flags.extend(flags.split_whitespace().map(str::to_owned));
@@ -156,12 +165,17 @@ impl Workload {
     }
 }
 
+/// The `usr` folder of a Debian package.
+fn unpacked(package: &str, arch: Arch) -> Result<PathBuf> {
+    let name = format!("roots/{}-{}", package.trim_end_matches("-dev"), arch.debian());
+    let unpack =
+        |folder: &Path| stackwire_emulator::debian::unpack(arch.debian(), &[package], folder);
+    Ok(cache().folder(&name, unpack)?.join("usr"))
+}
+
 /// Its `usr` folder, and the name of its own folders in that.
 fn musl(arch: Arch) -> Result<(PathBuf, String)> {
-    let name = format!("roots/musl-{}", arch.debian());
-    let unpack =
-        |folder: &Path| stackwire_emulator::debian::unpack(arch.debian(), &["musl-dev"], folder);
-    Ok((cache().folder(&name, unpack)?.join("usr"), super::gnu_triple(arch).replace("gnu", "musl")))
+    Ok((unpacked("musl-dev", arch)?, super::gnu_triple(arch).replace("gnu", "musl")))
 }
 
 /// It belongs in the guest's `/w/ld-musl.so`.

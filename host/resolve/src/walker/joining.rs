@@ -7,7 +7,7 @@ use stackwire_profile::{End, StackId, Via};
 use stackwire_unwind::{Arch, Fiber, FrameId, Stack};
 
 use super::{Moment, Space, Walker};
-use crate::polls::Question;
+use crate::polls::{Callers, Question};
 
 impl Walker<'_> {
     /// Has a new snapshot vote on the callers of the frames where the thread's samples were cut.
@@ -30,18 +30,22 @@ impl Walker<'_> {
             let mut space =
                 Space { at, arch, binaries: &mut self.binaries, store: &mut self.store };
             let Some(frames) = self.unwinder.resume(&cut, &stack, &mut space) else { continue };
-            let mut callers = StackId::EMPTY;
+            let mut callers = Callers::exactly(StackId::EMPTY);
             for (frame, id) in frames.into_iter().rev() {
                 id.into_iter().for_each(|id| self.snapshot_votes(at.pid, id, callers));
-                let leaf = self.frame_location(at, arch, frame, Via::Snapshot);
-                callers = self.store.stacks.push(callers, leaf);
+                let call = self.frame_location(at, arch, frame, Via::Snapshot);
+                let function = id.map_or(call, |id| {
+                    self.user_location(at, arch, id.function.0, false, Via::Snapshot)
+                });
+                callers.at_calls = self.store.stacks.push(callers.at_calls, call);
+                callers.functions = self.store.stacks.push(callers.functions, function);
             }
             self.snapshot_votes(at.pid, cut.id, callers);
         }
         Some(())
     }
 
-    fn snapshot_votes(&mut self, pid: u32, frame: FrameId, callers: StackId) {
+    fn snapshot_votes(&mut self, pid: u32, frame: FrameId, callers: Callers) {
         if self.snapshots.take_vote(frame) {
             self.polls.vote(pid, Question::CallersOf(frame), callers);
         }
@@ -59,7 +63,8 @@ impl Walker<'_> {
             Some(Fiber::Seen { sp, function, depth }) => {
                 let base = self.last[..depth].last().map_or(StackId::EMPTY, |&(_, stack)| stack);
                 let first = self.user_location(at, arch, function.0, false, Via::Deduced);
-                self.polls.vote(at.pid, Question::FiberAt(sp), self.store.stacks.push(base, first));
+                let callers = Callers::exactly(self.store.stacks.push(base, first));
+                self.polls.vote(at.pid, Question::FiberAt(sp), callers);
                 None
             }
         }
