@@ -90,6 +90,17 @@ impl Trace<'_, '_> {
         let first = self.explorer.mode_at(start).decode(self.explorer.code, start & !1);
         self.explorer.mode_at(start) == Mode::Arm
             && first.is_some_and(|first| first.condition != Condition::ALWAYS)
+            && !self.turns_flags_into_number(start)
+    }
+
+    /// Soft-float comparisons return in the flags. Their callers go on with `movCC r0, #1` and its opposite.
+    fn turns_flags_into_number(&self, start: u32) -> bool {
+        const MOV_R0_1: u32 = 0x03a0_0001;
+        const CONDITION_AND_VALUE: u32 = 1 << 28 | 1;
+        let word = |distance| self.explorer.code.u32(u64::from(start) + distance);
+        word(0).is_some_and(|first| {
+            first & 0x0fff_ffff == MOV_R0_1 && word(4) == Some(first ^ CONDITION_AND_VALUE)
+        })
     }
 
     fn run(&mut self, target: u32, state: State) -> Result<(), Contradiction> {
