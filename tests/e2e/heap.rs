@@ -152,11 +152,14 @@ fn a_service_that_preloads_the_library_can_be_attached_to_and_outlives_a_killed_
     board.run(&format!("LD_PRELOAD={library} {leaky} stress 300 >/tmp/stress 2>&1 &"));
     let mut recording = host.spawn(&["record", "root@board", "--heap", "-p", "leaky"]);
     recording.wait_for("Recording");
-    board.run(&format!("sleep 4; kill -9 {AGENT_PIDS}; sleep 3"));
+    let has_heap_samples =
+        || host.info().other["samples_by_event"]["heap-allocated"].as_f64() > Some(0.0);
+    eventually("heap samples arrive", has_heap_samples);
+    board.run(&format!("kill -9 {AGENT_PIDS}; sleep 3"));
     board.run("killall leaky; while pidof leaky; do sleep 1; done");
     assert_eq!(board.run("cat /tmp/stress; rm /tmp/stress").trim(), "survived");
     recording.wait().exits(1);
-    assert!(figure(&host.info().other["samples_by_event"]["heap-allocated"]) > 0.0);
+    assert!(has_heap_samples());
 }
 
 #[test]
