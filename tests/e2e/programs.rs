@@ -244,6 +244,26 @@ fn stress_ngs_fibers_are_whole() {
 }
 
 #[test]
+fn a_handler_on_an_alternate_stack_goes_on_only_where_other_samples_stand_for_it() {
+    for spec in [Spec::a15(), Spec::aarch64()] {
+        let board = guest(spec);
+        let samples = run(&board, Workload::new("ticking.c"), "one");
+        let in_handler = within(&samples, "for_left");
+        assert_whole(in_handler.iter().copied(), 0.9);
+        for sample in in_handler.iter().filter(|it| it.is_complete() && it.has_chain(&["work"])) {
+            assert!(sample.has_chain(&["work", "shared", "left", "main"]), "{sample:#?}");
+            assert_eq!(sample.stack_source.as_deref(), Some("snapshot"));
+        }
+        for how in ["turns", "faults"] {
+            let samples = run(&board, Workload::new("ticking.c"), how);
+            for sample in within(&samples, "handler").iter().filter(|it| it.has_chain(&["work"])) {
+                assert_eq!(sample.end, "alternate-signal-stack", "{how}: {sample:#?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn frames_that_hold_sve_vectors_are_whole() {
     let sve = Workload::new("unusual.c").flags("-march=armv8.2-a+sve -fomit-frame-pointer");
     let samples = run(&guest(Spec::pauth()), sve, "vectors");

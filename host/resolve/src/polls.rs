@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use stackwire_profile::StackId;
-use stackwire_unwind::FrameId;
+use stackwire_unwind::{FrameId, Leaf};
 
 /// Two callers that take even turns agree so often once in 2,000 times.
 const VOTES_NEEDED: u32 = 12;
@@ -16,6 +16,8 @@ pub enum Question {
     CallersOf(FrameId),
     /// The first function of the fiber in which it has this stack pointer.
     FiberAt(u64),
+    /// The callers of the frame that a handler on another stack has interrupted.
+    Interrupted(Leaf),
 }
 
 /// The callers that one vote has seen.
@@ -43,7 +45,10 @@ pub struct Polls(FxHashMap<(u32, Question), Poll>);
 
 impl Polls {
     pub fn vote(&mut self, pid: u32, question: Question, seen: Callers) {
-        if self.0.len() < MAX_POLLS || self.0.contains_key(&(pid, question)) {
+        // Every whole sample votes on its leaf, and those polls must not crowd out the others.
+        let room =
+            if matches!(question, Question::Interrupted(_)) { MAX_POLLS / 8 } else { MAX_POLLS };
+        if self.0.len() < room || self.0.contains_key(&(pid, question)) {
             match self.0.entry((pid, question)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
             {
                 Poll::Agreed { callers, votes } if callers.functions == seen.functions => {
@@ -56,6 +61,13 @@ impl Polls {
                 poll => *poll = Poll::Disputed,
             }
         }
+    }
+
+    /// For a vote whose callers are not known.
+    pub fn dispute(&mut self, pid: u32, question: Question) {
+        let nobody = Callers::exactly(StackId::EMPTY);
+        self.vote(pid, question, nobody);
+        self.0.entry((pid, question)).and_modify(|poll| *poll = Poll::Disputed);
     }
 
     /// What all votes so far agree on, if there are enough.

@@ -36,4 +36,4 @@ pub use module::{Damage, Function, GoFrame, Hidden, Module};
 pub use registers::Registers;
 pub use stack::Stack;
 pub use stackwire_stream::Arch;
-pub use unwinder::{Cut, Fiber, FrameId, Unwinder};
+pub use unwinder::{Cut, Fiber, FrameId, Leaf, Unwinder};

@@ -118,6 +118,29 @@ impl SignalFrame {
             .unwrap_or(first)
     }
 
+    /// The interrupted registers, with their sp wherever it lies. None if an instruction may have caused the signal.
+    pub fn restore_unless_fault(self, registers: &Registers, stack: &Stack) -> Option<Registers> {
+        // SIGILL, SIGTRAP, SIGBUS, SIGFPE and SIGSEGV.
+        const FAULTS: [u32; 5] = [4, 5, 7, 8, 11];
+        // A frame without `siginfo` has the trap's number, its code and its address, which are 0 until one comes.
+        const TRAP_SLOTS: [i64; 3] = [-3, -2, 17];
+        let (arch, sp) = (registers.arch(), registers.sp()?);
+        if arch == Arch::X86_64 || stack.zero_is_unknown || self.adjoining.is_some() {
+            return None;
+        }
+        let slot = |index: i64| {
+            let distance = self.offset as i64 + index * arch.word_size() as i64;
+            stack.word(arch, sp.wrapping_add_signed(distance)).ok()
+        };
+        let is_fault = match self.offset == ARM[0].offset {
+            true => TRAP_SLOTS.into_iter().any(|index| slot(index) != Some(0)),
+            false => FAULTS.contains(&(stack.word(arch, sp).ok()? as u32)),
+        };
+        let mut saved = self.restore(registers, stack).ok().filter(|_| !is_fault)?;
+        saved.set(arch.sp(), slot(arch.sp().into()));
+        Some(saved)
+    }
+
     fn restore_from(offset: u64, registers: &Registers, stack: &Stack) -> Result<Registers, End> {
         let arch = registers.arch();
         let sp = registers.sp().ok_or(End::MissingRegister)?;

@@ -16,6 +16,7 @@ pub struct Unwinder {
     x86: x86::Cache,
     cut: Option<Cut>,
     fiber: Option<Fiber>,
+    elsewhere: Option<Leaf>,
 }
 
 /// What a walk has found out about a fiber's first function, whose frame has the stack pointer `sp`.
@@ -30,7 +31,7 @@ pub enum Fiber {
 /// The frame at which a walk ran out of stack.
 #[derive(Clone, Copy, Debug)]
 pub struct Cut {
-    frame: Frame,
+    pub frame: Frame,
     registers: Registers,
     pub id: FrameId,
 }
@@ -49,6 +50,15 @@ pub struct FrameId {
     pub slot: u64,
 }
 
+/// An innermost frame, as far as registers tell it from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Leaf {
+    pub(crate) function: RuntimeAddress,
+    pub(crate) caller_sp: u64,
+    /// Its return address, while that is in a register.
+    pub(crate) link: Option<u64>,
+}
+
 impl Unwinder {
     pub fn new() -> Self {
         Self::default()
@@ -64,6 +74,7 @@ impl Unwinder {
             has_met_vectors: false,
             has_met_fiber_base: false,
             lost_caller: None,
+            elsewhere: None,
         }
     }
 
@@ -97,12 +108,27 @@ impl Unwinder {
                 end = End::Complete;
             }
         }
-        (self.cut, self.fiber) = (cut, fiber);
+        let elsewhere = walk.elsewhere.filter(|_| end == End::AlternateSignalStack);
+        (self.cut, self.fiber, self.elsewhere) = (cut, fiber, elsewhere);
         end
     }
 
     pub fn fiber(&self) -> Option<Fiber> {
         self.fiber
+    }
+
+    /// The frame that the last walk's handler has interrupted on another stack, if the signal came by chance.
+    pub fn elsewhere(&self) -> Option<Leaf> {
+        self.elsewhere
+    }
+
+    pub fn leaf(
+        &mut self,
+        registers: &Registers,
+        stack: &Stack,
+        space: &mut impl AddressSpace,
+    ) -> Option<Leaf> {
+        self.walk(stack, space).leaf_of(registers)
     }
 
     /// Where the last walk ran out of stack, if it did.

@@ -39,7 +39,6 @@ pub struct Builder<'a> {
     between_programs: FxHashSet<u32>,
     /// The samples that ran out of stack, each with its index.
     cut_samples: Vec<(usize, SampleKey, Resolved, Question)>,
-    has_snapshots: bool,
     reported_warnings: usize,
     lacks_binaries: bool,
     /// How many samples the sink has seen, and how many make the next sweep due.
@@ -69,7 +68,6 @@ impl<'a> Builder<'a> {
             stackless,
             between_programs,
             cut_samples: Vec::new(),
-            has_snapshots: false,
             reported_warnings: 0,
             lacks_binaries: false,
             delivered: 0,
@@ -147,7 +145,6 @@ impl<'a> Builder<'a> {
             }
             SideBandKind::StackPage { tid, address, words } => self.walker.snapshots.add_page(tid, address, words.into_vec()),
             SideBandKind::Snapshot { pid, tid, start, end, checksum } => {
-                self.has_snapshots = true;
                 self.walker.poll_snapshot(Moment { maps: self.tasks.maps(pid), pid, time }, tid, start..end, checksum);
             }
             SideBandKind::CodeNames { pid, file, size, path } => self.walker.binaries.generated.grow(time, pid, file, size, &path),
@@ -349,7 +346,7 @@ impl<'a> Builder<'a> {
         let ended = self.end.map_or(0, |end| self.offset(end));
         let mut profile = Profile { stacks: self.walker.store.stacks, ..self.profile };
         profile.duration_ns = profile.duration_ns.max(ended);
-        if self.has_snapshots {
+        if profile.stacks.locations().iter().any(|location| location.via == Via::Snapshot) {
             let is_joined = profile.stacks.each_reaches(|location| location.via == Via::Snapshot);
             let joined =
                 profile.samples.iter_mut().filter(|it| is_joined[it.user_stack.0 as usize]);

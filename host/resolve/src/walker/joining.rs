@@ -30,7 +30,7 @@ impl Walker<'_> {
             let mut space =
                 Space { at, arch, binaries: &mut self.binaries, store: &mut self.store };
             let Some(frames) = self.unwinder.resume(&cut, &stack, &mut space) else { continue };
-            let mut callers = Callers::exactly(StackId::EMPTY);
+            let (mut callers, mut roots) = (Callers::exactly(StackId::EMPTY), Vec::new());
             for (frame, id) in frames.into_iter().rev() {
                 id.into_iter().for_each(|id| self.snapshot_votes(at.pid, id, callers));
                 let call = self.frame_location(at, arch, frame, Via::Snapshot);
@@ -39,7 +39,10 @@ impl Walker<'_> {
                 });
                 callers.at_calls = self.store.stacks.push(callers.at_calls, call);
                 callers.functions = self.store.stacks.push(callers.functions, function);
+                roots.push((frame, callers.at_calls));
             }
+            roots.push((cut.frame, StackId::EMPTY));
+            self.name_roots(at.maps, &roots);
             self.snapshot_votes(at.pid, cut.id, callers);
         }
         Some(())
@@ -72,7 +75,11 @@ impl Walker<'_> {
 
     /// A cut sample, with the callers that the votes agree on.
     pub fn joined(&mut self, cut: Resolved, pid: u32, question: Question) -> Option<Resolved> {
-        let (callers, stacks) = (self.polls.answer(pid, question)?, &mut self.store.stacks);
+        let mut callers = self.polls.answer(pid, question)?;
+        if let Question::Interrupted(_) = question {
+            callers = self.mark_as_joined(callers);
+        }
+        let stacks = &mut self.store.stacks;
         let own: Vec<_> = stacks.walk(cut.user_stack).collect();
         let user_stack = own.into_iter().rfold(callers, |caller, leaf| stacks.push(caller, leaf));
         Some(Resolved { user_stack, end: End::Complete, ..cut })

@@ -1,5 +1,6 @@
 //! One sample's addresses and raw stack, turned into named stacks.
 
+mod handlers;
 mod joining;
 mod roots;
 mod space;
@@ -8,7 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::{End, Location, LocationId, Metadata, Module, StackId, Via};
 use stackwire_stream::record::{Sample, UserState};
-use stackwire_unwind::{self as unwind, Arch, ElfAddress, FrameKind, Registers, Stack, Unwinder};
+use stackwire_unwind::{
+    self as unwind, Arch, ElfAddress, FrameKind, Leaf, Registers, Stack, Unwinder,
+};
 
 use super::Store;
 use super::binaries::{Binaries, Kind};
@@ -29,6 +32,8 @@ pub struct Walker<'a> {
     /// What would make the last walk whole, if votes can.
     pub question: Option<Question>,
     polls: Polls,
+    /// The processes that have asked what a handler has interrupted.
+    with_signal_stacks: FxHashSet<u32>,
     kernel: KernelNames,
     arch: Arch,
     unwinder: Unwinder,
@@ -58,6 +63,7 @@ impl<'a> Walker<'a> {
             snapshots: Snapshots::default(),
             question: None,
             polls: Polls::default(),
+            with_signal_stacks: <_>::default(),
             kernel,
             arch,
             unwinder: Unwinder::new(),
@@ -97,9 +103,12 @@ impl<'a> Walker<'a> {
         }
         let mut user_stack = StackId::EMPTY;
         let end = if let Some(user) = &sample.user {
-            let (arch, end) = self.unwind(user, sample.kernel_chain.is_empty(), at);
+            let (arch, end, leaf) = self.unwind(user, sample.kernel_chain.is_empty(), at);
             user_stack = self.stack_of_frames(at, arch, end);
             self.question = self.ask_or_vote(at, arch, sample.tid);
+            if let Some(leaf) = leaf {
+                self.ask_or_vote_on_leaf(at.pid, leaf, end);
+            }
             end
         } else if !sample.user_chain.is_empty() {
             let thumb_bit = u64::from(self.arch != Arch::X86_64);
@@ -122,8 +131,13 @@ impl<'a> Walker<'a> {
         Resolved { kernel_stack, user_stack, end }
     }
 
-    /// Leaves the frames in `self.frames`, and gives the task's architecture.
-    fn unwind(&mut self, user: &UserState, is_in_user_mode: bool, at: Moment) -> (Arch, End) {
+    /// Leaves the frames in `self.frames`, and gives the task's architecture and any leaf to ask or vote on.
+    fn unwind(
+        &mut self,
+        user: &UserState,
+        is_in_user_mode: bool,
+        at: Moment,
+    ) -> (Arch, End, Option<Leaf>) {
         let known =
             user.registers.iter().enumerate().filter(|(index, _)| user.known >> index & 1 == 1);
         let registers =
@@ -142,10 +156,15 @@ impl<'a> Walker<'a> {
             store: &mut self.store,
         };
         self.frames.clear();
-        (
-            registers.arch(),
-            end(self.unwinder.unwind(&registers, &stack, &mut space, &mut self.frames)),
-        )
+        let end = end(self.unwinder.unwind(&registers, &stack, &mut space, &mut self.frames));
+        let leaf = match end {
+            End::AlternateSignalStack => self.unwinder.elsewhere(),
+            _ if self.with_signal_stacks.contains(&at.pid) => {
+                self.unwinder.leaf(&registers, &stack, &mut space)
+            }
+            _ => None,
+        };
+        (registers.arch(), end, leaf)
     }
 
     /// Most of a stack is the same as the one before it, and need not be looked up again.
@@ -167,7 +186,8 @@ impl<'a> Walker<'a> {
             self.last.push((frame, stack));
         }
         if end == End::Complete && shared < roots::DEPTH {
-            self.name_roots(at.maps);
+            let roots: Vec<_> = self.last.iter().take(roots::DEPTH).copied().collect();
+            self.name_roots(at.maps, &roots);
         }
         if self.binaries.generated.has_names_for(at.pid) {
             self.without_python_loops(stack)

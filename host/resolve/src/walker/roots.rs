@@ -1,5 +1,6 @@
 //! The C library's own frames at the root of every stack, named by their place when it is stripped.
 
+use stackwire_profile::StackId;
 use stackwire_unwind::{ElfAddress, Frame};
 
 use super::Walker;
@@ -9,15 +10,14 @@ use crate::timeline::Maps;
 pub const DEPTH: usize = 4;
 
 impl Walker<'_> {
-    /// The last walk must have been whole.
-    pub(super) fn name_roots(&mut self, maps: Maps) {
+    /// `roots` are the outer frames of a whole walk, root first.
+    pub(super) fn name_roots(&mut self, maps: Maps, roots: &[(Frame, StackId)]) {
         let stacks = &self.store.stacks;
         let name = |depth: usize| {
-            let (_, leaf) = stacks.pop(self.last.get(depth)?.1)?;
+            let (_, leaf) = stacks.pop(roots.get(depth)?.1)?;
             stacks.symbols(leaf).last()?.function.as_deref()
         };
-        let binary =
-            |depth: usize| Some(maps.find(self.last.get(depth)?.0.lookup_address().0)?.binary);
+        let binary = |depth: usize| Some(maps.find(roots.get(depth)?.0.lookup_address().0)?.binary);
         let (depth, known) = match (name(0), name(1)) {
             (Some("clone" | "__clone"), _) if binary(0) == binary(1) => (1, "start_thread"),
             (Some("_start"), Some("__libc_start_main"))
@@ -28,7 +28,7 @@ impl Walker<'_> {
             _ => (0, "_start"),
         };
         if name(depth).is_some_and(|name| name.contains("+0x")) {
-            self.learn_name(maps, self.last[depth].0, known);
+            self.learn_name(maps, roots[depth].0, known);
         }
     }
 

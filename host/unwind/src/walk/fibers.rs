@@ -86,7 +86,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         if self.has_met_fiber_base { End::Complete } else { End::AbsentStackPage }
     }
 
-    fn caller_sp(&self, at: &Position) -> Option<u64> {
+    pub(super) fn caller_sp(&self, at: &Position) -> Option<u64> {
         let (_, rule) = self.cache.sites[at.site.ok()?].first_rule()?;
         let base = at.registers.get(rule.base).filter(|_| rule.base_slot.is_none())?;
         base.checked_add_signed(rule.offset.into())

@@ -1,6 +1,7 @@
 //! One step of a walk: from a frame to its caller.
 
 mod deduce;
+mod elsewhere;
 mod fibers;
 mod generated;
 
@@ -11,7 +12,7 @@ use crate::cache::Cache;
 use crate::rule::{Answer, Place, Rule};
 use crate::signal::SignalFrame;
 use crate::{
-    AddressSpace, Arch, End, Frame, FrameId, FrameKind, Location, Module, Registers,
+    AddressSpace, Arch, End, Frame, FrameId, FrameKind, Leaf, Location, Module, Registers,
     RuntimeAddress, Stack, Via, thread_start, x86,
 };
 
@@ -39,6 +40,8 @@ pub(crate) struct Walk<'a, Space> {
     pub has_met_fiber_base: bool,
     /// The stack pointer of a caller that is hidden, and may be a fiber's first function.
     pub lost_caller: Option<u64>,
+    /// What a handler on another stack has interrupted, if other samples can stand for it.
+    pub elsewhere: Option<Leaf>,
 }
 
 impl<Space: AddressSpace> Walk<'_, Space> {
@@ -229,6 +232,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let mut interrupted = self.interrupted(registers, Via::SignalFrame)?.if_mapped()?;
         if registers.sp().is_none() {
             interrupted.site = Err(End::AlternateSignalStack);
+            self.elsewhere = self.interrupted_leaf(frame, &at.registers);
         }
         Ok(interrupted)
     }

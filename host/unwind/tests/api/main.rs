@@ -38,11 +38,21 @@ fn unwind(
     words: &[u64],
     cut_by_dump_size: bool,
 ) -> (Vec<Frame>, End) {
+    unwind_with(&mut Unwinder::new(), module, registers, words, cut_by_dump_size)
+}
+
+fn unwind_with(
+    unwinder: &mut Unwinder,
+    module: &Module,
+    registers: &Registers,
+    words: &[u64],
+    cut_by_dump_size: bool,
+) -> (Vec<Frame>, End) {
     let size = module.arch().word_size() as usize;
     let bytes: Vec<u8> =
         words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
     let stack = Stack { base: SP, bytes: &bytes, cut_by_dump_size, zero_is_unknown: false };
     let mut frames = Vec::new();
-    let end = Unwinder::new().unwind(registers, &stack, &mut OneModule(module), &mut frames);
+    let end = unwinder.unwind(registers, &stack, &mut OneModule(module), &mut frames);
     (frames, end)
 }

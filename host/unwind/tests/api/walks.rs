@@ -1,8 +1,8 @@
 //! Each way that a walk can end, on a few hand-assembled instructions.
 
-use stackwire_unwind::{Arch, ElfAddress, End, FrameKind, Module, Registers, Via};
+use stackwire_unwind::{Arch, ElfAddress, End, FrameKind, Module, Registers, Unwinder, Via};
 
-use crate::{MODULE_END, SP, unwind};
+use crate::{MODULE_END, SP, unwind, unwind_with};
 
 /// A function that calls itself, and a signal trampoline.
 const ARM_CODE: [u32; 9] = [
@@ -108,10 +108,39 @@ fn a_handler_on_another_stack_says_so_even_if_the_old_sp_was_dropped() {
 }
 
 #[test]
+fn other_samples_stand_for_an_interrupted_frame_unless_it_caused_the_signal() {
+    const TRAP_NUMBER: usize = 7;
+    let may_be_joined = |second_instruction: u32, trap_number| {
+        let (mut code, mut words) = (ARM_CODE, signal_stack(SP - 0x1000));
+        (code[1], words[TRAP_NUMBER]) = (second_instruction, trap_number);
+        let module = Module::from_code(Arch::Arm, code.map(u32::to_le_bytes).concat().into());
+        let mut unwinder = Unwinder::new();
+        unwind_with(&mut unwinder, &module, &Registers::new(Arch::Arm, 4, SP), &words, true);
+        unwinder.elsewhere().is_some()
+    };
+    let [compare, system_call] = [ARM_CODE[1], ARM_CODE[8]];
+    assert!(may_be_joined(compare, 0));
+    assert!(!may_be_joined(compare, 14));
+    assert!(!may_be_joined(system_call, 0));
+}
+
+#[test]
 fn a_32_bit_task_on_a_64_bit_kernel_has_its_pc_last() {
     let registers = Registers::from_perf(Arch::Aarch64, true, (1 << 33) - 1, 100..133);
     assert_eq!(registers.arch(), Arch::Arm);
     assert_eq!((registers.pc().unwrap().0, registers.sp()), (132, Some(113)));
+}
+
+#[test]
+fn a_soft_float_comparison_may_return_in_the_flags() {
+    // str lr, [sp, #-8]!; bl 20; movls r0, #1; movhi r0, #0; ldr pc, [sp], #8; cmp r0, #0; bx lr
+    let code =
+        [0xe52d_e008, 0xeb00_0002, 0x93a0_0001, 0x83a0_0000, 0xe49d_f008, 0xe350_0000, 0xe12f_ff1e];
+    let module = Module::from_code(Arch::Arm, code.map(u32::to_le_bytes).concat().into());
+    for pc in [8, 12, 16] {
+        let (frames, _) = unwind(&module, &Registers::new(Arch::Arm, pc, SP), &[8, 0], true);
+        assert_eq!(frames.get(1).map(|frame| frame.address.0), Some(8), "{pc}");
+    }
 }
 
 #[test]
