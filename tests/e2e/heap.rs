@@ -151,7 +151,7 @@ fn a_service_that_preloads_the_library_can_be_attached_to_and_outlives_a_killed_
 
     board.run(&format!("LD_PRELOAD={library} {leaky} stress 300 >/tmp/stress 2>&1 &"));
     let mut recording = host.spawn(&["record", "root@board", "--heap", "-p", "leaky"]);
-    recording.wait_for("Recording");
+    recording.wait_for("Ctrl-C ends it");
     let has_heap_samples =
         || host.info().other["samples_by_event"]["heap-allocated"].as_f64() > Some(0.0);
     eventually("heap samples arrive", has_heap_samples);

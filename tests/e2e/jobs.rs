@@ -106,7 +106,7 @@ fn a_process_that_exits_is_said_to_and_follow_takes_each_new_one() {
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
     board.run("sleep 999 >/dev/null 2>&1 &");
     let mut recording = host.spawn(&["record", "root@board", "-p", "sleep", "--duration", "100s"]);
-    recording.wait_for("Recording");
+    recording.wait_for("Ctrl-C ends it");
     board.run("killall sleep");
     recording.wait().success().says("have exited").says("-p sleep --follow");
     let mut recording = host.spawn(&["record", "root@board", "-p", "nested", "--follow"]);

@@ -138,7 +138,7 @@ fn the_next_run_undoes_the_settings_of_an_agent_that_was_killed() {
         "--kprobe",
         "--no-fetch",
     ]);
-    running.wait_for("Recording");
+    running.wait_for("Ctrl-C ends it");
     // Stopped first, so that neither of its processes can clean up after the other.
     board.run(&format!("both={AGENT_PIDS}; kill -STOP $both; kill -9 $both"));
     running.wait().exits(1);

@@ -23,7 +23,7 @@ fn the_last_of_two_recordings_restores_a_setting_and_neither_takes_the_others_fi
     let host = Host::on(&board);
     let [first, second] = ["first.rec", "second.rec"].map(|file| {
         let mut running = host.spawn(&waits(file));
-        running.wait_for("Recording");
+        running.wait_for("Ctrl-C ends it");
         running
     });
     host.run(&waits("first.rec")).exits(1).says("first.rec").says("another stackwire");

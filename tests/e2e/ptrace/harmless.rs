@@ -52,7 +52,7 @@ fn no_thread_stays_stopped_when_the_agent_is_killed() {
         board.change(&format!("{mixture} 999 >/dev/null 2>&1 &"), "kill $(pidof mixture)");
     let host = Host::on(&board);
     let mut running = host.spawn(&record("root@board", &["-pmixture", "-F2000", "--no-fetch"]));
-    running.wait_for("Recording");
+    running.wait_for("Ctrl-C ends it");
     // The worst moment: the agent is frozen while it holds a thread.
     let is_held = "grep -q 'tracing stop' /proc/$(pidof mixture)/task/*/status";
     board.run(&format!(
