@@ -36,7 +36,7 @@ FUNCTION(middle)	// It grows its frame in a loop, so only the table knows the si
 	.cfi_def_cfa_offset 16
 	.cfi_offset x30, -16
 	mov x9, 4
-1:	sub sp, sp, 16
+1:	str xzr, [sp, -16]!	// Left untouched, these bytes could lie on an absent page.
 	subs x9, x9, 1
 	b.ne 1b
 	.cfi_def_cfa_offset 80
