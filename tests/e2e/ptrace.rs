@@ -186,8 +186,7 @@ fn the_raspberry_pi_zero_is_recorded_by_both_samplers() {
     let push = format!("--push={}", chain.display());
     for sampler in ["--sampler=perf", "--sampler=ptrace"] {
         let target = "qemu:raspberry-pi-zero";
-        host.run(&["record", target, "--no-icount", sampler, &push, "--", "./chain", "2"])
-            .success();
+        host.run(&["record", target, sampler, &push, "--", "./chain", "2"]).success();
         assert_known_chains(&host.script());
         assert!(host.info().whole_stacks() > 0.99, "{:?}", host.info());
     }
