@@ -78,8 +78,8 @@ fn is_auxiliary_vector(mut words: impl Iterator<Item = u64>, last_string: u64) -
     for place in 0..PLACES_OF_EXECFN.end {
         if words.next()? >= TAGS {
             break;
-        } else if is_next_string(words.next()?, last_string) {
-            return Some(PLACES_OF_EXECFN.contains(&place));
+        } else if is_next_string(words.next()?, last_string) && PLACES_OF_EXECFN.contains(&place) {
+            return Some(true);
         }
     }
     Some(false)
