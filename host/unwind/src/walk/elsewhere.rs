@@ -7,7 +7,7 @@ use super::{Walk, module_at};
 use crate::bytes::View;
 use crate::rule::Place;
 use crate::signal::SignalFrame;
-use crate::{AddressSpace, Arch, Leaf, Location, Registers, RuntimeAddress};
+use crate::{AddressSpace, Arch, Leaf, Location, Registers};
 
 impl<Space: AddressSpace> Walk<'_, Space> {
     /// `registers` are those of the trampoline that returns through `frame`.
@@ -37,10 +37,8 @@ impl<Space: AddressSpace> Walk<'_, Space> {
             Place::Register(register) => Some(at.registers.get(register)?),
             _ => None,
         };
-        let (pc, caller_sp) = (at.frame.address, self.caller_sp(&at)?);
-        let Location::Code { module, address } = self.space.locate(pc) else { return None };
-        let function = RuntimeAddress(pc.0.wrapping_sub(address.0 - module.start_of(address.0)?));
-        Some(Leaf { function, caller_sp, link })
+        let caller_sp = self.caller_sp(&at)?;
+        Some(Leaf { function: self.function_at(at.frame.address)?, caller_sp, link })
     }
 }
 

@@ -102,10 +102,12 @@ impl<Space: AddressSpace> Walk<'_, Space> {
                     _ => None,
                 },
             )?;
-        let pc = at.frame.lookup_address();
+        Some(FrameId { function: self.function_at(at.frame.lookup_address())?, slot })
+    }
+
+    fn function_at(&mut self, pc: RuntimeAddress) -> Option<RuntimeAddress> {
         let Location::Code { module, address } = self.space.locate(pc) else { return None };
-        let function = RuntimeAddress(pc.0.wrapping_sub(address.0 - module.start_of(address.0)?));
-        Some(FrameId { function, slot })
+        Some(RuntimeAddress(pc.0.wrapping_sub(address.0 - module.start_of(address.0)?)))
     }
 
     /// `step` for the usual frame, whose first rule leads to an ordinary call. It moves `at` in
