@@ -101,7 +101,8 @@ fn a_throw_through_destructors_and_a_rethrow_never_names_the_other_caller() {
 
 #[test]
 fn stripped_go_has_inlined_frames_and_lines_and_crosses_into_c_and_back() {
-    for spec in [Spec::a15(), Spec::aarch64()] {
+    // Go sends its signals by the clock, so on a slow host their handlers would take more of its time.
+    for spec in [Spec::a15(), Spec::aarch64()].map(Spec::icount) {
         let mut samples = run(&guest(spec), Workload::new("bridge.go").flags("-ldflags=-w"), "");
         assert_whole(&samples, 0.98);
         samples.retain(|sample| sample.end != "alternate-signal-stack");

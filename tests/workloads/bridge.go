@@ -27,7 +27,20 @@ func fromC() { digest() }
 //go:noinline
 func crossOver() { C.in_c() }
 
+// It has a frame, and calls nothing. On arm, it would take a call to zero an array of words.
+//
+//go:noinline
+func shuffle(seed uint32) uint32 {
+	table := [2]byte{byte(seed), 3}
+	for i := uint32(0); i < 100; i++ {
+		table[seed&1] += byte(i)
+		seed = seed*31 + uint32(table[i&1])
+	}
+	return seed
+}
+
 func main() {
+	sink = shuffle(sink)
 	for end := time.Now().Add(2 * time.Second); time.Now().Before(end); {
 		crossOver()
 	}

@@ -10,7 +10,11 @@ const ENTRY_CODE_SIZE: u64 = 128;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
+    /// Analysis of the function through which C calls Go.
+    GoBridge,
     GoTable,
+    /// Go's table, for a function that has overwritten its saved return address.
+    GoLeaf,
     Thumb1Switch,
     EhFrame,
     DebugFrame,
@@ -34,11 +38,13 @@ impl Source {
     pub fn ranked(arch: Arch, kind: FrameKind) -> &'static [Self] {
         use Source::{
             Analysis, BeforeVfpTrap, ConditionalAnalysis, Correction, DebugFrame, EhFrame, Ending,
-            Exidx, FramePointer, GoTable, SecondOpinion, Thumb1Switch,
+            Exidx, FramePointer, GoBridge, GoLeaf, GoTable, SecondOpinion, Thumb1Switch,
         };
         match (arch, kind) {
             (Arch::Arm, FrameKind::Interrupted) => &[
+                GoBridge,
                 GoTable,
+                GoLeaf,
                 Thumb1Switch,
                 Analysis,
                 ConditionalAnalysis,
@@ -48,12 +54,21 @@ impl Source {
                 DebugFrame,
                 Exidx,
             ],
-            (Arch::Arm, FrameKind::Return) => &[GoTable, EhFrame, DebugFrame, Exidx, Analysis],
-            (Arch::Aarch64, FrameKind::Interrupted) => {
-                &[GoTable, Correction, EhFrame, DebugFrame, Analysis, SecondOpinion]
+            (Arch::Arm, FrameKind::Return) => {
+                &[GoBridge, GoTable, EhFrame, DebugFrame, Exidx, Analysis]
             }
+            (Arch::Aarch64, FrameKind::Interrupted) => &[
+                GoBridge,
+                GoTable,
+                GoLeaf,
+                Correction,
+                EhFrame,
+                DebugFrame,
+                Analysis,
+                SecondOpinion,
+            ],
             (Arch::Aarch64, FrameKind::Return) => {
-                &[GoTable, EhFrame, DebugFrame, Analysis, SecondOpinion]
+                &[GoBridge, GoTable, EhFrame, DebugFrame, Analysis, SecondOpinion]
             }
             (Arch::X86_64, _) => &[GoTable, EhFrame, DebugFrame, FramePointer],
         }
@@ -61,13 +76,14 @@ impl Source {
 
     pub fn via(self) -> Via {
         match self {
-            Self::GoTable => Via::GoTable,
+            Self::GoTable | Self::GoLeaf => Via::GoTable,
             Self::EhFrame => Via::EhFrame,
             Self::DebugFrame => Via::DebugFrame,
             Self::Exidx => Via::Exidx,
             Self::Analysis
             | Self::ConditionalAnalysis
             | Self::Correction
+            | Self::GoBridge
             | Self::SecondOpinion
             | Self::Thumb1Switch
             | Self::Ending
@@ -81,7 +97,11 @@ impl Module {
     /// What `source` says about the instruction that holds `address`.
     pub(crate) fn answer(&self, source: Source, address: u64) -> Option<Answer> {
         match source {
+            Source::GoBridge => {
+                self.function_analysis(self.go_function(address)?.as_bridge()?).answer(address)
+            }
             Source::GoTable => self.go_function(address)?.answer(address),
+            Source::GoLeaf => self.go_function(address)?.answer_as_leaf(address),
             Source::Thumb1Switch => thumb1_switch::answer(self.elf.view(address), address),
             Source::SecondOpinion => {
                 self.function_analysis(self.described_function(address)?).answer(address)

@@ -75,7 +75,7 @@ impl Analysis {
         usable.take(MAX_SEGMENTS).map(|sections| Self::of_segment(module, sections)).collect()
     }
 
-    /// One aarch64 function, taking all other code on trust.
+    /// One function that is not Thumb code, taking all other code on trust.
     pub fn of_function(module: &Module, function: Range<u64>) -> Self {
         let code = module.elf.view(function.start);
         let end = function.end.min(code.base + code.bytes.len() as u64);

@@ -3,6 +3,8 @@
 mod layout;
 mod runtime;
 
+use std::ops::Range;
+
 use crate::bytes::View;
 use crate::elf::Elf;
 use crate::{Damage, GoFrame};
@@ -84,30 +86,29 @@ impl<'a> Function<'a> {
         self.value(self.field(FRAME_SIZES)?, address)
     }
 
-    fn size_after_prologue(&self) -> Option<i32> {
-        self.first_value(self.field(FRAME_SIZES)?, |size, _| size > 0)
+    fn frame_sizes(&self) -> impl Iterator<Item = (i32, Range<u64>)> {
+        self.field(FRAME_SIZES).into_iter().flat_map(|offset| self.values(offset))
     }
 
     fn value(&self, offset: u64, address: u64) -> Option<i32> {
-        self.first_value(offset, |_, end| address < end)
+        Some(self.values(offset).find(|(_, code)| address < code.end)?.0)
     }
 
     /// Runs the table at `offset`: pairs of a change in the value and a count of instructions.
-    /// `fits` is given each value, and the address at which it ends.
-    fn first_value(&self, offset: u64, fits: impl Fn(i32, u64) -> bool) -> Option<i32> {
-        let table = self.bytes.from(self.table.values + offset).filter(|_| offset != 0)?;
-        let mut table = gimli::EndianSlice::new(table, gimli::LittleEndian);
-        let mut number = || u32::try_from(gimli::leb128::read::unsigned(&mut table).ok()?).ok();
+    fn values(&self, offset: u64) -> impl Iterator<Item = (i32, Range<u64>)> {
+        let table = self.bytes.from(self.table.values + offset).filter(|_| offset != 0);
+        let mut table = gimli::EndianSlice::new(table.unwrap_or_default(), gimli::LittleEndian);
+        let mut number =
+            move || u32::try_from(gimli::leb128::read::unsigned(&mut table).ok()?).ok();
         let (mut value, mut end) = (-1i32, self.start);
-        loop {
-            let change = number().filter(|&change| change != 0 || end == self.start)?;
+        std::iter::from_fn(move || {
+            let start = end;
+            let change = number().filter(|&change| change != 0 || start == self.start)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             let length = number().filter(|&length| length != 0 || change != 0)?;
-            end = end.checked_add(u64::from(length) * self.table.instruction_size)?;
-            if fits(value, end) {
-                return Some(value);
-            }
-        }
+            end = start.checked_add(u64::from(length) * self.table.instruction_size)?;
+            Some((value, start..end))
+        })
     }
 
     fn file(&self, address: u64) -> Option<&'a str> {

@@ -1,7 +1,10 @@
 //! How to leave a Go function, and where Go's runtime breaks the chain of calls.
 
+use std::ops::Range;
+
 use super::Function;
 use crate::Arch;
+use crate::call_site::follows_call;
 use crate::rule::{Answer, MAX_PRESERVED, Place, Rule};
 
 const STARTS_A_STACK: u64 = 1;
@@ -26,6 +29,13 @@ impl Function<'_> {
         }
     }
 
+    /// The code of the function through which C calls Go. It lays out its frame by hand, and neither
+    /// Go's table nor its DWARF knows where the return address is.
+    pub fn as_bridge(&self) -> Option<Range<u64>> {
+        self.name().filter(|&name| name == "crosscall2")?;
+        Some(self.start..self.frame_sizes().last()?.1.end)
+    }
+
     pub fn answer(&self, address: u64) -> Option<Answer> {
         let (arch, mut size) = (self.elf.arch, self.frame_size(address)?);
         let name = self.name()?.strip_prefix("runtime.").unwrap_or_default();
@@ -33,7 +43,7 @@ impl Function<'_> {
             return Some(Answer::Origin);
         }
         // Assembly may move sp further, but the return address stays where the prologue put it.
-        let prologue = self.size_after_prologue().unwrap_or(0);
+        let prologue = self.frame_sizes().map(|(size, _)| size).find(|&size| size > 0).unwrap_or(0);
         if name == "systemstack_switch" {
             size = prologue;
         }
@@ -51,5 +61,19 @@ impl Function<'_> {
             ("asyncPreempt" | "sigpanic0", Arch::X86_64) => Answer::Interrupted(rule, 0),
             _ => Answer::Caller(rule),
         })
+    }
+
+    /// A function that calls nothing returns by the link register, so its assembly may reuse the slot
+    /// where the prologue saved it, as `internal/chacha8rand.block` does.
+    pub fn answer_as_leaf(&self, address: u64) -> Option<Answer> {
+        let Answer::Caller(rule) = self.answer(address)? else { return None };
+        let (arch, code) = (self.elf.arch, self.elf.view(self.start));
+        // The call that grows the stack is made before there is a frame.
+        let framed = self.frame_sizes().filter(|&(size, _)| size > 0);
+        let mut instructions = framed.flat_map(|(_, code)| code.step_by(4));
+        let is_leaf =
+            instructions.all(|at| code.u32(at).is_some() && !follows_call(arch, code, at + 4));
+        let return_address = Place::Register(arch.lr());
+        is_leaf.then_some(Answer::Caller(Rule { return_address, ..rule }))
     }
 }

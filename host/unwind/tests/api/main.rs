@@ -2,6 +2,7 @@
 
 mod damage;
 mod functions;
+mod go;
 mod signals;
 mod walks;
 
@@ -18,8 +19,8 @@ fn frames_binary(arch: Arch, flags: &str) -> Vec<u8> {
 /// A process that is one module, where it was linked. Above it lies a binary that is missing.
 struct OneModule<'a>(&'a Module);
 
-const MODULE_END: u64 = 0x10_0000;
-const MISSING_END: u64 = 0x20_0000;
+const MODULE_END: u64 = 0x100_0000;
+const MISSING_END: u64 = 0x200_0000;
 const SP: u64 = 0x7000_0000;
 
 impl AddressSpace for OneModule<'_> {
