@@ -45,29 +45,33 @@ pub struct Polls(FxHashMap<(u32, Question), Poll>);
 
 impl Polls {
     pub fn vote(&mut self, pid: u32, question: Question, seen: Callers) {
-        // Every whole sample votes on its leaf, and those polls must not crowd out the others.
-        let room =
-            if matches!(question, Question::Interrupted(_)) { MAX_POLLS / 8 } else { MAX_POLLS };
-        if self.0.len() < room || self.0.contains_key(&(pid, question)) {
-            match self.0.entry((pid, question)).or_insert(Poll::Agreed { callers: seen, votes: 0 })
-            {
-                Poll::Agreed { callers, votes } if callers.functions == seen.functions => {
-                    *votes = votes.saturating_add(1);
-                    // A function that calls from two places is the caller all the same.
-                    if callers.at_calls != seen.at_calls {
-                        *callers = Callers::exactly(seen.functions);
-                    }
+        if !self.has_room_for(pid, question) {
+            return;
+        }
+        match self.0.entry((pid, question)).or_insert(Poll::Agreed { callers: seen, votes: 0 }) {
+            Poll::Agreed { callers, votes } if callers.functions == seen.functions => {
+                *votes = votes.saturating_add(1);
+                // A function that calls from two places is the caller all the same.
+                if callers.at_calls != seen.at_calls {
+                    *callers = Callers::exactly(seen.functions);
                 }
-                poll => *poll = Poll::Disputed,
             }
+            poll => *poll = Poll::Disputed,
         }
     }
 
     /// For a vote whose callers are not known.
     pub fn dispute(&mut self, pid: u32, question: Question) {
-        let nobody = Callers::exactly(StackId::EMPTY);
-        self.vote(pid, question, nobody);
-        self.0.entry((pid, question)).and_modify(|poll| *poll = Poll::Disputed);
+        if self.has_room_for(pid, question) {
+            self.0.insert((pid, question), Poll::Disputed);
+        }
+    }
+
+    fn has_room_for(&self, pid: u32, question: Question) -> bool {
+        // Every whole sample votes on its leaf, and those polls must not crowd out the others.
+        let room =
+            if matches!(question, Question::Interrupted(_)) { MAX_POLLS / 8 } else { MAX_POLLS };
+        self.0.len() < room || self.0.contains_key(&(pid, question))
     }
 
     /// What all votes so far agree on, if there are enough.
