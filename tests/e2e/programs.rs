@@ -165,7 +165,8 @@ fn luajits_traces_are_whole_and_the_advice_is_its_own() {
 
 #[test]
 fn thumb_1_switches_and_fibers_are_whole() {
-    let board = guest(Spec::zynq());
+    // On the host's time, QEMU's translation makes the program's start-up a large share of its second.
+    let board = guest(Spec::zynq().icount());
     // Debian's hard-float gcc makes Thumb-1 only as soft-float code, and this passes no floats.
     let thumb_1 = "-g0 -Os -mthumb -march=armv6 -mfloat-abi=soft -D__ARM_PCS_VFP \
         -Wl,--no-warn-mismatch,--dynamic-linker=/lib/ld-linux-armhf.so.3";
