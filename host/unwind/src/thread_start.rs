@@ -3,7 +3,7 @@
 use crate::bytes::View;
 use crate::rule::Answer;
 use crate::source::Source;
-use crate::{Arch, ElfAddress, FrameKind, Module, Stack};
+use crate::{Arch, ElfAddress, FrameKind, Module, Registers, Stack};
 
 /// How far the new thread's code can lie from the system call in `clone`.
 const CLONE_SIZE: u64 = 96;
@@ -32,8 +32,21 @@ pub(crate) fn is_cloning(arch: Arch, code: View, address: u64) -> bool {
     // `mov x8, #220` for `clone` or `#435` for `clone3`, and `svc #0`.
     const CALLS: [[u8; 8]; 2] =
         [[0x88, 0x1b, 0x80, 0xd2, 1, 0, 0, 0xd4], [0x68, 0x36, 0x80, 0xd2, 1, 0, 0, 0xd4]];
-    let is_call = |back| CALLS.iter().any(|call| code.has(address.wrapping_sub(back), call));
+    // `mov x1, sp`: `vfork` gives its child the parent's stack, with all of its callers.
+    const SHARE_STACK: [u8; 4] = [0xe1, 3, 0, 0x91];
+    let is_call = |back| {
+        CALLS.iter().any(|call| code.has(address.wrapping_sub(back), call))
+            && !code.has(address.wrapping_sub(back + 4), &SHARE_STACK)
+    };
     arch == Arch::Aarch64 && (is_call(8) || is_call(12))
+}
+
+/// Whether these registers, just after `clone` or `clone3`, are those of a child on a new stack.
+pub(crate) fn is_child(registers: &Registers, stack: &Stack) -> bool {
+    // It is that stack for `clone`, a size for `clone3`, and 0 for `fork`, whose child keeps its callers.
+    let second_argument = registers.get(1);
+    second_argument == registers.sp()
+        || registers.get(0) == Some(0) && second_argument != Some(0) && !stack.zero_is_unknown
 }
 
 /// Whether `sp` is the stack pointer that the kernel started the process with.

@@ -175,11 +175,7 @@ impl<Space: AddressSpace> Walk<'_, Space> {
         let registers = &at.registers;
         let caller = match answer {
             Answer::Origin => return Err(End::Complete),
-            // The second argument of `clone` is the new thread's stack. `clone3` only returns 0.
-            Answer::CallerUnlessNewThread(_)
-                if registers.get(1) == registers.sp()
-                    || registers.get(0) == Some(0) && !self.stack.zero_is_unknown =>
-            {
+            Answer::CallerUnlessNewThread(_) if thread_start::is_child(registers, self.stack) => {
                 return Err(End::Complete);
             }
             Answer::Caller(rule) | Answer::CallerUnlessNewThread(rule) => {

@@ -1,6 +1,7 @@
 //! The crate as its users see it, on small binaries and hand-made stacks.
 
 mod damage;
+mod forks;
 mod functions;
 mod go;
 mod signals;
