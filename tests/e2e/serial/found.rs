@@ -62,6 +62,15 @@ fn a_countdown_gets_no_key() {
 }
 
 #[test]
+fn a_console_that_ctrl_s_has_stopped_is_resumed_although_its_kernel_talks() {
+    let bench = Bench::fast();
+    let _chatter = bench.board.change(Relay::CHATTER, "kill $(cat /tmp/chatter)");
+    bench.relay.type_line("\x13");
+    Host::new().run(&["stat", &bench.target, "--", "echo", "ran"]).success().prints("ran\n");
+    bench.assert_console_is_as_before();
+}
+
+#[test]
 fn a_login_in_french_is_answered() {
     let (near, mut far) = UnixStream::pair().unwrap();
     let login = std::thread::spawn(move || {

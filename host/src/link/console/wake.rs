@@ -99,9 +99,16 @@ fn find_prompt(screen: &mut Screen) -> Result<Prompt> {
 fn press(screen: &mut Screen, keys: &[u8], patience: Duration) -> Result<bool> {
     screen.port.write(keys);
     let has_answered = screen.wait(patience + screen.port.time_of(4), |heard| !heard.is_empty())?;
-    let start = Instant::now();
-    while has_answered && start.elapsed() < ANSWER_LIMIT && screen.listen(settle(screen))? {}
+    if has_answered {
+        hear_out(screen)?;
+    }
     Ok(has_answered)
+}
+
+fn hear_out(screen: &mut Screen) -> Result<()> {
+    let start = Instant::now();
+    while start.elapsed() < ANSWER_LIMIT && screen.listen(settle(screen))? {}
+    Ok(())
 }
 
 fn settle(screen: &Screen) -> Duration {
@@ -137,14 +144,12 @@ fn enter_comment(screen: &mut Screen) -> Result<Prompt> {
     for _ in 0..ECHO_ATTEMPTS {
         screen.heard.clear();
         press(screen, &[ERASE_LINE], ANSWER_LIMIT / 5)?;
-        screen.heard.clear();
-        press(screen, &[COMMENT], ANSWER_LIMIT)?;
-        if screen.heard != [COMMENT] {
+        if !type_comment(screen)? {
             continue;
         }
         screen.send(b"\r");
         let is_stranger = |heard: &[u8]| !is_linux && prompt::is_of_boot_loader(heard);
-        screen
+        let has_prompted = screen
             .wait(PROMPT_LIMIT, |heard| prompt::recognize(heard).is_some() || is_stranger(heard))?;
         return match await_prompt(screen, ANSWER_LIMIT / 5)? {
             Some(prompt) => Ok(prompt),
@@ -154,12 +159,26 @@ fn enter_comment(screen: &mut Screen) -> Result<Prompt> {
                 screen.port.name,
                 screen.quotation()
             ),
+            // A kernel message has followed the prompt.
+            None if has_prompted && is_linux && screen.heard.ends_with(b"\n") => continue,
             None if prompt::last_line(&screen.heard).is_empty() => bail!(no_prompt(screen)),
             None => bail!(unknown_prompt(screen)),
         };
     }
     screen.port.write(&[ERASE_LINE]);
     bail!(no_prompt(screen))
+}
+
+/// Says whether its echo came alone. A kernel message, or a late answer to an earlier key, can come first.
+fn type_comment(screen: &mut Screen) -> Result<bool> {
+    screen.send(&[COMMENT]);
+    if screen.wait(ANSWER_LIMIT + screen.port.time_of(4), |heard| heard.ends_with(&[COMMENT]))? {
+        hear_out(screen)?;
+    } else {
+        // Ctrl-S stops the echo but not the kernel's messages, so the console did not seem silent.
+        screen.port.write(&[RESUME_OUTPUT]);
+    }
+    Ok(screen.heard == [COMMENT])
 }
 
 fn no_prompt(screen: &Screen) -> String {
