@@ -1,5 +1,6 @@
 //! Programs that are not plain C. Each route has a program in which a guess would name a false caller.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use xtask::bench::programs::{CONTEXTS, LUAJIT, NODE, OWN, PYTHON, Program};
@@ -138,8 +139,15 @@ fn javascript_is_named_and_whole() {
     let (_, samples) = assert_meets_target(&guest(Spec::a15()), &NODE);
     // Its callers have their own names only once they too are compiled.
     let in_step = within(&samples, "step");
-    let called = in_step.iter().filter(|it| it.functions().contains(&"Builtin:JSEntry"));
-    assert!(called.count() > in_step.len() * 9 / 10);
+    let (called, others): (Vec<&Sample>, _) =
+        in_step.iter().partition(|it| it.functions().contains(&"Builtin:JSEntry"));
+    let others = BTreeSet::from_iter(others.iter().map(|it| (&it.end, it.functions())));
+    assert!(
+        called.len() > in_step.len() * 9 / 10,
+        "{} of {}: {others:?}",
+        called.len(),
+        in_step.len()
+    );
 }
 
 #[test]
@@ -205,8 +213,9 @@ fn a_fibers_first_function_is_found_beneath_a_switch_and_never_guessed() {
     let is_in_switch = |sample: &&Sample| {
         sample.functions().iter().any(|name| ["swapcontext", "setcontext"].contains(name))
     };
+    // On the host's time, emulated system calls leave the fibers' own code few samples.
     for spec in [Spec::a15(), Spec::aarch64()] {
-        let board = guest(spec);
+        let board = guest(spec.icount());
         let (host, program) = (Host::on(&board), board.install(&Workload::new("unusual.c")));
         // The second recording has the binaries at hand, and so is resolved twice with them.
         for stacks in ["one-stack", "two-stacks"] {
@@ -217,6 +226,7 @@ fn a_fibers_first_function_is_found_beneath_a_switch_and_never_guessed() {
             }
             if stacks == "two-stacks" {
                 assert_whole(&samples, 0.95);
+                assert_whole(samples.iter().filter(is_in_switch), 0.9);
             }
         }
     }

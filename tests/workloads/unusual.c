@@ -46,7 +46,7 @@ KEEP void consume(void) { for (int i = 0; i < 1000; i++) resume(); }
 /* Their frames are equal, and nothing but the stack's base lies above them. Each names its thread, so a false one shows. */
 #define FIRST(name) KEEP void name(void) { \
   prctl(PR_SET_NAME, #name); \
-  for (int i = 0; i < 300; i++) burn(8000), swapcontext(&fiber, &outside); \
+  for (int i = 0; i < 300; i++) burn(400), swapcontext(&fiber, &outside); \
   sink++; \
 }
 FIRST(ping) FIRST(pong)
@@ -77,7 +77,7 @@ int main(int count, char **arguments) {
   getcontext(&fiber);
   fiber.uc_stack = (stack_t){.ss_sp = malloc(64 << 10), .ss_size = 64 << 10};
   makecontext(&fiber, strcmp(arguments[1], "contexts") ? in_fiber : in_busy_fiber, 0);
-  for (long long end = in_seconds(strstr(arguments[1], "stack") ? 3 : 1); is_before(end);) {
+  for (long long end = in_seconds(1); is_before(end);) {
     if (!strcmp(arguments[1], "switch")) for (int i = 0; i < 10000; i++) choose(i & 7);
     if (!strcmp(arguments[1], "vectors")) for (int i = 0; i < 100; i++) with_vectors();
     if (!strcmp(arguments[1], "fiber")) swapcontext(&outside, &fiber);
