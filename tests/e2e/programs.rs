@@ -252,7 +252,11 @@ fn boost_contexts_fibers_end_at_their_own_bases() {
 
 #[test]
 fn stress_ngs_fibers_are_whole() {
-    assert_meets_target(&guest(Spec::aarch64()), &CONTEXTS);
+    // The kernel takes a busy host's stalls for slow interrupts, and then allows only 250 Hz. That
+    // leaves too few samples to find each fiber's first function. Guest time would take minutes.
+    let (board, share) = (guest(Spec::aarch64()), "/proc/sys/kernel/perf_cpu_time_max_percent");
+    let _lenient = board.change(&format!("echo 99 >{share}"), &format!("echo 25 >{share}"));
+    assert_meets_target(&board, &CONTEXTS);
 }
 
 #[test]
