@@ -1,10 +1,9 @@
 //! Go functions whose return address is not where Go's table implies.
 
-use object::{Object, ObjectSection, ObjectSymbol};
 use stackwire_unwind::{Arch, Module, Registers};
 use xtask::lab::{self, Workload};
 
-use crate::{SP, unwind};
+use crate::{SP, after_first, instructions, unwind};
 
 struct Program {
     image: Vec<u8>,
@@ -19,22 +18,12 @@ impl Program {
         })
     }
 
-    /// The address and the word of each instruction.
-    fn code(&self, function: &str) -> Vec<(u64, u32)> {
-        let file = object::File::parse(&*self.image).unwrap();
-        let symbol = file.symbol_by_name(function).expect(function);
-        let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
-        let bytes = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
-        let words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-        (symbol.address()..).step_by(4).zip(words).collect()
-    }
-
     fn after_first_call(&self, function: &str) -> u64 {
         let is_bl = |word: u32| match self.module.arch() {
             Arch::Arm => word >> 24 == 0xeb,
             _ => word >> 26 == 0x25,
         };
-        self.code(function).into_iter().find(|&(_, word)| is_bl(word)).unwrap().0 + 4
+        after_first(&self.image, function, is_bl)
     }
 
     fn caller(&self, pc: u64, lr: u64, stack: &[u64]) -> Option<u64> {
@@ -48,7 +37,8 @@ impl Program {
 #[test]
 fn only_a_function_that_calls_nothing_is_left_by_lr_when_its_saved_one_is_overwritten() {
     for program in Program::for_each_arch() {
-        let (lr, leaf) = (program.after_first_call("main.crossOver"), program.code("main.shuffle"));
+        let lr = program.after_first_call("main.crossOver");
+        let leaf = instructions(&program.image, "main.shuffle");
         assert_eq!(program.caller(leaf[leaf.len() / 2].0, lr, &[4]), Some(lr));
         assert_eq!(program.caller(program.after_first_call("main.main"), lr, &[4]), None);
     }

@@ -7,6 +7,7 @@ mod go;
 mod signals;
 mod walks;
 
+use object::{Object, ObjectSection, ObjectSymbol};
 use stackwire_unwind::{
     AddressSpace, ElfAddress, End, Frame, Location, Module, Registers, RuntimeAddress, Stack,
     Unwinder,
@@ -15,6 +16,23 @@ use xtask::lab::{Arch, Workload};
 
 fn frames_binary(arch: Arch, flags: &str) -> Vec<u8> {
     std::fs::read(Workload::new("frames.c").flags(flags).build(arch).unwrap()).unwrap()
+}
+
+/// The address and the word of each instruction of a function that is not Thumb code.
+fn instructions(image: &[u8], function: &str) -> Vec<(u64, u32)> {
+    let file = object::File::parse(image).unwrap();
+    let mut symbols = file.symbols().chain(file.dynamic_symbols());
+    let symbol = symbols.find(|it| it.name() == Ok(function)).expect(function);
+    let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+    let bytes = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
+    let words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    (symbol.address()..).step_by(4).zip(words).collect()
+}
+
+/// The address after a function's first instruction that `is_wanted`.
+fn after_first(image: &[u8], function: &str, is_wanted: impl Fn(u32) -> bool) -> u64 {
+    let mut code = instructions(image, function).into_iter();
+    code.find(|&(_, word)| is_wanted(word)).expect(function).0 + 4
 }
 
 /// A process that is one module, where it was linked. Above it lies a binary that is missing.
