@@ -135,6 +135,19 @@ fn generated_code_has_the_name_of_its_time() {
 }
 
 #[test]
+fn built_in_code_is_named_though_it_ran_before_its_name_was_written() {
+    let board = guest(Spec::a15());
+    let _tidy = board.change("true", "rm -f /tmp/perf-*.map");
+    let program = board.install(&Workload::new("jit.c").flags("-s").named("stripped-jit"));
+    let host = Host::on(&board);
+    // The first recording is resolved again once its binaries have come. The second is not.
+    for cache in ["empty", "full"] {
+        let samples = record(&host, &format!("exec {program} built-in"));
+        assert!(within(&samples, "Builtin:Work").len() > samples.len() / 2, "{cache}");
+    }
+}
+
+#[test]
 fn javascript_is_named_and_whole() {
     let (_, samples) = assert_meets_target(&guest(Spec::a15()), &NODE);
     // Its callers have their own names only once they too are compiled.
@@ -252,11 +265,7 @@ fn boost_contexts_fibers_end_at_their_own_bases() {
 
 #[test]
 fn stress_ngs_fibers_are_whole() {
-    // The kernel takes a busy host's stalls for slow interrupts, and then allows only 250 Hz. That
-    // leaves too few samples to find each fiber's first function. Guest time would take minutes.
-    let (board, share) = (guest(Spec::aarch64()), "/proc/sys/kernel/perf_cpu_time_max_percent");
-    let _lenient = board.change(&format!("echo 99 >{share}"), &format!("echo 25 >{share}"));
-    assert_meets_target(&board, &CONTEXTS);
+    assert_meets_target(&guest(Spec::aarch64()), &CONTEXTS);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 /* Generates code that calls back into C, then replaces it at the same address under another name.
-   With "map" or "dump" it says so in a perf map or a jitdump. */
+   With "map" or "dump" it says so in a perf map or a jitdump.
+   With "built-in" it runs code of its own file, and names that in a perf map only afterwards. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -22,6 +23,8 @@ static const uint32_t CODE[] = {0xe92d4800, 0xe1a0b00d, 0xe12fff30, 0xe8bd8800};
 
 static volatile unsigned sink;
 WORK(for_first) WORK(for_second)
+__attribute__((section("built_in"))) WORK(built_in_work)
+extern char __start_built_in[], __stop_built_in[];
 
 static void announce(const char *how, int file, void *code, const char name[8]) {
   struct timespec now;
@@ -50,10 +53,17 @@ KEEP void run(void *code, void (*work)(void)) {
   for (long long end = in_seconds(1); is_before(end);) ((void (*)(void (*)(void)))code)(work);
 }
 
+static int run_built_in(void) {
+  for (long long end = in_seconds(1); is_before(end);) built_in_work();
+  size_t size = __stop_built_in - __start_built_in;
+  return dprintf(open_names("map"), "%lx %zx Builtin:Work\n", (unsigned long)__start_built_in, size) < 0;
+}
+
 int main(int count, char **arguments) {
   if (count != 2) return 2;
-  int file = open_names(arguments[1]);
   char *code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!strcmp(arguments[1], "built-in")) return run_built_in();
+  int file = open_names(arguments[1]);
   memcpy(code, CODE, sizeof CODE);
   __builtin___clear_cache(code, code + sizeof CODE);
   announce(arguments[1], file, code, "first\0\0");

@@ -268,6 +268,7 @@ impl<'a> Builder<'a> {
                 (sample.user_stack, sample.end) = (resolved.user_stack, resolved.end);
             }
         }
+        self.walker.name_remaining_built_ins();
         self.walker.binaries.conclude();
         self.conclude_series();
     }

@@ -1,5 +1,6 @@
 //! One sample's addresses and raw stack, turned into named stacks.
 
+mod built_in;
 mod handlers;
 mod joining;
 mod roots;
@@ -19,6 +20,7 @@ use crate::generated::Lookup;
 use crate::polls::{Polls, Question};
 use crate::snapshots::Snapshots;
 use crate::symbols::KernelNames;
+use built_in::Sighting;
 pub use space::Moment;
 use space::Space;
 
@@ -44,6 +46,7 @@ pub struct Walker<'a> {
     /// The locations that this run has named. Kernel addresses have no binary.
     named: FxHashMap<(Option<usize>, u64, bool, Via), LocationId>,
     named_generated: FxHashSet<LocationId>,
+    nameless: FxHashMap<LocationId, Sighting>,
     python_stubs: FxHashSet<LocationId>,
     next_sweep: usize,
 }
@@ -72,6 +75,7 @@ impl<'a> Walker<'a> {
             last_maps: (0, 0),
             named: <_>::default(),
             named_generated: <_>::default(),
+            nameless: <_>::default(),
             python_stubs: <_>::default(),
             next_sweep: SWEEP_NODES,
         }
@@ -89,6 +93,7 @@ impl<'a> Walker<'a> {
             self.last.clear();
             self.named.clear();
             self.named_generated.clear();
+            self.nameless.clear();
             self.python_stubs.clear();
             self.polls = Polls::default();
         }
@@ -256,21 +261,17 @@ impl<'a> Walker<'a> {
             is_return_address,
             via,
         };
-        *self.named.entry((Some(map.binary), inside, is_return_address, via)).or_insert_with(|| {
+        let seen = Sighting { pid: at.pid, time: at.time, address: address.wrapping_sub(back) };
+        let key = (Some(map.binary), inside, is_return_address, via);
+        let id = *self.named.entry(key).or_insert_with(|| {
             let id = self.store.stacks.add_location(location);
-            let mut symbols = self.binaries.symbols(map.binary, ElfAddress(inside));
-            // A runtime also lists the code that it generated when it was built.
-            if symbols
-                .last()
-                .is_some_and(|it| it.function.as_ref().is_none_or(|name| name.contains("+0x")))
-                && let found @ Lookup::Named { .. } =
-                    self.binaries.generated_at(at.pid, at.time, address.wrapping_sub(back))
-            {
-                symbols = vec![found.symbol()];
-            }
+            let symbols = self.binaries.symbols(map.binary, ElfAddress(inside));
+            self.nameless.extend(built_in::is_nameless(&symbols).then_some((id, seen)));
             self.store.name(id, symbols);
             id
-        })
+        });
+        self.name_if_built_in(id, seen);
+        id
     }
 
     fn kernel_location(&mut self, address: u64, is_return_address: bool) -> LocationId {
