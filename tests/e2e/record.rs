@@ -89,6 +89,7 @@ fn zynq_gives_known_chains_with_the_clock_and_says_why() {
 #[test]
 fn aarch64_gives_known_chains_with_cycles() {
     let board = guest(Spec::aarch64());
+    let _stock = board.with_stock_throttling();
     // The kernel lowers it when it finds the emulated PMU slow.
     let limit = || board.run("cat /proc/sys/kernel/perf_event_max_sample_rate");
     let before = limit();

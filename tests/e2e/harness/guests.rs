@@ -4,6 +4,11 @@ use super::{Clock, Guest, Spec, Workload};
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
+/// The share of a CPU that a PMU's interrupts may take before the kernel lowers the rate for good.
+const PMU_SHARE: &str = "/proc/sys/kernel/perf_cpu_time_max_percent";
+/// At 100 the kernel would refuse to have the rate set.
+const LENIENT_PMU_SHARE: u32 = 99;
+
 type Slot = Mutex<Option<Guest>>;
 
 static SLOTS: Mutex<Vec<(Spec, &'static Slot)>> = Mutex::new(Vec::new());
@@ -19,13 +24,20 @@ pub fn guest(spec: Spec) -> Lease {
     let (is_first, mut slot) = free_slot(&spec);
     if slot.is_none() {
         let boot = if is_first { Guest::reuse_or_boot } else { Guest::boot };
-        *slot = Some(boot(&spec).expect("the guest boots"));
+        *slot = Some(bear_stalls(boot(&spec).expect("the guest boots")));
     }
     Lease {
         slot,
         // Such a guest spins while it is idle.
         stop_afterwards: spec.clock == Clock::InstructionsWithoutSleep,
     }
+}
+
+/// A stock kernel takes a busy host's stalls for slow interrupts, and may then allow only 250 Hz.
+fn bear_stalls(guest: Guest) -> Guest {
+    let script = format!("[ ! -e {PMU_SHARE} ] || echo {LENIENT_PMU_SHARE} >{PMU_SHARE}");
+    guest.sh(&script).expect("the PMU's share can be set");
+    guest
 }
 
 /// Another guest boots sooner than most tests end, so no test waits for one that is in use.
@@ -46,7 +58,7 @@ fn free_slot(spec: &Spec) -> (bool, MutexGuard<'static, Option<Guest>>) {
 
 /// A fresh guest that is stopped afterwards, for a test that would spoil a shared one.
 pub fn private_guest(spec: Spec) -> Lease {
-    let guest = Guest::boot(&spec).expect("the guest boots");
+    let guest = bear_stalls(Guest::boot(&spec).expect("the guest boots"));
     let slot: &'static Slot = Box::leak(Box::new(Mutex::new(Some(guest))));
     Lease { slot: slot.lock().unwrap(), stop_afterwards: true }
 }
@@ -70,6 +82,13 @@ impl Lease {
         let undo = Undo(self, undo.to_owned());
         self.run(script);
         undo
+    }
+
+    /// Lets the kernel lower the rate as it does on a board, until the result is dropped.
+    #[must_use]
+    pub fn with_stock_throttling(&self) -> impl Drop + use<'_> {
+        let set = |percent| format!("echo {percent} >{PMU_SHARE}");
+        self.change(&set(25), &set(LENIENT_PMU_SHARE))
     }
 
     /// The command lines of the guest's user processes.
