@@ -1,4 +1,4 @@
-/* Works on one CPU, and prints the nanoseconds of CPU time that it took: `pinned CPU MILLISECONDS`.
+/* Works on one CPU, and prints the nanoseconds of CPU time that it took there: `pinned CPU MILLISECONDS`.
  * It waits for that CPU to come online. With a third number, it makes that many getppid calls. */
 #define _GNU_SOURCE
 #include <sched.h>
@@ -23,8 +23,9 @@ int main(int argc, char **argv) {
   CPU_ZERO(&cpus);
   CPU_SET(atoi(argv[1]), &cpus);
   while (sched_setaffinity(0, sizeof cpus, &cpus)) usleep(10000);
+  long long start = cpu_time();
   for (int calls = argc > 3 ? atoi(argv[3]) : 0; calls > 0; calls--) syscall(SYS_getppid);
-  while (cpu_time() < atoi(argv[2]) * 1000000LL) burn(100000);
-  printf("%lld\n", cpu_time());
+  while (cpu_time() - start < atoi(argv[2]) * 1000000LL) burn(100000);
+  printf("%lld\n", cpu_time() - start);
   return 0;
 }
