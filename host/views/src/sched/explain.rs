@@ -91,10 +91,11 @@ impl<'a> Explained<'a> {
         let is_inversion = wait.state == ThreadState::Blocked
             && waker.as_ref().is_some_and(is_lower)
             && (worst::is_for_lock(profile, wait) || is_odd_futex());
+        let until_switch = Interval { to: wait.to - wait.after_switch_ns, ..*wait };
+        let busy: u64 = ran_instead(focus, task, &until_switch).iter().map(|(_, time)| time).sum();
         let mut ran_instead = ran_instead(focus, task, wait);
-        let busy: u64 = ran_instead.iter().map(|(_, time)| time).sum();
         ran_instead.retain(|&(_, time)| time >= wait.length() / 1000);
-        let idle_ns = wait.length().saturating_sub(busy);
+        let idle_ns = until_switch.length().saturating_sub(busy);
         let stack = own_stack(profile, task, wait);
         let chain = Chain::of(focus.history, wait);
         let lateness = chain.and_then(|chain| chain.lateness(profile, focus.history, wait));

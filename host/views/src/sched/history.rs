@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{Context, LossCause, Profile, Sample, StackId};
 use stackwire_stream::Departure;
 
+use super::arrival::Arrival;
 use super::chains::{Chain, Follower};
 use super::events::{Named, Reader, SchedEvent};
 use super::interrupts::Interrupts;
@@ -63,6 +64,8 @@ pub struct Interval {
     pub switch: Option<usize>,
     /// What ended a block, which is also what began the wait for a CPU after it.
     pub wakeup: Option<Wakeup>,
+    /// How much of a wait came after the thread was switched in, because interrupts held it up.
+    pub after_switch_ns: u64,
     pub is_uninterruptible: bool,
     pub ending: Ending,
 }
@@ -108,6 +111,8 @@ struct Replay {
     history: History,
     /// None without `--irq`.
     follower: Option<Follower>,
+    /// By CPU, and only with `--irq`.
+    arrivals: FxHashMap<u16, Arrival>,
     living: FxHashMap<u32, usize>,
     on_cpu: FxHashMap<u16, u32>,
     /// The end of the last gap.
@@ -149,6 +154,7 @@ impl Replay {
             self.close(task, from, ending);
         }
         self.on_cpu.clear();
+        self.arrivals.clear();
         self.follower.iter_mut().for_each(|follower| *follower = Follower::default());
         self.history.interrupts.abandon(None);
         self.known_since = self.known_since.max(to);
@@ -158,6 +164,7 @@ impl Replay {
         let sample = &profile.samples[index];
         let (time, cpu) = (sample.offset_ns, sample.cpu);
         self.follower.iter_mut().for_each(|follower| follower.follow(cpu, time, &event));
+        self.follow_arrival(sample, &event);
         match event {
             SchedEvent::SoftirqRaised(_)
             | SchedEvent::TimerSet { .. }
@@ -214,6 +221,18 @@ impl Replay {
                 }
             }
         }
+    }
+
+    fn follow_arrival(&mut self, sample: &Sample, event: &SchedEvent) -> Option<()> {
+        let mut arrival = self.arrivals.remove(&sample.cpu)?;
+        arrival.follow(sample.offset_ns, event, interrupt(sample).is_some()).then_some(())?;
+        let task = &mut self.history.tasks[arrival.task];
+        let (wait, run) = (task.intervals.last_mut()?, task.open.as_mut()?);
+        (wait.state == ThreadState::Runnable && run.state == ThreadState::Running).then_some(())?;
+        wait.after_switch_ns += arrival.waited_until.checked_sub(wait.to)?;
+        (wait.to, run.from) = (arrival.waited_until, arrival.waited_until);
+        self.arrivals.insert(sample.cpu, arrival);
+        Some(())
     }
 
     fn chain_behind(&mut self, wakeup: &Sample) -> Option<usize> {
@@ -286,6 +305,7 @@ impl Replay {
             priority,
             switch: None,
             wakeup: None,
+            after_switch_ns: 0,
             is_uninterruptible: false,
             ending: Ending::Seen,
         })
@@ -338,6 +358,9 @@ impl Replay {
             }
             if wait.state == ThreadState::Runnable && !self.knows_migrations {
                 wait.cpu = cpu;
+            }
+            if self.follower.is_some() && wait.wakeup.is_some() {
+                self.arrivals.extend(Arrival::new(index, &task.comm, time).map(|it| (cpu, it)));
             }
         }
         self.close(index, time, Ending::Seen);

@@ -4,6 +4,7 @@
 //! From those come the totals, the waits worth a look ([`worst`]), what lay behind each of them
 //! ([`explain`]), and the off-CPU and wall-clock profiles ([`series`]).
 
+mod arrival;
 mod chains;
 mod events;
 mod explain;

@@ -14,6 +14,15 @@ const AUDIO: u32 = 1;
 const LOGGER: u32 = 2;
 const HOG: u32 = 3;
 const THREADS: [(&str, u32); 4] = [("swapper", 120), ("audio", 49), ("logger", 120), (HOSTILE, 19)];
+/// With their fields.
+const TRACEPOINTS: [(&str, &str); 6] = [
+    ("sched:sched_switch", "prev_pid prev_prio prev_comm next_pid next_prio next_comm prev_state"),
+    ("sched:sched_waking", "pid prio comm target_cpu common_pid"),
+    ("irq:irq_handler_entry", "irq name"),
+    ("irq:irq_handler_exit", "common_pid"),
+    ("irq:softirq_entry", "vec"),
+    ("irq:softirq_exit", "common_pid"),
+];
 
 /// Writes the events of one CPU.
 struct Scene {
@@ -25,7 +34,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let mut builder = Builder::new();
-        builder.event("sched:sched_switch").event("sched:sched_waking");
+        TRACEPOINTS.iter().for_each(|(name, _)| _ = builder.event(name));
         (1..4).for_each(|tid| _ = builder.thread(AUDIO, tid, THREADS[tid as usize].0));
         Self { builder, payloads: Vec::new(), running: 0 }
     }
@@ -55,6 +64,23 @@ impl Scene {
         self
     }
 
+    fn handler(&mut self, from: u64, to: u64) -> &mut Self {
+        self.add(from, 3, "", &[29, u32::from_le_bytes(*b"eth\0")]).add(to, 4, "", &[0])
+    }
+
+    fn softirq(&mut self, from: u64, to: u64) -> &mut Self {
+        self.add(from, 5, "", &[3]).add(to, 6, "", &[0])
+    }
+
+    /// As with `--irq`, and with every time taken as microseconds.
+    fn finish_with_interrupts(&mut self) -> Profile {
+        let mut profile = self.finish();
+        profile.samples.iter_mut().for_each(|sample| sample.offset_ns /= 1000);
+        profile.duration_ns /= 1000;
+        profile.metadata.irq = true;
+        profile
+    }
+
     /// Ten periods of 5 ms. The audio thread is asleep at the end.
     fn periods(&mut self) -> &mut Self {
         for ms in (0..50).step_by(5) {
@@ -73,9 +99,9 @@ impl Scene {
         };
         let events = &mut profile.metadata.events;
         events[0].frequency = Some(1000);
-        events[1].format =
-            format("prev_pid prev_prio prev_comm next_pid next_prio next_comm prev_state");
-        events[2].format = format("pid prio comm target_cpu common_pid");
+        for (event, (_, fields)) in events[1..].iter_mut().zip(TRACEPOINTS) {
+            event.format = format(fields);
+        }
         profile.threads[0].tid = 0;
         profile.payloads = std::mem::take(&mut self.payloads);
         profile.duration_ns = profile.samples.last().map_or(0, |last| last.offset_ns);
@@ -156,6 +182,28 @@ fn a_wakeup_that_overtakes_the_switch_still_makes_the_thread_runnable() {
 }
 
 #[test]
+fn interrupts_right_after_the_switch_are_part_of_the_wait_and_later_ones_are_not() {
+    let wait = |after_switch: fn(&mut Scene) -> &mut Scene| {
+        let mut scene = Scene::new();
+        scene.switch(0, "", 0, AUDIO).switch(1, "sleep", 1, LOGGER);
+        after_switch(scene.timer(90, AUDIO).switch(100, "work", 0x100, AUDIO));
+        let profile = scene.switch(900, "sleep", 1, 0).finish_with_interrupts();
+        let report = report(&profile);
+        let is_audios = |wait: &&Value| wait["tid"] == AUDIO && wait["kind"] == "runnable";
+        let wait = report["worst"].as_array().unwrap().iter().find(is_audios).unwrap();
+        json!([wait["duration_ns"], wait["idle_ns"], wait["ran_instead"][0]["handler"]])
+    };
+    let held_up = wait(|it| it.handler(107, 120).softirq(122, 200).handler(300, 400));
+    assert_eq!(held_up, json!([110_000, 0, "softirq NET_RX"]));
+    let storm = wait(|it| it.handler(108, 130).handler(138, 160).handler(168, 190));
+    assert_eq!(storm, json!([70_000, 0, "irq 29 eth"]));
+    let prompt = json!([10_000, 0, null]);
+    assert_eq!(wait(|it| it.handler(130, 200)), prompt);
+    assert_eq!(wait(|it| it.wake(103, "post", HOG).handler(107, 200)), prompt);
+    assert_eq!(wait(|it| it.softirq(107, 200)), prompt);
+}
+
+#[test]
 fn switches_of_only_one_thread_make_no_history() {
     let mut scene = Scene::new();
     for ms in 0..5 {
@@ -208,17 +256,20 @@ proptest! {
 
     #[test]
     fn stretches_never_overlap_and_the_wall_profile_adds_up_to_them(
-        steps in prop::collection::vec((0..3u8, 0..4u32, 0..3u32), 1..60),
+        steps in prop::collection::vec((0..5u8, 0..4u32, 0..3u32), 1..100),
+        has_interrupts: bool,
     ) {
         let mut scene = Scene::new();
         for (&(kind, tid, state), ms) in steps.iter().zip(0..) {
             match kind {
                 0 => scene.add(ms, 0, "work", &[]),
                 1 => scene.wake(ms, "post", tid.max(1)),
+                2 => scene.add(ms, 3 + tid as u16, "", &[3, 0]),
                 _ => scene.switch(ms, "wait", state, tid),
             };
         }
-        analysed(&scene.finish(), |focus| {
+        let profile = if has_interrupts { scene.finish_with_interrupts() } else { scene.finish() };
+        analysed(&profile, |focus| {
             let named = focus.tasks().filter(|task| !task.names.is_empty());
             let intervals = named.flat_map(|task| {
                 assert!(task.intervals.windows(2).all(|pair| pair[0].to <= pair[1].from));
