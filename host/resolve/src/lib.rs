@@ -100,7 +100,7 @@ impl<'a> Resolver<'a> {
                         SideBandKind::File(_) | SideBandKind::CodeNames { .. }
                     ) =>
                 {
-                    builder.add_all(vec![Item::SideBand(side_band)])
+                    builder.add_all([Item::SideBand(side_band)])
                 }
                 Record::SideBand(side_band) => order.push(Item::SideBand(side_band)),
                 Record::Sample(sample) => {
@@ -132,7 +132,7 @@ impl<'a> Resolver<'a> {
                 side_band @ SideBand { kind: SideBandKind::CodeNames { .. }, .. },
             ) = record
             {
-                self.builder.add_all(vec![Item::SideBand(side_band)]);
+                self.builder.add_all([Item::SideBand(side_band)]);
             }
         });
     }

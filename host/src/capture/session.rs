@@ -24,7 +24,8 @@ use crate::fetch::{self, BoardFiles, Pace, PutOff, Signals};
 use crate::plan::Settings;
 use crate::terminal;
 
-const DELIVERY_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a sink is called while nothing comes.
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Options<'a> {
@@ -206,19 +207,19 @@ fn resolve(
     output: &Output,
     sink: &mut dyn Sink,
 ) -> Vec<Warning> {
-    let (mut delivered, mut saved, mut warnings) = (Instant::now(), Instant::now(), Vec::new());
+    let (mut saved, mut warnings) = (Instant::now(), Vec::new());
     loop {
-        match blocks.recv_timeout(DELIVERY_INTERVAL) {
+        match blocks.recv_timeout(IDLE_INTERVAL) {
             Ok(Block::Chunk(number, chunk)) => resolver.feed(number, &chunk),
             Ok(Block::Warning(warning)) => warnings.push(warning),
             Err(RecvTimeoutError::Disconnected) => break,
             _ => {}
         }
-        if is_due(&mut delivered, DELIVERY_INTERVAL) {
-            resolver.deliver(sink);
-            output.stop.fetch_or(sink.is_closed(), Ordering::Relaxed);
-        }
-        if is_due(&mut saved, SAVE_INTERVAL) {
+        // Chunk by chunk, or a backlog would be in memory as samples all at once.
+        resolver.deliver(sink);
+        output.stop.fetch_or(sink.is_closed(), Ordering::Relaxed);
+        if saved.elapsed() >= SAVE_INTERVAL {
+            saved = Instant::now();
             output.save(resolver);
         }
     }
@@ -228,10 +229,40 @@ fn resolve(
     warnings
 }
 
-fn is_due(last: &mut Instant, interval: Duration) -> bool {
-    let is_due = last.elapsed() >= interval;
-    if is_due {
-        *last = Instant::now();
+#[cfg(test)]
+mod tests {
+    use stackwire_profile::{Event, Metadata, Sample};
+    use stackwire_stream::codec::Encoder;
+    use stackwire_stream::record::{self, SideBand, SideBandKind};
+
+    use super::*;
+
+    struct Batches(Vec<usize>);
+
+    impl Sink for Batches {
+        fn take(&mut self, _: &Profile, fresh: &[Sample]) {
+            self.0.extend((!fresh.is_empty()).then_some(fresh.len()));
+        }
     }
-    is_due
+
+    #[test]
+    fn a_backlog_reaches_the_sink_a_round_at_a_time() {
+        let ((sender, blocks), mut encoder) = (channel(), Encoder::new(1 << 20));
+        for round in 0..20 {
+            for time in (1..=10).map(|step| u64::from(round) * 10 + step) {
+                encoder.sample(&record::Sample { time, ..<_>::default() });
+            }
+            encoder.side_band(&SideBand { time: 0, kind: SideBandKind::Round });
+            sender.send(Block::Chunk(round, encoder.take_chunk().unwrap())).unwrap();
+        }
+        drop(sender);
+        let metadata = Metadata { events: vec![Event::default()], ..Metadata::default() };
+        let finder = Finder::new(&[], &[]).unwrap();
+        let sources = Sources { finder, remote: None, kernel: <_>::default() };
+        let mut resolver = Resolver::new(metadata, sources, Store::default());
+        let output = Output { writer: Mutex::new(Ok(None)), stop: false.into() };
+        let mut batches = Batches(Vec::new());
+        resolve(&blocks, &mut resolver, &output, &mut batches);
+        assert_eq!(batches.0, [10; 20]);
+    }
 }

@@ -21,6 +21,9 @@ use crate::link::TargetArgs;
 use crate::plan::{Settings, Stacks, TraceSettings};
 use crate::terminal;
 
+/// A call takes several times its samples' memory, so only so many become calls at once.
+const BATCH_SAMPLES: usize = 1024;
+
 const EXAMPLES: &str = "\
 Examples:
   stackwire trace root@board -- ./app
@@ -118,9 +121,11 @@ impl Sink for Printer<'_> {
         if !std::mem::replace(&mut self.has_begun, true) {
             terminal::say(format_args!("Tracing on {}. Ctrl-C ends it.", profile.metadata.target));
         }
-        if self.shown.is_ok() {
-            let items = self.pairing.advance(profile, fresh);
-            self.shown = self.args.show(profile, items, &mut self.summary);
+        for batch in fresh.chunks(BATCH_SAMPLES) {
+            if self.shown.is_ok() {
+                let items = self.pairing.advance(profile, batch);
+                self.shown = self.args.show(profile, items, &mut self.summary);
+            }
         }
     }
 

@@ -75,7 +75,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn add_all(&mut self, items: Vec<Item>) {
+    pub fn add_all(&mut self, items: impl IntoIterator<Item = Item>) {
         for item in items {
             match item {
                 Item::Sample(sample) => self.add_sample(sample),

@@ -3,6 +3,8 @@
 //! Rings are per CPU, so a record can arrive after a later one. But once the agent has been round
 //! all rings twice, nothing older can follow, and what is older can be released.
 
+use std::vec::Drain;
+
 use stackwire_profile::recording::SampleKey;
 use stackwire_stream::record::{Sample, SideBand, UserState};
 
@@ -15,57 +17,87 @@ pub enum Item {
     SideBand(SideBand),
 }
 
+/// Two rounds of these are most of a live view's memory, so it has no field to spare.
 pub struct OwnedSample {
     pub key: SampleKey,
     /// The dump had no bytes, whether or not they were kept.
     pub had_empty_stack: bool,
-    fixed: Sample<'static>,
+    time: u64,
+    pid: u32,
+    tid: u32,
+    cpu: u16,
+    event: u16,
+    period: u64,
+    user: Option<BareUser>,
     /// The kernel's chain, the user's chain and the registers.
-    words: Vec<u64>,
-    word_counts: [usize; 2],
+    words: Box<[u64]>,
+    word_counts: [u32; 2],
     /// The payload and the stack.
-    bytes: Vec<u8>,
-    payload_len: usize,
+    bytes: Box<[u8]>,
+    payload_len: u32,
+}
+
+/// A [`UserState`] without its registers and its stack.
+#[derive(Clone, Copy)]
+struct BareUser {
+    wide: bool,
+    known: u64,
+    sp: u64,
+    full: bool,
+    lean: bool,
 }
 
 impl OwnedSample {
     /// The stack is most of a sample's size, and is not needed if its walk is known.
     pub fn new(key: SampleKey, sample: &Sample, keep_stack: bool) -> Self {
-        let user = sample.user.unwrap_or_default();
-        let Sample { time, pid, tid, cpu, event, period, .. } = *sample;
-        let bare_user = sample.user.map(|UserState { wide, known, sp, full, lean, .. }| {
-            UserState { wide, known, sp, full, lean, ..<_>::default() }
-        });
+        let Sample { time, pid, tid, cpu, event, period, kernel_chain, user_chain, payload, user } =
+            *sample;
+        let UserState { wide, registers, known, sp, stack, full, lean } = user.unwrap_or_default();
         Self {
             key,
-            had_empty_stack: user.stack.is_empty(),
-            fixed: Sample { time, pid, tid, cpu, event, period, user: bare_user, ..<_>::default() },
-            words: [sample.kernel_chain, sample.user_chain, user.registers].concat(),
-            word_counts: [sample.kernel_chain.len(), sample.user_chain.len()],
-            bytes: [sample.payload, if keep_stack { user.stack } else { &[] }].concat(),
-            payload_len: sample.payload.len(),
+            had_empty_stack: stack.is_empty(),
+            time,
+            pid,
+            tid,
+            cpu,
+            event,
+            period,
+            user: user.and(Some(BareUser { wide, known, sp, full, lean })),
+            words: [kernel_chain, user_chain, registers].concat().into(),
+            word_counts: [kernel_chain.len() as u32, user_chain.len() as u32],
+            bytes: [payload, if keep_stack { stack } else { &[] }].concat().into(),
+            payload_len: payload.len() as u32,
         }
     }
 
     /// Its registers and its stack.
     pub fn user_mut(&mut self) -> (&mut [u64], &mut [u8]) {
-        let chains = self.word_counts[0] + self.word_counts[1];
-        (&mut self.words[chains..], &mut self.bytes[self.payload_len..])
+        let chains = (self.word_counts[0] + self.word_counts[1]) as usize;
+        (&mut self.words[chains..], &mut self.bytes[self.payload_len as usize..])
     }
 
     pub fn get(&self) -> Sample<'_> {
-        let (kernel_chain, rest) = self.words.split_at(self.word_counts[0]);
-        let (user_chain, registers) = rest.split_at(self.word_counts[1]);
-        let (payload, stack) = self.bytes.split_at(self.payload_len);
-        let user = self.fixed.user.map(|user| UserState { registers, stack, ..user });
-        Sample { kernel_chain, user_chain, payload, user, ..self.fixed }
+        let Self { time, pid, tid, cpu, event, period, .. } = *self;
+        let (kernel_chain, rest) = self.words.split_at(self.word_counts[0] as usize);
+        let (user_chain, registers) = rest.split_at(self.word_counts[1] as usize);
+        let (payload, stack) = self.bytes.split_at(self.payload_len as usize);
+        let user = self.user.map(|BareUser { wide, known, sp, full, lean }| UserState {
+            wide,
+            registers,
+            known,
+            sp,
+            stack,
+            full,
+            lean,
+        });
+        Sample { time, pid, tid, cpu, event, period, kernel_chain, user_chain, payload, user }
     }
 }
 
 impl Item {
     fn time(&self) -> u64 {
         match self {
-            Self::Sample(sample) => sample.fixed.time,
+            Self::Sample(sample) => sample.time,
             Self::SideBand(side_band) => side_band.time,
         }
     }
@@ -98,20 +130,20 @@ impl Order {
     }
 
     /// Ends a round, and gives what can no longer be preceded.
-    pub fn round(&mut self) -> Vec<Item> {
+    pub fn round(&mut self) -> Drain<'_, Item> {
         let limit = std::mem::replace(&mut self.latest_at_last_round, self.latest);
         self.release(limit)
     }
 
-    pub fn everything(&mut self) -> Vec<Item> {
+    pub fn everything(&mut self) -> Drain<'_, Item> {
         self.release(u64::MAX)
     }
 
-    fn release(&mut self, limit: u64) -> Vec<Item> {
+    fn release(&mut self, limit: u64) -> Drain<'_, Item> {
         self.held.sort_by_key(Item::time);
-        let later = self.held.split_off(self.held.partition_point(|item| item.time() <= limit));
-        self.held_bytes = later.iter().map(Item::bytes).sum();
-        std::mem::replace(&mut self.held, later)
+        let count = self.held.partition_point(|item| item.time() <= limit);
+        self.held_bytes = self.held[count..].iter().map(Item::bytes).sum();
+        self.held.drain(..count)
     }
 }
 
