@@ -19,35 +19,42 @@ pub struct Arrival {
     /// How long it has had the CPU.
     own_ns: u64,
     depth: u32,
+    /// The last event came from an interrupt, though no handler was open. Recording it took time.
+    is_after_stray_event: bool,
 }
 
 impl Arrival {
     pub fn new(task: usize, comm: &[u8], time: u64) -> Option<Self> {
         let serves_softirqs = SOFTIRQ_THREADS.iter().any(|name| comm.starts_with(name.as_bytes()));
-        (!serves_softirqs).then_some(Self { task, waited_until: time, own_ns: 0, depth: 0 })
+        let arrival =
+            Self { task, waited_until: time, own_ns: 0, depth: 0, is_after_stray_event: false };
+        (!serves_softirqs).then_some(arrival)
     }
 
     /// Takes the next event on its CPU. False once the thread is under way.
     pub fn follow(&mut self, time: u64, event: &SchedEvent, is_in_interrupt: bool) -> bool {
+        let is_nested = self.depth > 0;
+        let gap = if is_nested { 0 } else { time.saturating_sub(self.waited_until) };
+        let is_after_stray_event = std::mem::take(&mut self.is_after_stray_event);
+        let is_interrupted = self.own_ns > 0;
         match event {
-            SchedEvent::Switch { .. } => false,
+            SchedEvent::Switch { .. } => return false,
+            // Softirqs run at the end of the interrupt before them.
+            SchedEvent::InterruptEntry(Context::Softirq, _) if is_interrupted => self.depth += 1,
             // Some cores' own timers have no handler that the kernel reports.
-            SchedEvent::InterruptEntry(..) | SchedEvent::TimerFired { .. } => {
+            SchedEvent::InterruptEntry(Context::Irq, _) | SchedEvent::TimerFired { .. } => {
                 self.depth += 1;
-                let gap = if self.depth == 1 { time.saturating_sub(self.waited_until) } else { 0 };
-                // Softirqs run at the end of the interrupt before them, and not after the thread.
-                if matches!(event, SchedEvent::InterruptEntry(Context::Softirq, _)) {
-                    return (self.own_ns > 0 || self.depth > 1) && gap <= WAY_BACK_NS;
-                }
-                self.own_ns += gap;
-                self.own_ns <= WAY_BACK_NS
+                self.own_ns += if is_after_stray_event { 0 } else { gap };
             }
-            SchedEvent::InterruptExit(_) | SchedEvent::TimerDone if self.depth > 0 => {
-                self.depth -= 1;
-                self.waited_until = time;
-                true
+            SchedEvent::InterruptExit(_) | SchedEvent::TimerDone if is_nested => {
+                (self.depth, self.waited_until) = (self.depth - 1, time);
             }
-            _ => self.depth > 0 || is_in_interrupt,
+            _ if is_nested => {}
+            _ if is_interrupted && is_in_interrupt => {
+                (self.is_after_stray_event, self.waited_until) = (true, time);
+            }
+            _ => return false,
         }
+        gap.max(self.own_ns) <= WAY_BACK_NS
     }
 }

@@ -197,6 +197,8 @@ fn interrupts_right_after_the_switch_are_part_of_the_wait_and_later_ones_are_not
     assert_eq!(held_up, json!([110_000, 0, "softirq NET_RX"]));
     let storm = wait(|it| it.handler(108, 130).handler(138, 160).handler(168, 190));
     assert_eq!(storm, json!([70_000, 0, "irq 29 eth"]));
+    let slow_exit = wait(|it| it.handler(107, 120).timer(122, HOG).handler(137, 150));
+    assert_eq!(slow_exit[0], 60_000);
     let prompt = json!([10_000, 0, null]);
     assert_eq!(wait(|it| it.handler(130, 200)), prompt);
     assert_eq!(wait(|it| it.wake(103, "post", HOG).handler(107, 200)), prompt);
