@@ -27,6 +27,8 @@ const SUDO_PROMPT: &str = "stackwire-needs-a-password";
 
 /// Some consoles cut lines near 500 characters.
 pub const MAX_LINE: usize = 440;
+/// Well above what any of our commands prints.
+const MAX_ANSWER: usize = 4096;
 const ECHO_LIMIT: Duration = Duration::from_millis(1200);
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 const ATTEMPTS: usize = 6;
@@ -157,17 +159,7 @@ impl Typist {
             if !self.screen.wait(ANSWER_LIMIT, has_begun)? {
                 break;
             }
-            loop {
-                if let Some(ran) = parse_answer(&self.screen.heard) {
-                    return Ok(Some(ran));
-                }
-                // Kernel messages do not count as more of the answer.
-                let length = self.screen.heard.len();
-                self.screen.wait(ECHO_LIMIT, |heard| heard.len() != length)?;
-                if self.screen.heard.len() <= length {
-                    break;
-                }
-            }
+            self.hear_answer_out()?;
             if let Some(ran) = parse_answer(&self.screen.heard) {
                 return Ok(Some(ran));
             } else if contains(&self.screen.heard, GONE) || !self.type_line("r")? {
@@ -175,6 +167,21 @@ impl Typist {
             }
         }
         Ok(None)
+    }
+
+    /// Listens until the answer is whole, or no more of it comes.
+    fn hear_answer_out(&mut self) -> Result<()> {
+        let screen = &mut self.screen;
+        // Kernel messages without a timestamp look like more of it, and may never stop.
+        let end = Instant::now() + ANSWER_LIMIT / 3 + screen.port.time_of(2 * MAX_ANSWER);
+        while parse_answer(&screen.heard).is_none() && Instant::now() < end {
+            let length = screen.heard.len();
+            screen.wait(ECHO_LIMIT, |heard| heard.len() != length)?;
+            if screen.heard.len() <= length {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// The loop ends with the agent. Returns once the agent has sent a frame.
@@ -237,7 +244,41 @@ impl Shell for Typist {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
     use super::*;
+
+    /// Answers wrongly, then rightly if asked again. Meanwhile its kernel talks, without timestamps.
+    fn talkative_board(mut line: TcpStream, spoiled: &str) -> std::io::Result<()> {
+        line.set_read_timeout(Some(ECHO_LIMIT / 2))?;
+        line.write_all(spoiled.as_bytes())?;
+        let mut key = [0];
+        for _ in 0..60 {
+            while let Ok(1) = line.read(&mut key) {
+                match key {
+                    [b'\r'] => line.write_all(b"\r\n<sw:yes 0:ws><sw:yes 0:ws>")?,
+                    [b' '..=b'~'] => line.write_all(&key)?,
+                    _ => {}
+                }
+            }
+            line.write_all(b"link is up\r\n")?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_spoiled_answer_is_asked_for_again_although_the_kernel_keeps_talking() {
+        for spoiled in
+            ["<sw:ylink is up\r\nes 0:ws><sw:yes 0:ws>", "<sw:yes 0:ws><sw:yes 0:wlink is up\r\ns>"]
+        {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let address = listener.local_addr().unwrap().to_string();
+            std::thread::spawn(move || talkative_board(listener.accept()?.0, spoiled));
+            let screen = Screen::new(Port::dial(&address, 115_200, "board".into()).unwrap());
+            assert_eq!(Typist { screen }.answer().unwrap().unwrap().output, "yes");
+        }
+    }
 
     #[test]
     fn an_answer_counts_only_when_both_copies_agree() {
