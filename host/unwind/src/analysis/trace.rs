@@ -91,6 +91,15 @@ impl Trace<'_, '_> {
         self.explorer.mode_at(start) == Mode::Arm
             && first.is_some_and(|first| first.condition != Condition::ALWAYS)
             && !self.turns_flags_into_number(start)
+            && !self.follows_kernel_helper(start)
+    }
+
+    /// Before ARMv6, glibc calls `__kuser_cmpxchg` with `sub pc, r3, #63`. It answers in the carry.
+    fn follows_kernel_helper(&self, start: u32) -> bool {
+        const SUB_PC: u32 = 0xe240_f000;
+        const REGISTER_AND_AMOUNT: u32 = 0x000f_00ff;
+        let before = self.explorer.code.u32(start.wrapping_sub(4).into());
+        before.is_some_and(|word| word & !REGISTER_AND_AMOUNT == SUB_PC)
     }
 
     /// Soft-float comparisons return in the flags. Their callers go on with `movCC r0, #1` and its opposite.

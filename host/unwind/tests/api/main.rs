@@ -4,6 +4,7 @@ mod damage;
 mod forks;
 mod functions;
 mod go;
+mod kernel_helpers;
 mod signals;
 mod walks;
 
