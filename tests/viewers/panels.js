@@ -194,6 +194,13 @@ export const panels = {
     assert.deepEqual(await texts(page, "#code .instruction .source"), ["add r0, #4"]);
   },
 
+  async instructions(page) {
+    await open(page);
+    await pick(page, "main");
+    await page.click("#instructions");
+    return texts(page, "#code .instruction .source");
+  },
+
   async header(page) {
     await open(page);
     assert.equal(await page.title(), "root@board · stackwire");

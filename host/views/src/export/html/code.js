@@ -1,10 +1,10 @@
 // The chosen function's source and instructions, as `annotate` gives them.
+import { profile } from "./data.js";
 import { bodyOf, byId, count, element, fileName, inputById, prose, shareCell } from "./format.js";
 import { SAMPLE_KEYS, state, update, watch } from "./state.js";
 import { subject, sums } from "./sums.js";
 
-/** A longer listing keeps only what lies near a sample. */
-const [WHOLE_ROWS, NEAR_ROWS] = [80, 4];
+const { wholeRows, nearRows } = profile;
 
 /** @typedef {import("./data.js").Listing} Listing */
 /** @typedef {{own: number, total: number, label: string, text: string, className: string}} Entry */
@@ -46,7 +46,7 @@ function entriesOf(fn, listing, withInstructions) {
 /** @param {Entry[]} entries */
 function rowsOf(entries) {
   const isNear = (/** @type {number} */ index) =>
-    entries.slice(Math.max(0, index - NEAR_ROWS), index + NEAR_ROWS + 1).some(({ total }) => total > 0);
+    entries.slice(Math.max(0, index - nearRows), index + nearRows + 1).some(({ total }) => total > 0);
   const [rows, most] = [/** @type {HTMLElement[]} */ ([]), entries.reduce((top, { total }) => Math.max(top, total), 0)];
   let skipped = 0;
   /** @param {Omit<Entry, "className">} entry @param {string} className */
@@ -57,7 +57,7 @@ function rowsOf(entries) {
     if (total && total === most) rows.at(-1)?.setAttribute("aria-current", "true");
   };
   for (const [index, entry] of entries.entries()) {
-    const isShown = entries.length <= WHOLE_ROWS || isNear(index);
+    const isShown = entries.length <= wholeRows || isNear(index);
     if (!isShown) skipped++;
     if (skipped && (isShown || index === entries.length - 1)) {
       add({ own: 0, total: 0, label: "…", text: `${count(skipped)} without samples` }, "quiet");

@@ -55,7 +55,6 @@
  * @property {Float64Array} nodeFunction
  * @property {Uint32Array} nodeParent
  * @property {Uint32Array} nodeEnd
- * @property {Float64Array} siteLane
  * @property {Float64Array} siteNode
  * @property {Float64Array} siteLine counted from 1; 0 if unknown
  * @property {Float64Array} siteEnding counted from 1; 0 if it has no user stack
@@ -65,6 +64,7 @@
  * @property {[number, number | null, number | null, boolean][]} spots each a function, a line, a row, and if it is a leaf
  * @property {Float64Array[]} spotSets
  * @property {Float64Array} site
+ * @property {Float64Array} lane
  * @property {Float64Array} time
  * @property {Float64Array} weight
  */
@@ -79,6 +79,8 @@
  * @property {number} lost
  * @property {string[]} warnings
  * @property {Series[]} series
+ * @property {number} wholeRows a longer listing shows only what lies within `nearRows` of a sample
+ * @property {number} nearRows
  * @property {Lane[]} lanes
  * @property {Spans} spans
  * @property {Note[]} notes
@@ -143,13 +145,6 @@ function linkNodes(rises) {
   return { nodeParent, nodeEnd };
 }
 
-/** @param {Float64Array} codes */
-function sitesOf(codes) {
-  let known = 0;
-  for (let i = 0; i < codes.length; i++) codes[i] = codes[i] === 0 ? known++ : codes[i] - 1;
-  return codes;
-}
-
 /** @param {Float64Array} values @param {Float64Array} lengths */
 function split(values, lengths) {
   let end = 0;
@@ -177,11 +172,10 @@ async function unpack(base64) {
       kind: KINDS[kind],
     }));
     series.lines = rows.map(([fn, file, number, text]) => ({ fn, file: files[file], number, text }));
-    for (const key of ["nodeFunction", "siteLane", "siteNode", "siteLine", "siteEnding", "siteSpots", "weight"]) {
+    for (const key of ["nodeFunction", "siteNode", "siteLine", "siteEnding", "siteSpots", "site", "lane", "weight"]) {
       series[key] = columns[series[key]];
     }
     series.spotSets = split(columns[series.spotSets], columns[series.spotSetLengths]);
-    series.site = sitesOf(columns[series.site]);
     series.time = timesOf(columns[series.time], header.start, header.tick);
     Object.assign(series, linkNodes(columns[series.nodeRise]));
   }

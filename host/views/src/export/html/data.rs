@@ -2,6 +2,7 @@
 //!
 //! The JSON refers to a column by its position.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use flate2::Compression;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use stackwire_profile::End;
 use stackwire_profile::text::printable;
 
-use super::listings::Listings;
+use super::listings::{self, Listings};
 use super::{Page, facts};
 use crate::query::lines::{self, Line};
 use crate::query::names::shortened;
@@ -66,6 +67,8 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         "warnings": warnings,
         "facts": rows,
         "series": series,
+        "wholeRows": listings::WHOLE_ROWS,
+        "nearRows": listings::NEAR_ROWS,
         "lanes": lanes.collect::<Value>(),
         "spans": spans,
         "notes": notes.collect::<Value>(),
@@ -79,11 +82,11 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
     deflater.finish()
 }
 
-/// What samples share, but for their times and weights.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// What samples share, but for their lanes, times and weights.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Site {
-    lane: usize,
-    node: usize,
+    /// Its position, depth first.
+    node: u64,
     /// These two count from 1, and are 0 for none.
     line: u64,
     ending: u64,
@@ -123,6 +126,9 @@ impl Packer<'_> {
         let nodes: Vec<_> =
             series.samples.iter().map(|weighted| builder.add(weighted) as u32).collect();
         let tree = builder.finish();
+        let (order, rises) = depth_first(&tree);
+        let mut positions = vec![0; order.len()];
+        order.iter().zip(0..).for_each(|(&node, position)| positions[node] = position);
         let mut listings = match has_code {
             true => Listings::new(profile, series, &tree, page.code, &mut page.sources),
             false => Listings::default(),
@@ -140,25 +146,21 @@ impl Packer<'_> {
                 || stacks.walk(sample.user_stack).last().map(|last| stacks.location(last).module);
             let ending = (sample.end, if is_blameless { None } else { last() });
             Site {
-                lane: self.lanes.number(weighted.owner()),
-                node: node as usize,
+                node: positions[node as usize],
                 line: line.map_or(0, |line| lines.id(line)),
                 ending: if sample.end.has_user_stack() { endings.id(ending) } else { 0 },
                 spots: listings.set_of(profile, weighted),
             }
         };
-        let (mut sites, mut ids) = (Numbering::default(), FxHashMap::default());
-        let site_codes = series.samples.iter().zip(nodes).map(|(weighted, node)| {
-            let known = sites.items.len() as u64;
-            let id =
-                *ids.entry(path_key(weighted)).or_insert_with(|| sites.id(site_of(weighted, node)));
-            // 0 stands for the next new site, which deflates to nothing.
-            if id > known { 0 } else { id }
+        let (mut sites, mut numbers) = (Numbering::default(), FxHashMap::default());
+        let site_numbers = series.samples.iter().zip(nodes).map(|(weighted, node)| {
+            let number = || sites.number(site_of(weighted, node));
+            *numbers.entry(path_key(weighted)).or_insert_with(number)
         });
-        let site_codes: Vec<_> = site_codes.collect();
-        let (order, rises) = depth_first(&tree);
-        let mut positions = vec![0; order.len()];
-        order.iter().zip(0..).for_each(|(&node, position)| positions[node] = position);
+        let site_numbers: Vec<_> = site_numbers.collect();
+        let (sites, ranks) = commonest_first(&sites.items, &site_numbers);
+        let lanes = series.samples.iter().map(|it| self.lanes.number(it.owner()) as u64);
+        let lanes: Vec<_> = lanes.collect();
 
         let exact = self.selection.sample_count() <= EXACT_WEIGHTS;
         let periods = series.samples.iter().map(|weighted| weighted.sample.period);
@@ -181,17 +183,17 @@ impl Packer<'_> {
             "functions": functions.collect::<Value>(),
             "nodeFunction": self.column(order.iter().map(|&node| tree.nodes[node].function as u64)),
             "nodeRise": self.column(rises.into_iter()),
-            "siteLane": self.column(sites.items.iter().map(|site| site.lane as u64)),
-            "siteNode": self.column(sites.items.iter().map(|site| positions[site.node])),
-            "siteLine": self.column(sites.items.iter().map(|site| site.line)),
-            "siteEnding": self.column(sites.items.iter().map(|site| site.ending)),
-            "siteSpots": self.column(sites.items.iter().map(|site| site.spots as u64)),
+            "siteNode": self.column(sites.iter().map(|site| site.node)),
+            "siteLine": self.column(sites.iter().map(|site| site.line)),
+            "siteEnding": self.column(sites.iter().map(|site| site.ending)),
+            "siteSpots": self.column(sites.iter().map(|site| site.spots as u64)),
             "endings": endings.items.iter().map(|it| facts::ending(profile, it)).collect::<Value>(),
             "listings": listings.json(),
             "spots": listings.spots(),
             "spotSetLengths": self.column(sets.iter().map(|set| set.len() as u64)),
             "spotSets": self.column(sets.concat().into_iter()),
-            "site": self.column(site_codes.into_iter()),
+            "site": self.column(site_numbers.iter().map(|&number| ranks[number])),
+            "lane": self.column(lanes.into_iter()),
             "time": self.steps(series.samples.iter().map(|weighted| weighted.sample.offset_ns), self.tick_ns),
             "weight": self.column(periods.map(|period| if exact { period } else { rounded(period) })),
             "lines": self.lines(series, &tree, &lines.items, page),
@@ -240,6 +242,18 @@ impl Packer<'_> {
             "length": self.column(lengths),
         })
     }
+}
+
+/// The sites in an order that gives most samples a one-byte number, and each one's rank in it.
+fn commonest_first(sites: &[Site], uses: &[usize]) -> (Vec<Site>, Vec<u64>) {
+    let mut counts = vec![0u64; sites.len()];
+    uses.iter().for_each(|&site| counts[site] += 1);
+    let mut order: Vec<_> = (0..sites.len()).collect();
+    // Those that are about as common stay in the tree's order, which deflates better.
+    order.sort_unstable_by_key(|&site| (Reverse(counts[site].checked_ilog2()), sites[site]));
+    let mut ranks = vec![0; sites.len()];
+    order.iter().zip(0..).for_each(|(&site, rank)| ranks[site] = rank);
+    (order.into_iter().map(|site| sites[site]).collect(), ranks)
 }
 
 /// The nodes, depth first, each with how many levels were left since the one before it.

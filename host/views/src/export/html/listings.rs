@@ -2,7 +2,7 @@
 //!
 //! A *spot* is a line and an instruction in one of them, and each sample has a set of spots.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value, json};
 use stackwire_profile::listing::Disassembler;
 use stackwire_profile::text::printable;
@@ -19,6 +19,9 @@ use crate::query::tree::{CallTree, Kind};
 
 /// By self cost, by total cost, and among the user's own. A page is not to carry a whole program.
 const FUNCTIONS_EACH_WAY: usize = 15;
+/// A longer listing shows only what lies within `NEAR_ROWS` of a sample.
+pub const WHOLE_ROWS: usize = 80;
+pub const NEAR_ROWS: usize = 4;
 
 /// The function, its line and its instruction, and whether it has the sample's self cost.
 type Spot = (usize, Option<usize>, Option<usize>, bool);
@@ -74,7 +77,7 @@ impl Listings {
         let key = (sample.kernel_stack, sample.user_stack, state.is_none());
         *self.set_of.entry(key).or_insert_with(|| {
             let locations = profile.stacks.walk(key.0).chain(profile.stacks.walk(key.1));
-            let (mut set, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
+            let (mut set, mut seen) = (Vec::new(), FxHashSet::default());
             for (depth, location) in locations.enumerate() {
                 for &(function, line, row, is_innermost) in
                     self.at_location.get(&location).into_iter().flatten()
@@ -98,14 +101,25 @@ impl Listings {
 
     /// By the function's number.
     pub fn json(&self) -> Value {
+        let sampled: FxHashSet<_> =
+            self.spots.items.iter().filter_map(|spot| Some((spot.0, spot.2?))).collect();
         let listings = self.annotations.iter().map(|(function, annotation)| {
             let lines = annotation.lines.iter().map(|line| {
                 let (file, number) = line.place.as_ref().map(|it| (printable(&it.0), it.1)).unzip();
                 json!([file, number, line.text.as_deref().map(printable)])
             });
-            let rows = annotation.instructions.iter();
-            let rows = rows
-                .map(|row| json!([format!("{:x}", row.address), printable(&row.text), row.line]));
+            let is_ever_shown = |index: usize| {
+                let mut near = index.saturating_sub(NEAR_ROWS)..=index + NEAR_ROWS;
+                annotation.instructions.len() <= WHOLE_ROWS
+                    || near.any(|row| sampled.contains(&(*function, row)))
+            };
+            let rows =
+                annotation.instructions.iter().enumerate().map(|(index, row)| match is_ever_shown(
+                    index,
+                ) {
+                    true => json!([format!("{:x}", row.address), printable(&row.text), row.line]),
+                    false => json!(["", "", row.line]),
+                });
             let absence =
                 annotation.why_no_instructions.iter().map(|why| format!("no instructions: {why}."));
             let notes = annotation.source_warnings.iter().cloned().chain(absence);

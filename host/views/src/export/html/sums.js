@@ -32,11 +32,12 @@ export const isLaneCounted = (lane) =>
   state.lane === null ? state.everyone || profile.lanes[lane].isOfJob : lane === state.lane;
 
 function sumSamples() {
-  const { site, time, weight, siteLane, siteNode, siteLine, siteEnding, siteSpots, nodeParent } = state.series;
+  const { site, lane, time, weight, siteNode, siteLine, siteEnding, siteSpots, nodeParent } = state.series;
   const [from, to] = state.range ?? [-Infinity, Infinity];
   const [siteWeight, siteSamples] = [0, 1].map(() => new Float64Array(siteNode.length));
+  const isCounted = profile.lanes.map((_, index) => isLaneCounted(index));
   for (let i = 0; i < time.length && time[i] <= to; i++) {
-    if (time[i] < from) continue;
+    if (time[i] < from || !isCounted[lane[i]]) continue;
     siteWeight[site[i]] += weight[i];
     siteSamples[site[i]]++;
   }
@@ -44,7 +45,6 @@ function sumSamples() {
   const { lines, spotSets, endings } = state.series;
   const [line, spotSet, ending] = [lines, spotSets, endings].map((list) => new Float64Array(list.length + 1));
   for (let i = 0; i < siteNode.length; i++) {
-    if (!isLaneCounted(siteLane[i])) continue;
     nodeSelf[siteNode[i]] += siteWeight[i];
     nodeSelfSamples[siteNode[i]] += siteSamples[i];
     line[siteLine[i]] += siteWeight[i];

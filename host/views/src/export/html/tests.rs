@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use stackwire_profile::examples::{Builder, HOSTILE, awkward};
-use stackwire_profile::{End, Profile, StackId, Warning, WarningCode};
+use stackwire_profile::listing::{Instruction, Listing};
+use stackwire_profile::{End, Module, Profile, StackId, Warning, WarningCode};
 use tempfile::NamedTempFile;
 use xtask::viewers;
 
@@ -16,15 +17,24 @@ use crate::testing::{FakeCode, everything, written};
 use crate::text::report::{self, Options, Report};
 
 /// Each line of its source is long, and has its number at the end.
-fn page(mut selection: Selection) -> NamedTempFile {
+fn page_with_code(mut selection: Selection, code: &mut dyn Disassembler) -> NamedTempFile {
     let (folder, profile) = (tempfile::tempdir().unwrap(), selection.profile);
     let lines =
         (1..20).map(|line| format!("sum += {}0; /* end of {line} */\n", "weight[i] * ".repeat(30)));
     std::fs::write(folder.path().join("app.c"), lines.collect::<String>()).unwrap();
     let sources = SourceArgs { source_dir: vec![folder.path().into()], source_map: vec![] };
     let (title, sources) = (&title(profile), Sources::new(&sources));
-    let page = Page { title, sources, code: &mut FakeCode(profile), all_frames: false };
+    let page = Page { title, sources, code, all_frames: false };
     saved(".html", |out| page.write(out, &mut selection))
+}
+
+fn page(selection: Selection) -> NamedTempFile {
+    let mut code = FakeCode(selection.profile);
+    page_with_code(selection, &mut code)
+}
+
+fn size(file: &NamedTempFile) -> u64 {
+    file.as_file().metadata().unwrap().len()
 }
 
 fn browse(scenario: &str, file: &NamedTempFile) -> Value {
@@ -135,6 +145,48 @@ fn weights_of_200_000_samples_are_exact() {
 }
 
 #[test]
+fn many_processes_that_run_the_same_code_add_little_to_the_page() {
+    let mut builder = Builder::new();
+    (1..100).for_each(|number| _ = builder.thread(100 + number, 100 + number, "sh"));
+    for _ in 0..100 {
+        (0..500).for_each(|number| _ = builder.add(&format!("main;function_{number}"), 1));
+    }
+    let mut profile = builder.finish();
+    let stacks: Vec<_> = profile.samples[..500].iter().map(|sample| sample.user_stack).collect();
+    for (index, sample) in profile.samples.iter_mut().enumerate() {
+        sample.user_stack = stacks[crc32fast::hash(&index.to_le_bytes()) as usize % 499];
+    }
+    let of_one = size(&page(everything(&profile)));
+    profile.samples.iter_mut().zip(0..).for_each(|(sample, index)| sample.thread = index / 500);
+    let of_many = size(&page(everything(&profile)));
+    assert!(of_many < of_one + 100 * 50, "{of_one} bytes, then {of_many}");
+}
+
+#[test]
+fn long_listing_has_the_instructions_near_its_samples_and_carries_no_others() {
+    /// This many instructions on either side of the sampled one.
+    struct Around(u64);
+
+    impl Disassembler for Around {
+        fn list(&mut self, _: &Module, addresses: &[u64]) -> Result<Listing, String> {
+            let instructions = (0..=2 * self.0).map(|row| {
+                let (address, offset) = (addresses[0] + 2 * row - 2 * self.0, row.abs_diff(self.0));
+                Instruction { address, size: 2, text: format!("add {offset}"), symbols: Vec::new() }
+            });
+            Ok(Listing { instructions: instructions.collect(), built: None })
+        }
+    }
+
+    let profile = Builder::new().add("main", 10).finish();
+    let [long, longer] =
+        [100, 2000].map(|it| page_with_code(everything(&profile), &mut Around(it)));
+    // The source line that heads the sampled instruction takes one of the four rows above it.
+    let expected = [3, 2, 1, 0, 1, 2, 3, 4].map(|offset| format!("add {offset}"));
+    assert_eq!(browse("instructions", &longer), json!(expected));
+    assert!(size(&longer) < size(&long) + 500);
+}
+
+#[test]
 fn page_searches_zooms_and_keeps_its_address_in_firefox() {
     let answer = viewers::in_firefox(page(everything(&service())).path()).unwrap();
     let expected = json!({"hottest": "render", "matched": "19.99% matched", "zoomed": "parse", "afterBack": true});
@@ -150,7 +202,7 @@ fn svg_of_a_deep_program_is_in_view_resets_its_zoom_and_is_under_a_megabyte() {
     builder.add(&format!("main;{}", "descend;".repeat(160)), 300);
     let profile = builder.add("main;write", 100).finish();
     let file = saved(".svg", |out| svg::write(out, &everything(&profile), "deep"));
-    assert!(file.as_file().metadata().unwrap().len() < 1_000_000);
+    assert!(size(&file) < 1_000_000);
     browse("deepSvg", &file);
 }
 
@@ -209,7 +261,7 @@ fn page_of_a_million_samples_is_under_ten_megabytes_and_opens_whole() {
     (profile.samples, profile.duration_ns) = (samples.collect(), 1_000_000 * MS);
 
     let file = page(everything(&profile));
-    let (bytes, opened) = (file.as_file().metadata().unwrap().len(), browse("open", &file));
+    let (bytes, opened) = (size(&file), browse("open", &file));
     println!("{bytes} bytes, opened in {} ms", opened["milliseconds"]);
     assert!(bytes < 10_000_000, "{bytes}");
     assert_eq!(opened["samples"], 1_000_000);

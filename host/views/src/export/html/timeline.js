@@ -28,9 +28,9 @@ function timeAt(clientX) {
 
 /** The lanes that have something to show: the job's first, by their worst waits and then by weight. */
 function rankedLanes() {
-  const { site, siteLane, weight } = state.series;
+  const { lane: laneOf, weight } = state.series;
   const weights = new Float64Array(profile.lanes.length);
-  for (let i = 0; i < site.length; i++) weights[siteLane[site[i]]] += weight[i];
+  for (let i = 0; i < laneOf.length; i++) weights[laneOf[i]] += weight[i];
   for (const lane of profile.spans.lane) weights[lane] ||= 0.5;
   for (const wait of profile.waits.slice(0, FIRST_LANES / 2)) weights[wait.lane] = Number.MAX_VALUE;
   const rank = (/** @type {number} */ lane) => Number(state.everyone || profile.lanes[lane].isOfJob);
@@ -48,14 +48,14 @@ function spread(columns, from, to) {
 
 /** @param {number[]} lanes @param {number} pixels */
 function densities(lanes, pixels) {
-  const { site, siteLane, time, weight, sampled } = state.series;
+  const { lane: laneOf, time, weight, sampled } = state.series;
   let inView = 0;
   for (let i = 0; i < time.length; i++) inView += Number(time[i] >= view.from && time[i] <= view.from + view.length);
   const most = Math.ceil(pixels / COLUMN_PIXELS);
   const length = sampled && inView > most ? Math.min(most, Math.ceil(inView / COLUMN_SAMPLES)) : most;
   const columns = new Map(lanes.map((lane) => [lane, new Float64Array(length)]));
   for (let i = 0; i < time.length; i++) {
-    const lane = columns.get(siteLane[site[i]]);
+    const lane = columns.get(laneOf[i]);
     const column = Math.floor(fractionAt(time[i]) * length);
     if (lane && !sampled) spread(lane, time[i], time[i] + weight[i]);
     else if (lane && column >= 0 && column < length) lane[column] += weight[i];
