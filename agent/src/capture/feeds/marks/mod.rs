@@ -100,7 +100,7 @@ impl Marks {
                 stream.side_band(until, lost);
             }
         };
-        read_lines(fifo, line, now.wrapping_add(clock_offset), &mut tell);
+        read_lines(fifo, line, || clock::monotonic().wrapping_add(clock_offset), &mut tell);
         if is_last || now >= *next_read {
             *next_read = now + SHORTEST_INTERVAL;
             rings.iter_mut().for_each(|ring| _ = ring.read(clock_offset, &mut tell));
@@ -111,9 +111,11 @@ impl Marks {
 }
 
 /// A line has no time or thread of its own. It gets the time of our reading, and the pid that it names.
-fn read_lines(fifo: &File, line: &mut Vec<u8>, time: u64, tell: &mut dyn FnMut(News)) {
+fn read_lines(fifo: &File, line: &mut Vec<u8>, now: impl Fn() -> u64, tell: &mut dyn FnMut(News)) {
     let mut buffer = [0; 4096];
     let count = nix::unistd::read(fifo, &mut buffer).unwrap_or(0);
+    // An earlier time could put a line before marks that its thread wrote first, another way.
+    let time = now();
     for &byte in &buffer[..count] {
         if byte == b'\n' {
             let tid = procfs::number(Mark::parse(line).1, 10).unwrap_or(0) as u32;
@@ -122,5 +124,37 @@ fn read_lines(fifo: &File, line: &mut Vec<u8>, time: u64, tell: &mut dyn FnMut(N
         } else if line.len() < MAX_TEXT {
             line.push(byte);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::Write;
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[test]
+    fn a_line_is_never_given_a_time_before_it_was_written() {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let (fifo, time) = (File::from(OwnedFd::from(reader)), Cell::new(0));
+        let write = || writeln!(&writer, "{}", time.get()).unwrap();
+        // The writer gets the CPU just after each look at the clock.
+        let now = || {
+            let now = time.replace(time.get() + 1);
+            write();
+            now
+        };
+        write();
+        let mut marks = Vec::new();
+        for _ in 0..3 {
+            read_lines(&fifo, &mut Vec::new(), now, &mut |news| {
+                if let News::Mark { time, text, .. } = news {
+                    marks.push((procfs::number(text, 10).unwrap(), time));
+                }
+            });
+        }
+        assert_eq!(marks, [(0, 0), (1, 1), (2, 2)]);
     }
 }
