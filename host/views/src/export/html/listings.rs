@@ -113,13 +113,13 @@ impl Listings {
                 annotation.instructions.len() <= WHOLE_ROWS
                     || near.any(|row| sampled.contains(&(*function, row)))
             };
-            let rows =
-                annotation.instructions.iter().enumerate().map(|(index, row)| match is_ever_shown(
-                    index,
-                ) {
-                    true => json!([format!("{:x}", row.address), printable(&row.text), row.line]),
-                    false => json!(["", "", row.line]),
-                });
+            let rows = annotation.instructions.iter().enumerate().map(|(index, row)| {
+                if is_ever_shown(index) {
+                    json!([format!("{:x}", row.address), printable(&row.text), row.line])
+                } else {
+                    json!(["", "", row.line])
+                }
+            });
             let absence =
                 annotation.why_no_instructions.iter().map(|why| format!("no instructions: {why}."));
             let notes = annotation.source_warnings.iter().cloned().chain(absence);
