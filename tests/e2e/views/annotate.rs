@@ -92,11 +92,12 @@ fn kernel_code_is_listed_once_vmlinux_is_given() {
 
 #[test]
 fn report_and_sched_of_a_cpp_service_fit_100_columns_and_name_its_own_function_first() {
-    let board = guest(Spec::a9());
+    // On the host's time, a stall before `main` can be the worst wait.
+    let board = guest(Spec::zynq().icount());
     let service = board.install(&Workload::new("service.cpp"));
     let host = Host::on(&board);
     let record = ["record", "root@board", "--sched", "-e", "irq:softirq_e*", "--"];
-    host.run(&[&record[..], &[&service, "30"]].concat()).success();
+    host.run(&[&record[..], &[&service, "500"]].concat()).success();
     for command in [&["report"][..], &["report", "--tree"], &["report", "--over-time"], &["sched"]]
     {
         let text = host.run(command).success().stdout;
