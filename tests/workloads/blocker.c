@@ -1,6 +1,7 @@
 /* Works and blocks by turns, and prints its calls, their EINTRs, and those of sigtimedwait:
  * `blocker SECONDS [signals]`.
- * With `signals`, a timer interrupts a wait that has no end, so a swallowed EINTR shows as a hang. */
+ * With `signals`, a timer interrupts each wait once. A swallowed EINTR shows as a call that timed out,
+ * and one without a signal as status 1. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <sys/epoll.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
+#include <ucontext.h>
 #include <unistd.h>
 #include "deadline.h"
 static volatile unsigned sink, handled;
@@ -15,7 +17,18 @@ static long calls, interrupted, in_sigtimedwait;
 
 static void work(void) { for (int n = rand() % 20000; n > 0; n--) sink += n; }
 static void count(long result) { calls++; interrupted += result < 0 && errno == EINTR; work(); }
-static void handler(int number) { handled++; }
+
+/* The timer repeats only until it has hit the call. */
+static void handler(int number, siginfo_t *info, void *context) {
+  mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
+#ifdef __aarch64__
+  long result = registers->regs[0];
+#else
+  long result = registers->arm_r0;
+#endif
+  if (result == -EINTR) setitimer(ITIMER_REAL, &(struct itimerval){0}, 0);
+  handled++;
+}
 
 int main(int argc, char **argv) {
   long long end = in_seconds(argc > 1 ? atoi(argv[1]) : 3), expirations;
@@ -25,11 +38,12 @@ int main(int argc, char **argv) {
   sigset_t never;
   sigemptyset(&never);
   sigaddset(&never, SIGUSR1);
-  sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler}, 0);
+  sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, 0);
   while (argc > 2 && is_before(end)) {
     unsigned before = handled;
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 500}}, 0);
-    count(epoll_wait(epoll, &event, 1, -1));
+    /* The signal comes during a sampler's stop, or well after it. */
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, calls % 4 ? 500 : 10000}}, 0);
+    count(epoll_wait(epoll, &event, 1, 20000));
     if (handled == before) return 1;
   }
   while (is_before(end)) {

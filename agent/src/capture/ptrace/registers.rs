@@ -66,6 +66,11 @@ impl Registers {
         }
     }
 
+    /// As an ARM signal frame has them.
+    pub fn up_to_pc(&self) -> &[u8] {
+        &self.bytes[..(self.sp_and_pc()[1] + 1) * self.width()]
+    }
+
     pub fn is_thumb(&self) -> bool {
         self.abi == Abi::Arm && self.get(ARM_CPSR) & THUMB != 0
     }

@@ -91,10 +91,10 @@ fn has_signal(tid: u32) -> bool {
 }
 
 /// The return from a handler brings back a true EINTR, and on ARM looks the same as ours. But the
-/// signal's frame is then just below the stack pointer, with that result and that pc.
+/// signal's frame is then just below the stack pointer, with these very registers. All are compared,
+/// since an earlier signal may have left a frame with the same result and pc.
 fn has_left_a_handler(registers: &Registers, space: &Space) -> bool {
-    let (places, width) = (registers.sp_and_pc(), registers.width());
-    let [sp, pc] = places.map(|place| registers.get(place));
+    let (sp, width) = (registers.get(registers.sp_and_pc()[0]), registers.width());
     let Some(area) = space.area_at(sp) else { return true };
     let mut below = vec![0; FRAME_REACH.min((sp - area.start) as usize) / width * width];
     let mut end = sp;
@@ -103,12 +103,8 @@ fn has_left_a_handler(registers: &Registers, space: &Space) -> bool {
         end -= piece.len() as u64;
         space.read(piece, end);
     }
-    let words = || below.chunks(width);
-    let mut frames = words().zip(words().skip(places[1]));
-    registers.abi != Abi::X86_64
-        && frames.any(|(result, at)| {
-            *result == INTERRUPTED.to_le_bytes()[..width] && *at == pc.to_le_bytes()[..width]
-        })
+    let saved = registers.up_to_pc();
+    registers.abi != Abi::X86_64 && below.windows(saved.len()).step_by(width).any(|at| at == saved)
 }
 
 /// On ARM the result has taken its register.
