@@ -215,7 +215,13 @@ fn the_chain_from_a_timer_agrees_with_cyclictest_and_names_who_kept_interrupts_o
 fn a_devices_interrupt_is_followed_through_its_thread() {
     let board = guest(Spec::rt().icount());
     let host = Host::on(&board);
-    host.typed("record root@board --irq -- ping -c 3 -i 0.2 10.0.2.2").success();
+    // The job must be asleep when its packet comes, and QEMU answers a ping too soon for that.
+    let mut running = host.spawn(&["record", "root@board", "--irq", "-p", "dropbear"]);
+    running.wait_for("Ctrl-C ends it");
+    let login = format!("{} root@board true", board.ssh_command());
+    assert!(host.program("sh").args(["-c", &login]).status().unwrap().success());
+    running.press_ctrl_c();
+    running.wait().success();
     let sched = host.json(&["sched", "--json", "--all", "-n", "0"]);
     let is_threaded = |wait: &&Value| {
         wait["chain"].as_array().is_some_and(|chain| chain.iter().any(|it| it["kind"] == "thread"))
