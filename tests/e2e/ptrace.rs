@@ -153,8 +153,13 @@ fn a_user_is_recorded_in_spite_of_paranoid_3_and_told_what_else_is_in_the_way() 
     );
     let _running = board.change(&own, "kill $(pidof chain)");
     let attach = |pid| host.run(&record("user@board", &["-p", pid, "--duration=500ms"]));
-    attach("chain").success();
-    assert!(host.script().iter().any(|it| it.has_chain(&["burn", "plain_c"])));
+    let watcher = Host::on(&board);
+    let mut recording = watcher.spawn(&record("user@board", &["-p", "chain"]));
+    recording.wait_for("Ctrl-C ends it");
+    eventually("samples arrive", || watcher.info().samples > 200);
+    recording.press_ctrl_c();
+    recording.wait().success();
+    assert_known_chains(&watcher.script());
     attach("1").exits(1).says("another user's");
     let scope = |level| format!("sysctl -w kernel.yama.ptrace_scope={level}");
     let yama = board.change(&scope(1), &scope(0));
