@@ -87,6 +87,20 @@ fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
 }
 
 #[test]
+fn noise_that_the_terminal_takes_for_a_signal_does_not_stop_the_upload() {
+    let (interrupt, quit, suspend) = (0x03, 0x1c, 0x1a);
+    let bench = Bench::fast();
+    bench.board.run(FORGET_AGENT);
+    bench.relay.plan_noise("#:20:", suspend);
+    bench.relay.plan_noise("#:40:", quit);
+    bench.relay.plan_noise("#.\r#.\r", suspend);
+    bench.relay.plan_noise("part-'001", interrupt);
+    Host::new().run(&["stat", &bench.target, "--", "echo", "ran"]).success().prints("ran\n");
+    assert!(!bench.relay.has_planned_noise());
+    bench.assert_console_is_as_before();
+}
+
+#[test]
 fn a_busybox_without_base64_gzip_or_stty_takes_the_agent() {
     let bench = Bench::fast();
     bench.board.run(FORGET_AGENT);

@@ -63,6 +63,7 @@ struct State {
     damaged: u64,
     from_board: u64,
     typed: Vec<u8>,
+    planned_noise: VecDeque<(&'static str, u8)>,
 }
 
 #[derive(Default)]
@@ -106,6 +107,7 @@ impl Relay {
             damaged,
             from_board: 0,
             typed,
+            planned_noise: VecDeque::new(),
         };
         let (state, stop) = (Arc::new(Mutex::new(state)), Arc::new(AtomicBool::new(false)));
         let (shared, stopped) = (state.clone(), stop.clone());
@@ -130,6 +132,15 @@ impl Relay {
     pub fn interject(&self, text: &str) {
         let waiting = &mut lock(&self.state).to_host.waiting;
         text.bytes().rev().for_each(|byte| waiting.push_front(byte));
+    }
+
+    /// Adds a byte of noise where the host next types `text`, once all noise planned earlier has come.
+    pub fn plan_noise(&self, text: &'static str, noise: u8) {
+        lock(&self.state).planned_noise.push_back((text, noise));
+    }
+
+    pub fn has_planned_noise(&self) -> bool {
+        !lock(&self.state).planned_noise.is_empty()
     }
 
     /// Types at the board, as a person would.
@@ -198,8 +209,7 @@ fn carry(
         state.to_host.waiting.extend(&buffer[..from_board]);
         state.from_board += from_board as u64;
         let from_host = host.read(&mut buffer).unwrap_or(0);
-        state.to_board.waiting.extend(&buffer[..from_host]);
-        state.typed.extend(&buffer[..from_host]);
+        buffer[..from_host].iter().for_each(|&byte| state.take_from_host(byte));
         drop(state);
         // With no one reading the port, what does not fit is lost, as on a real one.
         if !to_host.is_empty() {
@@ -224,6 +234,14 @@ impl Direction {
 }
 
 impl State {
+    fn take_from_host(&mut self, byte: u8) {
+        self.to_board.waiting.push_back(byte);
+        self.typed.push(byte);
+        let due =
+            self.planned_noise.pop_front_if(|(text, _)| self.typed.ends_with(text.as_bytes()));
+        self.to_board.waiting.extend(due.map(|(_, noise)| noise));
+    }
+
     /// What arrives at the board and at the host in so many seconds.
     fn advance(&mut self, seconds: f64, is_garbled: bool) -> (Vec<u8>, Vec<u8>) {
         let bytes = seconds * f64::from(self.cable.baud) / 10.0;

@@ -20,6 +20,7 @@ use crate::terminal::Progress;
 const LOOP: &str = r#" sh -c 'echo sw$?;while read -r l&&[ "${l#?}" ];do eval "$l";done'"#;
 const IN_LOOP: &str = "sw0\r\n";
 /// A damaged byte can be a signal, which discards input that was echoed. So every one ends the loop.
+/// Its children must ignore TSTP: the trap waits for them, and not even Ctrl-C ends a stopped one.
 const SET_UP: &str = r#"trap exit INT QUIT TSTP;trap 'echo "<sw-"gone\>' EXIT;r(){ printf '<sw:%s:ws>' "$o" "$o";};o=0;r"#;
 pub const GONE: &str = "<sw-gone>";
 const ANSWER: [&str; 2] = ["<sw:", ":ws>"];
@@ -228,7 +229,7 @@ fn parse_answer(heard: &[u8]) -> Option<Ran> {
 
 /// A line that runs `command` and prints its answer.
 pub fn answering(command: &str) -> String {
-    format!(r#"o=$({{ {command};}} 2>&1;echo " $?");r"#)
+    format!(r#"o=$(trap '' TSTP;{{ {command};}} 2>&1;echo " $?");r"#)
 }
 
 impl Shell for Typist {

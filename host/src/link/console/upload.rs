@@ -21,7 +21,7 @@ use crate::terminal::{self, Progress};
 /// If a line strays to the user's shell it is a comment, and its tail alone is no command's name.
 const RECEIVE: &str = r##"while IFS=: read -r $w h n d m&&case $h:$n in '#:'*[!0-9]*);;"#:$m")eval v$n=\$d;;'#:'*);;*)false;;esac;do :;done;[ "$h" = '#.' ]||exit"##;
 /// The same. `read` makes system calls for each byte, which a slow core cannot do at the line's rate.
-const RECEIVE_WITH_SED: &str = r##"h=;set -f;for l in $(sed '/^#:/!q');do IFS=:;set -- $l;unset IFS;h=$1;case $1:$2 in '#:'*[!0-9]*);;"#:$4")eval v$2=\$3;;esac;done;set +f;[ "$h" = '#.' ]||exit"##;
+const RECEIVE_WITH_SED: &str = r##"h=;set -f;for l in $(trap '' TSTP;sed '/^#:/!q');do IFS=:;set -- $l;unset IFS;h=$1;case $1:$2 in '#:'*[!0-9]*);;"#:$4")eval v$2=\$3;;esac;done;set +f;[ "$h" = '#.' ]||exit"##;
 /// Where `read` has a time limit, the console comes back by itself if we are killed.
 const PATIENCE: &str = "w='-t 12';echo|read $w n 2>&-||w=";
 /// What one mishap costs at most, and what the shell holds in memory.
