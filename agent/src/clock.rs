@@ -17,9 +17,13 @@ pub fn unix() -> u64 {
     read(ClockId::CLOCK_REALTIME)
 }
 
+pub fn since_boot() -> u64 {
+    read(ClockId::CLOCK_BOOTTIME)
+}
+
 /// How long the board has been suspended since it booted.
 pub fn asleep() -> u64 {
-    read(ClockId::CLOCK_BOOTTIME).saturating_sub(monotonic())
+    since_boot().saturating_sub(monotonic())
 }
 
 pub fn thread_cpu_time() -> u64 {
@@ -29,6 +33,12 @@ pub fn thread_cpu_time() -> u64 {
 /// Of all of a process's threads. Pid 0 is this one.
 pub fn process_cpu_time(pid: u32) -> u64 {
     ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).map_or(0, read)
+}
+
+#[cfg(feature = "extras")]
+pub fn tick() -> u64 {
+    let tick = nix::time::clock_getres(ClockId::CLOCK_MONOTONIC_COARSE);
+    tick.map_or(10 * MILLISECOND, |tick| std::time::Duration::from(tick).as_nanos() as u64)
 }
 
 pub fn sleep_ms(milliseconds: u16) {

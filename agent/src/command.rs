@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, rlim_t};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::SigSet;
 use nix::unistd::{self, Pid};
 use stackwire_protocol::message::Bytes;
 
@@ -36,7 +36,7 @@ pub struct Inherited {
 }
 
 impl Inherited {
-    const OOM_SCORE: &str = "/proc/self/oom_score_adj";
+    pub const OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
     pub fn replace() -> Result<Self> {
         let open_files @ (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -119,9 +119,5 @@ impl Command {
             Err(Errno::EAGAIN) => Ok(0),
             written => Ok(written?),
         }
-    }
-
-    pub fn ask_to_end(&self) {
-        let _ = kill(Pid::from_raw(-self.pid.as_raw()), Signal::SIGTERM);
     }
 }

@@ -9,15 +9,12 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, Pid};
-use stackwire_protocol::message::{Failure, Step};
+use stackwire_protocol::message::{Failure, Process, Step};
 
 use crate::failure::{Error, Result};
 use crate::output::{CLOSING_SIGNALS, Outputs};
 use crate::scratch::Scratch;
-use crate::{clock, procfs, sys};
-
-/// A process stuck in a driver cannot be killed, so we do not wait for ever.
-const KILL_PATIENCE: u64 = 3 * clock::SECOND;
+use crate::{descendants, procfs, sys};
 
 /// It tells the guardian that the worker goes on alone.
 #[cfg(feature = "extras")]
@@ -46,7 +43,14 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
                 return step_back(scratch, outputs);
             }
             Ok(Some(_)) => {
-                Err(failure(Errno::EINTR, "a signal killed the agent, so its command was ended."))
+                let mut text = String::from("a signal killed the agent.");
+                for Process { pid, name } in descendants::end_all(false) {
+                    text += &format!(
+                        " Its command's `{}` (pid {pid}) was ended.",
+                        String::from_utf8_lossy(&name)
+                    );
+                }
+                Err(failure(Errno::EINTR, &text))
             }
             ended => ended.map(drop),
         },
@@ -55,8 +59,8 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
             work(&scratch, outputs)
         }
     };
-    kill_descendants();
-    scratch.undo(false);
+    descendants::end_all(false);
+    scratch.undo(None);
     scratch.remove();
     result
 }
@@ -109,7 +113,7 @@ fn was_for_memory(oom_kills_before: Option<u64>) -> bool {
 
 /// Ends the link, and leaves a child to take the command's output until the command is over.
 fn step_back(scratch: Scratch, outputs: Outputs) -> Result<()> {
-    scratch.undo(false);
+    scratch.undo(None);
     if sys::fork()?.is_some() {
         let text = "the board ran out of memory, so its kernel killed the agent. A command that the \
                     agent started runs on until it ends by itself.";
@@ -122,23 +126,4 @@ fn step_back(scratch: Scratch, outputs: Outputs) -> Result<()> {
     outputs.discard();
     scratch.remove();
     Ok(())
-}
-
-/// Each child that dies leaves its own children to us, so this reaches daemons too.
-pub fn kill_descendants() {
-    let deadline = clock::monotonic() + KILL_PATIENCE;
-    while clock::monotonic() < deadline {
-        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-            Err(Errno::ECHILD) => return,
-            Ok(WaitStatus::StillAlive) => {
-                for child in procfs::children_of(std::process::id()) {
-                    let child = child as i32;
-                    let _ = kill(Pid::from_raw(-child), Signal::SIGKILL);
-                    let _ = kill(Pid::from_raw(child), Signal::SIGKILL);
-                }
-                clock::sleep_ms(5);
-            }
-            _ => {}
-        }
-    }
 }

@@ -3,7 +3,6 @@
 use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use stackwire_protocol::message::{Ending, EventPlan, Job, Notice, Outcome, Plan};
 
@@ -11,13 +10,12 @@ use crate::capture::Capture;
 use crate::command::Command;
 use crate::counters::Counters;
 use crate::failure::Result;
+use crate::fate::Watch;
 use crate::output::Outputs;
-use crate::{clock, events, guardian, opened, outbox, procfs};
+use crate::{clock, descendants, events, opened, outbox, procfs};
 
 /// How often to look whether processes that we did not start are still there.
 const WATCH_INTERVAL: u64 = 250 * clock::MILLISECOND;
-/// How long a command has between SIGTERM and SIGKILL.
-const GRACE: u64 = clock::SECOND;
 
 pub struct Run {
     pub outputs: Outputs,
@@ -32,6 +30,9 @@ pub struct Run {
     own_times_before: [u64; 2],
     asleep_before: u64,
     next_watch: u64,
+    watch: Watch,
+    /// Once the command has put itself in the background: how the last of its processes ended.
+    in_background: Option<Ending>,
     #[cfg(feature = "extras")]
     last_counts: stackwire_protocol::extras::Counts,
 }
@@ -50,6 +51,8 @@ impl Run {
             own_times_before: [0; 2],
             asleep_before: 0,
             next_watch: 0,
+            watch: Watch::default(),
+            in_background: None,
             #[cfg(feature = "extras")]
             last_counts: <_>::default(),
         }
@@ -62,6 +65,7 @@ impl Run {
 
     pub fn capture(&mut self, job: Job, plan: Plan) -> Result<u32> {
         events::check_exist(&job)?;
+        self.watch = Watch::start(&job);
         self.carrier = plan.carrier;
         let (capture, ring_bytes) = Capture::start(job.clone(), plan, self.command_pid())?;
         self.capture = Some(capture);
@@ -71,6 +75,7 @@ impl Run {
 
     pub fn count(&mut self, job: Job, plans: Vec<EventPlan>, reads_often: bool) -> Result<()> {
         events::check_exist(&job)?;
+        self.watch = Watch::start(&job);
         self.counters = Counters::start(&job, self.command_pid(), plans, reads_often)?;
         self.begin(job);
         Ok(())
@@ -93,7 +98,7 @@ impl Run {
     }
 
     fn begin(&mut self, job: Job) {
-        self.job = job;
+        (self.job, self.in_background) = (job, None);
         self.asleep_before = clock::asleep();
         self.usage_before = children_usage();
         self.own_times_before = self.own_times();
@@ -114,14 +119,12 @@ impl Run {
             .map_or(u64::MAX, |(start, duration)| start + duration)
     }
 
-    fn watches_processes(&self) -> bool {
-        self.started.is_some()
-            && self.command.is_none()
-            && self.job.pids.len() + self.job.tids.len() > 0
+    fn is_attached(&self) -> bool {
+        self.started.is_some() && self.job.pids.len() + self.job.tids.len() > 0
     }
 
     pub fn next_check(&self) -> u64 {
-        let watch = if self.watches_processes() { self.next_watch } else { u64::MAX };
+        let watch = if self.is_attached() { self.next_watch } else { u64::MAX };
         self.deadline().min(watch).min(self.counters.next_check())
     }
 
@@ -136,39 +139,38 @@ impl Run {
             self.end(ending);
         } else if now >= self.deadline() {
             self.end(Ending::TimeUp);
-        } else if self.watches_processes() && now >= self.next_watch {
+        } else if self.is_attached() && now >= self.next_watch {
             self.next_watch = now + WATCH_INTERVAL;
+            self.watch.read();
             let (mut pids, mut tids) =
                 (self.job.pids.iter().copied(), self.job.tids.iter().copied());
-            if !pids.any(procfs::has_living_thread) && !tids.any(procfs::is_alive) {
+            let is_gone = !pids.any(procfs::has_living_thread) && !tids.any(procfs::is_alive);
+            if is_gone && self.command.is_none() {
                 self.end(Ending::ProcessesGone);
             }
         }
     }
 
-    /// Collects every child that has exited, orphans too, and says if the command is among them.
-    fn reap(&self) -> Option<Ending> {
-        let command = self.command.as_ref()?.pid;
-        #[cfg(feature = "extras")]
-        if let Some(ending) = crate::capture::ptrace::ending_if_it_reaps() {
-            return ending;
+    /// Collects every child that has exited, orphans too, and says if the command is over.
+    fn reap(&mut self) -> Option<Ending> {
+        let (command, mut own) = (self.command_pid()?, None);
+        let ended = descendants::reap();
+        for &(pid, ending) in &ended {
+            self.in_background = self.in_background.and(Some(ending));
+            own = own.or((pid == command).then_some(ending));
         }
-        loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::Exited(pid, status)) if pid == command => {
-                    return Some(Ending::Exited(status as u8));
-                }
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == command => {
-                    return Some(Ending::Signalled(signal as u8));
-                }
-                // `nix` has no name for a real-time signal, and reports a death by one as an error.
-                Err(Errno::EINVAL) if !procfs::is_alive(command.as_raw() as u32) => {
-                    return Some(Ending::Signalled(0));
-                }
-                Ok(WaitStatus::StillAlive) | Err(_) => return None,
-                Ok(_) => {}
-            }
+        if let Some(last) = self.in_background {
+            return (!ended.is_empty() && descendants::living().is_empty()).then_some(last);
+        } else if own != Some(Ending::Exited(0)) || self.is_attached() {
+            return own;
         }
+        let daemons = descendants::in_background(command);
+        if daemons.is_empty() {
+            return own;
+        }
+        outbox::notify(Notice::InBackground(daemons));
+        self.in_background = own;
+        None
     }
 
     pub fn end(&mut self, ending: Ending) {
@@ -183,16 +185,15 @@ impl Run {
         let unread_ns = std::mem::take(&mut self.counters).unread_ns();
         if let Some(capture) = self.capture.take() {
             capture.stop();
+            #[cfg(feature = "extras")]
+            crate::extras::fifo::close_all();
         }
         let counts = opened::take_totals();
-        if let (Some(command), Ending::TimeUp | Ending::Stopped) = (&self.command, ending) {
-            command.ask_to_end();
-            let deadline = clock::monotonic() + GRACE;
-            while self.reap().is_none() && clock::monotonic() < deadline {
-                clock::sleep_ms(5);
-            }
+        let ending = std::mem::take(&mut self.watch).finish().unwrap_or(ending);
+        let killed = if self.command.is_some() { descendants::end_all(true) } else { Vec::new() };
+        if !killed.is_empty() && started.is_some() {
+            outbox::notify(Notice::Killed(killed));
         }
-        guardian::kill_descendants();
         if self.command.take().is_some() {
             // A pipe holds only so much, unless something that we could not kill keeps writing.
             (0..64).all(|_| self.outputs.forward());

@@ -9,11 +9,13 @@ mod clock;
 mod command;
 mod console;
 mod counters;
+mod descendants;
 mod disk;
 mod events;
 #[cfg(feature = "extras")]
 mod extras;
 mod failure;
+mod fate;
 mod files;
 mod guardian;
 mod hotplug;

@@ -64,10 +64,11 @@ impl Event {
             }
             _ => return Ok(None),
         };
-        if let (Some(filter), Some(index)) = (&plan.filter, index) {
+        if let Some(filter) = &plan.filter {
             let filter = std::ffi::CString::new(filter.as_str()).unwrap_or_default();
-            sys::control(&file, Control::Filter(&filter))
-                .map_err(|errno| Error::from(errno).during(Step::Filter(index)))?;
+            sys::control(&file, Control::Filter(&filter)).map_err(|errno| {
+                Error::from(errno).during(index.map_or(Step::Other, Step::Filter))
+            })?;
         }
         Ok(Some(Self { file, index, subject, cpu, may_overlap: false }))
     }

@@ -63,11 +63,6 @@ pub fn has_living_thread(pid: u32) -> bool {
     is_alive(pid) || threads(pid).into_iter().any(is_alive)
 }
 
-pub fn children_of(parent: u32) -> Vec<u32> {
-    let parent_of = |pid| number(&status(pid, b"PPid:")?, 10);
-    processes().into_iter().filter(|&pid| parent_of(pid) == Some(parent.into())).collect()
-}
-
 /// The kernel keeps 15 bytes of a name, so the program's file name is tried as well.
 pub fn processes_named(name: &[u8]) -> Vec<u32> {
     let is_named = |&pid: &u32| {
@@ -79,11 +74,25 @@ pub fn processes_named(name: &[u8]) -> Vec<u32> {
     processes().into_iter().filter(is_named).collect()
 }
 
-/// It tells a process from a later one with the same id.
-pub fn start_time(pid: u32) -> Option<u64> {
-    let stat = read(pid, "stat");
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    number(after_name.split(|&byte| byte == b' ').nth(20)?, 10)
+/// Those of a thread's `stat` that are numbers, at the places that proc(5) gives them.
+pub fn stat(tid: u32) -> Option<[u64; 53]> {
+    let line = read(tid, "stat");
+    let after_name = line.rsplit(|&byte| byte == b')').next().filter(|_| !line.is_empty())?;
+    let mut fields = [0; _];
+    for (field, word) in
+        fields[2..].iter_mut().zip(after_name.trim_ascii_end().split(|&byte| byte == b' '))
+    {
+        *field = number(word, 10).unwrap_or(0);
+    }
+    Some(fields)
+}
+
+pub mod field {
+    pub const PARENT: usize = 4;
+    pub const SESSION: usize = 6;
+    /// In hundredths of a second since the boot. It tells a process from a later one with its id.
+    pub const START: usize = 22;
+    pub const EXIT_STATUS: usize = 52;
 }
 
 /// The number after `key`, in a file of such lines.

@@ -8,40 +8,45 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-use stackwire_protocol::message::Sharing;
+use stackwire_protocol::message::{MARKS_FIFO, Process, Sharing};
 
 use crate::failure::Result;
-use crate::{procfs, sys};
+use crate::{descendants, procfs, sys};
 
 const JOURNAL: &str = ".undo";
 const FOLDER: &str = ".job";
 /// In the journal, it stands in place of a setting's path, and the FIFO's path follows.
 const FIFO: &str = "@fifo";
-/// The same for a file that we have made.
-const FILE: &str = "@file";
+/// The same for a folder that we have made.
+const MADE: &str = "@folder";
 /// The same for a command, whose mark follows.
 const COMMAND: &str = "@command";
+/// How include/stackwire-marks.h starts a ring whose marks are wanted.
+const LISTENING_RING: &[u8] = b"SWM1\x01";
 
 pub struct Scratch {
     journal_path: Vec<u8>,
     journal: File,
     /// The settings that we share with other agents. Each holds a shared lock on the file.
     held: RefCell<Vec<File>>,
+    /// What earlier runs had left running.
+    pub killed: RefCell<Vec<Process>>,
 }
 
 impl Scratch {
     pub fn claim() -> Result<Self> {
+        let mut killed = Vec::new();
         for entry in fs::read_dir(OsStr::from_bytes(&disk::beside_program(b"")))?.flatten() {
             if let Some(abandoned) =
                 Self::abandoned(disk::beside_program(entry.file_name().as_bytes()))
             {
-                abandoned.undo(true);
+                abandoned.undo(Some(&mut killed));
                 abandoned.remove();
             }
         }
@@ -51,7 +56,7 @@ impl Scratch {
         let _ = journal.lock();
         let journal_path = [&unlocked, JOURNAL.as_bytes()].concat();
         fs::rename(OsStr::from_bytes(&unlocked), OsStr::from_bytes(&journal_path))?;
-        Ok(Self { journal_path, journal, held: RefCell::default() })
+        Ok(Self { journal_path, journal, held: RefCell::default(), killed: killed.into() })
     }
 
     fn abandoned(journal_path: Vec<u8>) -> Option<Self> {
@@ -63,7 +68,7 @@ impl Scratch {
         }
         let journal = disk::open(&journal_path).ok()?;
         journal.try_lock().ok()?;
-        Some(Self { journal_path, journal, held: RefCell::default() })
+        Some(Self { journal_path, journal, held: RefCell::default(), killed: RefCell::default() })
     }
 
     pub fn folder(&self) -> Vec<u8> {
@@ -93,43 +98,43 @@ impl Scratch {
         Ok(())
     }
 
-    pub fn make_fifo(&self, path: &str) -> Result<()> {
-        if is_fifo(path) {
-            return Ok(());
-        }
-        let usual = umask(Mode::empty());
-        let made = nix::unistd::mkfifo(path, Mode::from_bits_truncate(0o622));
-        umask(usual);
-        made?;
+    #[cfg(feature = "extras")]
+    pub fn remember_fifo(&self, path: &str) -> Result<()> {
         Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
     }
 
     #[cfg(feature = "extras")]
-    pub fn remember_file(&self, path: &[u8]) {
-        let _ = (&self.journal).write_all(&[FILE.as_bytes(), b"\0", path, b"\0"].concat());
+    pub fn remember_folder(&self, path: &[u8]) {
+        let _ = (&self.journal).write_all(&[MADE.as_bytes(), b"\0", path, b"\0"].concat());
     }
 
     /// So that the next run can end it and all that it starts, if both of our processes are killed.
     pub fn remember_command(&self, pid: u32) {
-        let start = procfs::start_time(pid).unwrap_or(0) as u32;
+        let start = procfs::stat(pid).map_or(0, |stat| stat[procfs::field::START]) as u32;
         let mark = (start.wrapping_mul(0x9e37_79b9) ^ pid) >> 2 | 1 << 30;
         sys::swap_mark(pid, Some(mark));
         let _ = (&self.journal).write_all(format!("{COMMAND}\0{mark}\0").as_bytes());
     }
 
-    pub fn undo(&self, kills_command: bool) {
+    /// With `killed`, it also ends the command, and notes there whom it has ended.
+    pub fn undo(&self, mut killed: Option<&mut Vec<Process>>) {
         self.held.take();
         let entries = String::from_utf8(disk::read(&self.journal_path).unwrap_or_default())
             .unwrap_or_default();
         let mut last_first = entries.split_terminator('\0').rev();
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
             if path == COMMAND {
-                if let (Some(mark), true) = (procfs::number(undo.as_bytes(), 10), kills_command) {
-                    kill_marked(mark);
+                if let (Some(mark), Some(killed)) =
+                    (procfs::number(undo.as_bytes(), 10), &mut killed)
+                {
+                    kill_marked(mark, killed);
                 }
                 continue;
-            } else if path == FIFO || path == FILE {
-                let _ = (path == FILE || is_fifo(undo)) && fs::remove_file(undo).is_ok();
+            } else if path == FIFO {
+                remove_fifo(undo);
+                continue;
+            } else if path == MADE {
+                let _ = fs::remove_dir_all(OsStr::new(undo));
                 continue;
             }
             let lock = disk::open(path);
@@ -153,17 +158,37 @@ impl Scratch {
 }
 
 /// One may fork while we look, so it takes a few passes.
-fn kill_marked(mark: u64) {
+fn kill_marked(mark: u64, killed: &mut Vec<Process>) {
     for _ in 0..3 {
         for pid in procfs::processes() {
             if pid != std::process::id() && sys::swap_mark(pid, None) == mark {
+                descendants::note(pid, killed);
                 let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
             }
         }
     }
 }
 
-fn is_fifo(path: &str) -> bool {
+/// Unless another recording has it by now. With that of the marks, their rings stop listening.
+fn remove_fifo(path: &str) -> Option<()> {
+    if is_fifo(path) {
+        disk::open_with(path.as_bytes(), OFlag::O_NONBLOCK, 0).ok()?.try_lock().ok()?;
+        fs::remove_file(path).ok()?;
+    }
+    for entry in fs::read_dir(OsStr::new(path.strip_suffix(MARKS_FIFO)?)).ok()?.flatten() {
+        let (path, ring) = (path.as_bytes(), entry.path().into_os_string().into_encoded_bytes());
+        let flags = OFlag::O_RDWR | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+        if ring.strip_prefix(path).is_some_and(|user| user.starts_with(b"-"))
+            && let Ok(ring) = disk::open_with(&ring, flags, 0)
+            && crate::files::read_at(&ring, 0, 5).is_ok_and(|head| head == LISTENING_RING)
+        {
+            let _ = ring.write_at(&[0], 4);
+        }
+    }
+    Some(())
+}
+
+pub fn is_fifo(path: &str) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_fifo())
 }
 

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use stackwire_protocol::message::{Answer, Ending, Request, Source, System, ToHost};
+use stackwire_protocol::message::{Answer, Ending, Process, Request, Source, System, ToHost};
 use stackwire_protocol::packed::pack_file;
 use stackwire_protocol::wire;
 
@@ -146,7 +146,7 @@ impl Server<'_> {
             Request::Hello { silence_limit_s } => {
                 self.silence_limit =
                     silence_limit_s.map(|seconds| u64::from(seconds) * clock::SECOND);
-                system().map(Answer::Hello)
+                system(self.scratch.killed.take()).map(Answer::Hello)
             }
             Request::Read { source, offset, len, packed } => {
                 let len = wire::MAX_TRANSFER.min(len as usize);
@@ -172,7 +172,6 @@ impl Server<'_> {
             Request::Set { path, value, undo, sharing } => {
                 self.scratch.set(&path, &value, &undo, sharing).map(done)
             }
-            Request::MakeFifo { path } => self.scratch.make_fifo(&path).map(done),
             Request::WallClock => Ok(Answer::Number(clock::unix())),
             Request::FindProcesses { name } => {
                 Ok(Answer::Processes(procfs::processes_named(name.as_bytes())))
@@ -226,7 +225,7 @@ impl Server<'_> {
     }
 }
 
-fn system() -> Result<System> {
+fn system(killed: Vec<Process>) -> Result<System> {
     let names = nix::sys::utsname::uname()?;
     let text = |name: &std::ffi::OsStr| name.to_string_lossy().into_owned();
     Ok(System {
@@ -235,5 +234,7 @@ fn system() -> Result<System> {
         hostname: text(names.nodename()),
         uid: nix::unistd::geteuid().as_raw(),
         agent_pid: std::process::id(),
+        has_extras: cfg!(feature = "extras"),
+        killed,
     })
 }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 #[cfg(feature = "extras")]
+pub mod alarm;
+#[cfg(feature = "extras")]
 pub mod ptrace;
 
 use std::ffi::{CStr, CString};
@@ -94,6 +96,20 @@ pub fn fork() -> nix::Result<Option<Pid>> {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => None,
     })
+}
+
+/// A child that has ended, with its status. `nix` loses one that a real-time signal has killed.
+pub fn reap() -> nix::Result<Option<(u32, i32)>> {
+    let mut status = 0;
+    // SAFETY: it writes only `status`.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) })?;
+    Ok((pid > 0).then_some((pid as u32, status)))
+}
+
+pub fn has_children() -> bool {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: it writes only the plain data that it is given.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), flags) == 0 }
 }
 
 /// The standard library's threads would bring `printf` along, and a tenth of the agent's size.

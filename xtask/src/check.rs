@@ -71,6 +71,7 @@ fn rustfmt() -> Result<()> {
 fn shellcheck() -> Result<()> {
     let scripts = [
         ".ci/run",
+        "agent/src/extras/keeper.sh",
         "xtask/lab/init",
         "xtask/src/unpack-aside.sh",
         "host/src/capture/detached/hook.sh",

@@ -4,6 +4,7 @@
 use crate::arch::Frame;
 use crate::next::Next;
 use crate::sampler::{self, Thread};
+use crate::system;
 
 const MAP_ANONYMOUS: usize = 0x20;
 const MAP_FAILED: usize = usize::MAX;
@@ -63,6 +64,8 @@ exported_hooks! {
         sampler::unmap(call.argument(0), call.argument(1));
         call.record_mapping(call.argument(2))
     },
+    prctl: |call| call.control(),
+    __prctl_time64: |call| call.control(),
 }
 
 #[derive(Clone, Copy)]
@@ -104,6 +107,11 @@ impl Call<'_> {
             sampler::count(self, unsafe { *(self.argument(0) as *const usize) }, self.argument(2));
         }
         error
+    }
+
+    fn control(self) -> usize {
+        system::notice_prctl(self.argument(0) as u32);
+        self.next.call(self.frame.arguments)
     }
 
     /// Address space that is only reserved holds no memory.

@@ -1,7 +1,7 @@
 //! The library that a program preloads to have its allocations sampled.
 //!
 //! It links against no C library and takes no lock, so one build serves glibc and musl, and is safe
-//! in `fork`, signal handlers and `dlopen`. It shares no memory with the agent.
+//! in `fork`, signal handlers and `dlopen`. It never waits for the agent.
 #![cfg_attr(not(test), no_std)]
 
 #[cfg(feature = "hooks")]
@@ -12,17 +12,21 @@
 mod arch;
 #[cfg(feature = "hooks")]
 mod hooks;
-#[cfg(feature = "hooks")]
-mod link;
 pub mod lottery;
 pub mod message;
 #[cfg(feature = "hooks")]
 mod next;
+#[cfg(feature = "hooks")]
+mod ring;
 pub mod sampled;
 #[cfg(feature = "hooks")]
 mod sampler;
 #[cfg(feature = "hooks")]
 mod shortcuts;
+#[cfg(feature = "hooks")]
+mod stack;
+#[cfg(feature = "hooks")]
+mod system;
 
 #[cfg(feature = "hooks")]
 #[panic_handler]

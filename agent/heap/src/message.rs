@@ -1,48 +1,87 @@
-//! What the library and the agent say on their socket.
+//! What the library and the agent share: a switch in the program's own memory, and a ring.
 
-/// An image may ship one release's library, and meet another's agent.
-pub const VERSION: u32 = 1;
-/// The socket's abstract name is this and eight hex digits: of the number in [`VARIABLE`], or else the pid.
-pub const SOCKET: &str = "stackwire-heap-";
+/// It starts a [`Switch`]. An image may ship one release's library, and meet another's agent.
+pub const MAGIC: [u8; 8] = *b"swheap\x02\xff";
+/// It names the file of a command's ring. Without it, the library makes a ring of its own.
 pub const VARIABLE: &str = "STACKWIRE_HEAP";
-/// The longest that the library waits for the agent.
-pub const PATIENCE_S: u64 = 2;
+pub const LIBRARY: &str = "libstackwire-heap.so";
 
-pub const ALLOCATION: u64 = 0;
-pub const MAPPING: u64 = 1;
+/// The words of a switch, after [`MAGIC`]. It is private, so that a child that has given up its
+/// privileges cannot have its parent's stacks copied into the ring that they share.
+pub mod switch {
+    /// The ring's address, in two words.
+    pub const RING: usize = 0;
+    /// These three are also in the head of a command's ring, at the same places.
+    pub const INTERVAL: usize = 2;
+    pub const STACK_SIZE: usize = 3;
+    /// The agent's pid. The switch is on only while the ring's head has the same.
+    pub const SESSION: usize = 4;
+    pub const WORDS: usize = 5;
+}
+
+/// The other words in a ring's first page. Positions count bytes, and wrap.
+pub mod head {
+    /// Up to where writers have reserved, and up to where the agent has read.
+    pub const RESERVED: usize = 0;
+    pub const READ: usize = 1;
+    /// Running totals of what found no room.
+    pub const LOST_SAMPLES: usize = 5;
+    pub const LOST_RELEASES: usize = 6;
+    pub const WORDS: usize = 7;
+}
+
+pub const DATA_AT: usize = 4096;
+/// A command's ring is the agent's memory. A service has its own for as long as it runs.
+pub const COMMAND_CAPACITY: usize = 4 << 20;
+pub const SERVICE_CAPACITY: usize = 1 << 20;
+/// A record that starts near the ring's end runs on beyond it, so that it is in one piece.
+pub const MAX_RECORD: usize = 68 << 10;
+
+pub const fn ring_bytes(capacity: usize) -> usize {
+    DATA_AT + capacity + MAX_RECORD
+}
+
+/// A record's first word is its position, with one of these mixed in.
+pub const BEGUN: u32 = 0x7357_a102;
+pub const FINISHED: u32 = BEGUN + 1;
+
+pub const ALLOCATION: u32 = 0;
+pub const MAPPING: u32 = 1;
 /// With a size, of mapped memory.
-pub const RELEASE: u64 = 2;
-
-/// The agent's one message on each connection: the version, the interval and the stack's size.
-pub type Greeting = [u32; 3];
+pub const RELEASE: u32 = 2;
 
 /// A sample's registers follow, of 64 bits each and in perf's order, and then its stack.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Header {
-    pub kind: u64,
-    pub tid: u64,
-    /// On the monotonic clock.
+    pub stamp: u32,
+    /// Of the whole record, a multiple of 8.
+    pub len: u32,
+    pub kind: u32,
+    /// As the thread's own name space has it.
+    pub tid: u32,
+    pub registers: u32,
+    pub stack_len: u32,
+    /// On the monotonic clock, or 0 from a sandbox.
     pub time: u64,
     pub address: u64,
     pub size: u64,
-    /// Those that could not be sent since the last message.
-    pub lost_samples: u64,
-    pub lost_releases: u64,
-    pub registers: u64,
     /// A bit for each register that is true.
     pub known: u64,
 }
 
 impl Header {
     /// Also gives what follows it.
-    pub fn read(message: &[u8]) -> Option<(Self, &[u8])> {
-        let (head, rest) = message.split_first_chunk::<{ size_of::<Self>() }>()?;
-        let words = head.as_chunks().0;
-        let [kind, tid, time, address, size, lost_samples, lost_releases, registers, known] =
-            core::array::from_fn(|index| u64::from_le_bytes(words[index]));
-        let header =
-            Self { kind, tid, time, address, size, lost_samples, lost_releases, registers, known };
-        Some((header, rest))
+    pub fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (head, rest) = bytes.split_first_chunk::<{ size_of::<Self>() }>()?;
+        let (halves, words) = (head.as_chunks().0, head.as_chunks().0);
+        let [stamp, len, kind, tid, registers, stack_len] =
+            core::array::from_fn(|index| u32::from_le_bytes(halves[index]));
+        let [time, address, size, known] =
+            core::array::from_fn(|index| u64::from_le_bytes(words[3 + index]));
+        Some((
+            Self { stamp, len, kind, tid, registers, stack_len, time, address, size, known },
+            rest,
+        ))
     }
 }

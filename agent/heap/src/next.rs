@@ -86,8 +86,12 @@ impl Next {
         }
     }
 
+    pub fn is_found(&self) -> bool {
+        self.address.load(Relaxed) != 0
+    }
+
     #[cold]
-    fn find(&'static self) -> usize {
+    pub fn find(&'static self) -> usize {
         extern "C" fn visit(object: &Object, _: usize, search: &mut Search) -> i32 {
             if !search.has_passed_us {
                 search.has_passed_us = object.holds(core::ptr::from_ref(search.next).addr());

@@ -3,15 +3,14 @@
 
 use core::arch::global_asm;
 use core::cell::Cell;
-use core::sync::atomic::Ordering::Relaxed;
 
 use crate::hooks::Call;
-use crate::link::{self, INTERVAL};
 use crate::message::{ALLOCATION, Header, MAPPING, RELEASE};
 use crate::sampled::SAMPLED;
-use crate::{arch, lottery};
+use crate::stack::Stack;
+use crate::{arch, lottery, ring, system};
 
-/// While nobody records, a thread looks for an agent after so many bytes.
+/// While nobody records, a thread looks at the switch after so many bytes.
 const IDLE_BYTES: usize = 8 << 10;
 
 /// All zero in a new thread.
@@ -46,7 +45,7 @@ impl Thread {
 
     fn draw(&self, interval: u32) -> usize {
         let mut random = match self.random.get() {
-            0 => link::now() ^ (arch::thread().0 as u64).rotate_left(32),
+            0 => u64::from(system::thread_id()) ^ (arch::thread().0 as u64).rotate_left(32),
             random => random,
         };
         let distance = lottery::draw(&mut random, interval);
@@ -77,47 +76,45 @@ pub fn count(call: Call, block: usize, size: usize) {
 fn sample_if_due(call: Call, block: usize, size: usize) {
     let thread = Thread::current();
     thread.is_inside.set(true);
-    let interval = link::attach();
+    let (has_started, interval) = (system::start(), ring::interval());
     let is_fresh = thread.drawn_for.replace(interval) != interval;
-    let distance = thread.draw(interval);
+    let distance = if interval == 0 { 0 } else { thread.draw(interval) };
     if interval == 0 {
-        thread.distance.set(if link::has_looked() { IDLE_BYTES } else { 0 });
+        thread.distance.set(if has_started { IDLE_BYTES } else { 0 });
     } else if is_fresh && size < distance {
         thread.distance.set(distance - size);
     } else {
         thread.distance.set(thread.draw(interval));
-        if interval > 1 {
+        if sample(call, ALLOCATION, block, size) && interval > 1 {
             SAMPLED.insert(block);
         }
-        sample(call, ALLOCATION, block, size);
     }
     thread.is_inside.set(false);
 }
 
 /// These are few and large, so each is a sample.
 pub fn map(call: Call, address: usize, size: usize) {
-    if !Thread::current().is_inside.get() && link::attach() != 0 {
+    if !Thread::current().is_inside.get() && system::start() && ring::interval() != 0 {
         sample(call, MAPPING, address, size);
     }
 }
 
-fn sample(call: Call, kind: u64, address: usize, size: usize) {
-    let ((registers, known), sp) = (call.frame.registers(call.entry), call.frame.sp());
+/// Says whether the agent gets it.
+fn sample(call: Call, kind: u32, address: usize, size: usize) -> bool {
+    let (registers, known) = call.frame.registers(call.entry);
     let (address, size) = (address as u64, size as u64);
-    // Both C libraries keep a thread's own data just above its stack.
-    let tops = [arch::thread().0, link::first_stack_top()].into_iter().filter(|&top| top > sp);
-    let stack = sp..tops.min().unwrap_or(usize::MAX);
-    link::send(Header { kind, address, size, known, ..Header::default() }, &registers, stack);
+    let stack = Stack::at(call.frame.sp(), ring::stack_size());
+    ring::send(Header { kind, address, size, known, ..Header::default() }, &registers, stack)
 }
 
 #[inline(always)]
 pub fn is_surely_unsampled(block: usize) -> bool {
-    !SAMPLED.may_hold(block) && INTERVAL.load(Relaxed) != 1
+    !SAMPLED.may_hold(block) && ring::last_interval() != 1
 }
 
 #[inline(always)]
 pub fn release(block: usize) {
-    if block != 0 && (SAMPLED.remove(block) || INTERVAL.load(Relaxed) == 1) {
+    if block != 0 && (SAMPLED.remove(block) || ring::last_interval() == 1) {
         tell_of_release(block, 0);
     }
 }
@@ -131,5 +128,5 @@ pub fn unmap(address: usize, size: usize) {
 #[cold]
 fn tell_of_release(address: usize, size: usize) {
     let (address, size) = (address as u64, size as u64);
-    link::send(Header { kind: RELEASE, address, size, ..Header::default() }, &[], 0..0);
+    ring::send(Header { kind: RELEASE, address, size, ..Header::default() }, &[], Stack::default());
 }

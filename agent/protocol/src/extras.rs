@@ -5,17 +5,19 @@ use serde::{Deserialize, Serialize};
 use crate::message::{Bytes, Count};
 use crate::tracks::Tracks;
 
-/// In the marks' folder: a FIFO that takes marks as lines, and shows that a recording listens.
-pub const MARKS_FIFO: &str = "stackwire-marks";
-
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Extra {
     /// It comes once, before the job is started.
     Extend(Box<Extras>),
     /// Answered with the full path of the file that a command of this name would run.
     Locate { program: Bytes, cwd: Option<Bytes> },
-    /// Puts a library where any user can load it, until the agent ends. Answered with its path.
+    /// Puts the heap library where any user can load it, with a ring, until the agent ends.
+    /// Answered with the ring's path. The library is in the same folder.
     Lend(Bytes),
+    /// Makes a FIFO that anyone may write to, until the job ends. One that exists stays as it is.
+    MakeFifo { path: String },
+    /// Answered with the length of the kernel's tick, in nanoseconds.
+    Tick,
     /// Answered with the counters as they stand, or as they ended.
     ReadCounts,
     /// The capture goes on after `Goodbye`.
@@ -60,7 +62,7 @@ pub struct User {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Marks {
-    /// It has [`MARKS_FIFO`], and each user's ring.
+    /// It has [`crate::message::MARKS_FIFO`], and each user's ring.
     pub folder: String,
     pub ftrace: Option<Ftrace>,
 }

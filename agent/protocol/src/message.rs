@@ -6,12 +6,16 @@ pub use serde_bytes::ByteBuf as Bytes;
 use stackwire_stream::codec::Chunk;
 
 use crate::attr::Attr;
+#[cfg(feature = "extras")]
 use crate::calls::Calls;
+#[cfg(feature = "extras")]
 use crate::flight::Flight;
 use crate::packed::Packet;
 
 /// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
 pub const TRACING: &str = "@tracing";
+/// In the marks' folder: a FIFO that takes marks as lines, and shows that a recording listens.
+pub const MARKS_FIFO: &str = "stackwire-marks";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -32,8 +36,6 @@ pub enum Request {
     Push { name: String, bytes: Bytes },
     /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.
     Set { path: String, value: String, undo: String, sharing: Sharing },
-    /// Makes a FIFO that anyone may write to, until the agent ends. One that exists stays as it is.
-    MakeFifo { path: String },
     /// Answered with the Unix time in nanoseconds.
     WallClock,
     /// Answered with the processes that have this name.
@@ -97,6 +99,21 @@ pub struct Job {
     pub tids: Vec<u32>,
     pub cpus: Vec<u32>,
     pub duration_ns: Option<u64>,
+    pub signals: Option<Signals>,
+}
+
+/// The tracepoint `signal:signal_generate`, which tells how the processes that we attach to die.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Signals {
+    pub event: EventPlan,
+    /// Where its records have the signal and the receiver.
+    pub offsets: [u16; 2],
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub name: Bytes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +126,8 @@ pub struct Plan {
     pub present_cpus: Vec<u32>,
     /// For each CPU. The agent takes less if the kernel refuses that much.
     pub ring_bytes: u32,
+    /// If not 0, events that are no tracepoints get a ring of this size to themselves.
+    pub timed_ring_bytes: u32,
     /// How much may wait for the link before samples are shed.
     pub queue_bytes: u32,
     /// How much the last stack dumps of all threads may take.
@@ -135,11 +154,16 @@ pub struct Plan {
     pub carrier: Option<u32>,
     pub cpu: Option<u32>,
     pub blocked_reads: Option<BlockedReads>,
+    pub takes_snapshots: bool,
+    // The small agent reads no further.
+    #[cfg(feature = "extras")]
     pub flight: Option<Flight>,
     /// Its pointers are sorted by call.
+    #[cfg(feature = "extras")]
     pub calls: Option<Calls>,
     /// Sample by stopping threads, and open nothing. The first event gives the period and the
     /// stack's size, and the samples are those of [`TimeSpent`].
+    #[cfg(feature = "extras")]
     pub ptrace: bool,
 }
 
@@ -197,6 +221,10 @@ pub enum Notice {
         stderr: bool,
         bytes: Bytes,
     },
+    /// The command has exited, and has left these running. The job goes on with them.
+    InBackground(Vec<Process>),
+    /// We have ended these.
+    Killed(Vec<Process>),
     /// It follows the job's last chunk and last output.
     Ended(Outcome),
 }
@@ -220,6 +248,9 @@ pub struct System {
     pub hostname: String,
     pub uid: u32,
     pub agent_pid: u32,
+    pub has_extras: bool,
+    /// What a run that was killed had left running, and we have ended.
+    pub killed: Vec<Process>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -256,6 +287,11 @@ pub enum Ending {
     Exited(u8),
     Signalled(u8),
     ProcessesGone,
+    /// A process that we attached to has died of a signal, which is 0 if it is not known.
+    Died {
+        pid: u32,
+        signal: u8,
+    },
     #[default]
     TimeUp,
     Stopped,
@@ -288,6 +324,7 @@ pub enum Step {
     Tracker,
     Ring,
     Attach(u32),
+    Heap(u32),
 }
 
 impl std::fmt::Display for Failure {

@@ -2,11 +2,12 @@
 //!
 //! The rings belong to idle events on the draining thread itself, so they outlive any thread that
 //! we watch. Each CPU has one for samples and one for mappings, forks and exits: the kernel counts
-//! losses by ring, and this way a count of lost samples is exact.
+//! losses by ring, and this way a count of lost samples is exact. A plan may ask for a third, so
+//! that a clock's samples cannot crowd out tracepoints while a real-time thread keeps us waiting.
 
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
-use stackwire_protocol::attr::{Attr, flag};
+use stackwire_protocol::attr::{Attr, flag, kind};
 use stackwire_protocol::message::{EventPlan, Job, Plan, Step};
 use stackwire_stream::record::{Loss, SideBandKind};
 
@@ -21,6 +22,8 @@ use crate::{clock, procfs};
 
 /// The kernel's largest record must fit.
 const MIN_SAMPLE_RING: u32 = 64 << 10;
+/// A larger ring is room for an emergency, and no reason to work in longer bursts.
+const MAX_TIMED_WATERMARK: u32 = 1 << 20;
 const MAX_TRACKING_RING: u32 = 256 << 10;
 /// After the first pass, only threads started by one not yet attached can be missing.
 const MAX_PASSES: usize = 5;
@@ -28,7 +31,8 @@ const MAX_PASSES: usize = 5;
 pub struct CpuRing {
     pub ring: Ring,
     pub cpu: u32,
-    pub holds_samples: bool,
+    /// What is lost when it is full, and so what it holds.
+    pub loss: Loss,
     /// The time of the last record read.
     pub time: u64,
     /// It has been too full for a record at some point.
@@ -86,28 +90,25 @@ impl Attachment {
         self.rings.clear();
         let tracking_bytes = (self.ring_bytes / 4).min(MAX_TRACKING_RING).max(page_size() as u32);
         // A new mapping wakes us at once, to open its file while its process is still there.
-        for (cpus, bytes, watermark, holds_samples) in [
-            (&job.cpus, self.ring_bytes, self.ring_bytes / 4, true),
-            (&plan.present_cpus, tracking_bytes, 1, false),
+        let timed_bytes = plan.timed_ring_bytes / (plan.ring_bytes / self.ring_bytes);
+        let timed_cpus = if timed_bytes > 0 { &job.cpus[..] } else { &[] };
+        for (cpus, bytes, watermark, loss) in [
+            (&job.cpus[..], self.ring_bytes, self.ring_bytes / 4, Loss::Ring),
+            (timed_cpus, timed_bytes, MAX_TIMED_WATERMARK.min(timed_bytes / 4), Loss::TimedRing),
+            (&plan.present_cpus, tracking_bytes, 1, Loss::Tracking),
         ] {
             // Once enabled, an owner reports our own renaming, which puts a record in its ring.
             let unwanted = flag::MMAP | flag::MMAP2 | flag::TASK;
             let flags = plan.tracker.flags & !unwanted
                 | flag::WATERMARK
-                | if holds_samples { flag::DISABLED } else { 0 };
+                | if loss == Loss::Tracking { 0 } else { flag::DISABLED };
             let attr = Attr { flags, wakeup_watermark: watermark, ..plan.tracker };
             for &cpu in cpus {
                 let owner = sys::perf_event_open(&attr, 0, cpu as i32)
                     .map_err(|errno| Error::from(errno).during(Step::Tracker))?;
                 let ring = Ring::map(owner, bytes as usize)
                     .map_err(|errno| Error::from(errno).during(Step::Ring))?;
-                self.rings.push(CpuRing {
-                    ring,
-                    cpu,
-                    holds_samples,
-                    time: 0,
-                    may_hide_loss: false,
-                });
+                self.rings.push(CpuRing { ring, cpu, loss, time: 0, may_hide_loss: false });
             }
         }
         Ok(())
@@ -142,8 +143,15 @@ impl Attachment {
         index: Option<u16>,
         only_cpu: Option<u32>,
     ) -> Result<()> {
-        for CpuRing { ring, cpu, holds_samples, .. } in &self.rings {
-            if *holds_samples == index.is_some()
+        let is_timed = plan.attr.kind != kind::TRACEPOINT
+            && self.rings.iter().any(|ring| ring.loss == Loss::TimedRing);
+        let wanted = match index {
+            None => Loss::Tracking,
+            Some(_) if is_timed => Loss::TimedRing,
+            Some(_) => Loss::Ring,
+        };
+        for CpuRing { ring, cpu, loss, .. } in &self.rings {
+            if *loss == wanted
                 && only_cpu.is_none_or(|only| only == *cpu)
                 && let Some(mut event) = Event::open(subject, plan, index, *cpu as i32)?
             {

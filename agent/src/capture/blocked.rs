@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 use stackwire_protocol::message::BlockedReads;
 use stackwire_stream::record::{Sample, UserState};
 
+use super::errands::Found;
+use super::parcel::Parcel;
 use super::parse::{PROGRAM_COUNTER, STACK_POINTER};
 use super::stream::Stream;
 use crate::{clock, procfs};
@@ -14,18 +16,19 @@ use crate::{clock, procfs};
 pub const INTERVAL: u64 = 4 * clock::MILLISECOND;
 /// A read must be clearly later than the switch, although their clocks differ slightly.
 const MIN_WAIT: u64 = clock::MILLISECOND;
+/// About a hundred reads. Later ones would find another wait.
+const MAX_BACKLOG: usize = 16 << 10;
 const REGISTERS: usize = PROGRAM_COUNTER + 1;
 
 pub struct Blocked {
     plan: BlockedReads,
     /// The last switch of each thread that has not been read since.
     waiting: Vec<Sample<'static>>,
-    stack: Vec<u8>,
 }
 
 impl Blocked {
     pub fn new(plan: BlockedReads) -> Self {
-        Self { stack: vec![0; plan.stack_size as usize], plan, waiting: Vec::new() }
+        Self { plan, waiting: Vec::new() }
     }
 
     pub fn notice(&mut self, &Sample { time, pid, tid, cpu, event, .. }: &Sample) {
@@ -43,20 +46,24 @@ impl Blocked {
     }
 
     /// Each read becomes a sample whose period is how long it took.
-    pub fn read_all(&mut self, stream: &mut Stream, now: &dyn Fn() -> u64) {
-        self.waiting.retain(|switch| {
-            let time = now();
-            if time < switch.time + MIN_WAIT {
+    pub fn read_all(&mut self, stream: &mut Stream, clock_offset: u64) {
+        let (now, size) =
+            (move || clock::monotonic().wrapping_add(clock_offset), self.plan.stack_size);
+        let due = now();
+        self.waiting.retain(|&switch| {
+            if due < switch.time + MIN_WAIT {
                 return true;
             }
-            let mut registers = [0; REGISTERS];
-            if let Some(user) = read(switch.tid, &mut registers, &mut self.stack) {
-                stream.sample(&mut Sample {
-                    time,
-                    period: now() - time,
-                    user: Some(user),
-                    ..*switch
-                });
+            let errand = move |found: &mut Vec<Found>| {
+                let (time, mut registers, mut stack) =
+                    (now(), [0; REGISTERS], vec![0; size as usize]);
+                if let user @ Some(_) = read(switch.tid, &mut registers, &mut stack) {
+                    let sample = Sample { time, period: now() - time, user, ..switch };
+                    found.push(Found::Sample(Parcel::new(&sample).into()));
+                }
+            };
+            if stream.memory.backlog() < MAX_BACKLOG && !stream.is_behind() {
+                stream.memory.add(0, Box::new(errand));
             }
             false
         });

@@ -3,12 +3,16 @@
 //! By the time we see a call, its process has moved on or is gone. Two kinds of memory still say
 //! what they said then: the stack, which the kernel copied at the call, and mapped program files.
 
+use std::ffi::CStr;
+use std::sync::Mutex;
+
 use stackwire_protocol::calls::{Calls, Target};
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
-use std::borrow::Cow;
-use std::ffi::CStr;
 
+use super::errands::{Errands, Found};
 use super::known::Known;
+use super::parcel::Parcel;
+use crate::failure::lock;
 use crate::files;
 
 const WORD: usize = size_of::<usize>();
@@ -16,9 +20,20 @@ const USUAL_TEXT: usize = 128;
 const MAX_TEXT: usize = 4096;
 const MAX_ADDRESS: usize = 128;
 
+/// None unless calls are traced. Only errands touch it.
+static KNOWN: Mutex<Option<Known>> = Mutex::new(None);
+
+/// What an argument points to.
+#[derive(Clone, Copy)]
+struct Pointee {
+    argument: u8,
+    address: u64,
+    /// None for text.
+    len: Option<usize>,
+}
+
 pub struct Reader {
     plan: Calls,
-    known: Known,
     payload: Vec<u8>,
     /// For each call's number, where its pointers start in the plan.
     first_pointer: Vec<u16>,
@@ -29,19 +44,17 @@ impl Reader {
         let start = |call| plan.pointers.partition_point(|pointer| pointer.call < call) as u16;
         let first_pointer =
             (0..=plan.pointers.last().map_or(0, |last| last.call)).map(start).collect();
-        Self { plan, known: Known::default(), payload: Vec::new(), first_pointer }
+        *lock(&KNOWN) = Some(Known::default());
+        Self { plan, payload: Vec::new(), first_pointer }
     }
 
-    pub fn side_band(&mut self, side_band: &SideBand) {
-        // After such a loss, a process may be running another program than we think.
-        if matches!(side_band.kind, SideBandKind::Lost { what: Loss::Tracking, .. }) {
-            self.known = Known::default();
-        }
-        self.known.apply(side_band.clone(), true);
-    }
-
-    /// The payload with what it reads added. None for a call of the link's own.
-    pub fn apply<'a, 'b: 'a>(&'a mut self, sample: &mut Sample<'b>) -> Option<&'a [u8]> {
+    /// The payload with what it reads added. None for a call of the link's own, and for one that
+    /// is left to an errand because it may point into a file.
+    pub fn apply<'a, 'b: 'a>(
+        &'a mut self,
+        sample: &mut Sample<'b>,
+        files: Option<&mut Errands>,
+    ) -> Option<&'a [u8]> {
         let plan = &self.plan;
         if plan.link_pids.contains(&sample.pid) && sample.event < plan.event_count {
             return None;
@@ -60,38 +73,78 @@ impl Reader {
         let call = word(0);
         let first =
             self.first_pointer.get(call as usize).map_or(plan.pointers.len(), |&at| at.into());
+        let (sp, stack) = sample.user.map_or((0, &[][..]), |user| (user.sp, user.stack));
+        let on_stack = |address: u64| stack.get(usize::try_from(address.checked_sub(sp)?).ok()?..);
+        let mut elsewhere = Vec::new();
         for pointer in plan.pointers[first..].iter().take_while(|p| u64::from(p.call) == call) {
-            let index = usize::from(pointer.argument) + 1;
-            let read = |address, len| read(&self.known, sample, address, len);
-            let address = |at, len: u64| {
-                let len = (len as u32 as usize).min(MAX_ADDRESS);
-                read(at, len).filter(|bytes| bytes.len() == len)
+            let (argument, index) = (pointer.argument, usize::from(pointer.argument) + 1);
+            let (address, len) = match pointer.target {
+                _ if pointer.narrow != narrow => continue,
+                Target::Text => (word(index), None),
+                Target::Address => (word(index), Some(word(index + 1))),
+                Target::Message => match on_stack(word(index)).and_then(|it| it.get(..width + 4)) {
+                    Some(head) => (number(&head[..width]), Some(number(&head[width..]))),
+                    None => continue,
+                },
             };
-            let bytes = match pointer.target {
-                _ if pointer.narrow != narrow => None,
-                // Most are short, and copying the longest each time would be most of the cost.
-                Target::Text => text(read(word(index), USUAL_TEXT))
-                    .or_else(|| text(read(word(index), MAX_TEXT))),
-                Target::Address => address(word(index), word(index + 1)),
-                Target::Message => address(word(index), width as u64 + 4)
-                    .and_then(|head| address(number(&head[..width]), number(&head[width..]))),
-            };
-            if let Some(bytes) = bytes {
-                self.payload.push(pointer.argument);
-                self.payload.extend((bytes.len() as u16).to_le_bytes());
-                self.payload.extend_from_slice(&bytes);
+            let len = len.map(|len| (len as u32 as usize).min(MAX_ADDRESS));
+            let pointee = Pointee { argument, address, len };
+            match on_stack(address) {
+                Some(bytes) => _ = pointee.append(bytes, &mut self.payload),
+                None => elsewhere.extend((address != 0).then_some(pointee)),
             }
         }
         sample.user.take_if(|user| !plan.keep_stacks || user.registers.len() <= 1);
-        Some(&self.payload)
+        let Some(files) = files.filter(|_| !elsewhere.is_empty()) else {
+            return Some(&self.payload);
+        };
+        let mut parcel = Box::new(Parcel::new(&Sample { payload: &self.payload, ..*sample }));
+        let bytes = parcel.bytes();
+        let errand = move |found: &mut Vec<Found>| {
+            elsewhere
+                .iter()
+                .for_each(|it| _ = it.read_from_file(parcel.head.pid, &mut parcel.payload));
+            found.push(Found::Sample(parcel));
+        };
+        files.add(bytes, Box::new(errand));
+        None
     }
 }
 
-fn text(bytes: Option<Cow<[u8]>>) -> Option<Cow<[u8]>> {
-    Some(match bytes? {
-        Cow::Borrowed(bytes) => CStr::from_bytes_until_nul(bytes).ok()?.to_bytes().into(),
-        Cow::Owned(bytes) => CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes().to_vec().into(),
-    })
+pub fn follow(side_band: &SideBand) {
+    let Some(known) = &mut *lock(&KNOWN) else { return };
+    // After such a loss, a process may be running another program than we think.
+    if matches!(side_band.kind, SideBandKind::Lost { what: Loss::Tracking, .. }) {
+        *known = Known::default();
+    }
+    known.apply(side_band.clone(), true);
+}
+
+impl Pointee {
+    /// `bytes` start at its address. None if it does not end within them.
+    fn append(self, bytes: &[u8], payload: &mut Vec<u8>) -> Option<()> {
+        let bytes = match self.len {
+            Some(len) => bytes.get(..len)?,
+            None => {
+                CStr::from_bytes_until_nul(&bytes[..bytes.len().min(MAX_TEXT)]).ok()?.to_bytes()
+            }
+        };
+        payload.push(self.argument);
+        payload.extend((bytes.len() as u16).to_le_bytes());
+        payload.extend_from_slice(bytes);
+        Some(())
+    }
+
+    fn read_from_file(self, pid: u32, payload: &mut Vec<u8>) -> Option<()> {
+        let known = lock(&KNOWN);
+        let map = known.as_ref()?.mapping(pid, self.address)?;
+        let (file, at) = (map.file?, self.address - map.start);
+        // Most texts are short, and copying the longest each time would be most of the cost.
+        [USUAL_TEXT, MAX_TEXT].into_iter().find_map(|len| {
+            let len = (map.len - at).min(len as u64) as usize;
+            self.append(&files::read(file, map.offset + at, len).ok()?, payload)
+        })
+    }
 }
 
 /// A word of 4 or 8 bytes.
@@ -101,17 +154,4 @@ fn number(bytes: &[u8]) -> u64 {
         Some(wide) => u64::from_le_bytes(*wide),
         None => bytes.first_chunk().map_or(0, |narrow| u32::from_le_bytes(*narrow).into()),
     }
-}
-
-/// Up to `len` bytes.
-fn read<'a>(known: &Known, sample: &Sample<'a>, address: u64, len: usize) -> Option<Cow<'a, [u8]>> {
-    if let Some(user) = &sample.user
-        && address.wrapping_sub(user.sp) < user.stack.len() as u64
-    {
-        let rest = &user.stack[(address - user.sp) as usize..];
-        return Some(rest[..len.min(rest.len())].into());
-    }
-    let map = known.mapping(sample.pid, address)?;
-    let len = (map.start + map.len - address).min(len as u64);
-    files::read(map.file?, address - map.start + map.offset, len as usize).ok().map(Cow::Owned)
 }

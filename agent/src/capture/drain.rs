@@ -20,7 +20,7 @@ use super::tracking;
 use super::urgency::Urgency;
 use crate::failure::Result;
 use crate::sys::{self, Control};
-use crate::{clock, files, probe};
+use crate::{clock, probe};
 
 const CLOCK_INTERVAL: u64 = clock::SECOND;
 /// A reading that took longer than this was interrupted, and is not worth having.
@@ -52,11 +52,11 @@ impl Drain {
     pub fn start(job: &Job, plan: Plan, command: Option<u32>) -> Result<Self> {
         let mut drain = Self {
             attachment: Attachment::open(job, &plan, command)?,
-            stream: Stream::new(&plan),
+            stream: Stream::new(&plan)?,
             scratch: parse::Scratch::default(),
             blocked: plan.blocked_reads.clone().map(Blocked::new),
             stacks: Stacks::new(&plan),
-            alarms: Alarms::open(plan.flight.as_ref().and_then(|flight| flight.fifo.as_deref()))?,
+            alarms: Alarms::open(&plan)?,
             own_tid: nix::unistd::gettid().as_raw() as u32,
             own_pids: [
                 Some(std::process::id()),
@@ -73,9 +73,10 @@ impl Drain {
         #[cfg(feature = "extras")]
         drain.stream.open_feeds(job, command)?;
         // Tracking starts before the scan, so that nothing falls between the two.
-        files::begin(drain.plan.copy_bytes.into());
         drain.attachment.enable(false);
-        tracking::scan(&mut drain.stream, 0, &attach::tracked(job, &drain.plan));
+        let Job { whole_system, pids, .. } = attach::tracked(job, &drain.plan);
+        tracking::scan(&mut drain.stream, 0, (!whole_system).then_some(pids));
+        drain.stream.catch_up();
         let _ = (0..20).any(|_| drain.read_clocks(MAX_CLOCK_ERROR)) || drain.read_clocks(u64::MAX);
         drain.stream.side_band(0, tracking::job(job, command));
         #[cfg(feature = "extras")]
@@ -98,6 +99,10 @@ impl Drain {
             if is_alarmed && self.answer_alarms() {
                 next_reading = 0;
             }
+            self.stacks.conclude_look();
+            self.stream.collect();
+            #[cfg(feature = "extras")]
+            self.stream.gather_feeds(self.clock_offset, false);
             let complete_until = clock::monotonic();
             self.empty_rings();
             #[cfg(feature = "extras")]
@@ -105,15 +110,12 @@ impl Drain {
             self.attachment.follow_cpus(&self.plan, &mut self.stream, self.clock_offset);
             self.stacks.look(&mut self.stream, complete_until.wrapping_add(self.clock_offset));
             if let Some(blocked) = &mut self.blocked {
-                blocked.read_all(&mut self.stream, &|| {
-                    clock::monotonic().wrapping_add(self.clock_offset)
-                });
+                blocked.read_all(&mut self.stream, self.clock_offset);
             }
             let now = clock::monotonic();
             if now >= next_reading && (0..3).any(|_| self.read_clocks(MAX_CLOCK_ERROR)) {
                 next_reading = now + CLOCK_INTERVAL;
                 self.rescan_if_needed();
-                files::look_after();
             }
             if now >= next_flush {
                 self.stream.flush(complete_until.wrapping_add(self.clock_offset));
@@ -123,9 +125,11 @@ impl Drain {
                 }
             }
             urgency.adjust(self.stream.spool.backlog());
+            self.stream.start_errands();
         }
-        files::look_after();
         self.answer_alarms();
+        #[cfg(feature = "extras")]
+        self.stream.gather_feeds(self.clock_offset, true);
         self.attachment.disable();
         let end = self.now();
         self.empty_rings();
@@ -133,7 +137,6 @@ impl Drain {
         #[cfg(feature = "extras")]
         self.stream.read_feeds(self.clock_offset, true);
         self.read_clocks(MAX_CLOCK_ERROR);
-        self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
     }
 
@@ -157,7 +160,7 @@ impl Drain {
         let sources =
             [stop].into_iter().chain(owners).map(AsFd::as_fd).chain(self.alarms.sources());
         #[cfg(feature = "extras")]
-        let sources = sources.chain(self.stream.feed_sources(&mut deadline));
+        let deadline = deadline.min(self.stream.feeds_alarm());
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         let _ = poll(&mut sources, clock::ms_until(deadline));
@@ -168,6 +171,7 @@ impl Drain {
 
     /// Says whether the wall clock has to be read again.
     fn answer_alarms(&mut self) -> bool {
+        #[cfg(feature = "extras")]
         if let Some(cause) = self.alarms.line() {
             self.stream.side_band(self.now(), SideBandKind::Trigger(cause));
         }
@@ -205,14 +209,17 @@ impl Drain {
             self.stream.needs_rescan = false;
             // What was lost may have been a fork, so any process may be one of ours.
             let now = self.now();
-            tracking::scan(&mut self.stream, now, &Job { whole_system: true, ..Job::default() });
+            tracking::scan(&mut self.stream, now, None);
         }
     }
 
     /// The kernel reports a loss only in front of the next record, so we give it one.
     fn collect_last_losses(&mut self) {
-        for ring in
-            self.attachment.rings.iter().filter(|ring| ring.holds_samples && ring.may_hide_loss)
+        for ring in self
+            .attachment
+            .rings
+            .iter()
+            .filter(|ring| ring.loss != Loss::Tracking && ring.may_hide_loss)
         {
             let _ = sys::control(&ring.ring.owner, Control::Enable);
             let _ = probe::move_to(ring.cpu);
@@ -311,7 +318,7 @@ impl Drain {
                 tracking::report_area(&mut self.stream, time, &area)
             }
             Parsed::Lost(count) => {
-                let what = if ring.holds_samples { Loss::Ring } else { Loss::Tracking };
+                let what = ring.loss;
                 self.stream.side_band(
                     time,
                     SideBandKind::Lost { since: ring.time, cpu: Some(cpu), what, count },

@@ -4,11 +4,13 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nix::fcntl::OFlag;
-use stackwire_stream::record::SideBandKind;
+use stackwire_stream::record::{SideBand, SideBandKind};
 
+use super::errands::Found;
+use crate::failure::lock;
 use crate::procfs::{self, Area};
 use crate::{clock, disk, files};
 
@@ -29,48 +31,43 @@ struct Names {
     size: u64,
 }
 
-#[derive(Default)]
-pub struct Generators(Vec<Names>);
+/// Only errands touch it.
+static ALL: Mutex<Vec<Names>> = Mutex::new(Vec::new());
 
-impl Generators {
-    /// `is_new` unless the area was there before the capture began.
-    pub fn notice(&mut self, area: &Area, has_file: bool, is_new: bool) {
-        // A runtime announces its jitdump by mapping it.
-        let (pid, is_dump) = (area.pid, area.path.ends_with(b".dump"));
-        let is_generated =
-            !has_file && area.path != b"[stack]" || area.path.starts_with(b"/memfd:");
-        let is_known = self.0.iter().any(|names| (names.pid, names.is_dump) == (pid, is_dump));
-        if (is_dump || is_generated) && !is_known && self.0.len() < MAX_FILES {
-            let path = match is_dump {
-                true => area.path.to_vec(),
-                false => format!("/tmp/perf-{}.map", procfs::own_pid(pid)).into_bytes(),
-            };
-            let not_before = if is_new {
-                (clock::unix() / clock::SECOND).saturating_sub(STALE_SECONDS)
-            } else {
-                0
-            };
-            self.0.push(Names { pid, path, is_dump, not_before, file: None, size: 0 });
-        }
+/// `is_new` unless the area was there before the capture began.
+pub fn notice(area: &Area, has_file: bool, is_new: bool) {
+    // A runtime announces its jitdump by mapping it.
+    let (pid, is_dump, mut all) = (area.pid, area.path.ends_with(b".dump"), lock(&ALL));
+    let is_generated = !has_file && area.path != b"[stack]" || area.path.starts_with(b"/memfd:");
+    let is_known = all.iter().any(|names| (names.pid, names.is_dump) == (pid, is_dump));
+    if (is_dump || is_generated) && !is_known && all.len() < MAX_FILES {
+        let path = match is_dump {
+            true => area.path.to_vec(),
+            false => format!("/tmp/perf-{}.map", procfs::own_pid(pid)).into_bytes(),
+        };
+        let now = clock::unix() / clock::SECOND;
+        let not_before = if is_new { now.saturating_sub(STALE_SECONDS) } else { 0 };
+        all.push(Names { pid, path, is_dump, not_before, file: None, size: 0 });
     }
+}
 
-    /// The next file that has grown. Forgets processes that have ended without writing one.
-    pub fn next_growth(&mut self, index: &mut usize) -> Option<SideBandKind> {
-        while let Some(names) = self.0.get_mut(*index) {
-            if names.file.is_none() && !names.search() {
-                self.0.swap_remove(*index);
-                continue;
-            }
-            *index += 1;
-            if let Some((file, id)) = &names.file
-                && let Ok(now) = file.metadata()
-                && std::mem::replace(&mut names.size, now.size()) < now.size()
-            {
-                let (pid, size, path) = (names.pid, names.size, names.path.clone().into());
-                return Some(SideBandKind::CodeNames { pid, file: *id, size, path });
-            }
+/// Reports the files that have grown. Forgets processes that have ended without writing one.
+pub fn report_growth(time: u64, found: &mut Vec<Found>) {
+    let (mut all, mut index) = (lock(&ALL), 0);
+    while let Some(names) = all.get_mut(index) {
+        if names.file.is_none() && !names.search() {
+            all.swap_remove(index);
+            continue;
         }
-        None
+        index += 1;
+        if let Some((file, id)) = &names.file
+            && let Ok(now) = file.metadata()
+            && std::mem::replace(&mut names.size, now.size()) < now.size()
+        {
+            let (pid, size, path) = (names.pid, names.size, names.path.clone().into());
+            let kind = SideBandKind::CodeNames { pid, file: *id, size, path };
+            found.push(Found::New(SideBand { time, kind }));
+        }
     }
 }
 

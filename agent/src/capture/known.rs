@@ -82,13 +82,11 @@ impl Known {
         self.remove(&|kind| !matches!(kind, SideBandKind::Map(_) | SideBandKind::Comm { .. }));
     }
 
-    #[cfg(feature = "extras")]
     pub fn all(&self) -> impl Iterator<Item = &SideBand> {
         self.side_bands.iter().map(|(side_band, _)| side_band)
     }
 
     /// The latest executable mapping that covers an address.
-    #[cfg(any(test, feature = "extras"))]
     pub fn mapping(&self, pid: u32, address: u64) -> Option<&Mapping> {
         self.side_bands.iter().rev().find_map(|(side_band, _)| match &side_band.kind {
             SideBandKind::Map(map)

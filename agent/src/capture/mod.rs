@@ -6,15 +6,24 @@ mod blocked;
 #[cfg(feature = "extras")]
 mod calls;
 mod drain;
+mod errands;
 #[cfg(feature = "extras")]
 mod feeds;
 mod generators;
+#[cfg(feature = "extras")]
 mod known;
 mod packaging;
+mod parcel;
 pub mod parse;
 #[cfg(feature = "extras")]
 pub mod ptrace;
+/// Only the larger agent has one.
+#[cfg(not(feature = "extras"))]
+#[path = "no_recorder.rs"]
 mod recorder;
+#[cfg(feature = "extras")]
+mod recorder;
+mod snapshots;
 mod spool;
 mod stacks;
 mod stream;
@@ -61,8 +70,7 @@ impl Capture {
             if plan.ptrace {
                 match ptrace::Sampler::start(&job, plan, command) {
                     Ok(sampler) => {
-                        let _ = report.set(Ok(0));
-                        sampler.run_until_closed(&stop);
+                        sampler.run_until_closed(stop, Box::new(move || _ = report.set(Ok(0))))
                     }
                     Err(error) => drop(report.set(Err(error.0))),
                 }

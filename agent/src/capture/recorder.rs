@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use stackwire_protocol::flight::{Flight, Stopwatch};
+use stackwire_protocol::message::Plan;
 use stackwire_stream::record::{Cause, Loss, Sample, SideBand, SideBandKind};
 
 use super::known::Known;
@@ -47,8 +48,12 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(flight: Flight, budget: usize) -> Self {
-        Self { flight, budget, ..Self::default() }
+    pub fn new(plan: &Plan) -> Option<Self> {
+        Some(Self {
+            flight: plan.flight.clone()?,
+            budget: plan.queue_bytes as usize,
+            ..Self::default()
+        })
     }
 
     pub fn sample(&mut self, sample: &Sample) {

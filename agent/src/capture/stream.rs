@@ -5,25 +5,37 @@ use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
 #[cfg(feature = "extras")]
 use super::calls;
-use super::generators::Generators;
+use super::errands::{Errands, Found};
 use super::packaging::Packaging;
 use super::recorder::Recorder;
 use super::spool::Spool;
-use crate::{files, outbox, procfs};
+use super::{generators, tracking};
+use crate::failure::Result;
+use crate::procfs::{self, FileId};
+use crate::{clock, fate, files, outbox};
 
 /// Each segment sends every thread's stack afresh, so they are long.
 const SEGMENT_SAMPLES: u32 = 1 << 14;
+/// How long the start and the end wait for one errand.
+const PATIENCE: u64 = 5 * clock::SECOND;
+/// Files are looked after once in so many flushes.
+const FLUSHES_PER_LOOK: u8 = 4;
 
 pub struct Stream {
     #[cfg(feature = "extras")]
     pub(super) feeds: super::feeds::Feeds,
     packaging: Packaging,
     pub spool: Spool,
-    pub generators: Generators,
+    /// For what opens the job's files, and for what reads its memory.
+    pub files: Errands,
+    pub memory: Errands,
+    /// The errands for files that came before the last round.
+    before_round: usize,
+    flushes: u8,
     #[cfg(feature = "extras")]
     calls: Option<calls::Reader>,
     /// With one, nothing is sent but what it ships.
-    recorder: Option<Box<Recorder>>,
+    recorder: Option<Recorder>,
     queue_bytes: usize,
     segment_samples: u32,
     /// The share of a sample that is due to be kept, in bytes of room in the queue.
@@ -62,17 +74,20 @@ impl Dropped {
 }
 
 impl Stream {
-    pub fn new(plan: &Plan) -> Self {
-        Self {
+    pub fn new(plan: &Plan) -> Result<Self> {
+        files::begin(plan.copy_bytes.into());
+        Ok(Self {
             #[cfg(feature = "extras")]
             feeds: <_>::default(),
             packaging: Packaging::new(plan),
             spool: Spool::new(plan),
-            generators: Generators::default(),
+            files: Errands::start()?,
+            memory: Errands::start()?,
+            before_round: 0,
+            flushes: 0,
             #[cfg(feature = "extras")]
             calls: plan.calls.clone().map(calls::Reader::new),
-            recorder: (plan.flight.clone())
-                .map(|flight| Box::new(Recorder::new(flight, plan.queue_bytes as usize))),
+            recorder: Recorder::new(plan),
             queue_bytes: plan.queue_bytes as usize,
             segment_samples: 0,
             credit: 0,
@@ -81,7 +96,7 @@ impl Stream {
             has_news: false,
             was_throttled: false,
             needs_rescan: false,
-        }
+        })
     }
 
     /// Up to half a queue, every sample is kept. From there the share falls in step with the room
@@ -106,16 +121,19 @@ impl Stream {
         } else if !self.admits_sample() {
             return self.shed.add(sample.time);
         }
-        #[cfg(not(feature = "extras"))]
-        self.packaging.sample(sample);
         #[cfg(feature = "extras")]
-        match &mut self.calls {
-            None => self.packaging.sample(sample),
-            Some(calls) => match calls.apply(sample) {
-                Some(payload) => self.packaging.sample(&Sample { payload, ..*sample }),
-                None => return,
-            },
+        if let Some(calls) = &mut self.calls {
+            let files = Some(&mut self.files).filter(|it| it.backlog() < self.queue_bytes / 2);
+            let Some(payload) = calls.apply(sample, files) else { return };
+            self.packaging.sample(&Sample { payload, ..*sample });
+            return self.wrote_sample();
         }
+        self.packaging.sample(sample);
+        self.wrote_sample();
+    }
+
+    #[inline(always)]
+    fn wrote_sample(&mut self) {
         #[cfg(feature = "extras")]
         {
             self.feeds.samples += u64::from(self.recorder.is_none());
@@ -125,43 +143,83 @@ impl Stream {
     }
 
     pub fn side_band(&mut self, time: u64, kind: SideBandKind) {
+        use SideBandKind::*;
         match kind {
-            SideBandKind::Throttled if std::mem::replace(&mut self.was_throttled, true) => return,
-            SideBandKind::Comm { pid, exec: true, .. } => files::let_go(Some(pid)),
-            SideBandKind::Exit { pid, tid } if pid == tid => files::let_go(Some(pid)),
-            // Any exit may be among them. The scan that follows finds who is left.
-            SideBandKind::Lost { what: Loss::Tracking, .. } => files::let_go(None),
-            _ => {}
+            Throttled if std::mem::replace(&mut self.was_throttled, true) => {}
+            Comm { .. } | Fork { .. } | Exit { .. } | Lost { what: Loss::Tracking, .. } => {
+                self.track(SideBand { time, kind }, None);
+            }
+            _ => self.write(SideBand { time, kind }),
         }
-        let can_be_rescanned = matches!(
-            kind,
-            SideBandKind::Map(_)
-                | SideBandKind::Comm { .. }
-                | SideBandKind::Fork { .. }
-                | SideBandKind::Exit { .. }
-        );
+    }
+
+    /// See [`tracking`].
+    pub fn track(&mut self, side_band: SideBand, file_id: Option<FileId>) {
         let is_jammed = self.recorder.is_none() && self.spool.backlog() > 2 * self.queue_bytes;
-        if can_be_rescanned && time != 0 && is_jammed {
-            return self.dropped_side_bands.add(time);
+        if let SideBandKind::Lost { .. } = side_band.kind {
+            self.needs_rescan = true;
+        } else if is_jammed || self.files.backlog() > self.queue_bytes {
+            return self.dropped_side_bands.add(side_band.time);
         }
-        self.needs_rescan |= matches!(kind, SideBandKind::Lost { what: Loss::Tracking, .. });
-        let side_band = SideBand { time, kind };
-        self.packaging.follow(&side_band);
-        #[cfg(feature = "extras")]
-        if let Some(calls) = &mut self.calls {
-            calls.side_band(&side_band);
+        self.notice(&side_band);
+        self.files.add(0, Box::new(move |found| tracking::complete(side_band, file_id, found)));
+    }
+
+    /// What the samples that follow depend on, and so cannot wait for an errand.
+    fn notice(&mut self, side_band: &SideBand) {
+        self.packaging.follow(side_band);
+        if let SideBandKind::Exit { pid, tid } = side_band.kind {
+            fate::notice_exit(pid, tid);
         }
         #[cfg(feature = "extras")]
-        let joined = self.feeds.follow(&side_band);
+        if let Some(pid) = self.feeds.follow(side_band) {
+            let kind = SideBandKind::Job { pids: vec![pid], tids: Vec::new() };
+            self.track(SideBand { time: side_band.time, kind }, None);
+        }
+    }
+
+    fn write(&mut self, side_band: SideBand) {
+        #[cfg(feature = "extras")]
+        self.feeds.note_written(&side_band);
         match &mut self.recorder {
             Some(recorder) => recorder.side_band(side_band),
             None => self.packaging.side_band(&side_band),
         }
         self.wrote();
-        #[cfg(feature = "extras")]
-        if let Some(pid) = joined {
-            self.side_band(time, SideBandKind::Job { pids: vec![pid], tids: Vec::new() });
+    }
+
+    /// Writes what the errands have found.
+    pub fn collect(&mut self) {
+        for found in self.files.take().into_iter().chain(self.memory.take()) {
+            match found {
+                Found::New(side_band) => {
+                    self.notice(&side_band);
+                    self.write(side_band);
+                }
+                Found::Passed(side_band) => self.write(side_band),
+                Found::Sample(parcel) => {
+                    self.packaging.sample(&parcel.get());
+                    self.wrote_sample();
+                }
+            }
         }
+    }
+
+    /// Call it before sleeping.
+    pub fn start_errands(&mut self) {
+        self.files.announce();
+        self.memory.announce();
+    }
+
+    /// For the start and the end, when no ring fills. Says whether all errands are done.
+    pub fn catch_up(&mut self) -> bool {
+        self.memory.wait(PATIENCE / 10);
+        // What is found may cause further errands.
+        (0..2).all(|_| {
+            let is_through = self.files.wait(PATIENCE);
+            self.collect();
+            is_through
+        })
     }
 
     /// Sends all there is, so that what follows can be read without it.
@@ -198,27 +256,54 @@ impl Stream {
 
     /// Sends all there is. Every ring must have been read since `now`.
     pub fn flush(&mut self, now: u64) {
-        let mut next = 0;
-        while let Some(growth) = self.generators.next_growth(&mut next) {
-            self.side_band(now, growth);
-        }
+        self.collect();
         self.was_throttled = false;
-        if let Some(recorder) = &mut self.recorder {
-            return recorder.tick(&mut self.packaging, now);
+        // The host takes it that nothing older than the last round follows this one.
+        let ends_round = self.files.has_reached(self.before_round);
+        if ends_round {
+            std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
+            self.flushes = self.flushes.wrapping_add(1);
+            self.look_at_files(now, self.flushes.is_multiple_of(FLUSHES_PER_LOOK));
+            self.before_round = self.files.mark();
         }
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| ends_round) {
+            recorder.tick(&mut self.packaging, now);
+        } else if self.recorder.is_none() {
+            self.send(now, ends_round);
+        }
+    }
+
+    fn look_at_files(&mut self, now: u64, at_all: bool) {
+        let errand = move |found: &mut _| {
+            generators::report_growth(now, found);
+            at_all.then(files::look_after);
+        };
+        self.files.add(0, Box::new(errand));
+    }
+
+    fn send(&mut self, now: u64, ends_round: bool) {
         std::mem::take(&mut self.shed).report(Loss::Link, self);
-        std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
-        if std::mem::take(&mut self.has_news) {
-            self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
+        if self.has_news {
+            if ends_round {
+                self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
+            }
+            self.has_news = !ends_round;
             self.spool.send(self.packaging.take(false));
         }
         self.spool.send_if_due();
     }
 
     pub fn finish(&mut self, end: u64) {
+        std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
+        self.look_at_files(end, true);
+        if !self.catch_up() {
+            let kind = SideBandKind::Lost { since: end, cpu: None, what: Loss::Tracking, count: 1 };
+            self.write(SideBand { time: end, kind });
+        }
+        self.side_band(end, SideBandKind::End);
         match &mut self.recorder {
             Some(recorder) => recorder.finish(&mut self.packaging),
-            None => self.flush(end),
+            None => self.send(end, true),
         }
         self.spool.release();
         #[cfg(feature = "extras")]

@@ -1,47 +1,82 @@
 //! Telling the host what processes have mapped and what their threads are called.
+//!
+//! A mapping's record names its file, which must be opened for that. So these records are written
+//! by way of an errand. Forks, exits and names go the same way, to stay in order with them.
 
 use stackwire_protocol::message::Job;
-use stackwire_stream::record::{EVERY_PROCESS, Mapping, SideBandKind};
+use stackwire_stream::record::{EVERY_PROCESS, Loss, Mapping, SideBand, SideBandKind};
 
+use super::errands::Found;
+use super::generators;
 use super::stream::Stream;
 use crate::files;
-use crate::procfs::{self, Area};
+use crate::procfs::{self, Area, FileId};
 
 pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
-    report_area_of(area.pid, stream, time, area);
+    stream.track(SideBand { time, kind: mapping(area.pid, area, None) }, area.file_id);
 }
 
-fn report_area_of(pid: u32, stream: &mut Stream, time: u64, area: &Area) {
-    let (file, news) = files::identify(area).unzip();
-    stream.generators.notice(area, file.is_some(), time != 0);
-    if let Some(Some(news)) = news {
-        stream.side_band(time, SideBandKind::File(news));
-    }
+fn mapping(pid: u32, area: &Area, file: Option<u32>) -> SideBandKind {
     let Area { start, len, offset, .. } = *area;
-    let path = area.path.to_vec().into();
-    stream.side_band(time, SideBandKind::Map(Mapping { pid, start, len, offset, path, file }));
+    SideBandKind::Map(Mapping { pid, start, len, offset, path: area.path.to_vec().into(), file })
 }
 
-/// Reports what is there already, of which the kernel says nothing.
-pub fn scan(stream: &mut Stream, time: u64, tracked: &Job) {
+/// The errand for a record. `file_id` is that of a mapping's file.
+pub fn complete(mut side_band: SideBand, file_id: Option<FileId>, found: &mut Vec<Found>) {
+    match side_band.kind {
+        SideBandKind::Map(Mapping { pid, start, len, offset, ref path, ref mut file }) => {
+            let area = Area { pid, start, len, offset, file_id, path };
+            *file = identify(&area, side_band.time, found);
+        }
+        SideBandKind::Comm { pid, exec: true, .. } => files::let_go(Some(pid)),
+        SideBandKind::Exit { pid, tid } if pid == tid => files::let_go(Some(pid)),
+        // Any exit may be among them. The scan that follows finds who is left.
+        SideBandKind::Lost { what: Loss::Tracking, .. } => files::let_go(None),
+        _ => {}
+    }
+    #[cfg(feature = "extras")]
+    super::calls::follow(&side_band);
+    found.push(Found::Passed(side_band));
+}
+
+fn identify(area: &Area, time: u64, found: &mut Vec<Found>) -> Option<u32> {
+    let (file, news) = files::identify(area).unzip();
+    generators::notice(area, file.is_some(), time != 0);
+    if let Some(Some(news)) = news {
+        found.push(Found::New(SideBand { time, kind: SideBandKind::File(news) }));
+    }
+    file
+}
+
+/// Reports what is there already, of which the kernel says nothing. Without `pids`, of all processes.
+pub fn scan(stream: &mut Stream, time: u64, pids: Option<Vec<u32>>) {
+    stream.files.add(0, Box::new(move |found| scan_now(time, pids, found)));
+}
+
+fn scan_now(time: u64, pids: Option<Vec<u32>>, found: &mut Vec<Found>) {
+    let tell = |side_band, found: &mut Vec<Found>| {
+        #[cfg(feature = "extras")]
+        super::calls::follow(&side_band);
+        found.push(Found::New(side_band));
+    };
+    let report = |pid, area: &Area, found: &mut Vec<Found>| {
+        tell(SideBand { time, kind: mapping(pid, area, identify(area, time, found)) }, found);
+    };
     // 32-bit ARM's helper page belongs to no process, so no record ever mentions it.
     procfs::executable_areas(std::process::id(), &mut |area| {
         if area.path == b"[vectors]" {
-            report_area_of(EVERY_PROCESS, stream, time, &area);
+            report(EVERY_PROCESS, &area, found);
         }
     });
-    let pids = if tracked.whole_system { procfs::processes() } else { tracked.pids.clone() };
-    for pid in pids {
+    for pid in pids.unwrap_or_else(procfs::processes) {
         for tid in procfs::threads(pid) {
             let name = procfs::comm(tid);
             if !name.is_empty() {
-                stream.side_band(
-                    time,
-                    SideBandKind::Comm { pid, tid, name: name.into(), exec: false },
-                );
+                let kind = SideBandKind::Comm { pid, tid, name: name.into(), exec: false };
+                tell(SideBand { time, kind }, found);
             }
         }
-        procfs::executable_areas(pid, &mut |area| report_area(stream, time, &area));
+        procfs::executable_areas(pid, &mut |area| report(pid, &area, found));
     }
 }
 

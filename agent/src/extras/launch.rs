@@ -4,15 +4,19 @@ use std::ffi::{CString, OsStr};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::{self, Gid, Uid};
+use stackwire_heap::message;
 
 use crate::failure::Result;
 use crate::scratch::Scratch;
 use crate::{disk, sys};
+
+static HEAP_RING: OnceLock<Vec<u8>> = OnceLock::new();
 
 /// In the child, just before its `exec`.
 pub fn enter() -> nix::Result<()> {
@@ -41,14 +45,34 @@ pub fn locate(program: &[u8], folder: &[u8]) -> Result<Vec<u8>> {
     Ok(path.into_os_string().into_encoded_bytes())
 }
 
-/// Beside the agent's folder, which only its own user may enter.
+/// Beside the agent's folder, which only its own user may enter. Gives the ring's path.
+///
+/// The command may change its user, so anyone can open the ring who knows its name. That is random,
+/// is not listed, and is told only in the command's environment.
 pub fn lend(library: &[u8], scratch: &Scratch) -> Result<Vec<u8>> {
-    let folder = disk::beside_program(b"");
-    let name = format!("-{}-libstackwire-heap.so", std::process::id());
-    let path = [folder.strip_suffix(b"/").unwrap_or(&folder), name.as_bytes()].concat();
-    let mut file = disk::open_with(&path, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0)?;
-    scratch.remember_file(&path);
-    file.write_all(library)?;
-    fchmod(&file, Mode::from_bits_truncate(0o755))?;
-    Ok(path)
+    let own = disk::beside_program(b"");
+    let folder = [
+        own.strip_suffix(b"/").unwrap_or(&own),
+        format!("-{}-heap", std::process::id()).as_bytes(),
+    ]
+    .concat();
+    unistd::mkdir(&folder[..], Mode::S_IRWXU)?;
+    scratch.remember_folder(&folder);
+    let make = |name: &[u8], mode| -> Result<_> {
+        let path = [&folder[..], b"/", name].concat();
+        let file = disk::open_with(&path, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0)?;
+        fchmod(&file, Mode::from_bits_truncate(mode))?;
+        Ok((file, path))
+    };
+    make(message::LIBRARY.as_bytes(), 0o755)?.0.write_all(library)?;
+    let (mut ring, path) = make(disk::read("/proc/sys/kernel/random/uuid")?.trim_ascii(), 0o666)?;
+    // A program that met a full file system would die of it.
+    (0..message::ring_bytes(message::COMMAND_CAPACITY) / 4096)
+        .try_for_each(|_| ring.write_all(&[0; 4096]))?;
+    fchmod(disk::open(&folder)?, Mode::from_bits_truncate(0o711))?;
+    Ok(HEAP_RING.get_or_init(|| path).clone())
+}
+
+pub fn heap_ring() -> Option<&'static [u8]> {
+    HEAP_RING.get().map(Vec::as_slice)
 }

@@ -1,5 +1,6 @@
 //! What only the larger agent does, apart from the [feeds](crate::capture) of a capture.
 
+pub mod fifo;
 pub mod groups;
 pub mod launch;
 pub mod store;
@@ -31,6 +32,8 @@ pub fn answer(request: Extra, run: &Run, scratch: &Scratch) -> Result<Answer> {
             launch::locate(&program, &folder).map(path)
         }
         Extra::Lend(library) => launch::lend(&library, scratch).map(path),
+        Extra::MakeFifo { path } => fifo::make(&path, scratch).map(|()| Answer::Done),
+        Extra::Tick => Ok(Answer::Number(crate::clock::tick())),
         Extra::ReadCounts => Ok(Answer::Counts(run.counts())),
         Extra::Detach => store::detach().map(|()| Answer::Done),
         Extra::Owner { spool, end } => Ok(Answer::Number(store::owner(&spool, end).into())),

@@ -157,31 +157,31 @@ impl Files {
         self.all.push(Entry::Kernel { name, low, bytes });
         Some((self.all.len() - 1, Some(news)))
     }
-}
 
-fn for_each(visit: &mut dyn FnMut(&mut Kept, &mut u64)) {
-    let Files { all, room, .. } = &mut *lock(&FILES);
-    for entry in all {
-        if let Entry::File { kept, .. } = entry {
-            visit(kept, room);
+    fn for_each(&mut self, visit: &mut dyn FnMut(&mut Kept, &mut u64)) {
+        for entry in &mut self.all {
+            if let Entry::File { kept, .. } = entry {
+                visit(kept, &mut self.room);
+            }
         }
     }
 }
 
 /// `pid` has lost its mappings, or with None, any process may have.
 pub fn let_go(pid: Option<u32>) {
-    for_each(&mut |kept, room| kept.remove_user(pid, room));
+    lock(&FILES).for_each(&mut |kept, room| kept.remove_user(pid, room));
 }
 
 /// Call it now and then.
 pub fn look_after() {
-    for_each(&mut Kept::look_after);
+    lock(&FILES).for_each(&mut Kept::look_after);
 }
 
-/// Makes no more either. Says whether there were any.
+/// Makes no more either. Says whether there were any. It does not wait for an errand that has them.
 pub fn drop_copies() -> bool {
+    let Ok(mut files) = FILES.try_lock() else { return false };
     let mut any = false;
-    for_each(&mut |kept, room| {
+    files.for_each(&mut |kept, room| {
         any |= kept.contents.take_if(|contents| matches!(contents, Contents::Bytes(_))).is_some();
         *room = 0;
     });

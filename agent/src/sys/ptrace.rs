@@ -1,21 +1,34 @@
-//! Stopping another thread and waiting for it. The kernel takes these only from the thread that seized it.
+//! Tracing another thread and waiting for it. The kernel takes these only from the thread that seized it.
 
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-use crate::clock::SECOND;
-
-const DETACH: usize = 17;
+const GET_EVENT_INFO: usize = 0x4202;
 const GET_SET: usize = 0x4204;
 const PUT_SET: usize = 0x4205;
 const SEIZE: usize = 0x4206;
-const INTERRUPT: usize = 0x4207;
 /// The set of general registers.
 pub const GENERAL: usize = 1;
+
+/// Options for [`seize`]. The first also keeps a call's stop from becoming a SIGTRAP if we die.
+pub const MARK_CALLS: usize = 0x01;
+pub const FOLLOW_BIRTHS: usize = 0x0e;
+pub const TELL_OF_EXEC_AND_EXIT: usize = 0x50;
+
+/// The requests that take a signal, or nothing.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Resume = 7,
+    Detach = 17,
+    /// Until the next entry to a system call, or exit from one.
+    ResumeToCall = 24,
+    /// It stops when it next leaves the kernel. A call that it is in may end early.
+    Interrupt = 0x4207,
+    /// It stays in a stop of its own.
+    Listen = 0x4208,
+}
 
 /// # Safety
 /// `data` must be what the request expects.
@@ -25,21 +38,16 @@ unsafe fn request(request: usize, tid: u32, address: usize, data: usize) -> nix:
         .map(drop)
 }
 
-/// The thread stops when it next leaves the kernel. It gets no signal.
-pub fn stop(tid: u32) -> nix::Result<()> {
-    // SAFETY: neither takes a pointer.
-    unsafe {
-        request(SEIZE, tid, 0, 0)?;
-        // It fails only if the thread is exiting, which `wait` then reports.
-        let _ = request(INTERRUPT, tid, 0, 0);
-    }
-    Ok(())
+/// The thread runs on undisturbed.
+pub fn seize(tid: u32, options: usize) -> nix::Result<()> {
+    // SAFETY: it takes no pointer.
+    unsafe { request(SEIZE, tid, 0, options) }
 }
 
-/// It goes on with `signal`, unless that is 0.
-pub fn let_go(tid: u32, signal: i32) {
-    // SAFETY: it takes no pointer.
-    let _ = unsafe { request(DETACH, tid, 0, signal as usize) };
+/// It fails only if the thread is exiting, which [`wait`] then reports.
+pub fn order(tid: u32, order: Order, signal: i32) {
+    // SAFETY: none of them takes a pointer.
+    let _ = unsafe { request(order as usize, tid, 0, signal as usize) };
 }
 
 /// Reads a set of registers into `bytes`, or writes it from there. Gives its length.
@@ -58,60 +66,64 @@ pub fn transfer(tid: u32, set: usize, bytes: &mut [u8], writes: bool) -> nix::Re
     Ok(span.iov_len)
 }
 
-/// A thread that has stopped or ended, with its status. `nix` loses one with a real-time signal.
-pub fn wait(blocks: bool) -> nix::Result<Option<(u32, i32)>> {
-    let (mut status, flags) = (0, libc::__WALL | if blocks { 0 } else { libc::WNOHANG });
-    // SAFETY: it writes only `status`.
-    let tid = Errno::result(unsafe { libc::waitpid(-1, &mut status, flags) })?;
-    Ok((tid > 0).then_some((tid as u32, status)))
+pub struct Expiry {
+    pub timer: u32,
+    pub overruns: u32,
+    /// The lower half of the value that the timer was made with.
+    pub value: u32,
 }
 
-static HAS_RUNG: AtomicBool = AtomicBool::new(false);
+/// None unless the thread has stopped for a timer's signal.
+pub fn expiry(tid: u32) -> Option<Expiry> {
+    const DETAILS_AT: usize = if size_of::<usize>() == 8 { 4 } else { 3 };
+    let mut info = [0u32; 32];
+    // SAFETY: a `siginfo_t` has 128 bytes.
+    unsafe { request(GET_EVENT_INFO, tid, 0, info.as_mut_ptr() as usize) }.ok()?;
+    let [timer, overruns, value] = std::array::from_fn(|index| info[DETAILS_AT + index]);
+    (info[2] as i32 == libc::SI_TIMER).then_some(Expiry { timer, overruns, value })
+}
 
-/// Interrupts the thread that made it, since [`wait`] has no time limit of its own.
-pub struct Alarm(i32);
-
-impl Alarm {
-    pub fn every(interval_ns: u64) -> nix::Result<Self> {
-        extern "C" fn ring(_: libc::c_int) {
-            HAS_RUNG.store(true, Ordering::Relaxed);
+/// A thread that has stopped or ended, with its status. It waits for `tid`, or with 0 for any.
+///
+/// A stop is only looked at. Collecting it would lose its signal if we died before passing that on.
+pub fn wait(tid: u32, blocks: bool) -> nix::Result<Option<(u32, i32)>> {
+    let (mut tid, flags) = (tid, libc::__WALL | if blocks { 0 } else { libc::WNOHANG });
+    let (kind, peek) =
+        (if tid == 0 { libc::P_ALL } else { libc::P_PID }, libc::WEXITED | libc::WNOWAIT);
+    // SAFETY: each call writes only the plain data that it is given, and a child's has these fields.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        match Errno::result(libc::waitid(kind, tid, &mut info, flags | peek)) {
+            Ok(_) if info.si_pid() == 0 => return Ok(None),
+            Ok(_) if info.si_code == libc::CLD_TRAPPED => {
+                return Ok(Some((info.si_pid() as u32, info.si_status() << 8 | 0x7f)));
+            }
+            Ok(_) => tid = info.si_pid() as u32,
+            // Before Linux 4.7, it cannot wait for threads.
+            Err(Errno::EINVAL) => {}
+            Err(errno) => return Err(errno),
         }
-        let action = |handler, flags| SigAction::new(handler, flags, SigSet::empty());
-        // As the kernel has it, whatever size the C library gives to a time.
-        let times = [[interval_ns / SECOND, interval_ns % SECOND].map(|part| part as c_long); 2];
-        let mut id = 0;
-        SigSet::from(Signal::SIGALRM).thread_unblock()?;
-        // SAFETY: the handler only sets a flag. Each pointer is to plain data that outlives its call.
-        unsafe {
-            sigaction(Signal::SIGALRM, &action(SigHandler::Handler(ring), SaFlags::empty()))?;
-            // Or else each stop would wake the main thread too.
-            sigaction(Signal::SIGCHLD, &action(SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP))?;
-            let mut event: libc::sigevent = std::mem::zeroed();
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGALRM);
-            event.sigev_notify_thread_id = nix::unistd::gettid().as_raw();
-            let clock = libc::CLOCK_MONOTONIC as c_long;
-            Errno::result(libc::syscall(
-                libc::SYS_timer_create,
-                clock,
-                &raw mut event,
-                &raw mut id,
-            ))?;
-            let (alarm, old) = (Self(id), null_mut::<c_long>());
-            let set =
-                libc::syscall(libc::SYS_timer_settime, id as c_long, 0usize, &raw const times, old);
-            Errno::result(set).map(|_| alarm)
-        }
-    }
-
-    /// Since the last call.
-    pub fn has_rung(&self) -> bool {
-        HAS_RUNG.swap(false, Ordering::Relaxed)
+        let mut status = 0;
+        let tid = Errno::result(libc::waitpid(
+            if tid == 0 { -1 } else { tid as i32 },
+            &mut status,
+            flags,
+        ))?;
+        Ok((tid > 0).then_some((tid as u32, status)))
     }
 }
 
-impl Drop for Alarm {
-    fn drop(&mut self) {
-        // SAFETY: it takes no pointer.
-        unsafe { libc::syscall(libc::SYS_timer_delete, self.0 as c_long) };
-    }
+/// Says whether running it would give privileges, which the kernel withholds under a user's tracer.
+pub fn has_capabilities(path: &std::ffi::CStr) -> bool {
+    // SAFETY: both strings are terminated, and with a size of 0 nothing is written.
+    unsafe { libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), null_mut(), 0) > 0 }
+}
+
+/// Lets this thread preempt any ordinary one at once, or no longer. It takes privilege.
+pub fn set_preempting(is_on: bool) {
+    let (policy, priority) = if is_on { (libc::SCHED_FIFO, 1) } else { (libc::SCHED_OTHER, 0) };
+    // SAFETY: the kernel reads one `int`.
+    unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0usize, policy as c_long, &raw const priority)
+    };
 }

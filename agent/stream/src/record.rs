@@ -180,6 +180,8 @@ pub enum Loss {
     Releases,
     /// Everything in a part of a detached capture that its store did not keep.
     Spool,
+    /// Samples that did not fit their ring, where tracepoints had another.
+    TimedRing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -50,6 +50,8 @@ pub struct Gap {
 pub enum LossCause {
     /// The kernel's ring was full.
     Ring,
+    /// The same, for a ring that held no tracepoints. So the scheduler's history is whole.
+    TimedRing,
     /// The link was too slow, so the agent shed samples.
     Link,
     /// The flight recorder had no trigger for this time. That is no fault, and is not counted.
@@ -65,7 +67,7 @@ pub enum LossCause {
 impl LossCause {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Ring => "ring",
+            Self::Ring | Self::TimedRing => "ring",
             Self::Link => "link",
             Self::Evicted => "no-trigger",
             Self::Hotplug => "cpu-hotplug",
@@ -100,6 +102,11 @@ impl Health {
         self.gaps.extend(to_ns.map(|to_ns| Gap { from_ns, to_ns, cpu, cause, samples: 0 }));
     }
 
+    /// Those from which tracepoints may be missing.
+    pub fn gaps_in_events(&self) -> impl Iterator<Item = &Gap> + Clone {
+        self.gaps.iter().filter(|gap| gap.cause != LossCause::TimedRing)
+    }
+
     pub fn lost(&self) -> u64 {
         self.lost_by().into_values().fold(0, u64::saturating_add)
     }
@@ -107,7 +114,8 @@ impl Health {
     pub fn lost_by(&self) -> BTreeMap<LossCause, u64> {
         let mut totals = BTreeMap::from([(LossCause::Ring, 0u64), (LossCause::Link, 0)]);
         for gap in self.gaps.iter().filter(|gap| gap.samples > 0) {
-            let total = totals.entry(gap.cause).or_default();
+            let cause = if gap.cause == LossCause::TimedRing { LossCause::Ring } else { gap.cause };
+            let total = totals.entry(cause).or_default();
             *total = total.saturating_add(gap.samples);
         }
         totals

@@ -35,7 +35,7 @@ pub fn join(profile: &mut Profile) {
     if metadata.events.iter().all(|event| event.role == Role::Own) {
         return;
     }
-    let gaps = Gaps::new(&health.gaps);
+    let gaps = Gaps::new(health.gaps_in_events());
     let knows_schedule = knows_switches_through_schedule(metadata);
     let mut states: FxHashMap<u32, ThreadState> = FxHashMap::default();
     for index in 0..samples.len() {
@@ -176,8 +176,8 @@ fn adopt(sample: &mut Sample, donor: &Sample, source: StackSource, gaps: &Gaps) 
 struct Gaps(Vec<(u64, u64)>);
 
 impl Gaps {
-    fn new(gaps: &[Gap]) -> Self {
-        let with_latest_end = gaps.iter().scan(0, |latest, gap| {
+    fn new<'a>(gaps: impl Iterator<Item = &'a Gap>) -> Self {
+        let with_latest_end = gaps.scan(0, |latest, gap| {
             *latest = gap.to_ns.max(*latest);
             Some((gap.from_ns, *latest))
         });

@@ -69,14 +69,14 @@ impl Device {
         };
         let is_this_machine = args.target == Target::Local;
         let is_preloaded = emulated.is_some() && !push.is_empty();
-        Ok(Self {
-            agent,
-            basics,
-            is_this_machine,
-            is_preloaded,
-            has_extras: args.needs_extras,
-            uses_sudo: args.sudo,
-        })
+        let has_extras = agent.system.has_extras;
+        if !agent.system.killed.is_empty() {
+            let killed = super::processes::list(&agent.system.killed);
+            crate::terminal::say(format_args!(
+                "Ended {killed}, which an earlier run had left when it was killed."
+            ));
+        }
+        Ok(Self { agent, basics, is_this_machine, is_preloaded, has_extras, uses_sudo: args.sudo })
     }
 
     /// A number under `/proc/sys/kernel`.

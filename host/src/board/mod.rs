@@ -10,6 +10,7 @@ pub mod facts;
 pub mod kernel;
 pub mod modules;
 pub mod pmu;
+pub mod processes;
 pub mod refusal;
 pub mod script;
 pub mod spec;

@@ -17,6 +17,7 @@ pub mod errno {
     pub const EINVAL: i32 = 22;
     pub const EMFILE: i32 = 24;
     pub const ENOSPC: i32 = 28;
+    pub const EDOM: i32 = 33;
     pub const ENOSYS: i32 = 38;
     pub const EOPNOTSUPP: i32 = 95;
     pub const EADDRINUSE: i32 = 98;
@@ -56,7 +57,7 @@ pub fn ptrace_command(board: &Basics) -> String {
 pub fn try_ptrace(command: &str) -> String {
     format!(
         "For whole stacks as the board is, run\n  {command}\n\
-         That pauses a thread for each sample, costs a few percent of a CPU, and gives no kernel frames."
+         That pauses a thread for each sample, costs a few percent of a CPU, and sees user mode only."
     )
 }
 

@@ -1,10 +1,10 @@
-//! Why the ptrace sampler may not start.
+//! Why the ptrace sampler may not start, or a running process's heap may not be read.
 
 use anyhow::Result;
 use stackwire_protocol::message::{Failure, Step};
 
 use super::Device;
-use super::refusal::errno::{EACCES, EBUSY, ENOSYS, EPERM};
+use super::refusal::errno::{EACCES, EBUSY, EDOM, ENOSYS, EOPNOTSUPP, EPERM};
 
 /// None if the failure is not one of tracing.
 pub fn explain(device: &Device, failure: &Failure) -> Result<Option<String>> {
@@ -14,7 +14,14 @@ pub fn explain(device: &Device, failure: &Failure) -> Result<Option<String>> {
         Ok(value.split_whitespace().next().unwrap_or_default().into())
     };
     let tid = match (failure.step, failure.errno) {
-        (Step::Attach(tid), EBUSY | EPERM | EACCES) => tid.to_string(),
+        (Step::Attach(tid) | Step::Heap(tid), EBUSY | EDOM | EPERM | EACCES) => tid.to_string(),
+        (Step::Other, EOPNOTSUPP) => {
+            return Ok(Some(
+                "the ptrace sampler needs the kernel's tick to stop threads safely, and this board has \
+                 `nohz_full` CPUs. Boot without that, or use perf events."
+                    .into(),
+            ));
+        }
         (_, ENOSYS) => {
             return Ok(Some(
                 "this kernel cannot stop a thread without a signal: that came with Linux 3.4."
@@ -32,6 +39,9 @@ pub fn explain(device: &Device, failure: &Failure) -> Result<Option<String>> {
                 status(&tracer, "Name:")?
             )
         }
+        _ if failure.errno == EDOM => "it has a seccomp filter, which could kill it for the timer that the ptrace \
+            sampler needs. Use perf events, with --sudo if need be."
+            .into(),
         Some(3) => "Yama forbids all tracing until the board restarts: kernel.yama.ptrace_scope is 3.".into(),
         _ if !is_root && owner != device.agent.system.uid.to_string() => {
             "it is another user's. Add --sudo, or log in as that user.".into()
@@ -44,5 +54,10 @@ pub fn explain(device: &Device, failure: &Failure) -> Result<Option<String>> {
         _ if !is_root => "it has changed its user or has capabilities, so only root may. Add --sudo.".into(),
         _ => "even root may not. A container needs CAP_SYS_PTRACE, and a security policy must allow ptrace.".into(),
     };
-    Ok(Some(format!("cannot trace thread {tid} on {}: {why}", device.basics.target)))
+    let what = if matches!(failure.step, Step::Heap(_)) {
+        "read the heap of process"
+    } else {
+        "trace thread"
+    };
+    Ok(Some(format!("cannot {what} {tid} on {}: {why}", device.basics.target)))
 }

@@ -27,11 +27,7 @@ pub fn apply(device: &Device, planned: &mut Planned) -> Result<()> {
                 }
             }
             Change::MakeFifo(path) => {
-                if let Err(failure) = device.agent.call(Request::MakeFifo { path: path.clone() })? {
-                    bail!(
-                        "cannot make the FIFO {path} on the board: {failure}. Name another path."
-                    );
-                }
+                super::marks::make_fifo(device, path, "Name another path.")?;
             }
             Change::ProbeSchedule { event } => {
                 let id = probe_schedule(device, &planned.events[*event].name)?;

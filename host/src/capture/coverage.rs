@@ -66,6 +66,7 @@ impl<'a> Coverage<'a> {
             );
             Warning::new(WarningCode::Suspended, message)
         }));
+        warnings.extend(plan.ptrace.then(|| unseen_kernel_time(outcome)).flatten());
         // The flight recorder sends only some of its samples.
         let counts = outcome.counts.iter().filter(|_| plan.flight.is_none());
         for (((event, planned), count), &(samples, weight)) in
@@ -80,7 +81,7 @@ impl<'a> Coverage<'a> {
             let period = weight.checked_div(samples).unwrap_or(planned.attr.period);
             let spare = period.saturating_mul(lost.saturating_add(SPARE_PERIODS));
             let explained = weight.saturating_add(spare).saturating_add(slack);
-            if samples > 0
+            if (samples > 0 || plan.ptrace)
                 && explained < counted
                 && u128::from(weight) * 1000 < u128::from(counted) * (1000 - TOLERANCE)
             {
@@ -108,14 +109,27 @@ fn due(attr: &Attr, count: &Count, user_ns: Option<u64>) -> Option<(u64, u64)> {
 
 /// A command's own time also has that of children that came and went between two looks.
 fn due_from_ptrace(count: &Count, command: Option<&Outcome>) -> (u64, u64) {
-    let own = command.map_or(0, |outcome| outcome.user_ns.saturating_add(outcome.system_ns));
-    (count.value.max(own), USER_TIME_SLACK.1)
+    let user = count.value.max(command.map_or(0, |outcome| outcome.user_ns));
+    (user, user / USER_TIME_SLACK.0 + USER_TIME_SLACK.1)
+}
+
+/// The ptrace sampler's two counts are the job's user and system time.
+fn unseen_kernel_time(outcome: &Outcome) -> Option<Warning> {
+    let [user, system] = outcome.counts.first_chunk()?.map(|count: Count| count.value);
+    let all = user.saturating_add(system);
+    let message = format!(
+        "the job spent {} of its CPU time in the kernel ({}). The ptrace sampler does not see that.",
+        units::share(system, all),
+        units::duration(system)
+    );
+    (system > all / 5 + USER_TIME_SLACK.1).then(|| Warning::new(WarningCode::UserModeOnly, message))
 }
 
 fn shortfall(event: &Event, weight: u64, counted: u64, is_ptrace: bool) -> Warning {
     let why = match is_ptrace {
         true => {
-            "Processes ran too briefly to be seen, or could not be traced, as set-user-ID ones cannot."
+            "Some threads could not be stopped safely, as in a sandbox or a set-user-ID program. The manual's \
+             \"Without perf events\" lists the cases."
         }
         false => {
             "Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly."

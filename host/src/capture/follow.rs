@@ -8,7 +8,7 @@ use anyhow::Result;
 use stackwire_protocol::message::{Ending, Notice, Outcome, Request};
 
 use super::streams::{self, Input};
-use crate::board::Device;
+use crate::board::{Device, processes};
 use crate::interrupt::Graceful;
 use crate::terminal;
 
@@ -70,6 +70,14 @@ impl Follower<'_> {
                 match agent.notice(std::mem::take(&mut patience))? {
                     Some(Notice::Output { stderr, bytes }) => {
                         self.pass_on(&mut output, stderr, &bytes)
+                    }
+                    Some(Notice::InBackground(daemons)) => terminal::say(format_args!(
+                        "The command has put itself in the background. Following {} until that ends, \
+                         or until --duration or Ctrl-C.",
+                        processes::list(&daemons)
+                    )),
+                    Some(Notice::Killed(killed)) => {
+                        terminal::say(format_args!("Ended {}.", processes::list(&killed)))
                     }
                     Some(Notice::Ended(mut outcome)) => {
                         if output.is_lost && outcome.ending == Ending::Exited(0) {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::LittleEndian;
 use object::elf::{FileHeader32, FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
+pub use stackwire_heap::message::LIBRARY;
 use stackwire_heap::message::VARIABLE;
 use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Bytes, Job, Source};
@@ -14,7 +15,6 @@ use super::JobArgs;
 use crate::board::{Device, script};
 use crate::{fetch, link};
 
-pub const LIBRARY: &str = "libstackwire-heap.so";
 const INSTEAD: &str =
     "`-e page-faults` in place of --heap shows where its memory is first touched.";
 /// Enough for the program headers.
@@ -41,15 +41,22 @@ pub fn preload(
     // If there is no such program, starting it says so.
     let Some(program) = args.program(device)? else { return Ok(Vec::new()) };
     let library = link::heap_library(examine(device, finder, &program)?);
-    let path = device
-        .agent
-        .path(Extra::Lend(library.into()))?
-        .context("cannot put the heap library on the board")?;
+    let ring = device.agent.path(Extra::Lend(library.into()))?.context(
+        "cannot put the heap library and its 4 MiB ring beside the agent. Name a roomier place with --agent-dir",
+    )?;
+    let path = format!("{}/{LIBRARY}", ring.rsplit_once('/').unwrap_or_default().0);
     let others = args.env.iter().filter_map(|it| it.strip_prefix("LD_PRELOAD="));
     let all = Vec::from_iter([path.as_str()].into_iter().chain(others)).join(":");
-    let variables =
-        [format!("LD_PRELOAD={all}"), format!("{VARIABLE}={}", device.agent.system.agent_pid)];
+    let variables = [format!("LD_PRELOAD={all}"), format!("{VARIABLE}={ring}")];
     Ok(variables.map(|text| text.into_bytes().into()).into())
+}
+
+pub fn of_another_release(device: &Device, pid: u32) -> String {
+    format!(
+        "process {pid} has loaded another release's {LIBRARY}, or has not finished starting.\n\
+         Put the file from `stackwire board-files {} DIR` on the board, and start the service again.",
+        device.agent.system.machine
+    )
 }
 
 fn check_preloaded(device: &Device, job: &Job) -> Result<()> {

@@ -10,7 +10,7 @@ use stackwire_profile::units;
 use stackwire_protocol::extras::{Extra, Extras, Launch};
 use stackwire_protocol::message::{Answer, Ending, Job, Request, Source};
 
-use crate::board::{Device, refusal, users};
+use crate::board::{Device, processes, refusal, users};
 use crate::link::unexpected;
 use crate::terminal::{self, Progress};
 
@@ -215,7 +215,9 @@ impl JobArgs {
         }
         pids.sort_unstable();
         pids.dedup();
+        let is_attached = !pids.is_empty() || !self.threads.is_empty();
         Ok(Job {
+            signals: if is_attached { processes::signals(device)? } else { None },
             whole_system: self.is_whole_system(),
             pids,
             tids: self.threads.clone(),
@@ -280,7 +282,10 @@ fn processes_named(device: &Device, name: &str) -> Result<Vec<u32>> {
 pub fn failure_of(ending: Ending) -> Option<String> {
     match ending {
         Ending::Exited(status @ 1..) => Some(format!("the command exited with status {status}")),
-        Ending::Signalled(0) => Some("the command was killed by a real-time signal".into()),
+        Ending::Died { pid, signal: 0 } => Some(format!("process {pid} was killed by a signal")),
+        Ending::Died { pid, signal } => {
+            Some(format!("process {pid} was killed by signal {signal}"))
+        }
         Ending::Signalled(signal) => Some(format!("the command was killed by signal {signal}")),
         Ending::OutputLost => Some("the command's output is lost".into()),
         _ => None,

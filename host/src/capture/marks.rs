@@ -2,13 +2,33 @@
 
 use anyhow::{Result, bail};
 use stackwire_profile::{Format, Warning, WarningCode};
-use stackwire_protocol::extras::{Ftrace, MARKS_FIFO, Marks};
-use stackwire_protocol::message::{Request, Sharing, TRACING};
+use stackwire_protocol::extras::{Extra, Ftrace, Marks};
+use stackwire_protocol::message::{MARKS_FIFO, Request, Sharing, Source, TRACING};
 
 use super::changes::set;
 use crate::board::Device;
 use crate::board::facts::Abilities;
+use crate::board::refusal::errno::{EACCES, EBUSY, EPERM};
 use crate::terminal;
+
+/// How much of ftrace's text is searched for someone's log.
+const TRACE_BYTES: usize = 32 << 10;
+
+pub fn make_fifo(device: &Device, path: &str, advice: &str) -> Result<()> {
+    let Err(failure) = device.agent.call(Request::Extra(Extra::MakeFifo { path: path.into() }))?
+    else {
+        return Ok(());
+    };
+    match failure.errno {
+        EBUSY => bail!("another recording reads {path} on the board. End it first."),
+        EACCES | EPERM if path.ends_with(MARKS_FIFO) => {
+            bail!(
+                "{path} on the board is another user's, whose recording may be running. End that, or add --sudo."
+            )
+        }
+        _ => bail!("cannot make the FIFO {path} on the board: {failure}. {advice}"),
+    }
+}
 
 pub fn listen(
     device: &Device,
@@ -16,10 +36,7 @@ pub fn listen(
     warnings: &mut Vec<Warning>,
 ) -> Result<Marks> {
     let folder = if device.agent.list("/dev/shm")?.is_ok() { "/dev/shm" } else { "/tmp" };
-    let path = format!("{folder}/{MARKS_FIFO}");
-    if let Err(failure) = device.agent.call(Request::MakeFifo { path: path.clone() })? {
-        bail!("cannot make the FIFO {path} on the board: {failure}. Remove what is in its place.");
-    }
+    make_fifo(device, &format!("{folder}/{MARKS_FIFO}"), "Remove what is in its place.")?;
     let ftrace = match claim_ftrace(device, abilities)? {
         Ok(ftrace) => Some(ftrace),
         Err(None) => {
@@ -50,11 +67,13 @@ fn claim_ftrace(device: &Device, abilities: &Abilities) -> Result<Result<Ftrace,
         "tracing_on",
         "buffer_size_kb",
         "options/markers",
+        "printk_formats",
     ];
     let files = device.agent.read_each(names.map(|name| format!("{TRACING}/{name}")))?;
-    let [format, tracer, events, clocks, is_on, size, takes_marks] = std::array::from_fn(|it| {
-        String::from_utf8_lossy(files[it].as_deref().unwrap_or_default()).trim().to_owned()
-    });
+    let [format, tracer, events, clocks, is_on, size, takes_marks, formats] =
+        std::array::from_fn(|it| {
+            String::from_utf8_lossy(files[it].as_deref().unwrap_or_default()).trim().to_owned()
+        });
     let format = Format::from(format);
     let layout = || {
         let text_offset = format.field("buf")?.fixed_offset()?.try_into().ok()?;
@@ -65,8 +84,16 @@ fn claim_ftrace(device: &Device, abilities: &Abilities) -> Result<Result<Ftrace,
         return Ok(Err(Some(format!("its tracer is {tracer}"))));
     } else if let Some(event) = events.lines().next() {
         return Ok(Err(Some(format!("{event} is enabled"))));
-    } else if is_on == "0" && holds_a_trace(device)? {
-        return Ok(Err(Some("it is stopped, and holds a trace".into())));
+    } else if formats.contains('%') || formats.contains("\\n") {
+        // The list also has the names that some tracepoints print, which are neither.
+        return Ok(Err(Some("a driver logs with trace_printk".into())));
+    } else if holds_a_trace(device)? {
+        // Reading the buffer empties it, and so does setting its clock.
+        if is_on == "0" {
+            return Ok(Err(Some("it is stopped, and holds a trace".into())));
+        } else if holds_a_log(device)? {
+            return Ok(Err(Some("its buffer holds a log, which `echo >trace` would clear".into())));
+        }
     }
     let clock = clocks.split(['[', ']']).nth(1).unwrap_or_default();
     // Until its first use the buffer has two pages. Any use gives it this size, and for good.
@@ -100,4 +127,19 @@ fn holds_a_trace(device: &Device) -> Result<bool> {
         .iter()
         .flatten()
         .any(|stats| !stats.starts_with(b"entries: 0\n")))
+}
+
+/// Whether it has more than spans and counters that were marked while nobody recorded.
+fn holds_a_log(device: &Device) -> Result<bool> {
+    let trace = Source::Path(format!("{TRACING}/trace"));
+    let text = device.agent.read_part(trace, 0, TRACE_BYTES)?.unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let is_mark = |line: &str| {
+        let text =
+            line.split_once(": ").and_then(|(_, rest)| rest.split_once(": ")).unwrap_or_default().1;
+        ["B|", "E|", "C|", "I|"].iter().any(|kind| text.starts_with(kind)) || text == "E"
+    };
+    // The last line may be cut.
+    let mut lines = text.rsplit_once('\n').unwrap_or_default().0.lines();
+    Ok(lines.any(|line| !line.is_empty() && !line.starts_with('#') && !is_mark(line)))
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use stackwire_profile::{Metadata, Warning, WarningCode, units};
 use stackwire_protocol::extras::Extra;
-use stackwire_protocol::message::{Failure, Job, Request};
+use stackwire_protocol::message::{Failure, Job, Request, Step};
 use stackwire_resolve::symbols::{Finder, KernelNames};
 
 use super::{JobArgs, changes, heap, marks, probes, survey};
@@ -132,7 +132,9 @@ impl Setup {
     }
 
     fn explain(&self, device: &Device, failure: &Failure) -> Result<String> {
-        if self.settings.ptrace
+        if let (Step::Heap(pid), refusal::errno::ENOEXEC) = (failure.step, failure.errno) {
+            return Ok(heap::of_another_release(device, pid));
+        } else if (self.settings.ptrace || matches!(failure.step, Step::Heap(_)))
             && let Some(why) = tracing_rights::explain(device, failure)?
         {
             return Ok(why);

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use stackwire_profile::names::{IRQ, SCHED, SYSCALL_ENTRY, SYSCALL_EXIT};
-use stackwire_protocol::message::Activity;
+use stackwire_protocol::extras::Extra;
+use stackwire_protocol::message::{Activity, Request};
 
 use super::changes::SCHEDSTATS;
 use crate::board::events::{self, Tracefs};
@@ -41,7 +42,11 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
         schedstats_have_a_switch: named().any(Spec::needs_schedstats)
             && device.agent.text(SCHEDSTATS)?.is_some(),
         max_sample_rate: device.sysctl("perf_event_max_sample_rate")?.map(i64::unsigned_abs),
-        timer_resolution_ns: if is_timed { device.timer_resolution_ns()? } else { None },
+        timer_resolution_ns: match settings.ptrace {
+            true => device.agent.number(Request::Extra(Extra::Tick))?.ok(),
+            false if is_timed => device.timer_resolution_ns()?,
+            false => None,
+        },
         kprobe_symbols: match settings.kprobe && may_need_helpers {
             true => kernel::symbols_named(device, fallback::KPROBE_MARKS.as_flattened())?,
             false => <_>::default(),

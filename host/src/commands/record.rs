@@ -100,7 +100,9 @@ pub fn run(mut args: Args) -> Result<Exit> {
         return super::usage(objection);
     }
     args.target.needs_extras = settings.needs_extras() || args.job.needs_extras() || wish.is_some();
+    args.target.may_need_ptrace = objection.is_none() && !args.sampling.names_a_sampler();
     let device = Device::connect(&args.target, &args.job.push)?;
+    let settings = sampler::choose(&device, &args.target, settings)?;
     if let Some(wish) = wish {
         let detached = capture::detached::detach(&device, &args.job, settings, &wish, finder);
         return detached

@@ -1,9 +1,13 @@
 //! Choosing between perf events and ptrace, for `record` and `top`.
 
-use crate::board::abilities::NoPerf;
+use anyhow::Result;
+
+use crate::board::abilities::{self, NoPerf};
 use crate::board::{Device, refusal};
 use crate::capture::JobArgs;
+use crate::link::TargetArgs;
 use crate::plan::{Settings, ptrace};
+use crate::terminal;
 
 /// Why the ptrace sampler could not serve this run.
 pub fn objection(settings: &Settings, job: &JobArgs) -> Option<String> {
@@ -14,6 +18,23 @@ pub fn objection(settings: &Settings, job: &JobArgs) -> Option<String> {
         keeps_only_the_job: job.follow,
         ..settings.clone()
     })
+}
+
+/// Takes the ptrace sampler where it may, if perf events would give no stacks.
+pub fn choose(device: &Device, target: &TargetArgs, settings: Settings) -> Result<Settings> {
+    if !target.may_need_ptrace || !device.has_extras {
+        return Ok(settings);
+    }
+    let why = match abilities::try_to_find(device)? {
+        Ok(abilities) if abilities.stack_dumps || settings.stack_size() == 0 => {
+            return Ok(settings);
+        }
+        Ok(_) => "This kernel's perf events cannot copy stacks",
+        Err(failure) if failure.errno == refusal::errno::ENOSYS => "This kernel has no perf events",
+        Err(_) => "This user may not use perf events",
+    };
+    terminal::say(format_args!("{why}, so the ptrace sampler is used. It sees user mode only."));
+    Ok(Settings { ptrace: true, ..settings })
 }
 
 /// Adds the command to type, if the error is that the kernel opens no perf event.

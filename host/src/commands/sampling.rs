@@ -13,10 +13,10 @@ const MAX_STACK_SIZE: u32 = 65528;
 pub struct SamplingArgs {
     #[command(flatten)]
     events: EventArgs,
-    /// How samples are taken
-    #[arg(long, value_enum, default_value_t)]
-    sampler: Sampler,
-    /// Samples a second, for clocks and PMU events [default: 997, 199 with ptrace, or what a slow link carries]
+    /// How samples are taken [default: perf, or ptrace where perf events give no stacks]
+    #[arg(long, value_enum)]
+    sampler: Option<Sampler>,
+    /// Samples a second, for clocks and PMU events [default: 997, up to 199 with ptrace, or what a slow link carries]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency, conflicts_with = "period")]
     frequency: Option<u64>,
     /// Take a sample every N events instead
@@ -51,10 +51,9 @@ pub struct SamplingArgs {
     agent_nice: i8,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Sampler {
     /// By the kernel's perf events
-    #[default]
     Perf,
     /// By pausing each running thread, where perf events are missing, too old or forbidden
     Ptrace,
@@ -74,10 +73,14 @@ enum CallGraph {
 }
 
 impl SamplingArgs {
+    pub fn names_a_sampler(&self) -> bool {
+        self.sampler.is_some()
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             events: self.events.0.clone(),
-            ptrace: self.sampler == Sampler::Ptrace,
+            ptrace: self.sampler == Some(Sampler::Ptrace),
             frequency: self.frequency,
             period: self.period,
             stacks: match self.call_graph.unwrap_or(CallGraph::Dump(None)) {

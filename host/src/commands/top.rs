@@ -69,7 +69,9 @@ pub fn run(mut args: Args) -> Result<Exit> {
         return super::usage(objection);
     }
     args.target.needs_extras = settings.needs_extras() || args.job.needs_extras();
+    args.target.may_need_ptrace = objection.is_none() && !args.sampling.names_a_sampler();
     let device = Device::connect(&args.target, &args.job.push)?;
+    let settings = sampler::choose(&device, &args.target, settings)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
     let fetch = !args.no_fetch;
     let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };

@@ -18,14 +18,18 @@ pub fn install(shell: &mut dyn Shell, args: &TargetArgs) -> Result<String> {
     let folder = args.agent_dir.as_deref();
     let facts = shell.run(
         "echo \"$(uname -s) $(uname -m)\"; \
+         echo \"$(uname -r) $(cat /proc/sys/kernel/perf_event_paranoid 2>&-)\"; \
          while read -r k u _; do [ $k = Uid: ] && echo $u; done </proc/self/status; cat /proc/mounts",
     )?;
     let mut lines = facts.output.lines();
-    let (system, uid) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let [system, kernel, uid] = std::array::from_fn(|_| lines.next().unwrap_or_default());
     let Some(machine) = system.strip_prefix("Linux ") else {
         bail!("the target does not run Linux: `uname` says `{system}`");
     };
-    let agent = Executable::for_machine(machine.trim(), args.needs_extras)?;
+    let is_root = args.sudo || uid.trim() == "0";
+    let needs_extras =
+        args.needs_extras || args.may_need_ptrace && may_lack_stacks(kernel, is_root);
+    let agent = Executable::for_machine(machine.trim(), needs_extras)?;
     let larger = Executable::for_machine(machine.trim(), true)?;
     let Ok(uid) = uid.trim().parse::<u32>() else {
         bail!("/proc is not mounted on the board. Mount it with `mount -t proc proc /proc`.");
@@ -61,6 +65,17 @@ pub fn install(shell: &mut dyn Shell, args: &TargetArgs) -> Result<String> {
          Name a folder where you can write and run programs with --agent-dir.",
         stackwire_profile::units::size(agent.0.len() as u64)
     )
+}
+
+/// From the kernel's release and its `perf_event_paranoid`. It only picks the agent, which then tries.
+fn may_lack_stacks(kernel: &str, is_root: bool) -> bool {
+    let mut words = kernel.split_whitespace();
+    let release =
+        words.next().unwrap_or_default().split(['.', '-']).map(|it| it.parse().unwrap_or(0));
+    let paranoid = words.next().and_then(|level| level.parse::<i32>().ok());
+    release.take(2).lt([3, 15])
+        || paranoid.is_none_or(|level| level > 2 && !is_root)
+        || crate::test_settings::pretends_to_lack("stack-dumps")
 }
 
 /// The type and the options of the file system that `place` is on.

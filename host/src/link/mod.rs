@@ -44,6 +44,9 @@ pub struct TargetArgs {
     /// A command sets this if it needs the larger agent, which has what few runs use.
     #[arg(skip)]
     pub needs_extras: bool,
+    /// It needs that agent where perf events give no stacks.
+    #[arg(skip)]
+    pub may_need_ptrace: bool,
 }
 
 /// A reliable byte stream to an agent that has sent its greeting.

@@ -7,8 +7,7 @@ use super::{Planner, Settings, Stacks};
 
 /// Each sample pauses its thread, so there are fewer of them.
 pub const FREQUENCY: u64 = 199;
-/// Beyond this, a slow core would do little else.
-const MAX_FREQUENCY: u64 = 2000;
+const USUAL_TICK_NS: u64 = 10_000_000;
 
 /// Why the sampler cannot do what was asked, and what to type.
 pub fn objection(settings: &Settings) -> Option<String> {
@@ -40,13 +39,17 @@ pub fn objection(settings: &Settings) -> Option<String> {
     Some(format!("the ptrace sampler {why}."))
 }
 
+/// Its timers expire only in the kernel's tick.
 pub(super) fn within_limit(planner: &mut Planner, wanted: u64) -> u64 {
-    if wanted > MAX_FREQUENCY && wanted != u64::MAX {
-        let message =
-            format!("the ptrace sampler takes at most {MAX_FREQUENCY} Hz, so that is the rate.");
+    let tick = planner.facts.timer_resolution_ns.unwrap_or(USUAL_TICK_NS).max(1);
+    let limit = ((1_000_000_000 + tick / 2) / tick).max(1);
+    if wanted > limit && planner.settings.frequency.is_some_and(|asked| asked != u64::MAX) {
+        let message = format!(
+            "the ptrace sampler takes at most one sample in each tick of the kernel, so the rate is {limit} Hz."
+        );
         planner.warn(WarningCode::RateLowered, message);
     }
-    wanted.min(MAX_FREQUENCY)
+    wanted.min(limit)
 }
 
 /// The events that follow the one for time on a CPU.

@@ -20,8 +20,7 @@ pub(super) fn choose(planner: &mut Planner) -> u64 {
     let fitting = fitting_the_link(planner).map_or(usual, |fitting| fitting.min(usual));
     let wanted = planner.settings.frequency.unwrap_or(fitting);
     if planner.settings.ptrace {
-        let wanted = super::ptrace::within_limit(planner, wanted);
-        return fit_to_timers(planner, wanted);
+        return super::ptrace::within_limit(planner, wanted);
     }
     let limit = planner.facts.max_sample_rate.unwrap_or(USUAL_KERNEL_LIMIT).max(1);
     if wanted > limit && wanted != u64::MAX {

@@ -115,8 +115,7 @@ impl Settings {
     /// Whether it takes the larger agent.
     pub fn needs_extras(&self) -> bool {
         let has_feeds = self.marks || self.heap_interval.is_some() || !self.tracks.is_empty();
-        let has_spans =
-            !self.timed_calls.is_empty() || self.flight.iter().any(|it| !it.spans.is_empty());
+        let has_spans = !self.timed_calls.is_empty() || self.flight.is_some();
         let has_groups =
             self.events.iter().any(|(list, _)| crate::board::events::may_need_a_group(list));
         self.ptrace || self.trace.is_some() || has_feeds || has_spans || has_groups

@@ -4,19 +4,8 @@
 use core::arch::asm;
 
 pub mod call {
-    pub const CLOSE: usize = 57;
-    pub const GETPID: usize = 172;
-    pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;
-    pub const CLOCK_GETTIME: usize = 113;
-    pub const FCNTL: usize = 25;
-    pub const DUP3: usize = 24;
-    pub const SOCKET: usize = 198;
-    pub const CONNECT: usize = 203;
-    pub const SETSOCKOPT: usize = 208;
-    pub const GETSOCKOPT: usize = 209;
-    pub const SENDMSG: usize = 211;
-    pub const READ: usize = 63;
+    pub const PROCESS_VM_READV: usize = 270;
 }
 
 /// What an entry point pushes.
@@ -85,11 +74,11 @@ pub fn thread() -> (usize, usize) {
 ///
 /// # Safety
 /// The arguments must be what the call expects.
-pub unsafe fn syscall(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
     // SAFETY: the caller's promise.
     unsafe {
-        asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, options(nostack));
+        asm!("svc 0", in("x8") number, inout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") f, options(nostack));
     }
     result
 }

@@ -4,19 +4,8 @@
 use core::arch::asm;
 
 pub mod call {
-    pub const CLOSE: usize = 6;
-    pub const GETPID: usize = 20;
-    pub const GETEUID: usize = 201;
     pub const GETTID: usize = 224;
-    pub const CLOCK_GETTIME: usize = 263;
-    pub const FCNTL: usize = 221;
-    pub const DUP3: usize = 358;
-    pub const SOCKET: usize = 281;
-    pub const CONNECT: usize = 283;
-    pub const SETSOCKOPT: usize = 294;
-    pub const GETSOCKOPT: usize = 295;
-    pub const SENDMSG: usize = 296;
-    pub const READ: usize = 3;
+    pub const PROCESS_VM_READV: usize = 376;
 }
 
 /// What an entry point pushes.
@@ -81,11 +70,11 @@ pub fn thread() -> (usize, usize) {
 ///
 /// # Safety
 /// The arguments must be what the call expects.
-pub unsafe fn syscall(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
     // SAFETY: the caller's promise.
     unsafe {
-        asm!("svc 0", in("r7") number, inout("r0") a => result, in("r1") b, in("r2") c, in("r3") d, in("r4") e, options(nostack));
+        asm!("svc 0", in("r7") number, inout("r0") a => result, in("r1") b, in("r2") c, in("r3") d, in("r4") e, in("r5") f, options(nostack));
     }
     result
 }

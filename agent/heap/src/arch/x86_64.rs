@@ -4,19 +4,8 @@
 use core::arch::asm;
 
 pub mod call {
-    pub const CLOSE: usize = 3;
-    pub const GETPID: usize = 39;
-    pub const GETEUID: usize = 107;
     pub const GETTID: usize = 186;
-    pub const CLOCK_GETTIME: usize = 228;
-    pub const FCNTL: usize = 72;
-    pub const DUP3: usize = 292;
-    pub const SOCKET: usize = 41;
-    pub const CONNECT: usize = 42;
-    pub const SETSOCKOPT: usize = 54;
-    pub const GETSOCKOPT: usize = 55;
-    pub const SENDMSG: usize = 46;
-    pub const READ: usize = 0;
+    pub const PROCESS_VM_READV: usize = 310;
 }
 
 /// What an entry point pushes.
@@ -82,11 +71,11 @@ pub fn thread() -> (usize, usize) {
 ///
 /// # Safety
 /// The arguments must be what the call expects.
-pub unsafe fn syscall(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
     // SAFETY: the caller's promise.
     unsafe {
-        asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, out("rcx") _, out("r11") _, options(nostack));
+        asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f, out("rcx") _, out("r11") _, options(nostack));
     }
     result
 }

@@ -1,13 +1,12 @@
 //! What joins the stream besides the kernel's rings, and what decides when and of whom it is.
 
+mod courier;
 mod heap;
 mod job;
 mod marks;
 mod overruns;
 mod parts;
 mod tracks;
-
-use std::os::fd::BorrowedFd;
 
 use stackwire_protocol::message::Job;
 use stackwire_stream::record::{Sample, SideBand, SideBandKind};
@@ -55,12 +54,15 @@ impl Feeds {
     pub fn follow(&mut self, side_band: &SideBand) -> Option<u32> {
         let joined = self.members.follow(&side_band.kind);
         self.tracker.iter().for_each(|tracker| tracker.follow(&side_band.kind));
-        self.parts.iter_mut().for_each(|parts| parts.follow(side_band, &self.members));
-        if let (Some(heap), Some(pid)) = (&mut self.heap, joined) {
-            // It fails if another recording has that process.
-            let _ = heap.listen_for(pid);
+        if let Some(heap) = &mut self.heap {
+            heap.threads.follow(side_band, &self.members);
+            joined.into_iter().for_each(|pid| heap.expect(pid));
         }
         joined
+    }
+
+    pub fn note_written(&mut self, side_band: &SideBand) {
+        self.parts.iter_mut().for_each(|parts| parts.follow(side_band, &self.members));
     }
 }
 
@@ -73,7 +75,7 @@ impl Stream {
             keeps_only_members: wanted.keeps_only_the_job,
             marks: wanted.marks.as_ref().map(Marks::open).transpose()?,
             overruns: Overruns::new(&wanted.span_limits),
-            heap: wanted.heap.map(|plan| Heap::open(plan, job, command)).transpose()?,
+            heap: wanted.heap.map(|plan| Heap::open(plan, job)).transpose()?,
             parts: wanted.spool.as_ref().map(|_| Parts::start()),
             members,
             ..Feeds::default()
@@ -95,15 +97,20 @@ impl Stream {
         is_due
     }
 
-    /// What to wake for, and by when.
-    pub fn feed_sources(&self, deadline: &mut u64) -> Vec<BorrowedFd<'_>> {
+    /// When to wake for them.
+    pub fn feeds_alarm(&self) -> u64 {
         let Feeds { begins, marks, heap, .. } = &self.feeds;
         let next = (marks.is_some() || heap.is_some()).then(|| clock::monotonic() + INTERVAL);
-        *deadline = begins.iter().chain(&next).fold(*deadline, |a, b| a.min(*b));
-        marks.iter().map(Marks::fifo).chain(heap.iter().flat_map(|it| it.listeners())).collect()
+        begins.iter().chain(&next).fold(u64::MAX, |a, b| a.min(*b))
     }
 
-    /// Every ring must just have been read, so that the mappings of these records are known.
+    /// Takes what their threads have read.
+    pub fn gather_feeds(&mut self, clock_offset: u64, is_last: bool) {
+        self.feeds.marks.iter_mut().for_each(|marks| marks.gather(clock_offset, is_last));
+        self.feeds.heap.iter_mut().for_each(|heap| heap.gather(clock_offset, is_last));
+    }
+
+    /// Every ring must have been read since they were gathered, so that their mappings are known.
     pub fn read_feeds(&mut self, clock_offset: u64, is_last: bool) {
         let now = clock::monotonic().wrapping_add(clock_offset);
         self.feeds.tracker.iter_mut().filter(|_| is_last).for_each(Tracker::finish);
@@ -111,11 +118,11 @@ impl Stream {
             self.side_band(time.wrapping_add(clock_offset), readings);
         }
         if let Some(mut marks) = self.feeds.marks.take() {
-            marks.read(self, clock_offset, is_last);
+            marks.write(self, is_last);
             self.feeds.marks = Some(marks);
         }
         if let Some(mut heap) = self.feeds.heap.take() {
-            heap.read(self, clock_offset, is_last);
+            heap.write(self, clock_offset, is_last);
             self.feeds.heap = Some(heap);
         }
         for (time, cause) in self.feeds.overruns.take(now) {

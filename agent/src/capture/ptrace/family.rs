@@ -8,11 +8,13 @@ use stackwire_protocol::message::{Job, Step};
 use stackwire_stream::record::SideBandKind;
 
 use super::account::Account;
+use super::opening::{self, Opening};
 use super::space::Space;
-use super::stat::Stat;
+use super::stat::{Stat, TICK};
+use super::timers;
 use crate::capture::stream::Stream;
 use crate::failure::{Error, Result};
-use crate::sys::ptrace;
+use crate::sys::ptrace::{self, Order};
 use crate::{clock, disk, procfs};
 
 /// The idle threads take turns, so that hundreds of them cost no more than a few.
@@ -21,19 +23,71 @@ const IDLE_LOOKS: usize = 2;
 const MAX_NEW_IDS: u32 = 256;
 /// A command has this name until its `exec`.
 const OWN_NAME: &[u8] = b"stackwire-agent";
+/// A process for which timers cannot be made is given up after so many tries.
+const MAX_FAILURES: u32 = 20;
+/// A timer that has not expired in so much user time, and four periods, is made afresh. Linux 6.13 and
+/// later stop one whose signal was dropped.
+const SILENCE: u64 = 20 * TICK;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tracing {
+    /// It may have been traced from its birth, and then its first stop is still to come.
+    Unknown,
+    Seized,
+    /// It has been told to stop, at an opening.
+    Asked,
+    /// Tracing it would do harm.
+    Shunned,
+}
 
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub cpu: u16,
     pub account: Account,
+    pub tracing: Tracing,
+    pub opening: Opening,
+    pub timer: Option<u32>,
+    /// Its user time since that last expired.
+    pub silent_ns: u64,
+    pub was_blocked: bool,
     stat: File,
     name: Option<[u8; 16]>,
     faults: u64,
-    is_stopping: bool,
 }
 
 impl Thread {
+    pub fn read_stat(&self) -> Option<Stat> {
+        Stat::read(&self.stat)
+    }
+
+    pub fn wants_timer(&self) -> bool {
+        self.timer.is_none() && matches!(self.tracing, Tracing::Seized | Tracing::Asked)
+    }
+
+    /// For one that is sampled before its first look.
+    pub fn tell_name(&mut self, stream: &mut Stream) {
+        if self.name.is_none()
+            && let Some(stat) = self.read_stat()
+        {
+            self.notice_name(&stat, clock::monotonic(), stream);
+        }
+    }
+
+    fn notice_name(&mut self, stat: &Stat, time: u64, stream: &mut Stream) {
+        if self.name.replace(stat.name) != Some(stat.name) {
+            let (pid, tid, name) = (self.pid, self.tid, stat.name().to_vec().into());
+            stream.side_band(time, SideBandKind::Comm { pid, tid, name, exec: false });
+        }
+    }
+
+    fn seize(&mut self, options: usize) {
+        if self.tracing != Tracing::Shunned {
+            let is_seized = ptrace::seize(self.tid, options).is_ok();
+            self.tracing = if is_seized { Tracing::Seized } else { Tracing::Unknown };
+        }
+    }
+
     /// Its stack pointer and pc, unless it is running.
     pub fn resting_place(&self) -> Option<[u64; 2]> {
         let place = match disk::read(procfs::path(self.tid, "syscall")) {
@@ -61,8 +115,9 @@ pub struct Family {
     period: u64,
     ticked: u64,
     pub due_blocked: Vec<u32>,
-    /// All that its threads were seen to take.
-    pub cpu_ns: u64,
+    options: usize,
+    /// All the user and the system time that its threads were seen to take.
+    pub cpu_ns: [u64; 2],
 }
 
 impl Family {
@@ -79,11 +134,15 @@ impl Family {
             period,
             ticked: clock::monotonic(),
             due_blocked: Vec::new(),
-            cpu_ns: 0,
+            options: ptrace::MARK_CALLS | ptrace::TELL_OF_EXEC_AND_EXIT,
+            cpu_ns: [0; 2],
         };
         this.last_id = this.read_last_id();
         let command = command.filter(|_| job.pids.is_empty() && job.tids.is_empty());
         this.parents.extend(command);
+        if !this.parents.is_empty() {
+            this.options |= ptrace::FOLLOW_BIRTHS;
+        }
         let threads = this.parents.iter().flat_map(|&pid| procfs::threads(pid));
         for tid in Vec::from_iter(threads.chain(job.tids.iter().copied())) {
             let Some(pid) = procfs::process_of(tid).filter(|_| procfs::is_alive(tid)) else {
@@ -105,8 +164,22 @@ impl Family {
         let first = Stat::read(&stat)?;
         let seen = if is_newborn { [0; 2] } else { [first.user_ns, first.system_ns] };
         let account = Account::new(self.period, self.ticked, seen);
-        let (cpu, name, faults, is_stopping) = (0, None, 0, false);
-        self.threads.push(Thread { pid, tid, cpu, account, stat, name, faults, is_stopping });
+        let (cpu, opening, timer, silent_ns, was_blocked, name, faults) = Default::default();
+        let tracing = Tracing::Unknown;
+        self.threads.push(Thread {
+            pid,
+            tid,
+            cpu,
+            account,
+            tracing,
+            opening,
+            timer,
+            silent_ns,
+            was_blocked,
+            stat,
+            name,
+            faults,
+        });
         if self.spaces.iter().all(|space| space.pid != pid) {
             self.spaces.push(Space::new(pid));
         }
@@ -119,21 +192,56 @@ impl Family {
         Some((thread, space))
     }
 
-    pub fn awaits_a_stop(&self) -> bool {
-        self.threads.iter().any(|thread| thread.is_stopping)
+    pub fn seize_all(&mut self) {
+        self.threads.iter_mut().for_each(|thread| thread.seize(self.options));
     }
 
-    pub fn note_stop(&mut self, tid: u32) {
-        if let Some((thread, _)) = self.find(tid) {
-            thread.is_stopping = false;
+    /// For a thread that has stopped, which may be its birth.
+    pub fn adopt(&mut self, tid: u32) -> Option<&mut Thread> {
+        if self.find(tid).is_none() {
+            let pid = procfs::process_of(tid)?;
+            self.add(pid, tid, true)?;
+            let is_followed = self.options & ptrace::FOLLOW_BIRTHS != 0;
+            self.parents.extend((is_followed && !self.parents.contains(&pid)).then_some(pid));
         }
+        Some(self.find(tid)?.0)
     }
 
-    /// Asks each running thread that is due a sample to stop.
-    pub fn tick(&mut self, stream: &mut Stream) {
+    /// It has lost its other threads, its mappings and its timers.
+    pub fn note_exec(&mut self, pid: u32) {
+        for thread in self.threads.iter_mut().filter(|thread| thread.pid == pid) {
+            (thread.timer, thread.name, thread.opening) = Default::default();
+        }
+        self.threads.retain(|thread| thread.pid != pid || thread.tid == pid);
+        self.spaces
+            .iter_mut()
+            .filter(|space| space.pid == pid)
+            .for_each(|space| *space = Space::new(pid));
+    }
+
+    /// The threads and the space of a thread's process, if there is something to do about its timers.
+    pub fn needy_process_of(
+        &mut self,
+        tid: u32,
+        is_leaving: bool,
+    ) -> Option<(impl Iterator<Item = &mut Thread>, &mut Space)> {
+        let pid = self.find(tid)?.0.pid;
+        let space = self.spaces.iter_mut().find(|space| space.pid == pid)?;
+        let is_needy =
+            needs_a_stop(&self.threads, space, is_leaving) || !space.timers.spent.is_empty();
+        let threads = self.threads.iter_mut().filter(move |thread| thread.pid == pid);
+        (is_needy && space.failures < MAX_FAILURES).then_some((threads, space))
+    }
+
+    pub fn has_timers(&self) -> bool {
+        self.spaces.iter().any(|space| needs_a_stop(&self.threads, space, true))
+    }
+
+    /// Looks at each thread, and stops one of each process that needs it, if it is safe.
+    pub fn tick(&mut self, stream: &mut Stream, is_leaving: bool) {
         self.find_newborns();
         self.ticked = clock::monotonic();
-        let (mut due, mut gone, mut idle_looks) = (Vec::new(), Vec::new(), 0);
+        let (mut gone, mut idle_looks) = (Vec::new(), 0);
         let (count, first) = (self.threads.len(), self.idle_turn);
         for index in (0..count).map(|index| (first + index) % count) {
             if self.threads[index].account.is_idle() {
@@ -143,50 +251,70 @@ impl Family {
                 (idle_looks, self.idle_turn) = (idle_looks + 1, index + 1);
             }
             match self.look_at(index, stream) {
-                Some(true) => due.push(index),
-                Some(false) => {}
+                Some(stat) => self.try_opening(index, &stat, is_leaving),
                 None => gone.push(self.threads[index].tid),
             }
-        }
-        // Only now, so that no thread stands still while we look at the others.
-        for index in due {
-            let thread = &mut self.threads[index];
-            thread.is_stopping = ptrace::stop(thread.tid).is_ok();
         }
         gone.into_iter().for_each(|tid| self.remove(tid, stream));
     }
 
-    /// Whether to stop it, or None if it has exited.
-    fn look_at(&mut self, index: usize, stream: &mut Stream) -> Option<bool> {
+    /// None if it has exited.
+    fn look_at(&mut self, index: usize, stream: &mut Stream) -> Option<Stat> {
         let thread = &mut self.threads[index];
-        let (stat, Thread { pid, tid, .. }) = (Stat::read(&thread.stat)?, &*thread);
-        let (pid, tid, times) = (*pid, *tid, [stat.user_ns, stat.system_ns]);
+        let stat = thread.read_stat()?;
+        let times = [stat.user_ns, stat.system_ns];
         if stat.name() == OWN_NAME {
             thread.account = Account::new(self.period, self.ticked, times);
-            return Some(false);
+            return Some(stat);
         }
-        if thread.name.replace(stat.name) != Some(stat.name) {
-            let name = stat.name().to_vec().into();
-            stream.side_band(self.ticked, SideBandKind::Comm { pid, tid, name, exec: false });
-        }
-        let space = self.spaces.iter_mut().find(|space| space.pid == pid)?;
+        thread.notice_name(&stat, self.ticked, stream);
+        let space = self.spaces.iter_mut().find(|space| space.pid == thread.pid)?;
         space.notice(&stat, std::mem::replace(&mut thread.faults, stat.faults) != stat.faults);
-        let is_ready = stat.state == b'R' || stat.state == b't' && thread.is_stopping;
-        self.cpu_ns += thread.account.look(self.ticked, times, is_ready, thread.is_stopping);
-        thread.cpu = stat.cpu;
-        if !is_ready && thread.account.is_blocked_read_due() {
-            self.due_blocked.push(tid);
+        let is_ready = matches!(stat.state, b'R' | b't');
+        let [user, system] = thread.account.look(self.ticked, times, is_ready);
+        self.cpu_ns = [self.cpu_ns[0] + user, self.cpu_ns[1] + system];
+        thread.opening.calm_ns = if system > 0 { 0 } else { thread.opening.calm_ns + user };
+        (thread.cpu, thread.was_blocked, thread.silent_ns) =
+            (stat.cpu, !is_ready, thread.silent_ns + user);
+        if thread.silent_ns > SILENCE + 4 * self.period && thread.tracing == Tracing::Seized {
+            space.timers.spent.extend(thread.timer.take());
+            thread.silent_ns = 0;
         }
-        let is_due = is_ready && !thread.is_stopping && thread.account.can_pay();
-        if is_due {
-            space.refresh(tid, stream);
+        if is_ready {
+            space.refresh(thread.tid, stream);
+        } else if thread.account.is_blocked_read_due() {
+            self.due_blocked.push(thread.tid);
         }
-        Some(is_due)
+        Some(stat)
     }
 
-    fn remove(&mut self, tid: u32, stream: &mut Stream) {
+    fn try_opening(&mut self, index: usize, stat: &Stat, is_leaving: bool) {
+        let Thread { pid, tracing, timer, .. } = self.threads[index];
+        let Some(space) = self.spaces.iter().find(|space| space.pid == pid) else { return };
+        let is_asked = |thread: &Thread| thread.pid == pid && thread.tracing == Tracing::Asked;
+        // One that has a timer and runs will stop by itself.
+        let is_wanted =
+            tracing == Tracing::Seized && (timer.is_none() || is_leaving && stat.state != b'R');
+        if is_wanted
+            && stat.name() != OWN_NAME
+            && needs_a_stop(&self.threads, space, is_leaving)
+            && !self.threads.iter().any(is_asked)
+        {
+            let (thread, _visit) = (&mut self.threads[index], opening::Visit::begin());
+            if opening::is_now(thread, stat, space.abi()) {
+                ptrace::order(thread.tid, Order::Interrupt, 0);
+                thread.tracing = Tracing::Asked;
+            }
+        }
+    }
+
+    pub fn remove(&mut self, tid: u32, stream: &mut Stream) {
         let Some(index) = self.threads.iter().position(|thread| thread.tid == tid) else { return };
-        let pid = self.threads.swap_remove(index).pid;
+        let Thread { pid, timer, .. } = self.threads.swap_remove(index);
+        self.spaces
+            .iter_mut()
+            .filter(|space| space.pid == pid)
+            .for_each(|space| space.timers.spent.extend(timer));
         stream.side_band(clock::monotonic(), SideBandKind::Exit { pid, tid });
         // Another thread's `exec` goes on under the first one's id.
         if self.parents.contains(&pid) {
@@ -234,15 +362,29 @@ impl Family {
         let parent = || Some(procfs::number(&procfs::status(tid, b"PPid:")?, 10)? as u32);
         if (is_known || self.parents.contains(&parent()?)) && self.add(pid, tid, true).is_some() {
             self.parents.extend((!is_known).then_some(pid));
+            // It fails if the thread has been traced from its birth.
+            self.threads.last_mut()?.seize(self.options);
         }
         Some(())
     }
+}
+
+/// Whether a thread of it lacks a timer, or at the end, whether anything of ours is left in it.
+fn needs_a_stop(threads: &[Thread], space: &Space, is_leaving: bool) -> bool {
+    let mut own = threads.iter().filter(|thread| thread.pid == space.pid);
+    let is_needed = match is_leaving {
+        true => own.any(|thread| thread.timer.is_some()) || !space.timers.is_clean(),
+        false => own.any(Thread::wants_timer),
+    };
+    is_needed && !space.is_sandboxed && space.failures < MAX_FAILURES
 }
 
 /// Without stopping it: opening its memory takes the same right, even under Yama.
 fn may_trace(tid: u32) -> Result<()> {
     if procfs::status(tid, b"TracerPid:").is_some_and(|tracer| tracer != b"0") {
         return Err(Error::from(Errno::EBUSY));
+    } else if timers::is_sandboxed(tid) {
+        return Err(Error::from(Errno::EDOM));
     }
     match disk::open(procfs::path(tid, "mem")) {
         Err(error) if procfs::is_alive(tid) => Err(error),

@@ -1,22 +1,26 @@
-//! Sampling without perf events, by stopping a running thread for long enough to copy its stack.
+//! Sampling without perf events: a thread is stopped for long enough to copy its stack.
 //!
-//! A thread is traced only for that moment. So between samples its signals, stops and children are
-//! not ours to pass on, and if we die, the kernel lets it go. Each tick looks at the [`family`] in
-//! `/proc`, and each thread's [`account`] says whether a sample is due.
+//! A stop inside a system call would end that call early. So each thread gets a [timer](timers) that
+//! stops it only in user mode. We make it through the thread itself, at its birth or its `exec`, or for
+//! a process that was there before, at an [`opening`]. Blocked threads are read through `/proc`, where
+//! each tick looks at the [`family`] and keeps each thread's [`account`].
 
 mod account;
 mod family;
+mod inject;
+mod opening;
 mod registers;
 mod restart;
 mod space;
 mod stat;
+mod stops;
+mod timers;
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
-use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use stackwire_protocol::lean;
@@ -28,24 +32,36 @@ use super::stream::Stream;
 use super::tracking;
 use super::urgency::Urgency;
 use crate::failure::{Result, lock};
-use crate::sys::ptrace::{self, Alarm};
-use crate::{clock, files, opened};
+use crate::sys::alarm::Alarm;
+use crate::sys::{self, ptrace};
+use crate::{clock, disk, opened, procfs};
 use family::Family;
-use registers::Registers;
 use space::Dump;
 
 /// At a lower rate we still wake this often, to send and to see whether the job is over.
-const LONGEST_SLEEP: u64 = 50 * clock::MILLISECOND;
-/// How long the end waits for threads that have not stopped yet.
-const PATIENCE: u64 = 200 * clock::MILLISECOND;
+const LONGEST_SLEEP: u64 = 20 * clock::MILLISECOND;
+/// How long the end waits for a chance to take the timers away.
+const PATIENCE: u64 = 300 * clock::MILLISECOND;
+/// How long a process may take to exit, while we stay away.
+const EXIT_MS: u16 = 100;
 
-/// Some while the sampler waits for children, with how the command ended once it has.
-static REAPED: Mutex<Option<Option<Ending>>> = Mutex::new(None);
+/// The processes that the sampler has seen end.
+static EXITS: Mutex<Vec<(u32, Ending)>> = Mutex::new(Vec::new());
+static IS_TRACING: Mutex<bool> = Mutex::new(false);
 
-/// No other thread may wait for children meanwhile, since it would be told of the stops.
-pub fn ending_if_it_reaps() -> Option<Option<Ending>> {
-    let mut reaped = lock(&REAPED);
-    reaped.take_if(|ending| ending.is_some()).or(*reaped)
+/// Says whether the sampler still waits for children. No other thread may, since it would be told of the stops.
+pub fn hand_over_exits(ended: &mut Vec<(u32, Ending)>) -> bool {
+    let is_tracing = *lock(&IS_TRACING);
+    ended.append(&mut lock(&EXITS));
+    is_tracing
+}
+
+/// The main thread wants to hear of the command's end, and then of every other.
+fn note_exit(pid: u32, ending: Ending, command: Option<u32>) {
+    if command.is_some_and(|command| command == pid || !procfs::is_alive(command)) {
+        lock(&EXITS).push((pid, ending));
+        let _ = kill(nix::unistd::getpid(), Signal::SIGCHLD);
+    }
 }
 
 pub struct Sampler {
@@ -54,160 +70,179 @@ pub struct Sampler {
     family: Family,
     stream: Stream,
     stacks: Stacks,
-    alarm: Alarm,
+    urgency: Urgency,
     period: u64,
     stack_size: usize,
-    /// Those of threads that are on their way again, and then spare ones.
-    dumps: Vec<Dump>,
-    has_ended: Option<Ending>,
+    dump: Dump,
+    /// Time on the CPU, if the dump is of a stop and has not been sent yet.
+    dump_stands_for: u64,
+    next_flush: u64,
+    next_reading: u64,
+    /// The capture is over, and only the timers are still to be taken away.
+    is_leaving: bool,
+    deadline: u64,
+    /// We let go of all threads until this process has exited.
+    leaves_for: Option<u32>,
+    /// Called once the job's threads are traced.
+    on_ready: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl Sampler {
     pub fn start(job: &Job, plan: Plan, command: Option<u32>) -> Result<Self> {
         let attr = plan.events.first().ok_or(Errno::EINVAL)?.attr;
         // A kernel that knows the request refuses it for our own process. Others find no tracee.
-        if ptrace::stop(std::process::id()) != Err(Errno::EPERM) {
+        if ptrace::seize(std::process::id(), 0) != Err(Errno::EPERM) {
             return Err(Errno::ENOSYS.into());
         }
-        let (family, mut stream) = (Family::new(job, command, attr.period)?, Stream::new(&plan));
+        // Such CPUs count user time without the tick, so a timer could expire inside a call.
+        if disk::read("/sys/devices/system/cpu/nohz_full")
+            .is_ok_and(|cpus| cpus.first().is_some_and(u8::is_ascii_digit))
+        {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        let (family, mut stream) = (Family::new(job, command, attr.period)?, Stream::new(&plan)?);
         stream.open_feeds(job, command)?;
-        files::begin(plan.copy_bytes.into());
-        tracking::scan(&mut stream, 0, &Job::default());
+        tracking::scan(&mut stream, 0, Some(Vec::new()));
+        stream.catch_up();
         read_clock(&mut stream);
         stream.side_band(0, tracking::job(job, command));
         begin_if_due(&mut stream);
-        let alarm = Alarm::every(attr.period / attr.period.div_ceil(LONGEST_SLEEP))?;
-        *lock(&REAPED) = Some(None);
         Ok(Self {
             stacks: Stacks::new(&plan),
+            urgency: Urgency::new(&plan),
             period: attr.period,
             stack_size: attr.user_stack_size as usize,
-            dumps: Vec::new(),
-            has_ended: None,
+            dump: Dump::default(),
+            dump_stands_for: 0,
+            next_flush: 0,
+            next_reading: 0,
+            is_leaving: false,
+            deadline: u64::MAX,
+            leaves_for: None,
+            on_ready: None,
             plan,
             command,
             family,
             stream,
-            alarm,
         })
     }
 
-    pub fn run_until_closed(mut self, stop: &File) {
-        let mut urgency = Urgency::new(&self.plan);
-        let (mut next_flush, mut next_reading, mut rings) = (0, 0, 0u64);
-        let rings_per_tick = self.period.div_ceil(LONGEST_SLEEP);
-        while self.has_ended.is_none() {
-            if self.alarm.has_rung() {
-                let now = clock::monotonic();
-                if poll(&mut [PollFd::new(stop.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1) {
-                    break;
-                }
-                begin_if_due(&mut self.stream);
-                self.stream.read_feeds(0, false);
-                self.stacks.look(&mut self.stream, now);
-                if now >= next_reading {
-                    next_reading = now + clock::SECOND;
-                    read_clock(&mut self.stream);
-                    files::look_after();
-                }
-                if now >= next_flush {
-                    next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
-                    self.stream.flush(now);
-                    if self.stream.gives_way(self.plan.reserve_bytes) {
-                        break;
-                    }
-                }
-                urgency.adjust(self.stream.spool.backlog());
-                rings += 1;
-                if rings.is_multiple_of(rings_per_tick) {
-                    self.read_blocked_threads();
-                    self.family.tick(&mut self.stream);
-                }
-            }
-            self.collect();
+    /// Each shift has a thread of its own, whose exit is the only way to let go of threads without stopping them.
+    pub fn run_until_closed(mut self, stop: File, on_ready: Box<dyn FnOnce() + Send>) {
+        (self.on_ready, *lock(&IS_TRACING)) = (Some(on_ready), true);
+        let shared = Arc::new(Mutex::new((self, stop)));
+        loop {
+            let theirs = shared.clone();
+            let shift = sys::Thread::spawn(256 << 10, move || {
+                let (sampler, stop) = &mut *lock(&theirs);
+                sampler.work_a_shift(stop);
+            });
+            shift.into_iter().for_each(sys::Thread::join);
+            let Some(pid) = lock(&shared).0.leaves_for.take() else { break };
+            (0..EXIT_MS)
+                .take_while(|_| procfs::has_living_thread(pid))
+                .for_each(|_| clock::sleep_ms(1));
         }
-        self.finish();
+        lock(&shared).0.finish();
     }
 
-    fn finish(mut self) {
-        let deadline = clock::monotonic() + PATIENCE;
-        while self.family.awaits_a_stop() && clock::monotonic() < deadline {
-            self.collect();
+    fn work_a_shift(&mut self, stop: &File) {
+        self.family.seize_all();
+        self.on_ready.take().into_iter().for_each(|report| report());
+        let interval = self.period / self.period.div_ceil(LONGEST_SLEEP);
+        // Looks in step with the tick would always find a periodic thread in the same phase.
+        let Ok(alarm) = Alarm::every(interval - interval / 97) else { return };
+        while self.leaves_for.is_none() {
+            if alarm.has_rung() && !self.tick(stop) {
+                return;
+            }
+            match ptrace::wait(0, true) {
+                Ok(Some((tid, status))) => self.handle(tid, status),
+                Err(Errno::ECHILD) => nix::unistd::pause(),
+                _ => {}
+            }
+            self.send_stop();
         }
-        files::look_after();
-        let (end, value) = (clock::monotonic(), self.family.cpu_ns);
-        opened::add_total(Count { value, enabled_ns: value, running_ns: value });
+    }
+
+    /// Says whether to go on.
+    fn tick(&mut self, stop: &File) -> bool {
+        let now = clock::monotonic();
+        let mut is_over = poll(&mut [PollFd::new(stop.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1);
+        if !self.is_leaving {
+            self.stacks.conclude_look();
+            self.stream.collect();
+            begin_if_due(&mut self.stream);
+            self.stream.gather_feeds(0, false);
+            self.stream.read_feeds(0, false);
+            self.stacks.look(&mut self.stream, now);
+            if now >= self.next_reading {
+                self.next_reading = now + clock::SECOND;
+                read_clock(&mut self.stream);
+            }
+            if now >= self.next_flush {
+                self.next_flush = now + u64::from(self.plan.flush_ms) * clock::MILLISECOND;
+                self.stream.flush(now);
+                is_over |= self.stream.gives_way(self.plan.reserve_bytes);
+            }
+            self.urgency.adjust(self.stream.spool.backlog());
+            self.read_blocked_threads();
+            (self.is_leaving, self.deadline) = (is_over, now + PATIENCE);
+        }
+        self.family.tick(&mut self.stream, self.is_leaving);
+        self.stream.start_errands();
+        !self.is_leaving || self.family.has_timers() && now < self.deadline
+    }
+
+    fn finish(&mut self) {
+        let end = clock::monotonic().min(self.deadline - PATIENCE);
+        for value in self.family.cpu_ns {
+            opened::add_total(Count { value, enabled_ns: value, running_ns: value });
+        }
+        self.stream.gather_feeds(0, true);
         self.stream.read_feeds(0, true);
-        self.stream.side_band(end, SideBandKind::End);
         self.stream.finish(end);
-        *lock(&REAPED) = self.has_ended.map(Some);
+        *lock(&IS_TRACING) = false;
         let _ = kill(nix::unistd::getpid(), Signal::SIGCHLD);
     }
 
-    /// Waits for a stop or for the alarm. Every stopped thread is let go before any is encoded.
-    fn collect(&mut self) {
-        let (mut news, mut count) = (ptrace::wait(true), 0);
-        if news == Err(Errno::ECHILD) {
-            nix::unistd::pause();
-        }
-        while let Ok(Some((tid, status))) = news {
-            if libc::WIFSTOPPED(status) {
-                count += usize::from(self.copy_and_let_go(tid, status, count));
-            } else if Some(tid) == self.command {
-                self.has_ended = Some(match libc::WIFEXITED(status) {
-                    true => Ending::Exited(libc::WEXITSTATUS(status) as u8),
-                    false => Ending::Signalled(libc::WTERMSIG(status) as u8),
-                });
-            }
-            self.family.note_stop(tid);
-            news = if self.family.awaits_a_stop() { ptrace::wait(false) } else { Ok(None) };
-        }
-        for index in 0..count {
-            let dump = &self.dumps[index];
-            let Some((thread, space)) = self.family.find(dump.tid) else { continue };
-            space.cover(dump, &mut self.stream);
-            let (running, runnable) = thread.account.settle(dump.is_in_call);
-            self.send(index, TimeSpent::Running, running);
-            self.send(index, TimeSpent::Runnable, runnable);
-        }
-    }
-
-    /// All that a thread is paused for. Says whether the dump at `index` was filled.
-    fn copy_and_let_go(&mut self, tid: u32, status: i32, index: usize) -> bool {
-        // Without an event, a signal of its own has come first. A stop of its own resumes by itself.
-        let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
-        let is_ours = status >> 16 != 0 && libc::WSTOPSIG(status) == libc::SIGTRAP;
-        self.dumps.resize_with(self.dumps.len().max(index + 1), Dump::default);
-        let copied =
-            Registers::of(tid).zip(self.family.find(tid)).map(|(registers, (_, space))| {
-                let dump = &mut self.dumps[index];
-                registers.copy_to(dump);
-                space.read_stack(tid, dump, self.stack_size, &mut self.stream);
-                dump.is_in_call = restart::leave_call(tid, registers, space, is_ours);
-            });
-        ptrace::let_go(tid, signal);
-        copied.is_some()
+    /// The thread is on its way again by now.
+    fn send_stop(&mut self) {
+        let running = std::mem::take(&mut self.dump_stands_for);
+        let Some((thread, space)) =
+            self.family.find(self.dump.tid).filter(|_| running > 0 && !self.is_leaving)
+        else {
+            return;
+        };
+        space.cover(&self.dump, &mut self.stream);
+        thread.tell_name(&mut self.stream);
+        let runnable = thread.account.take_runnable();
+        self.send(TimeSpent::Running, running);
+        self.send(TimeSpent::Runnable, runnable);
+        self.stream.start_errands();
     }
 
     fn read_blocked_threads(&mut self) {
-        self.dumps.resize_with(self.dumps.len().max(1), Dump::default);
         while let Some(tid) = self.family.due_blocked.pop() {
             let Some((thread, space)) = self.family.find(tid) else { continue };
-            let dump = &mut self.dumps[0];
             let Some(place) = thread.resting_place() else { continue };
             space.refresh(tid, &mut self.stream);
-            registers::copy_place(place, dump);
-            space.read_stack(tid, dump, self.stack_size, &mut self.stream);
+            registers::copy_place(place, &mut self.dump);
+            space.read_stack(tid, &mut self.dump, self.stack_size, &mut self.stream);
             if thread.resting_place() == Some(place) {
-                space.cover(dump, &mut self.stream);
+                // arm64 forgets a call's first argument when a signal ends it.
+                thread.opening.wait = cfg!(target_arch = "aarch64")
+                    .then(|| restart::Wait::of(tid, space.abi()))
+                    .flatten();
+                space.cover(&self.dump, &mut self.stream);
                 let blocked = thread.account.take_blocked();
-                self.send(0, TimeSpent::Blocked, blocked);
+                self.send(TimeSpent::Blocked, blocked);
             }
         }
     }
 
-    fn send(&mut self, index: usize, event: TimeSpent, period: u64) {
-        let dump = &self.dumps[index];
+    fn send(&mut self, event: TimeSpent, period: u64) {
+        let dump = &self.dump;
         let Some((thread, _)) = self.family.find(dump.tid).filter(|_| period > 0) else { return };
         let (now, user, has_stack) = (clock::monotonic(), dump.state(), self.stack_size > 0);
         let mut sample = Sample {

@@ -6,7 +6,16 @@ use crate::sys::ptrace::{self, GENERAL};
 
 const ARM_SP: usize = 13;
 const ARM_CPSR: usize = 16;
+const ARM_FIRST_ARGUMENT: usize = 17;
 const THUMB: u64 = 0x20;
+/// The state of an `it` block.
+const IF_THEN: u64 = 0x0600_fc00;
+const AARCH64_PSTATE: usize = 33;
+/// It says that the last instruction was a branch, whose target is then checked.
+const BRANCH_TYPE: u64 = 0xc00;
+/// The sets of scalable vector registers, and of those in streaming mode.
+const SCALABLE_SETS: [usize; 2] = [0x405, 0x40b];
+const X86_CALL_NUMBER: usize = 15;
 /// Where the kernel has each of perf's registers.
 const X86_PLACES: [usize; 9] = [10, 5, 11, 12, 13, 14, 4, 19, 16];
 
@@ -18,6 +27,7 @@ pub enum Abi {
     X86_64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Registers {
     pub abi: Abi,
     bytes: [u8; 34 * 8],
@@ -37,8 +47,8 @@ impl Registers {
         Some(Self { abi, bytes, len })
     }
 
-    pub fn write_back(mut self, tid: u32) {
-        let _ = ptrace::transfer(tid, GENERAL, &mut self.bytes[..self.len], true);
+    pub fn write_back(mut self, tid: u32) -> Option<()> {
+        ptrace::transfer(tid, GENERAL, &mut self.bytes[..self.len], true).ok().map(drop)
     }
 
     pub fn width(&self) -> usize {
@@ -52,7 +62,7 @@ impl Registers {
         u64::from_le_bytes(word)
     }
 
-    pub fn set(&mut self, place: usize, value: u64) {
+    fn set(&mut self, place: usize, value: u64) {
         let width = self.width();
         self.bytes[place * width..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
     }
@@ -66,9 +76,65 @@ impl Registers {
         }
     }
 
-    /// As an ARM signal frame has them.
-    pub fn up_to_pc(&self) -> &[u8] {
-        &self.bytes[..(self.sp_and_pc()[1] + 1) * self.width()]
+    /// The places of a system call's number and result, and of its first arguments.
+    fn call_places(&self) -> ([usize; 2], [usize; 4]) {
+        match self.abi {
+            Abi::Arm => ([7, 0], [0, 1, 2, 3]),
+            Abi::Aarch64 => ([8, 0], [0, 1, 2, 3]),
+            Abi::X86_64 => ([10, 10], [14, 13, 12, 7]),
+        }
+    }
+
+    pub fn call_number(&self) -> u64 {
+        self.get(if self.abi == Abi::X86_64 { X86_CALL_NUMBER } else { self.call_places().0[0] })
+    }
+
+    pub fn result(&self) -> i64 {
+        let unused = 64 - 8 * self.width();
+        (self.get(self.call_places().0[1]) << unused) as i64 >> unused
+    }
+
+    /// Of a call that has returned. On aarch64 the result has taken its place.
+    pub fn first_argument(&self) -> Option<u64> {
+        match self.abi {
+            Abi::Arm => Some(self.get(ARM_FIRST_ARGUMENT)),
+            Abi::Aarch64 => None,
+            Abi::X86_64 => Some(self.get(self.call_places().1[0])),
+        }
+    }
+
+    pub fn repeat_call(&mut self, first_argument: u64, pc: u64) {
+        let ([number, _], [first, ..]) = self.call_places();
+        self.set(number, self.call_number());
+        self.set(first, first_argument);
+        self.set(self.sp_and_pc()[1], pc);
+    }
+
+    /// For running a system call's instruction at another place, in ARM mode.
+    pub fn for_call(mut self, number: u16, arguments: [u64; 4], place: [u64; 2]) -> Self {
+        let ([number_at, _], arguments_at) = self.call_places();
+        let places = arguments_at.into_iter().chain(self.sp_and_pc()).chain([number_at]);
+        let values = arguments.into_iter().chain(place).chain([number.into()]);
+        places.zip(values).for_each(|(place, value)| self.set(place, value));
+        match self.abi {
+            Abi::Arm => self.set(ARM_CPSR, self.get(ARM_CPSR) & !THUMB),
+            Abi::Aarch64 => self.set(AARCH64_PSTATE, self.get(AARCH64_PSTATE) & !BRANCH_TYPE),
+            Abi::X86_64 => self.set(X86_CALL_NUMBER, u64::MAX),
+        }
+        self
+    }
+
+    /// Whether it has state that a system call discards, or that no instruction can restore.
+    pub fn would_lose_state(&self, tid: u32) -> bool {
+        let is_live = |set| {
+            let mut header = [0; 16];
+            ptrace::transfer(tid, set, &mut header, false).is_ok() && header[12] & 1 == 1
+        };
+        match self.abi {
+            Abi::Arm => self.get(ARM_CPSR) & IF_THEN != 0,
+            Abi::Aarch64 => SCALABLE_SETS.into_iter().any(is_live),
+            Abi::X86_64 => false,
+        }
     }
 
     pub fn is_thumb(&self) -> bool {

@@ -1,142 +1,136 @@
-//! Taking back an EINTR that our stop has caused.
-//!
-//! A running thread may be about to block. The kernel starts most calls again after a stop, but not
-//! those below. Such a thread has only just made its call, so making it again changes nothing.
+//! Waits that have done nothing until they end, and so can be made again.
 
 use nix::errno::Errno;
 
 use super::registers::{Abi, Registers};
 use super::space::Space;
-use crate::sys::ptrace;
 use crate::{disk, procfs};
 
-/// What a call's first argument must be.
+/// Where a call has the longest time that it waits. Making it again starts that time afresh.
 #[derive(Clone, Copy)]
-enum First {
-    Epoll,
-    /// The same, in a call that may also swap the signal mask.
-    EpollWithMask,
-    Socket,
-    Pointer,
+enum Limit {
+    None,
+    /// In this argument, unless it is null.
+    Pointer(usize),
+    /// In this argument, unless it is negative.
+    Milliseconds(usize),
+    Always,
+    /// The same, on a descriptor. Some have data that the call has taken already.
+    OfFile,
 }
 
-/// By their numbers on arm, aarch64 and x86-64.
-const CALLS: [([u16; 3], First); 15] = [
-    ([252, NONE, 232], First::Epoll),        // epoll_wait
-    ([346, 22, 281], First::EpollWithMask),  // epoll_pwait
-    ([441, 441, 441], First::EpollWithMask), // epoll_pwait2
-    ([177, 137, 128], First::Pointer),       // rt_sigtimedwait
-    ([421, NONE, NONE], First::Pointer),     // rt_sigtimedwait_time64
-    ([3, 63, 0], First::Socket),             // read
-    ([4, 64, 1], First::Socket),             // write
-    ([285, 202, 43], First::Socket),         // accept
-    ([366, 242, 288], First::Socket),        // accept4
-    ([289, NONE, NONE], First::Socket),      // send
-    ([290, 206, 44], First::Socket),         // sendto
-    ([296, 211, 46], First::Socket),         // sendmsg
-    ([291, NONE, NONE], First::Socket),      // recv
-    ([292, 207, 45], First::Socket),         // recvfrom
-    ([297, 212, 47], First::Socket),         // recvmsg
-];
 const NONE: u16 = u16::MAX;
-const INTERRUPTED: u64 = -(Errno::EINTR as i64) as u64;
-/// The kernel puts a signal's frame within so many bytes below the stack pointer.
-const FRAME_REACH: usize = 8 << 10;
-const ARM_FIRST_ARGUMENT: usize = 17;
-/// arm64's set of one register, the number of the call that the thread is in.
-const CALL_NUMBER_SET: usize = 0x404;
+/// By their numbers on arm, aarch64 and x86-64.
+const WAITS: [([u16; 3], Limit); 25] = [
+    ([114, 260, 61], Limit::None),              // wait4
+    ([280, 95, 247], Limit::None),              // waitid
+    ([29, NONE, 34], Limit::None),              // pause
+    ([240, 98, 202], Limit::Pointer(3)),        // futex
+    ([422, NONE, NONE], Limit::Pointer(3)),     // futex_time64
+    ([168, NONE, 7], Limit::Milliseconds(2)),   // poll
+    ([336, 73, 271], Limit::Pointer(2)),        // ppoll
+    ([414, NONE, NONE], Limit::Pointer(2)),     // ppoll_time64
+    ([142, NONE, 23], Limit::Pointer(4)),       // select
+    ([335, 72, 270], Limit::Pointer(4)),        // pselect6
+    ([413, NONE, NONE], Limit::Pointer(4)),     // pselect6_time64
+    ([252, NONE, 232], Limit::Milliseconds(3)), // epoll_wait
+    ([346, 22, 281], Limit::Milliseconds(3)),   // epoll_pwait
+    ([441, 441, 441], Limit::Pointer(3)),       // epoll_pwait2
+    ([177, 137, 128], Limit::Pointer(2)),       // rt_sigtimedwait
+    ([421, NONE, NONE], Limit::Pointer(2)),     // rt_sigtimedwait_time64
+    ([298, 193, 65], Limit::None),              // semop
+    ([312, 192, 220], Limit::Pointer(3)),       // semtimedop
+    ([420, NONE, NONE], Limit::Pointer(3)),     // semtimedop_time64
+    ([162, 101, 35], Limit::Always),            // nanosleep
+    ([265, 115, 230], Limit::Always),           // clock_nanosleep
+    ([407, NONE, NONE], Limit::Always),         // clock_nanosleep_time64
+    ([285, 202, 43], Limit::Always),            // accept
+    ([366, 242, 288], Limit::Always),           // accept4
+    ([3, 63, 0], Limit::OfFile),                // read
+];
+/// The results by which the kernel tells itself to make a call again.
+const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 
-/// Says whether the thread is in a system call. If our stop has failed that, it is made again.
-pub fn leave_call(tid: u32, mut registers: Registers, space: &Space, is_our_stop: bool) -> bool {
-    // The instruction, and the places of the result, the call's number and its fifth argument.
-    let (call, [result, number, fifth]): (&[u8], _) = match registers.abi {
-        Abi::Arm if registers.is_thumb() => (&[0, 0xdf], [0, 7, 4]),
-        Abi::Arm => (&[0, 0, 0, 0xef], [0, 7, 4]),
-        Abi::Aarch64 => (&[1, 0, 0, 0xd4], [0, 8, 4]),
-        Abi::X86_64 => (&[0x0f, 0x05], [10, 15, 9]),
+/// A wait that a thread is blocked in.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Wait {
+    number: u64,
+    first_argument: u64,
+    place: [u64; 2],
+    pub is_timed: bool,
+    pub is_for_a_child: bool,
+}
+
+impl Wait {
+    /// None if the thread runs, or is in any other call.
+    pub fn of(tid: u32, abi: Abi) -> Option<Self> {
+        let line = disk::read(procfs::path(tid, "syscall")).ok()?;
+        let mut words = line.trim_ascii().split(|&byte| byte == b' ');
+        let number = procfs::number(words.next()?, 10)?;
+        let arguments =
+            Vec::from_iter(words.filter_map(|word| procfs::number(word.strip_prefix(b"0x")?, 16)));
+        let [first_argument, .., sp, pc] = *arguments.as_array::<8>()?;
+        let row =
+            WAITS.iter().position(|(numbers, _)| u64::from(numbers[abi as usize]) == number)?;
+        let is_timed = match WAITS[row].1 {
+            Limit::None => false,
+            Limit::Pointer(index) => arguments[index] != 0,
+            Limit::Milliseconds(index) => arguments[index] as i32 >= 0,
+            Limit::Always => true,
+            Limit::OfFile => {
+                let file =
+                    nix::fcntl::readlink(format!("/proc/{tid}/fd/{first_argument}").as_str())
+                        .ok()?;
+                let is = |kind: &str| file.as_encoded_bytes().starts_with(kind.as_bytes());
+                (is("pipe:") || is("anon_inode:") || is("socket:")).then(|| is("socket:"))?
+            }
+        };
+        Some(Self { number, first_argument, place: [sp, pc], is_timed, is_for_a_child: row < 2 })
+    }
+}
+
+/// What a stop has done to a thread.
+#[derive(PartialEq)]
+pub enum Effect {
+    /// It is in no call, or its registers now say how to make its wait again from the start.
+    None,
+    /// The kernel will see to its call, as long as we change nothing.
+    Restarting,
+    /// Its call has returned, perhaps early.
+    Returned,
+}
+
+/// `seen` is the wait that the thread was last seen in. A wait that has failed is set to be made again.
+pub fn rewind(registers: &mut Registers, seen: Option<Wait>, space: &Space) -> Effect {
+    let call: &[u8] = match registers.abi {
+        Abi::Arm if registers.is_thumb() => &[0, 0xdf],
+        Abi::Arm => &[0, 0, 0, 0xef],
+        Abi::Aarch64 => &[1, 0, 0, 0xd4],
+        Abi::X86_64 => &[0x0f, 0x05],
     };
-    let (pc, mut code) = (registers.sp_and_pc()[1], [0; 8]);
-    let start = registers.get(pc).wrapping_sub(call.len() as u64);
-    space.read(&mut code[..2 * call.len()], start);
+    let ([sp, pc], size) =
+        (registers.sp_and_pc().map(|place| registers.get(place)), call.len() as u64);
+    let mut code = [0; 8];
+    space.read(&mut code[..2 * call.len()], pc.wrapping_sub(size));
+    let number = registers.call_number();
+    let is_seen = |pc| seen.is_some_and(|it| it.place == [sp, pc] && it.number == number);
     if !code.starts_with(call) {
-        // The kernel has stepped back by itself.
-        return code[call.len()..].starts_with(call);
+        // On ARM the kernel has stepped back by itself.
+        let is_restarting = code[call.len()..].starts_with(call) && !is_seen(pc + size);
+        return if is_restarting { Effect::Restarting } else { Effect::None };
     }
-    let has_failed =
-        registers.get(result) == INTERRUPTED & u64::MAX >> (64 - 8 * registers.width());
-    let number = registers.get(number);
-    if let Some(&(_, kind)) =
-        CALLS.iter().find(|(numbers, _)| u64::from(numbers[registers.abi as usize]) == number)
-        && has_failed
-        && is_our_stop
-        && !(matches!(kind, First::EpollWithMask) && registers.get(fifth) != 0)
-        && !has_signal(tid)
-        && !has_left_a_handler(&registers, space)
-        && let Some(first) = first_argument(tid, &registers, number)
-            .filter(|&first| is_of_kind(tid, first, kind, space))
-            .or_else(|| only_epoll(tid, kind, space))
-    {
-        registers.set(result, if registers.abi == Abi::X86_64 { number } else { first });
-        registers.set(pc, start);
-        registers.write_back(tid);
-    }
-    true
-}
-
-/// Then the EINTR is the program's own.
-fn has_signal(tid: u32) -> bool {
-    let set = |key| procfs::number(&procfs::status(tid, key)?, 16);
-    let deliverable = || Some((set(b"SigPnd:")? | set(b"ShdPnd:")?) & !set(b"SigBlk:")?);
-    deliverable() != Some(0)
-}
-
-/// The return from a handler brings back a true EINTR, and on ARM looks the same as ours. But the
-/// signal's frame is then just below the stack pointer, with these very registers. All are compared,
-/// since an earlier signal may have left a frame with the same result and pc.
-fn has_left_a_handler(registers: &Registers, space: &Space) -> bool {
-    let (sp, width) = (registers.get(registers.sp_and_pc()[0]), registers.width());
-    let Some(area) = space.area_at(sp) else { return true };
-    let mut below = vec![0; FRAME_REACH.min((sp - area.start) as usize) / width * width];
-    let mut end = sp;
-    // From the top down, since the main stack may not have grown that far.
-    for piece in below.rchunks_mut(256) {
-        end -= piece.len() as u64;
-        space.read(piece, end);
-    }
-    let saved = registers.up_to_pc();
-    registers.abi != Abi::X86_64 && below.windows(saved.len()).step_by(width).any(|at| at == saved)
-}
-
-/// On ARM the result has taken its register.
-fn first_argument(tid: u32, registers: &Registers, number: u64) -> Option<u64> {
-    match registers.abi {
-        Abi::Arm => Some(registers.get(ARM_FIRST_ARGUMENT)),
-        Abi::X86_64 => Some(registers.get(14)),
-        Abi::Aarch64 => {
-            // Only `/proc` shows the kernel's copy, and only while the thread has a call's number.
-            let set = |to: i32| ptrace::transfer(tid, CALL_NUMBER_SET, &mut to.to_le_bytes(), true);
-            set(number as i32).ok()?;
-            let line = disk::read(procfs::path(tid, "syscall"));
-            set(-1).ok()?;
-            procfs::number(line.ok()?.split(|&byte| byte == b' ').nth(1)?.strip_prefix(b"0x")?, 16)
-        }
-    }
-}
-
-/// Recent arm64 kernels overwrite their copy of the first argument when we ask for it.
-fn only_epoll(tid: u32, kind: First, space: &Space) -> Option<u64> {
-    matches!(kind, First::Epoll | First::EpollWithMask).then_some(())?;
-    let all = procfs::numbers_in(&procfs::path(tid, "fd")).into_iter().map(u64::from);
-    let mut epolls = all.filter(|&file| is_of_kind(tid, file, kind, space));
-    epolls.next().filter(|_| epolls.next().is_none())
-}
-
-fn is_of_kind(tid: u32, first: u64, kind: First, space: &Space) -> bool {
-    let start = match kind {
-        First::Pointer => return space.read(&mut [0], first) == 1,
-        First::Socket => "socket:",
-        First::Epoll | First::EpollWithMask => "anon_inode:[eventpoll]",
+    let has_failed = registers.result() == -(Errno::EINTR as i64);
+    let is_restarting = RESTARTS.contains(&registers.result());
+    let is_a_wait =
+        WAITS.iter().any(|(numbers, _)| u64::from(numbers[registers.abi as usize]) == number);
+    let first_argument = match seen.filter(|_| is_seen(pc)) {
+        Some(wait) if has_failed || is_restarting => Some(wait.first_argument),
+        _ => registers.first_argument().filter(|_| has_failed && is_a_wait),
     };
-    let target = nix::fcntl::readlink(format!("/proc/{tid}/fd/{first}").as_str());
-    target.is_ok_and(|target| target.as_encoded_bytes().starts_with(start.as_bytes()))
+    match first_argument {
+        Some(first) => registers.repeat_call(first, pc - size),
+        None if is_restarting => return Effect::Restarting,
+        None => return Effect::Returned,
+    }
+    Effect::None
 }

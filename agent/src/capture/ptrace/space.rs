@@ -6,7 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use stackwire_stream::record::{SideBandKind, UserState};
 
+use super::registers::Abi;
 use super::stat::Stat;
+use super::timers::Timers;
 use crate::capture::parse::PROGRAM_COUNTER;
 use crate::capture::stream::Stream;
 use crate::capture::tracking;
@@ -24,7 +26,6 @@ pub struct Dump {
     pub registers: Vec<u64>,
     pub known: u64,
     pub sp: u64,
-    pub is_in_call: bool,
     stack: Vec<u8>,
     len: usize,
 }
@@ -51,6 +52,10 @@ impl Dump {
 #[derive(Default)]
 pub struct Space {
     pub pid: u32,
+    pub timers: Timers,
+    pub is_sandboxed: bool,
+    /// Of making its timers.
+    pub failures: u32,
     memory: Option<File>,
     /// What the host has been told, each with its offset and file.
     code: Vec<(Range<u64>, u64, Option<FileId>)>,
@@ -68,6 +73,14 @@ pub struct Space {
 impl Space {
     pub fn new(pid: u32) -> Self {
         Self { pid, ..Self::default() }
+    }
+
+    pub fn abi(&self) -> Abi {
+        match self.program[1] > u32::MAX.into() {
+            _ if cfg!(target_arch = "x86_64") => Abi::X86_64,
+            true => Abi::Aarch64,
+            false => Abi::Arm,
+        }
     }
 
     pub fn notice(&mut self, stat: &Stat, has_faulted: bool) {
@@ -132,7 +145,7 @@ impl Space {
     }
 
     /// The writable mapping at `address`. Reads stay within it, since its neighbour may be a device.
-    pub fn area_at(&self, address: u64) -> Option<Range<u64>> {
+    fn area_at(&self, address: u64) -> Option<Range<u64>> {
         self.writable.iter().find(|range| range.contains(&address)).cloned()
     }
 

@@ -21,6 +21,8 @@ pub struct Stat {
     /// The stack pointer and the pc. They are zero since Linux 4.9.
     pub place: [u64; 2],
     pub cpu: u16,
+    pub threads: u64,
+    pub is_real_time: bool,
 }
 
 impl Stat {
@@ -39,7 +41,7 @@ impl Stat {
         let mut name = [0; 16];
         name.iter_mut().zip(head.get(open + 1..close)?).for_each(|(to, from)| *to = *from);
         // Numbered as in proc(5).
-        let (mut fields, mut index) = ([0u64; 40], 2);
+        let (mut fields, mut index) = ([0u64; 41], 2);
         for &byte in &line[close + 1..] {
             match (byte, fields.get_mut(index)) {
                 (_, None) => break,
@@ -59,6 +61,8 @@ impl Stat {
             program: [fields[26], fields[28]],
             place: [fields[29], fields[30]],
             cpu: fields[39] as u16,
+            threads: fields[20],
+            is_real_time: fields[40] != 0,
         })
     }
 

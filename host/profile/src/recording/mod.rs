@@ -14,7 +14,7 @@ pub use recipe::{Meaning, Recipe, Recipes, Shape, Term, Wrap};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 12] = b"stackwire\0\r\n";
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// A block starts with these bytes, its kind, its length and its checksum.
 const SYNC: [u8; 3] = [0xf5, b'S', b'W'];

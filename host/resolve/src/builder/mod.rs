@@ -135,6 +135,7 @@ impl<'a> Builder<'a> {
             SideBandKind::Lost { since, cpu, what, count } => {
                 let cause = match what {
                     Loss::Ring => LossCause::Ring,
+                    Loss::TimedRing => LossCause::TimedRing,
                     Loss::Evicted => LossCause::Evicted,
                     Loss::Spool => LossCause::Spool,
                     Loss::Allocations => LossCause::Heap,

@@ -129,7 +129,7 @@ fn write_marks(
 ) -> io::Result<()> {
     let (profile, window) = (report.focus.profile, &report.focus.scope.window);
     let marks = profile.marks.iter().filter(|mark| window.contains(&mark.offset_ns));
-    let gaps = profile.health.gaps.iter().filter(|gap| {
+    let gaps = profile.health.gaps_in_events().filter(|gap| {
         gap.cause != LossCause::Evicted
             && gap.to_ns >= *window.start()
             && gap.from_ns <= *window.end()

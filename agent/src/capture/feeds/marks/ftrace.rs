@@ -84,7 +84,7 @@ fn parse(page: &[u8], layout: Ftrace, time: &mut u64, tell: &mut dyn FnMut(News)
         let entry = page.get(body..next)?;
         if kind < PADDING && entry.starts_with(&layout.id.to_ne_bytes()) {
             let text = entry.get(layout.text_offset.into()..)?.split(|&byte| byte == 0).next()?;
-            tell(News::Mark { time: *time, tid: word(body + 4)?, text: text.trim_ascii_end() });
+            tell(News::mark(*time, word(body + 4)?, text.trim_ascii_end()));
         }
         at = next;
     }

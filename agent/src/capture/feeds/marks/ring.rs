@@ -121,7 +121,7 @@ impl Ring {
             tell(News::Lost { since: self.time, until: time, count });
         }
         let text = slot[TEXT_AT..].split(|&byte| byte == 0).next().unwrap_or_default();
-        tell(News::Mark { time, tid: word(slot, 4), text });
+        tell(News::mark(time, word(slot, 4), text));
         (self.tail, self.time, self.stuck_since) = (self.tail.wrapping_add(1), time, None);
     }
 }

@@ -1,0 +1,164 @@
+//! Allocations and releases, as the heap library writes them into its rings.
+
+mod ring;
+mod rings;
+mod threads;
+
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashSet;
+use stackwire_heap::message::{self, Header};
+use stackwire_protocol::extras;
+use stackwire_protocol::message::Job;
+use stackwire_stream::record::{Loss, MAX_BYTES, MAX_REGISTERS, Sample, SideBandKind, UserState};
+
+use super::courier::Courier;
+use crate::capture::parse::{PROGRAM_COUNTER, STACK_POINTER};
+use crate::capture::stream::{Dropped, Stream};
+use crate::extras::launch;
+use crate::failure::{Result, lock};
+use crate::{clock, procfs};
+use rings::Rings;
+use threads::Threads;
+
+const MAX_SHED: usize = 1 << 15;
+const ARM_REGISTERS: usize = 16;
+
+pub enum News {
+    Records(Vec<u8>),
+    Lost(Loss, u64),
+}
+
+pub struct Heap {
+    plan: extras::Heap,
+    courier: Courier<News>,
+    gathered: Vec<News>,
+    newcomers: Arc<Mutex<Vec<(u32, u64)>>>,
+    pub threads: Threads,
+    /// Blocks that the host has not heard of, so that their releases need no room on the link.
+    shed: FxHashSet<(u32, u64)>,
+    dropped_releases: Dropped,
+    /// Of the records from sandboxes, which have none of their own.
+    last_time: u64,
+}
+
+impl Heap {
+    pub fn open(plan: extras::Heap, job: &Job) -> Result<Box<Self>> {
+        let mut rings = Rings::new(plan);
+        launch::heap_ring().into_iter().try_for_each(|path| rings.add_commands(path))?;
+        let mut pids = job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id));
+        pids.try_for_each(|pid| rings.add_process(pid))?;
+        let (newcomers, courier) = (rings.newcomers.clone(), Courier::start(rings)?);
+        let (gathered, threads, shed, dropped_releases, last_time) = Default::default();
+        Ok(Self { plan, courier, gathered, newcomers, threads, shed, dropped_releases, last_time }
+            .into())
+    }
+
+    pub fn expect(&self, pid: u32) {
+        lock(&self.newcomers).push((pid, clock::monotonic()));
+    }
+
+    pub fn gather(&mut self, clock_offset: u64, is_last: bool) {
+        self.gathered = self.courier.take(clock_offset, is_last);
+    }
+
+    pub fn write(&mut self, stream: &mut Stream, clock_offset: u64, is_last: bool) {
+        let now = clock::monotonic();
+        let time = now.wrapping_add(clock_offset);
+        for news in std::mem::take(&mut self.gathered) {
+            match news {
+                News::Lost(what, count) => {
+                    stream.side_band(
+                        time,
+                        SideBandKind::Lost { since: time, cpu: None, what, count },
+                    );
+                }
+                News::Records(bytes) => {
+                    let mut bytes = &bytes[..];
+                    while let Some((header, rest)) = Header::read(bytes) {
+                        self.take(&header, rest, stream, (now, clock_offset));
+                        let len = size_of::<Header>().max(header.len as usize);
+                        bytes = bytes.get(len..).unwrap_or_default();
+                    }
+                }
+            }
+        }
+        // What is gathered next may have been written just before this.
+        self.last_time = self.last_time.max(time.saturating_sub(super::INTERVAL));
+        if is_last || stream.pressure() < 4 {
+            std::mem::take(&mut self.dropped_releases).report(Loss::Releases, stream);
+        }
+    }
+
+    fn take(
+        &mut self,
+        header: &Header,
+        rest: &[u8],
+        stream: &mut Stream,
+        (now, offset): (u64, u64),
+    ) -> Option<()> {
+        let Header { address, size, .. } = *header;
+        let (pid, tid) = self.threads.find(header.tid)?;
+        let time = match header.time {
+            0 => self.threads.fit((pid, tid), self.last_time),
+            time => time.min(now).wrapping_add(offset),
+        };
+        if header.time == 0 {
+            self.last_time = self.last_time.max(time);
+        }
+        if header.kind != message::RELEASE {
+            let before = stream.feeds.samples;
+            self.sample(header, rest, (pid, tid, time), stream)?;
+            let is_shed = stream.feeds.samples == before && stream.pressure() > 0;
+            if is_shed && header.kind == message::ALLOCATION && self.shed.len() < MAX_SHED {
+                self.shed.insert((pid, address));
+            } else {
+                self.shed.remove(&(pid, address));
+            }
+        } else if size == 0 && self.shed.remove(&(pid, address)) {
+        } else if stream.pressure() >= 4 {
+            self.dropped_releases.add(time);
+        } else {
+            stream.side_band(time, SideBandKind::Release { pid, address, len: size });
+        }
+        Some(())
+    }
+
+    fn sample(
+        &self,
+        header: &Header,
+        rest: &[u8],
+        (pid, tid, time): (u32, u32, u64),
+        stream: &mut Stream,
+    ) -> Option<()> {
+        let count =
+            usize::try_from(header.registers).ok().filter(|&count| count <= MAX_REGISTERS)?;
+        let (words, stack) = rest.split_at_checked(8 * count)?;
+        let (mut registers, mut known) = ([0; MAX_REGISTERS], header.known);
+        let words = words.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        registers.iter_mut().zip(words).for_each(|(register, word)| *register = word);
+        let wide = count != ARM_REGISTERS;
+        if !wide {
+            // A 64-bit kernel has these two in places of its own.
+            (registers[STACK_POINTER], registers[PROGRAM_COUNTER]) = (registers[13], registers[15]);
+            known |= 1 << STACK_POINTER | 1 << PROGRAM_COUNTER;
+        }
+        let (sp, size) = (registers[STACK_POINTER], self.plan.stack_size as usize);
+        let stack = &stack[..stack.len().min(header.stack_len as usize).min(size) & !7];
+        sp.checked_add(MAX_BYTES as u64)?;
+        let registers = &registers[..=PROGRAM_COUNTER];
+        let full = stack.len() == size;
+        let user = UserState { wide, registers, known, sp, stack, full, lean: false };
+        let payload = [header.address, header.size, header.kind.into()].map(u64::to_le_bytes);
+        stream.sample(&mut Sample {
+            time,
+            pid,
+            tid,
+            event: self.plan.event,
+            payload: payload.as_flattened(),
+            user: Some(user),
+            ..Sample::default()
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The command's processes. We adopt its orphans, so they all stay our descendants.
+
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use stackwire_protocol::message::{Ending, Process};
+
+use crate::procfs::{self, field};
+use crate::{clock, sys};
+
+/// The [mark](sys::swap_mark) of a child that is ours and not the command's, and may outlive us.
+pub const KEEPER: u32 = 0x3fff_5357;
+/// How long they have between SIGTERM and SIGKILL.
+const GRACE: u64 = clock::SECOND;
+/// A process stuck in a driver cannot be killed, so we do not wait for ever.
+const KILL_PATIENCE: u64 = 3 * clock::SECOND;
+/// A process that is no older when the command exits was the last thing that the command did.
+const JUST_STARTED: u64 = 100 * clock::MILLISECOND;
+
+pub fn ending_of(status: i32) -> Ending {
+    match libc::WIFEXITED(status) {
+        true => Ending::Exited(libc::WEXITSTATUS(status) as u8),
+        false => Ending::Signalled(libc::WTERMSIG(status) as u8),
+    }
+}
+
+/// The children that have ended since the last call.
+pub fn reap() -> Vec<(u32, Ending)> {
+    let mut ended = Vec::new();
+    #[cfg(feature = "extras")]
+    if crate::capture::ptrace::hand_over_exits(&mut ended) {
+        return ended;
+    }
+    while let Ok(Some((pid, status))) = sys::reap() {
+        ended.push((pid, ending_of(status)));
+    }
+    ended
+}
+
+/// Parents come before their children.
+pub fn living() -> Vec<u32> {
+    let (mut family, mut parents) = (vec![std::process::id()], Vec::new());
+    // Most commands leave nothing behind, and then no process has to be looked at.
+    for pid in if sys::has_children() { procfs::processes() } else { Vec::new() } {
+        parents.extend(procfs::stat(pid).map(|stat| (pid, stat[field::PARENT] as u32)));
+    }
+    let mut next = 0;
+    while let Some(&parent) = family.get(next) {
+        for &(pid, _) in parents.iter().filter(|it| it.1 == parent) {
+            family.extend((sys::swap_mark(pid, None) != KEEPER.into()).then_some(pid));
+        }
+        next += 1;
+    }
+    family.retain(|&pid| pid != std::process::id() && procfs::has_living_thread(pid));
+    family
+}
+
+/// What a command that has just exited leaves running, if that is its way of going to the background.
+///
+/// A daemon leaves the command's session, or is about to. Anything else is a helper that a script forgot.
+pub fn in_background(command: u32) -> Vec<Process> {
+    let (all, now) = (living(), clock::since_boot());
+    let is_daemon = |&pid: &u32| {
+        procfs::stat(pid).is_some_and(|stat| {
+            let started = stat[field::START] * 10 * clock::MILLISECOND;
+            stat[field::SESSION] != command.into() || started + JUST_STARTED >= now
+        })
+    };
+    let mut named = Vec::new();
+    if all.iter().any(is_daemon) {
+        all.into_iter().for_each(|pid| note(pid, &mut named));
+    }
+    named
+}
+
+pub fn note(pid: u32, list: &mut Vec<Process>) {
+    if list.iter().all(|known| known.pid != pid) && procfs::has_living_thread(pid) {
+        list.push(Process { pid, name: procfs::comm(pid).into() });
+    }
+}
+
+/// Says whom it has ended. `gently` lets them end by themselves first.
+pub fn end_all(gently: bool) -> Vec<Process> {
+    let (mut killed, began) = (Vec::new(), clock::monotonic());
+    for pass in 0.. {
+        let (all, waited) = (living(), clock::monotonic() - began);
+        reap();
+        if all.is_empty() || waited > GRACE + KILL_PATIENCE {
+            break;
+        }
+        let is_polite = gently && waited < GRACE;
+        // What they start in order to tidy up gets no SIGTERM.
+        for pid in all.into_iter().filter(|_| pass == 0 || !is_polite) {
+            note(pid, &mut killed);
+            let _ = kill(
+                Pid::from_raw(pid as i32),
+                if is_polite { Signal::SIGTERM } else { Signal::SIGKILL },
+            );
+        }
+        clock::sleep_ms(5);
+    }
+    killed
+}
