@@ -38,8 +38,16 @@ fn busy_recording(host: &Host) -> Background {
 fn a_normal_end_a_time_limit_and_ctrl_c_leave_nothing_running() {
     let board = guest(Spec::a9());
     let host = Host::on(&board);
-    host.run(&["record", "root@board", "--", "sh", "-c", "setsid sleep 9002 & sleep 9001 &"])
-        .success();
+    host.run(&[
+        "record",
+        "root@board",
+        "--",
+        "sh",
+        "-c",
+        "setsid sleep 9002 & sleep 9001 & exit 1",
+    ])
+    .exits(4)
+    .says("Ended `");
     assert_eq!(leftovers(&board), [""; 0]);
     host.run(&["record", "root@board", "--duration", "300ms", "--", "sh", "-c", STUBBORN])
         .success();

@@ -253,3 +253,26 @@ fn a_full_disk_ends_the_job_and_keeps_what_fitted() {
     assert!(info.samples > 0 && !info.finished, "{info:?}");
     assert!(board.processes().iter().all(|line| !line.contains("while")));
 }
+
+#[test]
+fn nothing_is_lost_while_a_file_of_the_job_cannot_be_opened() {
+    let board = guest(Spec::a15().icount());
+    let (leased, host) = (board.install(&Workload::new("leased.c")), Host::on(&board));
+    let _file = board.change("cp /bin/busybox /w/slow", "rm /w/slow");
+    host.typed(&format!("record root@board -- {leased} /w/slow")).success();
+    assert!(assert_lossless(&host, 1900).whole_stacks() > 0.99);
+}
+
+#[test]
+fn the_throttling_of_a_real_time_thread_that_spins_on_the_only_core_is_seen() {
+    let board = guest(Spec::a15().icount());
+    let (spinner, host) = (board.install(&Workload::new("spinner.c")), Host::on(&board));
+    // With little memory, samples of the CPU are lost, and the scheduler's events are not.
+    for memory in ["", " --memory 4M"] {
+        let said = host.typed(&format!("record root@board --sched{memory} -- {spinner}")).success();
+        let waits = &host.json(&["sched", "--json"])["worst"];
+        let worst = item(waits, "comm", "spinner");
+        assert_near(figure(&worst["duration_ns"]), said.stdout.trim().parse().unwrap(), 0.1);
+        assert_eq!(host.info().lost == 0, memory.is_empty(), "{:?}", host.info());
+    }
+}

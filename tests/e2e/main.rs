@@ -8,6 +8,7 @@ mod detached;
 mod disturbance;
 mod events;
 mod flight;
+mod harm;
 mod harness;
 mod heap;
 mod import;

@@ -175,13 +175,15 @@ fn a_kernel_with_only_what_linux_3_14_has_gives_whole_stacks() {
 }
 
 #[test]
-fn a_kernel_without_stack_dumps_gives_frame_pointer_chains_and_says_so() {
+fn a_kernel_without_stack_dumps_gets_the_ptrace_sampler_or_frame_pointer_chains() {
     let board = guest(Spec::a15());
     let chain = board.install(
         &Workload::new("chain.c").flags("-marm -mapcs-frame -fno-omit-frame-pointer").named("apcs"),
     );
     let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2,dummy,stack-dumps");
-    host.run(&["record", "root@board", "--", &chain, "2"])
+    host.run(&["record", "root@board", "--", &chain, "1"]).success().says("so the ptrace sampler is used");
+    assert!(host.info().whole_stacks() > 0.99, "{:?}", host.info());
+    host.run(&["record", "root@board", "--sampler", "perf", "--", &chain, "2"])
         .success()
         .says("cannot dump user stacks");
     assert!(

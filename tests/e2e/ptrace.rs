@@ -28,19 +28,21 @@ fn assert_debians_are_whole(host: &Host) {
 }
 
 #[test]
-fn armv5_without_perf_events_is_told_the_command_which_gives_whole_stacks() {
+fn armv5_without_perf_events_gets_whole_stacks_unasked() {
     let board = guest(Spec::arm926());
     let host = Host::on(&board);
     host.run(&["doctor", "root@board"])
         .success()
         .prints("versatile-pb")
         .prints("stackwire record root@board --sampler ptrace -- COMMAND");
-    let refused = host.run(&["record", "root@board", "--", "sh", "-c", DEBIANS]).exits(1);
-    let refused = refused.says("built without perf events").says("pauses a thread");
-    let advice = refused.stderr.lines().find_map(|line| line.trim().strip_prefix("stackwire "));
-    let mut shell = host.program("sh");
-    shell.args(["-c", &format!("\"$0\" {}", advice.unwrap()), env!("CARGO_BIN_EXE_stackwire")]);
-    Background::start(shell).wait().success().says("cpu-clock at 199 Hz");
+    host.typed("record root@board --sampler perf -- true")
+        .exits(1)
+        .says("built without perf events")
+        .says("stackwire record root@board --sampler ptrace -- true");
+    host.run(&["record", "root@board", "--", "sh", "-c", DEBIANS])
+        .success()
+        .says("This kernel has no perf events, so the ptrace sampler is used")
+        .says("cpu-clock at 100 Hz");
     assert_debians_are_whole(&host);
     host.run(&["report"]).success().prints("sqlite3VdbeExec");
 }
@@ -140,10 +142,9 @@ fn a_user_is_recorded_in_spite_of_paranoid_3_and_told_what_else_is_in_the_way() 
     let narrow = Workload::new("chain.c").named("narrow").build(Arch::Arm).unwrap();
     let script = format!("{chain} 1; {} 1", board.push(&narrow).unwrap());
     let host = Host::on(&board);
-    host.run(&["record", "user@board", "--", "true"])
-        .exits(1)
-        .says("user@board --sampler ptrace -- true");
-    host.run(&record("user@board", &["--", "sh", "-c", &script])).success();
+    host.run(&["record", "user@board", "--", "sh", "-c", &script])
+        .success()
+        .says("so the ptrace sampler is used");
     let (wide, narrow): (Vec<_>, Vec<_>) =
         host.script().into_iter().partition(|it| it.comm.as_deref() == Some("chain"));
     [wide, narrow].iter().for_each(|samples| assert_known_chains(samples));
@@ -160,6 +161,8 @@ fn a_user_is_recorded_in_spite_of_paranoid_3_and_told_what_else_is_in_the_way() 
     recording.press_ctrl_c();
     recording.wait().success();
     assert_known_chains(&watcher.script());
+    // The kernel would withhold a set-user-ID program's privileges from a user's tracee.
+    host.typed("record trusted@board --no-fetch -- sudo id -u").success().prints("0\n");
     attach("1").exits(1).says("another user's");
     let scope = |level| format!("sysctl -w kernel.yama.ptrace_scope={level}");
     let yama = board.change(&scope(1), &scope(0));

@@ -1,4 +1,4 @@
-/* Works and blocks by turns, and prints its calls, their EINTRs, and those of sigtimedwait:
+/* Works and blocks by turns, and prints its calls and their EINTRs:
  * `blocker SECONDS [signals]`.
  * With `signals`, a timer interrupts each wait once. A swallowed EINTR shows as a call that timed out,
  * and one without a signal as status 1. */
@@ -13,7 +13,7 @@
 #include <unistd.h>
 #include "deadline.h"
 static volatile unsigned sink, handled;
-static long calls, interrupted, in_sigtimedwait;
+static long calls, interrupted;
 
 static void work(void) { for (int n = rand() % 20000; n > 0; n--) sink += n; }
 static void count(long result) { calls++; interrupted += result < 0 && errno == EINTR; work(); }
@@ -51,10 +51,8 @@ int main(int argc, char **argv) {
     timerfd_settime(timer, 0, &(struct itimerspec){{0, 0}, moment}, 0);
     count(read(timer, &expirations, sizeof expirations));
     count(nanosleep(&moment, 0));
-    long before = interrupted;
     count(sigtimedwait(&never, 0, &moment));
-    in_sigtimedwait += interrupted - before;
   }
-  printf("%ld %ld %ld\n", calls, interrupted, in_sigtimedwait);
+  printf("%ld %ld\n", calls, interrupted);
   return 0;
 }

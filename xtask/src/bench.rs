@@ -5,6 +5,7 @@ mod gate;
 mod heap;
 mod host;
 mod instruments;
+mod load;
 pub mod programs;
 mod ptrace;
 mod repeat;
@@ -27,6 +28,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("unwinding", "analysis of ARM code against .debug_frame", unwinding::measure),
     ("programs", "whole stacks in programs that are hard to unwind", programs::measure),
     ("slowdown", "what sampling costs a job on the board, beside perf", board::slowdown),
+    ("load", "lost samples with 32 busy processes on two cores", load::measure),
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),
     ("live", "the host's memory in top and trace", host::live_memory),

@@ -11,6 +11,8 @@ use std::process::Command;
 /// An agent crosses a serial line before anything else can happen.
 const LIMIT: u64 = 176 * 1024;
 const LIMIT_WITH_EXTRAS: u64 = 320 * 1024;
+/// That one serves `local`, and its instructions are longer.
+const LIMIT_ON_X86_64: u64 = 384 * 1024;
 
 /// For the tests' Rust programs. The agent is soft-float.
 pub const HARD_FLOAT_TARGET: &str = "armv7-unknown-linux-musleabihf";
@@ -104,7 +106,11 @@ pub fn check_sizes() -> Result<()> {
     for agent in &AGENTS {
         let size = folder.join(agent.file).metadata()?.len();
         println!("{:20} {size:7} bytes", agent.file);
-        let limit = if agent.kind == Kind::Extras { LIMIT_WITH_EXTRAS } else { LIMIT };
+        let limit = match agent.kind {
+            Kind::Extras if agent.target == agents::X86_64 => LIMIT_ON_X86_64,
+            Kind::Extras => LIMIT_WITH_EXTRAS,
+            _ => LIMIT,
+        };
         ensure!(size <= limit, "{} is over its limit of {limit} bytes", agent.file,);
     }
     Ok(())

@@ -16,6 +16,7 @@ use crate::system;
 #[repr(C, align(8))]
 struct Switch([u8; 8], [AtomicU32; switch::WORDS]);
 
+#[used]
 static SWITCH: Switch = Switch(message::MAGIC, [const { AtomicU32::new(0) }; _]);
 static BASE: AtomicUsize = AtomicUsize::new(0);
 static CAPACITY: AtomicUsize = AtomicUsize::new(0);

@@ -29,16 +29,14 @@ impl Alarm {
         extern "C" fn ring(signal: libc::c_int) {
             HAS_RUNG[signal as usize & 1].store(true, Ordering::Relaxed);
         }
-        let action = |handler, flags| SigAction::new(handler, flags, SigSet::empty());
+        let action = SigAction::new(SigHandler::Handler(ring), SaFlags::empty(), SigSet::empty());
         // As the kernel has them, whatever size the C library gives to a time.
         let times = times.map(|ns| [ns / SECOND, ns % SECOND].map(|part| part as c_long));
         let mut id = 0;
         SigSet::from(signal).thread_unblock()?;
         // SAFETY: the handler only sets a flag. Each pointer is to plain data that outlives its call.
         unsafe {
-            sigaction(signal, &action(SigHandler::Handler(ring), SaFlags::empty()))?;
-            // Or else each stop would wake the main thread too.
-            sigaction(Signal::SIGCHLD, &action(SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP))?;
+            sigaction(signal, &action)?;
             let mut event: libc::sigevent = std::mem::zeroed();
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal as i32);
             event.sigev_notify_thread_id = nix::unistd::gettid().as_raw();

@@ -4,6 +4,7 @@ use std::ptr::null_mut;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 const GET_EVENT_INFO: usize = 0x4202;
 const GET_SET: usize = 0x4204;
@@ -36,6 +37,13 @@ unsafe fn request(request: usize, tid: u32, address: usize, data: usize) -> nix:
     // SAFETY: the caller's promise.
     Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, tid as usize, address, data) })
         .map(drop)
+}
+
+/// Or else each stop would wake the main thread too. It discards a SIGCHLD that is pending.
+pub fn hush_stops() -> nix::Result<()> {
+    let action = SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDSTOP, SigSet::empty());
+    // SAFETY: it installs no handler.
+    unsafe { sigaction(Signal::SIGCHLD, &action) }.map(drop)
 }
 
 /// The thread runs on undisturbed.

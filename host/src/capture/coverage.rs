@@ -128,8 +128,8 @@ fn unseen_kernel_time(outcome: &Outcome) -> Option<Warning> {
 fn shortfall(event: &Event, weight: u64, counted: u64, is_ptrace: bool) -> Warning {
     let why = match is_ptrace {
         true => {
-            "Some threads could not be stopped safely, as in a sandbox or a set-user-ID program. The manual's \
-             \"Without perf events\" lists the cases."
+            "Threads could not be stopped safely, as in a sandbox or a set-user-ID program, or the kernel \
+             missed ticks, as in an emulator."
         }
         false => {
             "Its interrupt came late, as at too high a rate or in an emulator, or threads ran too briefly."

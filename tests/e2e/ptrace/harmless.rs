@@ -1,5 +1,7 @@
 //! The program goes on as if it were not sampled. `cargo xtask bench ptrace-harm` runs for longer.
 
+use std::collections::BTreeSet;
+
 use super::record;
 use crate::harness::*;
 
@@ -10,15 +12,13 @@ fn a_stop_fails_no_blocking_call_and_a_signal_still_does() {
         let blocker = board.install(&Workload::new("blocker.c"));
         let host = Host::on(&board);
         let calls_and_failures = |more: &[&str]| {
-            let job = [&["-F997", "--no-fetch", "--", &blocker], more].concat();
+            let job = [&["--no-fetch", "--", &blocker], more].concat();
             let printed = host.run(&record("root@board", &job)).success().stdout;
             assert!(host.info().samples > 20, "{:?}", host.info());
             Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
         };
         let quiet = calls_and_failures(&["3"]);
-        // On arm64 its first argument is lost, so it cannot be made again.
-        let unavoidable = if board.arch == Arch::Aarch64 { quiet[2] } else { 0 };
-        assert!(quiet[0] > 100 && quiet[1] == unavoidable, "{quiet:?}");
+        assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
         let signalled = calls_and_failures(&["2", "signals"]);
         assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
     }
@@ -51,7 +51,7 @@ fn no_thread_stays_stopped_when_the_agent_is_killed() {
     let _running =
         board.change(&format!("{mixture} 999 >/dev/null 2>&1 &"), "kill $(pidof mixture)");
     let host = Host::on(&board);
-    let mut running = host.spawn(&record("root@board", &["-pmixture", "-F2000", "--no-fetch"]));
+    let mut running = host.spawn(&record("root@board", &["-pmixture", "--no-fetch"]));
     running.wait_for("Ctrl-C ends it");
     // The worst moment: the agent is frozen while it holds a thread.
     let is_held = "grep -q 'tracing stop' /proc/$(pidof mixture)/task/*/status";
@@ -61,4 +61,28 @@ fn no_thread_stays_stopped_when_the_agent_is_killed() {
     running.wait().exits(1);
     let traces = board.run("grep -h 'State\\|TracerPid' /proc/$(pidof mixture)/task/*/status");
     assert!(!traces.contains("stop") && traces.matches("TracerPid:\t0").count() == 3, "{traces}");
+}
+
+#[test]
+fn attaching_to_a_busy_process_cuts_no_call_short_and_leaves_no_timer() {
+    let board = guest(Spec::aarch64());
+    let (faithful, host) = (board.install(&Workload::new("faithful.c")), Host::on(&board));
+    let pid =
+        board.run(&format!("{faithful} 99999 </dev/null >/dev/console 2>&1 & sleep 0.5; echo $!"));
+    let pid = pid.trim();
+    let _running = board.change("true", &format!("kill {pid}"));
+    let state = || {
+        board.run(&format!("cat /proc/{pid}/timers; grep 'SigIgn\\|TracerPid' /proc/{pid}/status"))
+    };
+    let before = state();
+    let mut recording = host.spawn(&record("root@board", &["-p", pid]));
+    recording.wait_for("Ctrl-C ends it");
+    let threads =
+        || BTreeSet::from_iter(host.script_with(&["-p", pid]).iter().map(|it| it.tid)).len();
+    eventually("samples arrive", || host.info().samples > 100);
+    recording.press_ctrl_c();
+    recording.wait().success();
+    // One of them blocks every signal.
+    assert_eq!((threads(), state()), (2, before));
+    assert!(!board.console_log().contains("(errno"), "{}", board.console_log());
 }

@@ -19,7 +19,7 @@ fn numbers(output: &str) -> Result<Vec<f64>> {
 
 fn record(bench: &Bench, guest: &Guest, sampler: &str, job: &str) -> Result<Vec<f64>> {
     let mut record = bench.stackwire_on(guest)?;
-    record.args(["record", "root@board", "--sampler", sampler, "-F199", "--", "sh", "-c", job]);
+    record.args(["record", "root@board", "--sampler", sampler, "-F100", "--", "sh", "-c", job]);
     numbers(&record.stdin(Stdio::null()).read()?)
 }
 
@@ -29,7 +29,7 @@ fn install(guest: &Guest, file: &str) -> Result<String> {
 
 /// On one core that counts instructions, so the figures include the agent and its SSH server.
 pub fn cost(bench: &Bench) -> Result<()> {
-    println!("At 199 Hz              SQLite slower  whole   gaps  median  99th percentile");
+    println!("At 100 Hz              SQLite slower  whole   gaps  median  99th percentile");
     let guest = Guest::reuse_or_boot(&Spec::a15().icount())?;
     let job = format!("{} {SQLITE}", install(&guest, "timed.c")?);
     let pauses = install(&guest, "pauses.c")? + " 2";
@@ -68,15 +68,7 @@ fn kills(bench: &Bench, guest: &Guest) -> Result<()> {
     let mut unharmed = 0;
     for kill in 0..KILLS {
         let mut record = bench.later_run_on(guest)?;
-        record.args([
-            "record",
-            "root@board",
-            "--sampler=ptrace",
-            "-F997",
-            "--no-fetch",
-            "-p",
-            &pid,
-        ]);
+        record.args(["record", "root@board", "--sampler=ptrace", "--no-fetch", "-p", &pid]);
         let mut running = record.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?;
         guest.sh(&format!("until grep -q 'TracerPid:.[1-9]' {threads}; do :; done"))?;
         std::thread::sleep(Duration::from_micros(kill * 7919 % 50_000));

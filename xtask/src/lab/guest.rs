@@ -141,6 +141,16 @@ impl Guest {
         self.command(&script).stdin(contents).run()
     }
 
+    /// Adds some files of Debian's packages, which a guest lacks. `files` are a shell's patterns.
+    pub fn add_packages(&self, packages: &[&str], files: &[&str]) -> Result<()> {
+        let root = stackwire_emulator::DebianRoot::get(&cache(), self.arch, packages)?.tree();
+        let archive = tempfile::NamedTempFile::new()?;
+        let mut tar = Command::new("sh");
+        tar.args(["-c", &format!("tar cf \"$0\" {}", files.join(" "))]).arg(archive.path());
+        tar.current_dir(root).run()?;
+        self.command("tar xf - -C /").stdin(archive.reopen()?).run()
+    }
+
     /// Copies a guest file to the host.
     pub fn pull(&self, from: &str, to: &Path) -> Result<()> {
         let mut cat = self.command(&format!("cat '{from}'"));

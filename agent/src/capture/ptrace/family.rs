@@ -233,6 +233,14 @@ impl Family {
         (is_needy && space.failures < MAX_FAILURES).then_some((threads, space))
     }
 
+    /// Whether a process needs a stop, and has lately run, so that a chance may come soon.
+    pub fn is_about_to_open(&self, is_leaving: bool) -> bool {
+        let is_active = |pid| self.threads.iter().any(|it| it.pid == pid && !it.account.is_idle());
+        self.spaces.iter().any(|space| {
+            needs_a_stop(&self.threads, space, is_leaving) && (is_leaving || is_active(space.pid))
+        })
+    }
+
     pub fn has_timers(&self) -> bool {
         self.spaces.iter().any(|space| needs_a_stop(&self.threads, space, true))
     }

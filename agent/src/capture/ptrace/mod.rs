@@ -38,8 +38,9 @@ use crate::{clock, disk, opened, procfs};
 use family::Family;
 use space::Dump;
 
-/// At a lower rate we still wake this often, to send and to see whether the job is over.
-const LONGEST_SLEEP: u64 = 20 * clock::MILLISECOND;
+/// Between looks at the family, and the same while a process waits for an opening. Looks in step with
+/// the tick would always find a periodic thread in the same phase.
+const INTERVALS: [u64; 2] = [19_700_000, 4_900_000];
 /// How long the end waits for a chance to take the timers away.
 const PATIENCE: u64 = 300 * clock::MILLISECOND;
 /// How long a process may take to exit, while we stay away.
@@ -101,6 +102,7 @@ impl Sampler {
             return Err(Errno::EOPNOTSUPP.into());
         }
         let (family, mut stream) = (Family::new(job, command, attr.period)?, Stream::new(&plan)?);
+        ptrace::hush_stops()?;
         stream.open_feeds(job, command)?;
         tracking::scan(&mut stream, 0, Some(Vec::new()));
         stream.catch_up();
@@ -149,12 +151,17 @@ impl Sampler {
     fn work_a_shift(&mut self, stop: &File) {
         self.family.seize_all();
         self.on_ready.take().into_iter().for_each(|report| report());
-        let interval = self.period / self.period.div_ceil(LONGEST_SLEEP);
-        // Looks in step with the tick would always find a periodic thread in the same phase.
-        let Ok(alarm) = Alarm::every(interval - interval / 97) else { return };
+        let mut is_eager = true;
+        let Ok(mut alarm) = Alarm::every(INTERVALS[1]) else { return };
         while self.leaves_for.is_none() {
-            if alarm.has_rung() && !self.tick(stop) {
-                return;
+            if alarm.has_rung() {
+                if !self.tick(stop) {
+                    return;
+                }
+                let needs_openings = self.family.is_about_to_open(self.is_leaving);
+                if std::mem::replace(&mut is_eager, needs_openings) != needs_openings {
+                    alarm = Alarm::every(INTERVALS[usize::from(is_eager)]).unwrap_or(alarm);
+                }
             }
             match ptrace::wait(0, true) {
                 Ok(Some((tid, status))) => self.handle(tid, status),
