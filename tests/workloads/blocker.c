@@ -15,7 +15,7 @@
 static volatile unsigned sink, handled;
 static long calls, interrupted;
 
-static void work(void) { for (int n = rand() % 20000; n > 0; n--) sink += n; }
+static void work(void) { for (int n = rand() % 400000; n > 0; n--) sink += n; }
 static void count(long result) { calls++; interrupted += result < 0 && errno == EINTR; work(); }
 
 /* The timer repeats only until it has hit the call. */

@@ -27,8 +27,6 @@ pub enum Order {
     ResumeToCall = 24,
     /// It stops when it next leaves the kernel. A call that it is in may end early.
     Interrupt = 0x4207,
-    /// It stays in a stop of its own.
-    Listen = 0x4208,
 }
 
 /// # Safety

@@ -37,7 +37,7 @@ pub struct SamplingArgs {
     /// On a kernel that gives tracepoints no stacks, add a probe on `schedule`. Kprobes have crashed kernels
     #[arg(long)]
     kprobe: bool,
-    /// The most memory that the agent may take, from 2M [default: 8M a CPU, less on a small board]
+    /// The most memory that the agent may take, from 2M [default: 8M a CPU, 16M with --sched, less on a small board]
     #[arg(long, value_name = "BYTES", value_parser = parse_memory)]
     memory: Option<u64>,
     /// As in perf: each CPU's ring, in pages of 4K or as a size such as 2M

@@ -36,6 +36,8 @@ pub enum Tracing {
     Seized,
     /// It has been told to stop, at an opening.
     Asked,
+    /// It is in a stop of its own, and is seized again afterwards.
+    Stopped,
     /// Tracing it would do harm.
     Shunned,
 }
@@ -276,6 +278,9 @@ impl Family {
             return Some(stat);
         }
         thread.notice_name(&stat, self.ticked, stream);
+        if thread.tracing == Tracing::Stopped && !matches!(stat.state, b'T' | b't') {
+            thread.seize(self.options);
+        }
         let space = self.spaces.iter_mut().find(|space| space.pid == thread.pid)?;
         space.notice(&stat, std::mem::replace(&mut thread.faults, stat.faults) != stat.faults);
         let is_ready = matches!(stat.state, b'R' | b't');

@@ -59,7 +59,11 @@ impl Sampler {
         match event {
             0 if signal == timers::SIGNAL => self.at_timer(tid),
             0 => self.at_signal(tid, signal),
-            STOP if signal != SIGTRAP => Next::Go(Order::Listen, 0),
+            // It stays stopped, and is continued without us.
+            STOP if signal != SIGTRAP => {
+                thread.tracing = Tracing::Stopped;
+                Next::Go(Order::Detach, 0)
+            }
             STOP if before == Tracing::Asked => self.at_opening(tid),
             // It has just been born, or is back from a stop that has cut our calls short.
             STOP if before != Tracing::Seized => self.tend_timers(tid, Registers::of(tid)),
