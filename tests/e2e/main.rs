@@ -3,6 +3,7 @@
 //! They are one program, so that they can share guests. Each topic is a module.
 
 mod any_kernel;
+mod calls;
 mod counts;
 mod detached;
 mod disturbance;

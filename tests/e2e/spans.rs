@@ -238,43 +238,6 @@ fn a_devices_interrupt_is_followed_through_its_thread() {
 }
 
 #[test]
-fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
-    for (spec, flags) in [(Spec::aarch64().one_core(), ""), (Spec::a15().icount(), "-marm")] {
-        let board = guest(spec);
-        let (nested, host) =
-            (board.install(&Workload::new("nested.c").flags(flags)), Host::on(&board));
-        host.typed(&format!(
-            "record root@board --time-calls outer --time-calls descend -- {nested}"
-        ))
-        .success();
-        let spans = host.json(&["spans", "--json"]);
-        assert_eq!(
-            ["outer", "descend"].map(|name| figure(&item(&spans["spans"], "name", name)["count"])),
-            [300.0, 900.0]
-        );
-        let mut samples = host.script();
-        samples.retain(|sample| sample.functions().first() == Some(&"burn"));
-        let chain = ["burn", "descend", "descend", "descend", "outer", "main"];
-        assert!(
-            samples.len() > 20 && samples.iter().all(|it| it.is_complete() && it.has_chain(&chain)),
-            "{:?}",
-            samples.first()
-        );
-        assert_eq!(board.run("cat /sys/kernel/tracing/uprobe_events"), "");
-        if flags == "-marm" {
-            let thumb = board.install(&Workload::new("nested.c").named("thumb"));
-            host.typed(&format!("record root@board --time-calls outer -- {thumb}"))
-                .exits(1)
-                .says("Thumb code")
-                .says("--marks");
-            host.typed(&format!("record root@board --time-calls inner -- {nested}"))
-                .exits(1)
-                .says("no function `inner`");
-        }
-    }
-}
-
-#[test]
 fn the_header_compiles_cleanly_as_old_c_and_as_cpp() {
     let header = xtask::workspace().join("include/stackwire-marks.h");
     for language in [["-xc", "-std=c99"], ["-xc++", "-std=c++98"], ["-xc++", "-std=c++20"]] {

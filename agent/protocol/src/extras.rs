@@ -1,6 +1,7 @@
 //! What only the larger agent can be asked.
 
 use serde::{Deserialize, Serialize};
+use stackwire_stream::call::Probe;
 
 use crate::message::{Bytes, Count};
 use crate::tracks::Tracks;
@@ -77,8 +78,17 @@ pub struct Ftrace {
 pub struct SpanLimit {
     pub name: Bytes,
     pub ns: u64,
-    /// If it is a timed function: the event of its entry. That of its return is the next.
-    pub entry_event: Option<u16>,
+    pub function: Option<TimedFunction>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TimedFunction {
+    /// The event of the first probe. Those of the others follow it.
+    pub first_event: u16,
+    pub probes: Vec<Probe>,
+    /// Where its return address lies while it calls others, from the entry's stack pointer.
+    /// None if it calls nothing, so that no exception can leave it.
+    pub return_slots: Option<Vec<i32>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

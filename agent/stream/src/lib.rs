@@ -4,6 +4,7 @@
 //! docs/recording-format.md specifies them.
 
 mod arch;
+pub mod call;
 pub mod codec;
 pub mod elf;
 pub mod mark;

@@ -1,5 +1,9 @@
 //! The events that a recording holds.
 
+use std::ops::Range;
+
+use stackwire_stream::call::Probe;
+
 use super::{Context, Format};
 
 /// A tracepoint's decoded fields, by name.
@@ -23,6 +27,10 @@ pub struct Event {
     pub filter: Option<String>,
     /// It was recorded for the whole system, but only the job's hits count.
     pub job_only: bool,
+    /// With the role `CallProbe`, what a hit means.
+    pub probe: Option<Probe>,
+    /// For the probe on a timed function's entry, the ELF addresses of the code that is timed.
+    pub timed_code: Vec<Range<u64>>,
 }
 
 /// What a sample's period counts.
@@ -67,7 +75,9 @@ pub enum Role {
     /// These two are the ptrace sampler's time off the CPU.
     Runnable,
     Blocked,
-    /// These two are probes on the function that the event is named after.
+    /// A probe in the function that the event is named after.
+    CallProbe,
+    /// Before version 3 of the format, such a function had these two. The second is a return probe.
     CallEntry,
     CallReturn,
 }

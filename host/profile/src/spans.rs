@@ -4,7 +4,7 @@
 pub struct Spans {
     /// Of spans and of instants.
     pub names: Vec<String>,
-    /// In the order in which they began. Each has a true length.
+    /// In the order in which they began. None has a gap of the recording inside.
     pub all: Vec<Span>,
     /// Each has no length.
     pub instants: Vec<Span>,
@@ -18,6 +18,17 @@ pub struct Span {
     pub thread: u32,
     pub from_ns: u64,
     pub to_ns: u64,
+    pub ending: Ending,
+}
+
+/// What is known of a span's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Seen,
+    /// A tail call took the rest of the call to code without probes.
+    Jumped,
+    /// The call never returned. Its span ends when it was last seen, so it may be too short.
+    Left,
 }
 
 /// What could not become a span.

@@ -43,7 +43,8 @@ pub fn join(profile: &mut Profile) {
         let event = &metadata.events[usize::from(sample.event)];
         let state = states.entry(threads[sample.thread as usize].tid).or_default();
         match event.role {
-            Role::Own | Role::Runnable | Role::Blocked | Role::CallEntry | Role::CallReturn => {}
+            Role::Own | Role::Runnable | Role::Blocked => {}
+            Role::CallProbe | Role::CallEntry | Role::CallReturn => {}
             Role::SyscallEntry => {
                 if let Some(raw) = state.raw_entry.take() {
                     adopt(&mut samples[raw], &sample, StackSource::SyscallEntry, &gaps);

@@ -1,8 +1,10 @@
 //! From marks and timed calls to spans, counters and instants. Whatever a program writes, memory
 //! stays in proportion to what can be shown.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
-use stackwire_profile::spans::{Span, Spans};
+use stackwire_profile::spans::{Ending, Span, Spans};
 use stackwire_profile::text::lossless;
 use stackwire_profile::{Point, Track};
 use stackwire_stream::mark::Mark;
@@ -78,10 +80,8 @@ impl Pairing {
                 if nest.deeper > 0 {
                     nest.deeper -= 1;
                 } else if let Some((name, from_ns)) = nest.open.pop() {
-                    self.add(
-                        Span { name, thread, from_ns, to_ns: offset_ns.max(from_ns) },
-                        Source::Marks,
-                    );
+                    let (to_ns, ending) = (offset_ns.max(from_ns), Ending::Seen);
+                    self.add(Span { name, thread, from_ns, to_ns, ending }, Source::Marks);
                 } else if !nest.follows_a_gap {
                     self.spans.faults.unmatched_ends += 1;
                 }
@@ -96,7 +96,8 @@ impl Pairing {
 
     fn add_instant(&mut self, offset_ns: u64, thread: u32, text: &[u8]) {
         let name = self.number(lossless(text));
-        self.spans.instants.push(Span { name, thread, from_ns: offset_ns, to_ns: offset_ns });
+        let (from_ns, to_ns, ending) = (offset_ns, offset_ns, Ending::Seen);
+        self.spans.instants.push(Span { name, thread, from_ns, to_ns, ending });
     }
 
     fn add_count(&mut self, name: String, pid: u32, offset_ns: u64, value: f64) {
@@ -112,9 +113,12 @@ impl Pairing {
         points.push(Point { from_ns, offset_ns: offset_ns.max(from_ns), value, weight: 1.0 });
     }
 
-    pub fn add_call(&mut self, function: &str, thread: u32, from_ns: u64, to_ns: u64) {
-        let name = self.number(function.into());
-        self.add(Span { name, thread, from_ns, to_ns: to_ns.max(from_ns) }, Source::Calls);
+    pub fn add_call(&mut self, function: &str, thread: u32, time: Range<u64>, ending: Ending) {
+        let (name, from_ns) = (self.number(function.into()), time.start);
+        self.add(
+            Span { name, thread, from_ns, to_ns: time.end.max(from_ns), ending },
+            Source::Calls,
+        );
     }
 
     fn add(&mut self, span: Span, source: Source) {

@@ -83,10 +83,15 @@ pub struct Facts {
     pub timed_calls: Vec<TimedCall>,
 }
 
-/// The probes on one function's entry and on its return.
+/// The probes on one function's entry and on its exits.
 pub struct TimedCall {
-    pub function: String,
-    pub probes: [Spec; 2],
+    /// As the user has spelt it. Spans have the first.
+    pub names: Vec<String>,
+    pub probes: Vec<(Spec, stackwire_stream::call::Probe)>,
+    /// The ELF addresses of the code that is timed.
+    pub code: Vec<std::ops::Range<u64>>,
+    /// Where the return address lies while it calls others, if it does.
+    pub return_slots: Option<Vec<i32>>,
 }
 
 impl Facts {

@@ -1,18 +1,27 @@
 //! Uprobes on the functions that `--time-calls` names. The agent removes them when it ends.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use stackwire_protocol::message::{Job, Sharing, TRACING};
-use stackwire_resolve::symbols::{Entry, Finder};
-use stackwire_stream::Arch;
+use stackwire_resolve::symbols::{Finder, Points};
+use stackwire_stream::call::{Probe, Step};
 
 use super::JobArgs;
 use super::changes::set;
-use crate::board::Device;
 use crate::board::events::Tracefs;
 use crate::board::facts::TimedCall;
-use crate::fetch;
+use crate::board::{Device, script};
+use crate::{fetch, terminal};
 
 const USE_MARKS: &str = "Mark it in the program instead, and record with --marks.";
+/// A recording has room for 2,048 events, of which `-e` may name half.
+const MAX_PROBES: usize = 512;
+
+struct Timed {
+    names: Vec<String>,
+    path: String,
+    address: u64,
+    sites: Points,
+}
 
 pub fn add(
     device: &Device,
@@ -26,36 +35,68 @@ pub fn add(
         "this kernel has no uprobes, which take CONFIG_UPROBE_EVENTS=y, and Linux 3.15 on arm or 4.10 \
          on arm64.\n{USE_MARKS}"
     );
-    let [sp, lr] = match device.basics.arch {
-        Arch::Arm => ["%sp", "%lr"],
-        Arch::Aarch64 => ["%sp", "%x30"],
-        Arch::X86_64 => ["%sp", "+0(%sp)"],
-    };
-    let mut calls = Vec::new();
-    for (wanted, number) in wanted.iter().zip(0..) {
+    let mut timed: Vec<Timed> = Vec::new();
+    for wanted in wanted {
         let (path, function) = match wanted.split_once(':').filter(|_| wanted.starts_with('/')) {
             Some((path, function)) => (Some(path), function),
             None => (None, wanted.as_str()),
         };
         let paths = path.map_or_else(|| binaries(device, job), |path| Ok(vec![path.into()]))?;
-        let (path, entry) = find(device, finder, &paths, function)?;
-        let names = ["entry", "return"]
-            .map(|end| format!("stackwire:{end}_{}_{number}", device.agent.system.agent_pid));
-        let definitions = [("p", format!(" sp={sp} lr={lr}")), ("r", String::new())];
-        for (name, (kind, arguments)) in
-            names.iter().map(|name| name.replace(':', "/")).zip(definitions)
-        {
-            let probe = format!("{kind}:{name} {path}:{:#x}{arguments}\n", entry.file_offset);
-            let added =
-                device.agent.call(set(&list, &probe, &format!("-:{name}\n"), Sharing::Alone))?;
-            added
-                .with_context(|| format!("the kernel takes no probe on `{function}` in {path}"))?;
+        let new = find(device, finder, &paths, function)?;
+        match position_of(device, &new, &timed)? {
+            Some(known) => timed[known].names.push(function.into()),
+            None => timed.push(new),
         }
-        let probes =
-            tracefs.those_of(&names)?.try_into().ok().context("the new probes have no events")?;
-        calls.push(TimedCall { function: function.into(), probes });
     }
-    Ok(calls)
+    let total: usize = timed.iter().map(|it| it.sites.points.len()).sum();
+    ensure!(
+        total <= MAX_PROBES,
+        "these functions need {total} probes, and the limit is {MAX_PROBES}. Time fewer of them at once."
+    );
+    let calls = timed.into_iter().zip(0..).map(|(it, number)| place(device, &tracefs, it, number));
+    calls.collect()
+}
+
+/// A function can have several names, and its file several paths.
+fn position_of(device: &Device, new: &Timed, timed: &[Timed]) -> Result<Option<usize>> {
+    for (index, known) in timed.iter().enumerate().filter(|(_, it)| it.address == new.address) {
+        if script::run(device, "[ \"$1\" -ef \"$2\" ]", &[&known.path, &new.path])?.is_ok() {
+            return Ok(Some(index));
+        }
+    }
+    Ok(None)
+}
+
+fn place(device: &Device, tracefs: &Tracefs, timed: Timed, function: u16) -> Result<TimedCall> {
+    let Timed { names, path, sites, .. } = timed;
+    let (list, name) = (format!("{TRACING}/uprobe_events"), &names[0]);
+    // Only since Linux 5.4 can several probes share an event.
+    let event =
+        |index| format!("stackwire:call_{}_{function}_{index}", device.agent.system.agent_pid);
+    let events = Vec::from_iter((0..sites.points.len()).map(event));
+    let requests = sites.points.iter().zip(&events).map(|(point, event)| {
+        let event = event.replace(':', "/");
+        let probe = format!("p:{event} {path}:{:#x} {}\n", point.file_offset, point.arguments);
+        set(&list, &probe, &format!("-:{event}\n"), Sharing::Alone)
+    });
+    for added in device.agent.call_all(requests)? {
+        added.with_context(|| format!("the kernel takes no probe on `{name}` in {path}"))?;
+    }
+    let specs = tracefs.those_of(&events)?;
+    ensure!(specs.len() == events.len(), "the new probes have no events");
+    let probes = specs.into_iter().zip(&sites.points).map(|(spec, point)| {
+        let offset = spec.format.as_ref()?.field("__probe_ip")?.fixed_offset()?.try_into().ok()?;
+        Some((spec, Probe { function, offset, ..point.probe }))
+    });
+    let probes =
+        probes.collect::<Option<Vec<_>>>().context("the new probes have an unknown layout")?;
+    if probes.iter().any(|(_, probe)| probe.step == Step::Jump) {
+        terminal::say(format_args!(
+            "`{name}` can end with a jump to code that is not followed, such as another library's. \
+             The span of such a call ends at the jump."
+        ));
+    }
+    Ok(TimedCall { names, probes, code: sites.code, return_slots: sites.return_slots })
 }
 
 /// The job's program, and for one that is running, its libraries.
@@ -73,12 +114,7 @@ fn binaries(device: &Device, (args, job): (&JobArgs, &Job)) -> Result<Vec<String
     Ok(paths)
 }
 
-fn find(
-    device: &Device,
-    finder: &mut Finder,
-    paths: &[String],
-    function: &str,
-) -> Result<(String, Entry)> {
+fn find(device: &Device, finder: &mut Finder, paths: &[String], function: &str) -> Result<Timed> {
     for path in paths {
         let found = fetch::binary(device, finder, path)?;
         let mut entries = found.entries(function);
@@ -97,7 +133,15 @@ fn find(
             !path.contains(char::is_whitespace),
             "the kernel takes no probe in a path with a space: {path}"
         );
-        return Ok((path.clone(), entry));
+        let sites = found.probe_points(&entry);
+        let sites = sites
+            .map_err(|why| anyhow!("`{function}` cannot be timed safely: {why}.\n{USE_MARKS}"))?;
+        return Ok(Timed {
+            names: vec![function.into()],
+            path: path.clone(),
+            address: entry.address,
+            sites,
+        });
     }
     let place = paths.first().map_or("the job's program".into(), |path| path.clone());
     bail!(

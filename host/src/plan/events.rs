@@ -197,6 +197,7 @@ impl Planner<'_> {
             continues: spec.continues,
             filter: spec.filter.clone().filter(|_| is_leaky),
             job_only,
+            ..Event::default()
         };
         (
             event,

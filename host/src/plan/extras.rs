@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use stackwire_profile::{Event, Role, Unit, heap};
 use stackwire_protocol::attr::sample;
-use stackwire_protocol::extras::{Extras, Heap, SpanLimit};
+use stackwire_protocol::extras::{Extras, Heap, SpanLimit, TimedFunction};
 use stackwire_protocol::message::EventPlan;
 
 use super::{Planner, Settings, Usage};
@@ -17,22 +17,29 @@ pub(super) fn add_calls(
     let limit = |(name, ns): &(String, u64)| SpanLimit {
         name: name.as_bytes().to_vec().into(),
         ns: *ns,
-        entry_event: None,
+        function: None,
     };
     extras.span_limits = limits.map(limit).collect();
     for call in &planner.facts.timed_calls {
-        for limit in extras.span_limits.iter_mut().filter(|it| *it.name == call.function.as_bytes())
+        let is_for_call =
+            |it: &&mut SpanLimit| call.names.iter().any(|name| *it.name == name.as_bytes());
+        // The agent keeps one record of each call, so only the strictest limit is given the probes.
+        if let Some(limit) =
+            extras.span_limits.iter_mut().filter(is_for_call).min_by_key(|it| it.ns)
         {
-            limit.entry_event = Some(described.len() as u16);
+            limit.function = Some(TimedFunction {
+                first_event: described.len() as u16,
+                probes: call.probes.iter().map(|&(_, probe)| probe).collect(),
+                return_slots: call.return_slots.clone(),
+            });
         }
-        for (spec, role) in call.probes.iter().zip([Role::CallEntry, Role::CallReturn]) {
-            let (event, mut plan) =
-                planner.describe(spec, Usage { stacks: false, whole_system: false }, role, 0);
+        for (spec, probe) in &call.probes {
+            let usage = Usage { stacks: false, whole_system: false };
+            let (event, mut plan) = planner.describe(spec, usage, Role::CallProbe, 0);
             plan.attr.sample_type |= sample::RAW;
-            described.push((
-                Event { name: call.function.clone(), format: spec.format.clone(), ..event },
-                plan,
-            ));
+            let timed_code = if probe.is_entry { call.code.clone() } else { Vec::new() };
+            let name = call.names[0].clone();
+            described.push((Event { name, probe: Some(*probe), timed_code, ..event }, plan));
         }
     }
 }

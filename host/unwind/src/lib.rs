@@ -16,6 +16,7 @@ mod go;
 mod lazy_binder;
 pub mod measure;
 mod module;
+pub mod probing;
 mod registers;
 mod rule;
 mod signal;

@@ -236,7 +236,7 @@ impl Module {
     }
 
     /// The debug file comes first: stripping can leave a remnant of a section in the binary.
-    fn files(&self) -> impl Iterator<Item = &Bytes> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Bytes> {
         self.debug.iter().chain(Some(&self.elf.image).filter(|_| !self.elf.is_bare()))
     }
 

@@ -1,5 +1,6 @@
 //! What joins the stream besides the kernel's rings, and what decides when and of whom it is.
 
+mod calls;
 mod heap;
 mod job;
 mod marks;

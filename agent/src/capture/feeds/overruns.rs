@@ -1,9 +1,11 @@
 //! Spans that last longer than the flight recorder was told to allow.
 
 use stackwire_protocol::extras::SpanLimit;
+use stackwire_stream::call::{Probe, Step};
 use stackwire_stream::mark::Mark;
 use stackwire_stream::record::{Cause, Sample};
 
+use super::calls::Call;
 use crate::clock;
 
 /// Beyond so many open spans, the oldest is forgotten.
@@ -13,8 +15,8 @@ const HANG: u64 = clock::SECOND;
 
 struct Open {
     tid: u32,
-    /// Marks and calls nest apart from each other.
-    is_call: bool,
+    /// None for a mark.
+    call: Option<Call>,
     since: u64,
     limit: Option<&'static SpanLimit>,
 }
@@ -35,22 +37,50 @@ impl Overruns {
         match Mark::parse(text).0 {
             Mark::Begin(name) if !self.limits.is_empty() => {
                 let limit = self.limits.iter().find(|limit| limit.name[..] == *name);
-                self.begin(Open { tid, is_call: false, since: time, limit });
+                self.begin(Open { tid, call: None, since: time, limit });
             }
-            Mark::End => self.end(tid, false, time),
+            Mark::End => {
+                let innermost = self.open.iter().rposition(|it| it.tid == tid && it.call.is_none());
+                self.found.extend(innermost.and_then(|at| self.open.remove(at).overrun(time)));
+            }
             _ => {}
         }
     }
 
     #[inline(always)]
-    pub fn sample(&mut self, &Sample { time, tid, event, .. }: &Sample) {
+    pub fn sample(&mut self, sample: &Sample) {
         for limit in self.limits {
-            match limit.entry_event.map(|entry| event.wrapping_sub(entry)) {
-                Some(0) => self.begin(Open { tid, is_call: true, since: time, limit: Some(limit) }),
-                Some(1) => self.end(tid, true, time),
-                _ => {}
+            let Some(function) = &limit.function else { continue };
+            let index = sample.event.wrapping_sub(function.first_event);
+            if let Some(probe) = function.probes.get(usize::from(index)) {
+                self.hit(limit, probe, sample);
             }
         }
+        let Some(user) = &sample.user else { return };
+        let spans = self.open.iter_mut().filter(|span| span.tid == sample.tid);
+        spans.filter_map(|span| span.call.as_mut()).for_each(|call| call.sp = user.sp);
+    }
+
+    fn hit(&mut self, limit: &'static SpanLimit, probe: &Probe, sample: &Sample) -> Option<()> {
+        let (hit, &Sample { time, tid, .. }) = (probe.read(sample)?, sample);
+        let has_frame =
+            |span: &Open| span.call.as_ref().is_some_and(|it| it.entry.frame == hit.frame);
+        let known = self.open.iter().rposition(has_frame).map(|at| self.open.remove(at));
+        // A call that is not continued was left without a return, at a time that nothing shows.
+        let known = known.filter(|span| {
+            span.call
+                .as_ref()
+                .is_some_and(|it| probe.continues(&hit, it.entry.returns_to, it.is_looping))
+        });
+        let call = Some(Call { entry: hit, is_looping: false, is_gone: false, sp: hit.sp });
+        let new = probe.is_entry.then_some(Open { tid, call, since: time, limit: Some(limit) });
+        let mut span = Open { tid, ..known.or(new)? };
+        span.call.as_mut()?.is_looping = probe.step == Step::Loop;
+        match probe.step {
+            Step::Return | Step::Jump => self.found.extend(span.overrun(time)),
+            Step::Onward | Step::Loop => self.begin(span),
+        }
+        Some(())
     }
 
     /// A span with a loss in it has no known length.
@@ -65,23 +95,29 @@ impl Overruns {
         self.open.push(span);
     }
 
-    fn end(&mut self, tid: u32, is_call: bool, time: u64) {
-        if let Some(at) = self.open.iter().rposition(|it| (it.tid, it.is_call) == (tid, is_call)) {
-            self.found.extend(self.open.remove(at).overrun(time, 0));
-        }
-    }
-
     pub fn take(&mut self, now: u64) -> Vec<(u64, Cause)> {
-        self.found.extend(self.open.iter_mut().filter_map(|span| span.overrun(now, HANG)));
+        self.found.extend(self.open.iter_mut().filter_map(|span| span.hang(now)));
         std::mem::take(&mut self.found)
     }
 }
 
 impl Open {
+    /// A call whose frame is not found is looked at only once. It still fires if it returns.
+    fn hang(&mut self, now: u64) -> Option<(u64, Cause)> {
+        let limit = self.limit.filter(|it| now.saturating_sub(self.since) > it.ns + HANG)?;
+        if let (Some(call), Some(function)) = (&mut self.call, &limit.function) {
+            call.is_gone = call.is_gone || call.is_on_stack(self.tid, function) != Some(true);
+            if call.is_gone {
+                return None;
+            }
+        }
+        self.overrun(now)
+    }
+
     /// Each span has one at most.
-    fn overrun(&mut self, time: u64, grace: u64) -> Option<(u64, Cause)> {
+    fn overrun(&mut self, time: u64) -> Option<(u64, Cause)> {
         let lasted_ns = time.saturating_sub(self.since);
-        let limit = self.limit.take_if(|limit| lasted_ns > limit.ns + grace)?;
+        let limit = self.limit.take_if(|limit| lasted_ns > limit.ns)?;
         Some((time, Cause::Span { name: limit.name.clone(), lasted_ns }))
     }
 }

@@ -31,7 +31,7 @@ macro_rules! stored_enum {
 
 stored_enum!(Unit: Nanoseconds, Count, Bytes);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
-    Blocked, CallEntry, CallReturn);
+    Blocked, CallEntry, CallReturn, CallProbe);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
     FramePointer, GoTable, Deduced, Snapshot);
@@ -80,6 +80,10 @@ struct Event {
     continues: bool,
     filter: Option<String>,
     job_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    probe: Option<stackwire_stream::call::Probe>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    timed_code: Vec<(u64, u64)>,
 }
 
 impl From<live::Metadata> for Metadata {
@@ -94,6 +98,8 @@ impl From<live::Metadata> for Metadata {
             continues: of.continues,
             filter: of.filter,
             job_only: of.job_only,
+            probe: of.probe,
+            timed_code: of.timed_code.into_iter().map(|it| (it.start, it.end)).collect(),
         };
         let offset = |live::ClockOffset { board_ahead_ns, error_ns }| ClockOffset {
             board_ahead_ns,
@@ -134,6 +140,8 @@ impl From<Metadata> for live::Metadata {
             continues: stored.continues,
             filter: stored.filter,
             job_only: stored.job_only,
+            probe: stored.probe,
+            timed_code: stored.timed_code.into_iter().map(|(start, end)| start..end).collect(),
         };
         let offset = |ClockOffset { board_ahead_ns, error_ns }| live::ClockOffset {
             board_ahead_ns,

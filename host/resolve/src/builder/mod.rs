@@ -1,5 +1,6 @@
 //! Records in time order, gathered into a profile.
 
+mod calls;
 mod series;
 
 use std::rc::Rc;
@@ -218,6 +219,7 @@ impl<'a> Builder<'a> {
         let context = true_context(context, &self.walker.store.stacks, resolved.kernel_stack);
         self.begin_at(sample.time);
         let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
+        self.look_for_calls(&sample, &resolved, offset_ns);
         self.add_to_series(&mut sample, offset_ns);
         let payload_start = u32::try_from(self.profile.payloads.len()).ok();
         let payload = if payload_start.is_some() { sample.payload } else { &[] };

@@ -1,22 +1,22 @@
 //! What a profile has besides samples: tracks, spans, the heap, and the arguments of waits.
 
 use stackwire_profile::units::{self, counted};
-use stackwire_profile::{Metadata, Profile, Role, Unit, WarningCode};
+use stackwire_profile::{Metadata, Profile, Unit, WarningCode};
 use stackwire_stream::record::{Loss, Sample, SideBandKind};
 
 use super::Builder;
 use crate::arguments::Arguments;
-use crate::binaries::Kind;
-use crate::calls::Calls;
+use crate::calls::{Calls, ReturnProbes, Stepping};
 use crate::heap::Ledger;
 use crate::spans::{Pairing, Source, Writer};
-use crate::timeline::OwnedSample;
 use crate::tracks::Tracks;
 
 pub struct Series {
     tracks: Tracks,
-    pairing: Pairing,
-    calls: Calls,
+    pub pairing: Pairing,
+    pub calls: Calls,
+    pub stepping: Stepping,
+    pub return_probes: ReturnProbes,
     ledger: Ledger,
     arguments: Arguments,
 }
@@ -24,8 +24,21 @@ pub struct Series {
 impl Series {
     pub fn new(metadata: &Metadata) -> Self {
         let tracks = Tracks::new(metadata.tracks.as_ref(), !metadata.command.is_empty());
-        let (pairing, calls, ledger, arguments) = Default::default();
-        Self { tracks, pairing, calls, ledger, arguments }
+        let (pairing, calls, stepping, return_probes, ledger, arguments) = Default::default();
+        Self { tracks, pairing, calls, stepping, return_probes, ledger, arguments }
+    }
+
+    pub fn collect_calls(&mut self, metadata: &Metadata) {
+        for call in self.calls.ended.drain(..) {
+            let function = &metadata.events[usize::from(call.event)].name;
+            self.pairing.add_call(function, call.thread, call.from_ns..call.to_ns, call.ending);
+        }
+    }
+
+    fn end_process(&mut self, pid: u32, now: u64, has_exited: bool) {
+        self.calls.end_process(pid);
+        self.stepping.end_process(pid);
+        self.ledger.end_process(pid, now, has_exited);
     }
 
     fn add_gap(&mut self, what: Loss, from_ns: u64, to_ns: u64) {
@@ -34,7 +47,7 @@ impl Series {
             self.pairing.add_gap(from_ns, to_ns, Source::Marks);
         }
         if is_of_all || matches!(what, Loss::Ring | Loss::Link) {
-            self.pairing.spans.faults.cut += self.calls.forget();
+            self.pairing.spans.faults.cut += self.calls.forget() + self.return_probes.forget();
             self.pairing.add_gap(from_ns, to_ns, Source::Calls);
         }
         if is_of_all || what == Loss::Releases {
@@ -43,7 +56,11 @@ impl Series {
     }
 
     pub fn finish(mut self, profile: &mut Profile) {
-        self.pairing.spans.faults.unended += self.calls.forget() + self.calls.unended;
+        let faults = &mut self.pairing.spans.faults;
+        faults.unended +=
+            self.calls.forget() + self.return_probes.forget() + self.return_probes.unended;
+        faults.too_deep += self.calls.too_many;
+        self.collect_calls(&profile.metadata);
         let counters;
         (profile.spans, counters) = self.pairing.finish();
         profile.tracks = self.tracks.finish().into_iter().chain(counters).collect();
@@ -75,14 +92,16 @@ impl Builder<'_> {
                 self.series.ledger.release(pid, now, address, len);
             }
             SideBandKind::Comm { pid, exec: true, .. } => {
-                self.series.ledger.end_process(pid, now, false);
+                self.series.end_process(pid, now, false);
             }
             SideBandKind::Fork { tid, .. } => self.series.pairing.begin_thread(tid),
             SideBandKind::Exit { pid, tid } => {
                 self.series.pairing.end_thread(tid);
                 self.series.calls.end_thread(tid);
+                self.series.stepping.end_thread(tid);
+                self.series.return_probes.end_thread(tid);
                 if self.tasks.is_last_of(pid, tid) {
-                    self.series.ledger.end_process(pid, now, true);
+                    self.series.end_process(pid, now, true);
                 }
             }
             SideBandKind::Lost { since, what, count, .. } => {
@@ -98,28 +117,6 @@ impl Builder<'_> {
     pub fn note_missing_records(&mut self) {
         let now = self.profile.duration_ns;
         self.series.add_gap(Loss::Spool, now, now);
-    }
-
-    /// A hit of a timed call's probe is no sample. Any other gets its true return addresses.
-    pub(super) fn takes_as_a_call(&mut self, owned: &mut OwnedSample) -> bool {
-        let (sample, metadata) = (owned.get(), &self.profile.metadata);
-        let Some(event) = metadata.events.get(usize::from(sample.event)) else { return false };
-        let (role, now) = (event.role, self.offset(sample.time));
-        if role == Role::CallEntry {
-            self.series.calls.enter(event, &sample, now);
-        } else if role == Role::CallReturn {
-            let (function, thread) = (event.name.clone(), self.thread(sample.pid, sample.tid));
-            if let Some(call) = self.series.calls.leave(&sample) {
-                self.series.pairing.add_call(&function, thread, call.since_ns, now);
-            }
-        } else if !self.series.calls.is_idle() {
-            let maps = self.tasks.maps(sample.pid).own();
-            let page = maps.iter().find(|map| self.walker.binaries.kind(map) == Kind::Probes);
-            if let Some((page, arch)) = page.zip(metadata.arch.known()) {
-                self.series.calls.repair(owned, page, arch);
-            }
-        }
-        matches!(role, Role::CallEntry | Role::CallReturn)
     }
 
     /// Just before the sample is added to the profile.

@@ -9,8 +9,16 @@ use super::{Found, demangle};
 /// Where a function begins.
 pub struct Entry {
     pub name: String,
-    pub file_offset: u64,
+    pub address: u64,
     pub is_thumb: bool,
+    /// The starts of the parts that the compiler has moved out of it.
+    pub(super) cold: Vec<u64>,
+}
+
+/// For a symbol such as `parse.cold` or `parse.cold.1`, the function that it is a part of.
+fn owner_of(symbol: &str) -> Option<&str> {
+    let (owner, number) = symbol.rsplit_once(".cold")?;
+    number.bytes().all(|it| it == b'.' || it.is_ascii_digit()).then_some(owner)
 }
 
 impl Found {
@@ -24,15 +32,20 @@ impl Found {
         let last_word = wanted.split(['(', '<']).next().unwrap_or(wanted).rsplit(':').next();
         let table = SymbolTable::new(&self.parsed());
         let likely = table.all().filter(|it| it.name.contains(last_word.unwrap_or(wanted)));
-        let mut entries = Vec::from_iter(likely.filter_map(|function| {
+        let (cold, likely): (Vec<_>, Vec<_>) =
+            likely.partition(|it| owner_of(&it.name).is_some() && it.name != wanted);
+        let mut entries = Vec::from_iter(likely.into_iter().filter_map(|function| {
             let name = demangle(&function.name).to_string();
             let rest = name.strip_prefix(wanted).filter(|it| it.is_empty() || it.starts_with('('));
             (rest.is_some() || function.name == wanted).then_some(())?;
-            let code = code.iter().find(|it| function.start.wrapping_sub(it.address) < it.size)?;
-            let file_offset = code.offset + (function.start - code.address);
-            Some(Entry { name, file_offset, is_thumb: function.is_thumb })
+            code.iter().find(|it| function.start.wrapping_sub(it.address) < it.size)?;
+            let aliases = || table.all().filter(|it| it.start == function.start);
+            let is_own = |owner| aliases().any(|it| it.name == owner);
+            let cold = cold.iter().filter(|it| owner_of(&it.name).is_some_and(is_own));
+            let cold = cold.map(|part| part.start).collect();
+            Some(Entry { name, address: function.start, is_thumb: function.is_thumb, cold })
         }));
-        entries.dedup_by_key(|entry| entry.file_offset);
+        entries.dedup_by_key(|entry| entry.address);
         entries
     }
 

@@ -12,6 +12,7 @@ mod kallsyms;
 mod kernel;
 mod lookup;
 mod names;
+mod probing;
 mod split_dwarf;
 mod sysroot;
 mod table;
@@ -22,6 +23,7 @@ pub use kallsyms::Kallsyms;
 pub use kernel::KernelNames;
 pub use lookup::Entry;
 pub use names::Names;
+pub use probing::{Point, Points};
 
 /// What a binary is matched by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -136,6 +136,11 @@ impl Elf {
         file.section_by_name(name).filter(|it| it.file_range().is_some()).map(|it| it.address())
     }
 
+    pub fn section_extent(&self, name: &str) -> Option<Range<u64>> {
+        let file = open(&self.image).ok()?;
+        file.section_by_name(name).map(|it| it.address()..it.address().saturating_add(it.size()))
+    }
+
     /// Whether Go's linker has left its build id, which follows the headers.
     pub fn has_go_note(&self) -> bool {
         self.image.windows(8).take(8 << 10).any(|it| it == b"\x04\0\0\0Go\0\0")

@@ -16,6 +16,7 @@ const MAX_NAME: usize = 4096;
 
 // The 32-bit fields of a function's record, counted from the one after its entry.
 const NAME: u64 = 0;
+const RECOVERY: u64 = 2;
 const FRAME_SIZES: u64 = 3;
 const FILES: u64 = 4;
 const LINES: u64 = 5;
@@ -80,6 +81,15 @@ impl<'a> Function<'a> {
 
     pub fn name(&self) -> Option<&'a str> {
         self.text(self.table.names + self.field(NAME)?)
+    }
+
+    /// Where it goes on after a deferred function has recovered from a panic.
+    pub fn recovery(&self) -> Option<u64> {
+        self.start.checked_add(self.field(RECOVERY).filter(|&offset| offset != 0)?)
+    }
+
+    pub fn keeps_goroutine_in_register(&self) -> bool {
+        self.elf.arch != crate::Arch::X86_64 || self.table.version >= Version::Go118
     }
 
     fn frame_size(&self, address: u64) -> Option<i32> {

@@ -94,6 +94,17 @@ impl Cfi {
         self.entry_at(address).map(|entry| entry.addresses.clone())
     }
 
+    /// Whether the function around `address` has code that catches exceptions, or cleans up after them.
+    pub fn has_handlers(&self, address: u64) -> bool {
+        self.entry_at(address).is_some_and(|entry| {
+            with_table!(self, table => {
+                let (bases, offset) = (self.bases(), entry.offset.into());
+                let found = table.fde_from_offset(&bases, offset, UnwindSection::cie_from_offset);
+                found.is_ok_and(|function| function.lsda().is_some())
+            })
+        })
+    }
+
     pub fn answer(&self, address: u64) -> Result<Option<Answer>, Damage> {
         let Some(entry) = self.entry_at(address) else {
             return Ok(None);

@@ -6,6 +6,7 @@ mod pools;
 mod spelling;
 #[cfg(test)]
 mod tests;
+pub(super) mod x86;
 
 use rustc_hash::FxHashMap;
 use stackwire_profile::Module;

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use stackwire_profile::Profile;
 use stackwire_profile::glob::glob;
-use stackwire_profile::spans::Span;
+use stackwire_profile::spans::{Ending, Span};
 
 pub use output::{json, write_text};
 
@@ -47,6 +47,9 @@ struct Kind<'a> {
     /// Shortest first.
     lengths: Vec<u64>,
     deadline: Option<u64>,
+    /// How many of them have that ending.
+    jumped: u64,
+    left: u64,
 }
 
 struct Slow<'a> {
@@ -118,10 +121,13 @@ impl<'a> Report<'a> {
             |name: &str| options.deadlines.iter().rfind(|it| fits(&it.0, name)).map(|it| it.1);
         let kind = |spans: &Vec<Span>| {
             let name = profile.spans.name(&spans[0]);
+            let ended = |ending| spans.iter().filter(|it| it.ending == ending).count() as u64;
             Kind {
                 name,
                 lengths: spans.iter().map(Span::length).collect(),
                 deadline: deadline(name),
+                jumped: ended(Ending::Jumped),
+                left: ended(Ending::Left),
             }
         };
         let mut kinds = Vec::from_iter(by_name.values().map(kind));

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use stackwire_profile::Profile;
-use stackwire_profile::spans::{Faults, Span};
+use stackwire_profile::spans::{Ending, Faults, Span};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
 
@@ -35,6 +35,8 @@ pub fn json(report: &Report) -> Value {
             "max_ns": kind.lengths.last(),
             "deadline_ns": kind.deadline,
             "missed": kind.missed(),
+            "ended_at_jump": kind.jumped,
+            "left_without_return": kind.left,
             "histogram": histogram(&kind.lengths),
         })
     };
@@ -115,12 +117,19 @@ pub fn write_text(
     if let more @ 1.. = report.kinds.len().saturating_sub(MAX_ROWS) {
         writeln!(out, "and {more} more, which --span picks by name")?;
     }
-    faults(profile.spans.faults).try_for_each(|line| writeln!(out, "{}", style.dim(line)))?;
+    let notes = report.kinds.iter().take(MAX_ROWS).flat_map(endings);
+    notes
+        .chain(faults(profile.spans.faults))
+        .try_for_each(|line| writeln!(out, "{}", style.dim(line)))?;
     for (slow, rank) in report.slowest.iter().zip(1..) {
         let (span, thread) = (&slow.span, &profile.threads[slow.span.thread as usize]);
         let name = fitted(profile.spans.name(span), 40);
-        let heading =
-            style.bold(format!("{rank}. {name}#{} took {}", slow.number, duration(span.length())));
+        let took = if span.ending == Ending::Left { "took at least" } else { "took" };
+        let heading = style.bold(format!(
+            "{rank}. {name}#{} {took} {}",
+            slow.number,
+            duration(span.length())
+        ));
         let over = slow.deadline.and_then(|limit| span.length().checked_sub(limit));
         let over = over.map_or(String::new(), |over| format!(", {} too long", duration(over)));
         writeln!(out, "\n{heading}{over}. The median is {}.", duration(slow.usual_ns))?;
@@ -195,6 +204,22 @@ fn write_difference(
             .flat_map(|&it| folding.lines(profile, it))
             .try_for_each(|it| writeln!(out, "{it}")),
     }
+}
+
+fn endings(kind: &Kind) -> impl Iterator<Item = String> {
+    let all = [
+        (
+            kind.left,
+            "did not return, as after an exception or longjmp. Each is timed up to its last sample.",
+        ),
+        (
+            kind.jumped,
+            "ended with a jump to code that is not followed. Each is timed up to the jump.",
+        ),
+    ];
+    all.into_iter().filter(|it| it.0 > 0).map(|(number, what)| {
+        format!("{} of {} {what}", counted(number, "call"), fitted(kind.name, 40))
+    })
 }
 
 fn faults(faults: Faults) -> impl Iterator<Item = String> {

@@ -1,4 +1,4 @@
-//! The timed calls that each thread is in.
+//! The timed calls of recordings before version 3, which were made with return probes.
 //!
 //! To see a call return, the kernel swaps its return address for that of a trampoline. The probe on
 //! its entry has told us the true one, so we put it back before the stack is walked.
@@ -23,7 +23,7 @@ pub struct Call {
 }
 
 #[derive(Default)]
-pub struct Calls {
+pub struct ReturnProbes {
     /// By tid, outermost first.
     open: FxHashMap<u32, Vec<Call>>,
     /// The one that each thread has just left. It is still in the kernel for that.
@@ -32,7 +32,7 @@ pub struct Calls {
     pub unended: u64,
 }
 
-impl Calls {
+impl ReturnProbes {
     pub fn enter(&mut self, event: &Event, sample: &Sample, since_ns: u64) -> Option<()> {
         let field = |name| {
             let bytes = event.format.as_ref()?.field(name)?.bytes(sample.payload)?;

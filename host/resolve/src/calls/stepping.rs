@@ -1,0 +1,70 @@
+//! Puts right the registers of a sample that falls while the kernel handles a probe.
+//!
+//! The trap leaves the pc past the probed instruction for a moment. The kernel then runs a copy of
+//! that instruction in a page of its own, and on ARM lends it `lr` in place of the pc.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stackwire_profile::Arch;
+use stackwire_stream::call::{Hit, Step};
+
+use crate::timeline::OwnedSample;
+
+/// The copies on x86-64 are so far apart.
+const X86_SLOT: u64 = 128;
+
+#[derive(Default)]
+pub struct Stepping {
+    /// By tid.
+    last: FxHashMap<u32, (Hit, Step)>,
+    /// By pid.
+    sites: FxHashMap<u32, FxHashSet<u64>>,
+}
+
+impl Stepping {
+    pub fn hit(&mut self, tid: u32, hit: &Hit, step: Step) {
+        self.last.insert(tid, (*hit, step));
+        self.sites.entry(hit.frame.pid).or_default().insert(hit.pc);
+    }
+
+    pub fn end_thread(&mut self, tid: u32) {
+        self.last.remove(&tid);
+    }
+
+    pub fn end_process(&mut self, pid: u32) {
+        self.sites.remove(&pid);
+    }
+
+    /// `is_copy` says whether an address is in the kernel's page.
+    pub fn repair(
+        &self,
+        owned: &mut OwnedSample,
+        arch: Arch,
+        is_copy: impl Fn(u64) -> bool,
+    ) -> Option<()> {
+        let sample = owned.get();
+        let (sites, (hit, step)) = (self.sites.get(&sample.pid)?, self.last.get(&sample.tid)?);
+        let (has_moved, is_in_kernel) =
+            (sample.user?.sp != hit.sp, !sample.kernel_chain.is_empty());
+        let registers = owned.user_mut().0;
+        let pc = *registers.get(usize::from(arch.pc()))?;
+        let trap = pc.wrapping_sub(if arch == Arch::X86_64 { 1 } else { 4 });
+        registers[usize::from(arch.pc())] = match arch {
+            _ if !is_copy(pc) => {
+                // arm64's trap leaves the pc where it is.
+                let is_trap = arch != Arch::Aarch64 && is_in_kernel && sites.contains(&trap);
+                Some(trap).filter(|_| is_trap && !(trap == hit.pc && has_moved))?
+            }
+            Arch::X86_64 => hit.pc.wrapping_add(pc % X86_SLOT),
+            Arch::Arm if has_moved && *step == Step::Return => {
+                arch.instruction_address(hit.returns_to)
+            }
+            _ if has_moved => hit.pc.wrapping_add(4),
+            Arch::Arm => {
+                registers[usize::from(arch.lr())] = hit.returns_to;
+                hit.pc
+            }
+            Arch::Aarch64 => hit.pc,
+        };
+        Some(())
+    }
+}

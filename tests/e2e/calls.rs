@@ -1,0 +1,197 @@
+//! `--time-calls`, judged by what programs count and time for themselves.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+const THROWING: &str = "--time-calls parse --time-calls forgive --time-calls bail";
+const LEAVING: &str = "--time-calls cases --time-calls tail --time-calls library_tail";
+
+/// Each with the flags that make code which its kernel can probe.
+fn both_kinds() -> [(Spec, &'static str); 2] {
+    [(Spec::aarch64().one_core(), ""), (Spec::a15().icount(), "-marm")]
+}
+
+fn result(output: &str) -> &str {
+    output.lines().find(|line| line.starts_with("result")).expect(output)
+}
+
+/// The program must give the result that it gives alone, and its own counts. Its own times take in
+/// more of the probes' cost, and all of a call that threw. Gives the spans of each name.
+#[track_caller]
+fn assert_timed_rightly(host: &Host, options: &str, alone: &str) -> Value {
+    let output = host.typed(&format!("record {options}")).success().stdout;
+    assert_eq!(result(&output), result(alone));
+    let spans = host.json(&["spans", "--json"]);
+    for line in output.lines().filter_map(|line| line.strip_prefix("timed ")) {
+        let [name, calls, total] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        let found = item(&spans["spans"], "name", name);
+        assert_eq!(found["count"].to_string(), calls, "{name}");
+        let share = figure(&found["total_ns"]) / total.parse::<f64>().unwrap();
+        assert!((0.4..=1.0).contains(&share), "{name} has {share} of its own time");
+    }
+    assert_eq!(spans["faults"]["unended"], 0);
+    spans["spans"].clone()
+}
+
+#[track_caller]
+fn assert_on_board(
+    board: &Lease,
+    workload: Workload,
+    options: &str,
+    argument: &str,
+) -> (Host, Value) {
+    let (command, host) = (format!("{} {argument}", board.install(&workload)), Host::on(board));
+    let options = format!("root@board {options} -- {}", command.trim());
+    let spans = assert_timed_rightly(&host, &options, &board.run(&command));
+    (host, spans)
+}
+
+fn each(spans: &Value, key: &str, names: [&str; 3]) -> [f64; 3] {
+    names.map(|name| figure(&item(spans, "name", name)[key]))
+}
+
+#[test]
+fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
+    for (spec, flags) in [(Spec::aarch64().one_core(), ""), (Spec::a15().icount(), "-marm")] {
+        let board = guest(spec);
+        let (nested, host) =
+            (board.install(&Workload::new("nested.c").flags(flags)), Host::on(&board));
+        host.typed(&format!(
+            "record root@board --time-calls outer --time-calls descend --time-calls {nested}:outer -- {nested}"
+        ))
+        .success();
+        let spans = host.json(&["spans", "--json"]);
+        assert_eq!(
+            ["outer", "descend"].map(|name| figure(&item(&spans["spans"], "name", name)["count"])),
+            [300.0, 900.0]
+        );
+        let mut samples = host.script();
+        samples.retain(|sample| sample.functions().first() == Some(&"burn"));
+        let chain = ["burn", "descend", "descend", "descend", "outer", "main"];
+        assert!(
+            samples.len() > 20 && samples.iter().all(|it| it.is_complete() && it.has_chain(&chain)),
+            "{:?}",
+            samples.first()
+        );
+        assert_eq!(board.run("cat /sys/kernel/tracing/uprobe_events"), "");
+        if flags == "-marm" {
+            let thumb = board.install(&Workload::new("nested.c").named("thumb"));
+            host.typed(&format!("record root@board --time-calls outer -- {thumb}"))
+                .exits(1)
+                .says("Thumb code")
+                .says("--marks");
+            host.typed(&format!("record root@board --time-calls inner -- {nested}"))
+                .exits(1)
+                .says("no function `inner`");
+        }
+    }
+}
+
+#[test]
+fn thumb_code_can_call_a_timed_arm_function_however_that_returns() {
+    let board = guest(Spec::a15().icount());
+    let workload = Workload::new("timed_exits.c").flags("-mthumb");
+    let (host, spans) = assert_on_board(&board, workload.clone(), LEAVING, "16");
+    assert_eq!(each(&spans, "left_without_return", ["cases", "tail", "library_tail"]), [0.0; 3]);
+
+    let program = board.install(&workload);
+    let start = format!("cd /tmp; {program} >exits.out 2>&1 </dev/null &");
+    let _running = board.change(&start, "cd /tmp; killall -q timed_exits; rm -f stop exits.out");
+    host.typed("record root@board -p timed_exits -d 0.3 --time-calls leaf --time-calls early")
+        .success();
+    let spans = host.json(&["spans", "--json"]);
+    for name in ["leaf", "early"] {
+        let found = item(&spans["spans"], "name", name);
+        assert!(figure(&found["count"]) > 1.0 && found["left_without_return"] == 0, "{found}");
+    }
+    board.run("pidof timed_exits && touch /tmp/stop");
+    eventually("it ends by itself", || board.run("cat /tmp/exits.out").contains("result"));
+}
+
+#[test]
+fn exceptions_and_longjmp_pass_through_timed_calls_which_are_counted() {
+    for (spec, flags) in both_kinds() {
+        let workload = Workload::new("timed_throws.cpp").flags(flags);
+        let (host, spans) = assert_on_board(&guest(spec), workload, THROWING, "");
+        assert_eq!(
+            each(&spans, "left_without_return", ["parse", "forgive", "bail"]),
+            [10.0, 0.0, 10.0]
+        );
+        host.typed("spans").success().prints("10 calls of parse did not return");
+    }
+}
+
+#[test]
+fn a_timed_call_that_hangs_fires_the_flight_recorder_and_one_that_threw_does_not() {
+    let board = guest(Spec::a15().icount());
+    let (program, host) =
+        (board.install(&Workload::new("timed_throws.cpp").flags("-marm")), Host::on(&board));
+    let record = |mode| {
+        let options = "--time-calls parse --trigger-span parse=200ms";
+        host.typed(&format!("record root@board {options} -- {program} {mode}")).success()
+    };
+    let quiet = record("linger").stderr;
+    assert!(!quiet.contains("had lasted"), "{quiet}");
+    record("hang").says("the span \"parse\" had lasted 1.");
+}
+
+#[test]
+fn a_timed_call_in_a_coroutine_may_end_on_another_thread() {
+    for (spec, flags) in both_kinds() {
+        let workload = Workload::new("timed_coroutines.c").flags(flags);
+        let (_, spans) = assert_on_board(&guest(spec), workload, "--time-calls step", "");
+        assert_eq!(spans[0]["left_without_return"], 0);
+    }
+}
+
+#[test]
+fn a_go_stack_may_move_under_a_timed_call() {
+    for (spec, _) in both_kinds() {
+        let workload = Workload::new("timed_goroutines.go");
+        let (_, spans) = assert_on_board(&guest(spec), workload, "--time-calls main.handle", "");
+        assert_eq!(spans[0]["left_without_return"], 0);
+    }
+}
+
+#[test]
+fn a_function_that_authenticates_as_it_returns_is_timed() {
+    let flags = "-march=armv8.3-a -mbranch-protection=standard";
+    let workload = Workload::new("timed_exits.c").flags(flags);
+    let (host, spans) = assert_on_board(&guest(Spec::pauth()), workload, LEAVING, "16");
+    assert_eq!(each(&spans, "ended_at_jump", ["cases", "tail", "library_tail"]), [0.0, 0.0, 16.0]);
+    host.typed("spans").success().prints("16 calls of library_tail ended with a jump");
+}
+
+#[test]
+fn calls_are_timed_on_this_machine_or_it_says_what_is_missing() {
+    let host = Host::new();
+    let trial = host.typed("record local --time-calls none -- true");
+    if !trial.stderr.contains("no function `none`") {
+        let reasons = ["only root", "no tracepoints", "no uprobes"];
+        return assert!(reasons.iter().any(|it| trial.stderr.contains(it)), "{}", trial.stderr);
+    }
+    for (compiler, source, options, argument) in [
+        ("gcc -O2", "timed_exits.c", LEAVING, "16"),
+        ("g++ -O2", "timed_throws.cpp", &format!("{THROWING} -F 4000"), ""),
+        ("gcc -O2 -pthread", "timed_coroutines.c", "--time-calls step", ""),
+        ("go build", "timed_goroutines.go", "--time-calls main.handle", ""),
+    ] {
+        let mut build = host.program("sh");
+        build
+            .args(["-c", &format!("{compiler} -o program \"$0\"")])
+            .env("GOCACHE", host.path("go"));
+        build.arg(xtask::workspace().join("tests/workloads").join(source)).run().unwrap();
+        let alone =
+            Command::new(host.path("program")).args(argument.split_terminator(' ')).read().unwrap();
+        assert_timed_rightly(
+            &host,
+            format!("local {options} -- ./program {argument}").trim(),
+            &alone,
+        );
+    }
+}
