@@ -102,8 +102,10 @@ fn thumb_code_can_call_a_timed_arm_function_however_that_returns() {
     let program = board.install(&workload);
     let start = format!("cd /tmp; {program} >exits.out 2>&1 </dev/null &");
     let _running = board.change(&start, "cd /tmp; killall -q timed_exits; rm -f stop exits.out");
-    host.typed("record root@board -p timed_exits -d 0.3 --time-calls leaf --time-calls early")
-        .success();
+    host.typed(
+        "record root@board -p timed_exits --duration 300ms --time-calls leaf --time-calls early",
+    )
+    .success();
     let spans = host.json(&["spans", "--json"]);
     for name in ["leaf", "early"] {
         let found = item(&spans["spans"], "name", name);
@@ -185,7 +187,7 @@ fn calls_are_timed_on_this_machine_or_it_says_what_is_missing() {
         build
             .args(["-c", &format!("{compiler} -o program \"$0\"")])
             .env("GOCACHE", host.path("go"));
-        build.arg(xtask::workspace().join("tests/workloads").join(source)).run().unwrap();
+        build.arg(workloads().join(source)).run().unwrap();
         let alone =
             Command::new(host.path("program")).args(argument.split_terminator(' ')).read().unwrap();
         assert_timed_rightly(

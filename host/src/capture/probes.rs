@@ -1,8 +1,8 @@
 //! Uprobes on the functions that `--time-calls` names. The agent removes them when it ends.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use stackwire_protocol::message::{Job, Sharing, TRACING};
-use stackwire_resolve::symbols::{Finder, Points};
+use stackwire_protocol::message::{Job, Sharing, Source, TRACING};
+use stackwire_resolve::symbols::{Finder, Point, Points};
 use stackwire_stream::call::{Probe, Step};
 
 use super::JobArgs;
@@ -55,6 +55,19 @@ pub fn add(
     );
     let calls = timed.into_iter().zip(0..).map(|(it, number)| place(device, &tracefs, it, number));
     calls.collect()
+}
+
+/// The code that was analysed may be the host's copy, and a probe in the wrong place would break the program.
+fn check_same_code(device: &Device, path: &str, sites: &Points) -> Result<()> {
+    for Point { file_offset, bytes, .. } in &sites.points {
+        let found = device.agent.read_part(Source::Path(path.into()), *file_offset, bytes.len())?;
+        ensure!(
+            found.is_ok_and(|found| found == *bytes),
+            "{path} on the board differs from the host's copy of it, so no probe can be placed safely. \
+             Give the same build with --symbols or --sysroot."
+        );
+    }
+    Ok(())
 }
 
 /// A function can have several names, and its file several paths.
@@ -136,6 +149,7 @@ fn find(device: &Device, finder: &mut Finder, paths: &[String], function: &str) 
         let sites = found.probe_points(&entry);
         let sites = sites
             .map_err(|why| anyhow!("`{function}` cannot be timed safely: {why}.\n{USE_MARKS}"))?;
+        check_same_code(device, path, &sites)?;
         return Ok(Timed {
             names: vec![function.into()],
             path: path.clone(),

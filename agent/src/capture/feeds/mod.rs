@@ -55,6 +55,7 @@ impl Feeds {
     /// Gives a process that has just joined the job by its name.
     pub fn follow(&mut self, side_band: &SideBand) -> Option<u32> {
         let joined = self.members.follow(&side_band.kind);
+        self.overruns.follow(&side_band.kind);
         self.tracker.iter().for_each(|tracker| tracker.follow(&side_band.kind));
         self.parts.iter_mut().for_each(|parts| parts.follow(side_band, &self.members));
         if let (Some(heap), Some(pid)) = (&mut self.heap, joined) {

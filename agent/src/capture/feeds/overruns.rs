@@ -3,7 +3,7 @@
 use stackwire_protocol::extras::SpanLimit;
 use stackwire_stream::call::{Probe, Step};
 use stackwire_stream::mark::Mark;
-use stackwire_stream::record::{Cause, Sample};
+use stackwire_stream::record::{Cause, Loss, Sample, SideBandKind};
 
 use super::calls::Call;
 use crate::clock;
@@ -86,6 +86,13 @@ impl Overruns {
     /// A span with a loss in it has no known length.
     pub fn forget(&mut self) {
         self.open.clear();
+    }
+
+    /// The hits that were lost may have ended a call, and begun another in its frame.
+    pub fn follow(&mut self, kind: &SideBandKind) {
+        if matches!(kind, SideBandKind::Lost { what: Loss::Ring, .. }) {
+            self.open.retain(|span| span.call.is_none());
+        }
     }
 
     fn begin(&mut self, span: Open) {

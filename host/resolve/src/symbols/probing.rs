@@ -14,8 +14,12 @@ use super::{Entry, Found};
 #[cfg(test)]
 mod tests;
 
+const COMPARED_BYTES: usize = 16;
+
 pub struct Point {
     pub file_offset: u64,
+    /// What the file has there.
+    pub bytes: Vec<u8>,
     /// What the kernel is to fetch at each hit.
     pub arguments: String,
     /// Its function's number and its payload's offset are not yet known.
@@ -33,14 +37,16 @@ pub struct Points {
 impl Found {
     pub fn probe_points(&self, entry: &Entry) -> Result<Points> {
         let image = self.image.as_ref().context("its file cannot be read")?.bytes.clone();
-        let module = Module::from_elf(image, self.debug.as_ref().map(|it| it.bytes.clone()))?;
+        let module =
+            Module::from_elf(image.clone(), self.debug.as_ref().map(|it| it.bytes.clone()))?;
         let decoder =
             Decoder::new().map_err(|error| anyhow!("the disassembler failed: {error}"))?;
         let cold = Vec::from_iter(entry.cold.iter().copied().map(ElfAddress));
         let sites = module
             .probe_sites(ElfAddress(entry.address), &cold, &|bytes, at| decoder.decode(bytes, at))
             .map_err(explain)?;
-        let point = |site| point(&module, site, sites.is_go).context("its code is not in its file");
+        let point =
+            |site| point(&module, &image, site, sites.is_go).context("its code is not in its file");
         let points = sites.all.iter().map(point).collect::<Result<_>>()?;
         Ok(Points { points, code: sites.code, return_slots: sites.return_slots })
     }
@@ -65,7 +71,7 @@ fn explain(obstacle: Obstacle) -> anyhow::Error {
     }
 }
 
-fn point(module: &Module, site: &Site, is_go: bool) -> Option<Point> {
+fn point(module: &Module, image: &[u8], site: &Site, is_go: bool) -> Option<Point> {
     let (arch, &Site { is_entry, step, is_shared, frame, .. }) = (module.arch(), site);
     let mut operands = Vec::from(
         [Operand::Register(arch.sp()), frame.base, frame.address].map(|it| fetch(arch, it)),
@@ -81,8 +87,15 @@ fn point(module: &Module, site: &Site, is_go: bool) -> Option<Point> {
     }
     let arguments = Probe::WORDS.iter().zip(operands).map(|(name, it)| format!("{name}={it}"));
     let (above, word_size) = (frame.above, arch.word_size() as u8);
+    let file_offset = module.offset_of(site.address)?.0;
     Some(Point {
-        file_offset: module.offset_of(site.address)?.0,
+        file_offset,
+        bytes: image
+            .get(file_offset.try_into().ok()?..)?
+            .iter()
+            .copied()
+            .take(COMPARED_BYTES)
+            .collect(),
         arguments: Vec::from_iter(arguments).join(" "),
         probe: Probe { is_entry, step, is_shared, is_go, above, word_size, ..Probe::default() },
     })

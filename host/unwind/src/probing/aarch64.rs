@@ -3,7 +3,7 @@
 use super::{Atomic, Instruction, Stepping};
 use crate::Arch;
 use crate::bytes::View;
-use crate::decode::Mode;
+use crate::decode::{Mode, Op};
 
 pub(super) fn decode(code: View, address: u64) -> Option<Instruction> {
     let word = code.u32(address)?;
@@ -15,7 +15,10 @@ pub(super) fn decode(code: View, address: u64) -> Option<Instruction> {
     };
     let stepping = if can_step(word) { Stepping::Safe } else { Stepping::Refused };
     let is_sum = word >> 24 == 0x8b;
-    Some(Instruction { atomic, stepping, is_sum, ..Instruction::of(Arch::Aarch64, decoded) })
+    // Zeros lie between functions.
+    let op = if word == 0 { Op::Trap } else { decoded.op };
+    let plain = Instruction::of(Arch::Aarch64, crate::decode::Instruction { op, ..decoded })?;
+    Some(Instruction { atomic, stepping, is_sum, ..plain })
 }
 
 fn can_step(word: u32) -> bool {

@@ -8,20 +8,29 @@ use crate::decode::{Mode, Op, PC, Transfer};
 const SP: u8 = 13;
 const LR: u8 = 14;
 const MOV_LR_PC: u32 = 0x01a0_e00f;
+const POP_PC_BY_REGISTER: u32 = 0x069d_f000;
 
 pub(super) fn decode(code: View, address: u64) -> Option<Instruction> {
     let (word, decoded) = (code.u32(address)?, Mode::Arm.decode(code, address.try_into().ok()?)?);
-    let plain = Instruction::of(Arch::Arm, decoded);
+    // Go pads its code with zeros, which run as `andeq r0, r0, r0`.
+    let op = if word == 0 { Op::Nop } else { decoded.op };
+    let plain = Instruction::of(Arch::Arm, crate::decode::Instruction { op, ..decoded })?;
     let is_linked =
         code.u32(address.wrapping_sub(4)).is_some_and(|it| it & 0x0fff_ffff == MOV_LR_PC);
-    let flow = match decoded.op {
-        op if !Mode::Arm.writes_pc(op) => plain.flow,
+    let flow = match op {
+        _ if !Mode::Arm.writes_pc(op) => plain.flow,
         // Before ARMv5, that is how a pointer is called.
         _ if is_linked => Flow::Call,
         Op::Jump(_) => plain.flow,
         Op::Add { from: LR, amount: 0, .. } => Flow::Return(Return::plain(Arch::Arm, 0)),
         Op::Add { from, amount: 0, .. } => Flow::Pointer(Some(from)),
         Op::Transfer(transfer) => pop(transfer).map_or(Flow::Pointer(None), Flow::Return),
+        _ if word & 0x0fff_fff0 == POP_PC_BY_REGISTER => {
+            // Go takes a large frame down so, with a size that it has just loaded.
+            let above = constant_before(code, address, (word & 15) as u8)?;
+            let address = Operand::Memory(SP, 0);
+            Flow::Return(Return { base: Operand::Register(SP), above, address })
+        }
         Op::Combine { .. } | Op::LoadIndexed { base: PC, .. } => Flow::Switch,
         _ => Flow::Pointer(None),
     };
@@ -31,6 +40,17 @@ pub(super) fn decode(code: View, address: u64) -> Option<Instruction> {
         _ => None,
     };
     Some(Instruction { flow, atomic, stepping: stepping(word), ..plain })
+}
+
+fn constant_before(code: View, address: u64, register: u8) -> Option<i32> {
+    let value = match Mode::Arm.decode(code, address.checked_sub(4)?.try_into().ok()?)?.op {
+        Op::Number { to, value } if to == register => value,
+        Op::Literal { to: [to, _], address, size: 4 } if to == register => {
+            code.u32(address.into())?
+        }
+        _ => return None,
+    };
+    value.try_into().ok()
 }
 
 /// A load of the pc that also takes the frame down.

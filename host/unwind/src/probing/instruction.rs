@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::Arch;
+use crate::decode::{Condition, Op};
 
 #[derive(Clone, Debug)]
 pub struct Instruction {
@@ -96,8 +97,7 @@ impl Instruction {
     }
 
     /// What ARM and aarch64 have in common. The rest is as for an instruction that does nothing.
-    pub(super) fn of(arch: Arch, decoded: crate::decode::Instruction) -> Self {
-        use crate::decode::{Condition, Op};
+    pub(super) fn of(arch: Arch, decoded: crate::decode::Instruction) -> Option<Self> {
         let bit = |register: u8| 1u32.checked_shl(register.into()).unwrap_or(0);
         let writes = match decoded.op {
             Op::Clobber(registers) => registers,
@@ -124,23 +124,24 @@ impl Instruction {
             Op::Branch(target) => Flow::Branch(target.into()),
             Op::Jump(register) if register == arch.lr() => Flow::Return(Return::plain(arch, 0)),
             Op::Jump(register) => Flow::Pointer(Some(register)),
-            Op::Trap | Op::Invalid => Flow::Trap,
+            Op::Trap => Flow::Trap,
+            Op::Invalid => return None,
             _ => Flow::Next,
         };
         let literal = match decoded.op {
             Op::Literal { address, size, .. } => Some((u64::from(address), u64::from(size))),
             _ => None,
         };
-        Self {
+        Some(Self {
             size: decoded.size.into(),
             flow,
-            is_conditional: decoded.condition != Condition::ALWAYS && decoded.op != Op::Invalid,
+            is_conditional: decoded.condition != Condition::ALWAYS,
             stepping: Stepping::Refused,
             sp_change,
             writes,
             is_sum: false,
             literal: literal.map(|(address, size)| address..address + size),
             atomic: None,
-        }
+        })
     }
 }

@@ -78,7 +78,10 @@ impl Module {
             let graph = Graph::explore(&text, entry, cold, tail_calls)?;
             let all = placement::sites(&graph)?;
             let return_slots = graph.calls().next().map(|_| text.return_slots(graph.calls()));
-            let sites = Sites { all, code: graph.extents(), is_go, return_slots };
+            let mut code = graph.extents();
+            // A thread that has not passed the entry's probe is in no call yet.
+            code[0].start = all.last().map_or(entry, |site| site.address.0 + 1);
+            let sites = Sites { all, code, is_go, return_slots };
             Some(sites).filter(|it| it.all.len() <= most_sites).ok_or(Obstacle::TooManyExits)
         };
         let followed = (1..=MAX_TAIL_CALLS).rev().find_map(|it| attempt(it, FEW_SITES).ok());
