@@ -32,7 +32,7 @@ fn recordings() -> Vec<PathBuf> {
     let files = fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path());
     let mut found: Vec<_> = files.filter(|path| path.extension().unwrap() == "rec").collect();
     found.sort();
-    assert_eq!(found.len(), 13);
+    assert_eq!(found.len(), 14);
     found
 }
 
@@ -140,6 +140,12 @@ fn version_2_keeps_its_spans_tracks_and_heap() {
         let answer = run(line, Some(&recording));
         assert!(answer.contains(fact), "{answer}");
     }
+}
+
+#[test]
+fn calls_that_were_timed_with_return_probes_keep_their_spans() {
+    let answer = run("spans", Some(&fs::read(folder().join("version-2-calls.rec")).unwrap()));
+    assert!(answer.contains("60  718.9 µs") && answer.contains("20  736.2 µs"), "{answer}");
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn assert_on_board(
     (host, spans)
 }
 
-fn each(spans: &Value, key: &str, names: [&str; 3]) -> [f64; 3] {
+fn each<const N: usize>(spans: &Value, key: &str, names: [&str; N]) -> [f64; N] {
     names.map(|name| figure(&item(spans, "name", name)[key]))
 }
 
@@ -90,6 +90,20 @@ fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
                 .says("no function `inner`");
         }
     }
+}
+
+#[test]
+fn samples_that_fall_inside_a_probe_have_whole_stacks() {
+    let board = guest(Spec::a15().icount());
+    let brief = Workload::new("timed_exits.c").named("brief").flags("-DROUNDS=1");
+    let (program, host) = (board.install(&brief), Host::on(&board));
+    host.typed(&format!("record root@board -F 9973 {LEAVING} -- {program} 1500")).success();
+    let mut samples = host.script();
+    let is_probe = |frame: &Frame| frame.function.as_deref() == Some("uprobe_notify_resume");
+    samples.retain(|sample| sample.frames.iter().any(is_probe));
+    let whole = samples.iter().filter(|it| it.is_complete() && it.functions().contains(&"main"));
+    assert!(samples.len() > 100, "{}", samples.len());
+    assert_near(whole.count() as f64, samples.len() as f64, 0.01);
 }
 
 #[test]
@@ -154,9 +168,12 @@ fn a_timed_call_in_a_coroutine_may_end_on_another_thread() {
 #[test]
 fn a_go_stack_may_move_under_a_timed_call() {
     for (spec, _) in both_kinds() {
-        let workload = Workload::new("timed_goroutines.go");
-        let (_, spans) = assert_on_board(&guest(spec), workload, "--time-calls main.handle", "");
-        assert_eq!(spans[0]["left_without_return"], 0);
+        let (workload, names) =
+            (Workload::new("timed_goroutines.go"), ["main.handle", "main.divide"]);
+        let options = format!("--time-calls {} --time-calls {}", names[0], names[1]);
+        let (_, spans) = assert_on_board(&guest(spec), workload, &options, "");
+        assert_eq!(each(&spans, "count", names), [40.0; 2]);
+        assert_eq!(each(&spans, "left_without_return", names), [0.0, 8.0]);
     }
 }
 

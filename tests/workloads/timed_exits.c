@@ -11,7 +11,9 @@
 #define TIMED APART
 #endif
 
-enum { ROUNDS = 100000 };
+#ifndef ROUNDS
+#define ROUNDS 100000
+#endif
 
 /* Its constants read as return instructions, and 32-bit ARM may keep them among the code. */
 TIMED unsigned leaf(unsigned seed) {

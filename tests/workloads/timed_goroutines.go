@@ -17,6 +17,9 @@ func deepen(depth int) int {
 	return 0
 }
 
+//go:noinline
+func divide(a, b int) int { return a / b }
+
 // Its frame is too large for a new goroutine, so Go grows the stack and then starts it again.
 //
 //go:noinline
@@ -25,7 +28,7 @@ func handle(request int) (sum int) {
 	defer func() { recover() }()
 	frame[request] = deepen(80)
 	time.Sleep(time.Duration(5+request%4*10) * time.Millisecond)
-	return frame[request] / (request % 5)
+	return divide(frame[request], request%5)
 }
 
 func main() {

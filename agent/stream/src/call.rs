@@ -18,6 +18,8 @@ pub enum Step {
     /// A tail call to code that has no probes.
     Jump,
     Return,
+    /// Go starts to unwind the goroutine, which may end any of its calls.
+    Panic,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Spans that last longer than the flight recorder was told to allow.
 
 use stackwire_protocol::extras::SpanLimit;
-use stackwire_stream::call::{Probe, Step};
+use stackwire_stream::call::{Frame, Probe, Step};
 use stackwire_stream::mark::Mark;
 use stackwire_stream::record::{Cause, Loss, Sample, SideBandKind};
 
@@ -63,6 +63,13 @@ impl Overruns {
 
     fn hit(&mut self, limit: &'static SpanLimit, probe: &Probe, sample: &Sample) -> Option<()> {
         let (hit, &Sample { time, tid, .. }) = (probe.read(sample)?, sample);
+        if probe.step == Step::Panic {
+            let owner = |frame: Frame| (frame.pid, frame.goroutine);
+            for call in self.open.iter_mut().filter_map(|span| span.call.as_mut()) {
+                call.may_be_gone |= owner(call.entry.frame) == owner(hit.frame);
+            }
+            return None;
+        }
         let has_frame =
             |span: &Open| span.call.as_ref().is_some_and(|it| it.entry.frame == hit.frame);
         let known = self.open.iter().rposition(has_frame).map(|at| self.open.remove(at));
@@ -72,13 +79,13 @@ impl Overruns {
                 .as_ref()
                 .is_some_and(|it| probe.continues(&hit, it.entry.returns_to, it.is_looping))
         });
-        let call = Some(Call { entry: hit, is_looping: false, is_gone: false, sp: hit.sp });
+        let call = Some(Call { entry: hit, is_looping: false, may_be_gone: false, sp: hit.sp });
         let new = probe.is_entry.then_some(Open { tid, call, since: time, limit: Some(limit) });
         let mut span = Open { tid, ..known.or(new)? };
         span.call.as_mut()?.is_looping = probe.step == Step::Loop;
         match probe.step {
             Step::Return | Step::Jump => self.found.extend(span.overrun(time)),
-            Step::Onward | Step::Loop => self.begin(span),
+            _ => self.begin(span),
         }
         Some(())
     }
@@ -113,8 +120,9 @@ impl Open {
     fn hang(&mut self, now: u64) -> Option<(u64, Cause)> {
         let limit = self.limit.filter(|it| now.saturating_sub(self.since) > it.ns + HANG)?;
         if let (Some(call), Some(function)) = (&mut self.call, &limit.function) {
-            call.is_gone = call.is_gone || call.is_on_stack(self.tid, function) != Some(true);
-            if call.is_gone {
+            call.may_be_gone =
+                call.may_be_gone || call.is_on_stack(self.tid, function) != Some(true);
+            if call.may_be_gone {
                 return None;
             }
         }

@@ -31,6 +31,7 @@ struct Call {
     place: (u32, u64),
     is_looping: bool,
     seems_gone: bool,
+    has_seen_panic: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -68,6 +69,9 @@ impl Calls {
         hit: &Hit,
         Occasion { event, tid, thread, now }: Occasion,
     ) {
+        if probe.step == Step::Panic {
+            return self.panic(hit.frame, now);
+        }
         let place = (tid, hit.entry_sp);
         let mut call = match self.remove(&hit.frame) {
             Some(call) if probe.continues(hit, call.returns_to, call.is_looping) => call,
@@ -86,6 +90,7 @@ impl Calls {
                     place,
                     is_looping,
                     seems_gone,
+                    has_seen_panic: false,
                 }
             }
         };
@@ -100,10 +105,19 @@ impl Calls {
             Step::Return => self.ended.push(call.end(Ending::Seen)),
             Step::Jump => self.ended.push(call.end(Ending::Jumped)),
             _ if self.open.len() == MAX_OPEN => self.too_many += 1,
-            Step::Onward | Step::Loop => {
+            _ => {
                 self.places.insert((tid, hit.entry_sp, hit.frame.function), hit.frame);
                 self.open.insert(hit.frame, call);
             }
+        }
+    }
+
+    /// A goroutine's calls last at least until its first panic. Those that saw an earlier one may be gone.
+    fn panic(&mut self, at: Frame, now: u64) {
+        let calls =
+            self.open.range_mut(at..=Frame { position: u64::MAX, function: u16::MAX, ..at });
+        for (_, call) in calls.filter(|(_, call)| !call.has_seen_panic) {
+            (call.seen_ns, call.seems_gone, call.has_seen_panic) = (now, true, true);
         }
     }
 

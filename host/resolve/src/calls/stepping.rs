@@ -48,23 +48,26 @@ impl Stepping {
         let registers = owned.user_mut().0;
         let pc = *registers.get(usize::from(arch.pc()))?;
         let trap = pc.wrapping_sub(if arch == Arch::X86_64 { 1 } else { 4 });
-        registers[usize::from(arch.pc())] = match arch {
-            _ if !is_copy(pc) => {
-                // arm64's trap leaves the pc where it is.
-                let is_trap = arch != Arch::Aarch64 && is_in_kernel && sites.contains(&trap);
-                Some(trap).filter(|_| is_trap && !(trap == hit.pc && has_moved))?
-            }
-            Arch::X86_64 => hit.pc.wrapping_add(pc % X86_SLOT),
-            Arch::Arm if has_moved && *step == Step::Return => {
+        // If the pc is at a probe itself, that one is far likelier to be the cause.
+        let is_past = is_in_kernel && sites.contains(&trap) && !sites.contains(&pc);
+        let has_run = has_moved && (is_copy(pc) || is_past && trap == hit.pc);
+        let true_pc = match arch {
+            Arch::X86_64 if is_copy(pc) => hit.pc.wrapping_add(pc % X86_SLOT),
+            Arch::X86_64 if has_run => pc,
+            Arch::Arm if has_run && *step == Step::Return => {
                 arch.instruction_address(hit.returns_to)
             }
-            _ if has_moved => hit.pc.wrapping_add(4),
-            Arch::Arm => {
-                registers[usize::from(arch.lr())] = hit.returns_to;
-                hit.pc
-            }
-            Arch::Aarch64 => hit.pc,
+            _ if has_run => hit.pc.wrapping_add(4),
+            _ if is_copy(pc) => hit.pc,
+            // arm64's trap leaves the pc where it is.
+            Arch::Arm | Arch::X86_64 if is_past => trap,
+            _ => pc,
         };
+        registers[usize::from(arch.pc())] = true_pc;
+        let is_lent = |lr: &&mut u64| {
+            arch == Arch::Arm && true_pc == hit.pc && **lr == hit.pc.wrapping_add(8)
+        };
+        *registers.get_mut(usize::from(arch.lr())).filter(is_lent)? = hit.returns_to;
         Some(())
     }
 }

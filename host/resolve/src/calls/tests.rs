@@ -82,6 +82,16 @@ fn a_call_that_threw_ends_at_its_last_sample_and_not_at_the_next_return() {
 }
 
 #[test]
+fn a_go_call_lasts_until_its_own_panic_and_no_later_one() {
+    let mut story = Story::default();
+    story
+        .enter(SP)
+        .step(Step::Panic, SP - 64)
+        .step(Step::Panic, SP - 64)
+        .ends_with(&[(1, 2, Left)], 0);
+}
+
+#[test]
 fn a_loop_to_the_entry_is_no_new_call_unless_it_was_not_taken() {
     let mut story = Story::default();
     story.enter(SP).step(Step::Loop, SP).enter(SP).step(Step::Loop, SP).step(Step::Onward, SP);

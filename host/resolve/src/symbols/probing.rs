@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
 use stackwire_stream::Arch;
-use stackwire_stream::call::Probe;
+use stackwire_stream::call::{Probe, Step};
 use stackwire_unwind::probing::{MAX_SITES, Obstacle, Operand, Site};
 use stackwire_unwind::{ElfAddress, Module};
 
@@ -14,6 +14,8 @@ use super::{Entry, Found};
 #[cfg(test)]
 mod tests;
 
+/// These leave calls without a return.
+const GO_UNWINDERS: [&str; 2] = ["runtime.gopanic", "runtime.Goexit"];
 const COMPARED_BYTES: usize = 16;
 
 pub struct Point {
@@ -41,10 +43,20 @@ impl Found {
             Module::from_elf(image.clone(), self.debug.as_ref().map(|it| it.bytes.clone()))?;
         let decoder =
             Decoder::new().map_err(|error| anyhow!("the disassembler failed: {error}"))?;
-        let cold = Vec::from_iter(entry.cold.iter().copied().map(ElfAddress));
-        let sites = module
-            .probe_sites(ElfAddress(entry.address), &cold, &|bytes, at| decoder.decode(bytes, at))
-            .map_err(explain)?;
+        let sites_of = |entry: &Entry| {
+            let cold = Vec::from_iter(entry.cold.iter().copied().map(ElfAddress));
+            let x86 = |bytes: &_, address| decoder.decode(bytes, address);
+            module.probe_sites(ElfAddress(entry.address), &cold, &x86).map_err(explain)
+        };
+        let mut sites = sites_of(entry)?;
+        let unwinders = GO_UNWINDERS.iter().filter(|_| sites.is_go && sites.return_slots.is_some());
+        for unwinder in Vec::from_iter(unwinders.flat_map(|name| self.entries(name))) {
+            let start =
+                sites_of(&unwinder)?.all.pop().filter(|_| unwinder.address != entry.address);
+            sites
+                .all
+                .splice(..0, start.map(|it| Site { is_entry: false, step: Step::Panic, ..it }));
+        }
         let point =
             |site| point(&module, &image, site, sites.is_go).context("its code is not in its file");
         let points = sites.all.iter().map(point).collect::<Result<_>>()?;

@@ -210,7 +210,7 @@ fn endings(kind: &Kind) -> impl Iterator<Item = String> {
     let all = [
         (
             kind.left,
-            "did not return, as after an exception or longjmp. Each is timed up to its last sample.",
+            "did not return, as after an exception or longjmp. Each is timed until it was last seen.",
         ),
         (
             kind.jumped,
