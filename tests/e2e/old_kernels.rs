@@ -181,7 +181,9 @@ fn a_kernel_without_stack_dumps_gets_the_ptrace_sampler_or_frame_pointer_chains(
         &Workload::new("chain.c").flags("-marm -mapcs-frame -fno-omit-frame-pointer").named("apcs"),
     );
     let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2,dummy,stack-dumps");
-    host.run(&["record", "root@board", "--", &chain, "1"]).success().says("so the ptrace sampler is used");
+    host.run(&["record", "root@board", "--", &chain, "1"])
+        .success()
+        .says("so the ptrace sampler is used");
     assert!(host.info().whole_stacks() > 0.99, "{:?}", host.info());
     host.run(&["record", "root@board", "--sampler", "perf", "--", &chain, "2"])
         .success()

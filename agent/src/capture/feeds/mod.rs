@@ -1,5 +1,6 @@
 //! What joins the stream besides the kernel's rings, and what decides when and of whom it is.
 
+mod calls;
 mod courier;
 mod heap;
 mod job;
@@ -53,6 +54,7 @@ impl Feeds {
     /// Gives a process that has just joined the job by its name.
     pub fn follow(&mut self, side_band: &SideBand) -> Option<u32> {
         let joined = self.members.follow(&side_band.kind);
+        self.overruns.follow(&side_band.kind);
         self.tracker.iter().for_each(|tracker| tracker.follow(&side_band.kind));
         if let Some(heap) = &mut self.heap {
             heap.threads.follow(side_band, &self.members);
