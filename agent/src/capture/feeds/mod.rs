@@ -54,7 +54,6 @@ impl Feeds {
     /// Gives a process that has just joined the job by its name.
     pub fn follow(&mut self, side_band: &SideBand) -> Option<u32> {
         let joined = self.members.follow(&side_band.kind);
-        self.overruns.follow(&side_band.kind);
         self.tracker.iter().for_each(|tracker| tracker.follow(&side_band.kind));
         if let Some(heap) = &mut self.heap {
             heap.threads.follow(side_band, &self.members);
@@ -64,6 +63,7 @@ impl Feeds {
     }
 
     pub fn note_written(&mut self, side_band: &SideBand) {
+        self.overruns.follow(&side_band.kind);
         self.parts.iter_mut().for_each(|parts| parts.follow(side_band, &self.members));
     }
 }
@@ -127,7 +127,7 @@ impl Stream {
             heap.write(self, clock_offset, is_last);
             self.feeds.heap = Some(heap);
         }
-        for (time, cause) in self.feeds.overruns.take(now) {
+        for (time, cause) in self.feeds.overruns.take(now, &mut self.memory) {
             self.side_band(time, SideBandKind::Trigger(cause));
         }
         if self.feeds.parts.is_some() && extras::store::needs_a_new_part() {

@@ -6,6 +6,7 @@ use stackwire_stream::mark::Mark;
 use stackwire_stream::record::{Cause, Loss, Sample, SideBandKind};
 
 use super::calls::Call;
+use crate::capture::errands::Errands;
 use crate::clock;
 
 /// Beyond so many open spans, the oldest is forgotten.
@@ -79,7 +80,7 @@ impl Overruns {
                 .as_ref()
                 .is_some_and(|it| probe.continues(&hit, it.entry.returns_to, it.is_looping))
         });
-        let call = Some(Call { entry: hit, is_looping: false, may_be_gone: false, sp: hit.sp });
+        let call = Some(Call::new(hit));
         let new = probe.is_entry.then_some(Open { tid, call, since: time, limit: Some(limit) });
         let mut span = Open { tid, ..known.or(new)? };
         span.call.as_mut()?.is_looping = probe.step == Step::Loop;
@@ -109,22 +110,18 @@ impl Overruns {
         self.open.push(span);
     }
 
-    pub fn take(&mut self, now: u64) -> Vec<(u64, Cause)> {
-        self.found.extend(self.open.iter_mut().filter_map(|span| span.hang(now)));
+    pub fn take(&mut self, now: u64, memory: &mut Errands) -> Vec<(u64, Cause)> {
+        self.found.extend(self.open.iter_mut().filter_map(|span| span.hang(now, memory)));
         std::mem::take(&mut self.found)
     }
 }
 
 impl Open {
     /// A call whose frame is not found is looked at only once. It still fires if it returns.
-    fn hang(&mut self, now: u64) -> Option<(u64, Cause)> {
+    fn hang(&mut self, now: u64, memory: &mut Errands) -> Option<(u64, Cause)> {
         let limit = self.limit.filter(|it| now.saturating_sub(self.since) > it.ns + HANG)?;
         if let (Some(call), Some(function)) = (&mut self.call, &limit.function) {
-            call.may_be_gone =
-                call.may_be_gone || call.is_on_stack(self.tid, function) != Some(true);
-            if call.may_be_gone {
-                return None;
-            }
+            call.is_still_open(self.tid, function, memory).then_some(())?;
         }
         self.overrun(now)
     }
