@@ -39,6 +39,25 @@ fn a_port_that_is_missing_or_busy_or_no_port_is_named() {
 }
 
 #[test]
+fn closing_a_port_leaves_dtr_and_rts_up_even_if_it_was_busy() {
+    for is_busy in [true, false] {
+        let relay = fake_board("\r\n=> ");
+        let stty = |setting| {
+            Host::new().program("stty").arg("-F").arg(relay.device()).arg(setting).read().unwrap()
+        };
+        stty("hupcl");
+        let other_program =
+            serial2::SerialPort::open(relay.device(), serial2::KeepSettings).unwrap();
+        let other_program = std::fs::File::from(std::os::fd::OwnedFd::from(other_program));
+        if is_busy {
+            other_program.lock().unwrap();
+        }
+        failure_on(&relay.target());
+        assert!(stty("-a").contains("-hupcl"));
+    }
+}
+
+#[test]
 fn a_port_without_permission_names_the_group_to_join() {
     let relay = fake_board("\r\n# ");
     std::fs::set_permissions(relay.device(), std::os::unix::fs::PermissionsExt::from_mode(0o000))

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use serial2::{KeepSettings, SerialPort};
+use serial2::{SerialPort, Settings};
 use stackwire_protocol::line::HANG_UP;
 
 use crate::interrupt::OnQuit;
@@ -53,8 +53,8 @@ impl Port {
         if let Some(user) = other_user(Path::new(device)) {
             bail!(busy(device, &user));
         }
-        // Its settings stay as they are until we know that it is free.
-        let mut port = SerialPort::open(device, KeepSettings).map_err(failure)?;
+        // Its other settings stay as they are until we know that it is free.
+        let mut port = SerialPort::open(device, keep_lines_up).map_err(failure)?;
         let lock = File::from(port.as_fd().try_clone_to_owned()?).try_lock();
         if let Err(TryLockError::WouldBlock) = lock {
             bail!(busy(device, "another program"));
@@ -168,6 +168,12 @@ fn hang_up(output: &Output) {
     if let Some(mut output) = output.lock().unwrap_or_else(PoisonError::into_inner).take() {
         let _ = output.write_all(&HANG_UP.repeat(2));
     }
+}
+
+/// Otherwise closing the port drops DTR and RTS, which some boards have wired to their reset.
+fn keep_lines_up(mut settings: Settings) -> io::Result<Settings> {
+    settings.as_termios_mut().c_cflag &= !libc::HUPCL;
+    Ok(settings)
 }
 
 fn busy(device: &str, user: &str) -> String {
