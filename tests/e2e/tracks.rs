@@ -149,6 +149,24 @@ nowhere = { uio = "axi-monitor", offset = 0x1000 }
 "#;
 
 #[test]
+fn a_pci_device_is_never_opened_through_uio() {
+    let board = guest(Spec::a15().icount());
+    let _laid_out = board.change(
+        "mount -t tmpfs none /sys/class; mkdir -p /sys/class/uio/uio0; cd /sys/class/uio/uio0
+         mkdir -p device maps/map0; echo axi-monitor >name; echo 0x1000 >maps/map0/size
+         echo pci:v000010EEd00007024 >device/modalias",
+        "umount /sys/class",
+    );
+    let host = Host::on(&board);
+    std::fs::write(host.path("mine.toml"), BOARD_FILE).unwrap();
+    let record = |track| {
+        host.typed(&format!("record root@board --board mine.toml --tracks {track} -- true"))
+    };
+    record("fifo-level").exits(1).says("bus mastering");
+    record("a=/dev/uio0").exits(1).says("is a UIO device");
+}
+
+#[test]
 fn sensors_and_registers_have_true_units_and_a_bad_one_costs_only_its_own_track() {
     let board = guest(Spec::a15().icount());
     let module =

@@ -22,6 +22,11 @@ pub fn offers(device: &Device, name: &str, track: &Track) -> Result<Vec<Offer>> 
     };
     let offers = match &track.source {
         TrackSource::File { path, width } => {
+            // Opening and closing one has effects, and a read takes an interrupt's count.
+            ensure!(
+                !path.starts_with("/dev/uio"),
+                "{path} is a UIO device, and no file of text. Define its register in a board file."
+            );
             let offer = Offer::of_file("file", name.into(), shape, &unit(""), path);
             vec![offer.wrapping(width.map_or(Wrap::Unknown, Wrap::Bits))]
         }
@@ -75,6 +80,12 @@ fn locate(device: &Device, uio: &str, register: Register) -> Result<Register> {
         }
         several => bail!("`{uio}` fits several devices. Name one of: {}", describe(several)),
     };
+    let bus = device.agent.text(&format!("{UIO}/{entry}/device/modalias"))?.unwrap_or_default();
+    ensure!(
+        !bus.starts_with("pci:"),
+        "{entry} is a PCI device. Closing it would turn off its bus mastering, and so stop its DMA.\n\
+         Have the program that drives it write the value to a file, and record that as NAME=PATH."
+    );
     let Register { map, offset, bytes, .. } = register;
     let paths = ["size", "offset"].map(|file| format!("{UIO}/{entry}/maps/map{map}/{file}"));
     let hex =
