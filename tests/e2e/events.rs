@@ -224,3 +224,23 @@ fn stat_counts_the_instructions_that_perf_counts() {
     println!("ours / perf's = {ratio}");
     assert!((0.99..1.01).contains(&ratio), "{ours:#} against {perfs}");
 }
+
+#[test]
+fn the_kernel_prints_nothing_on_the_console_while_the_pmu_is_sampled() {
+    let board = guest(Spec::aarch64());
+    let _stock = board.with_stock_throttling();
+    let level = board.run("cut -f 1 /proc/sys/kernel/printk");
+    let set_level = |level: &str| format!("echo {} >/proc/sys/kernel/printk", level.trim());
+    let _talkative = board.change(&set_level("7"), &set_level(&level));
+    let settings =
+        "cd /proc/sys/kernel; cat perf_cpu_time_max_percent perf_event_max_sample_rate printk";
+    let messages = || board.console_log().matches("perf: ").count();
+    let (host, before) = (Host::on(&board), (board.run(settings), messages()));
+    let script = format!("for i in $(seq 20000); do :; done; {settings}");
+    let recorded = host.run(&["record", "root@board", "--", "sh", "-c", &script]).success();
+    assert_eq!(recorded.stdout, before.0.replacen("25", "0", 1));
+    assert_eq!((board.run(settings), messages()), before);
+    // A period can mean any rate, so the kernel keeps its guard.
+    let guarded = host.run(&["record", "root@board", "-c", "9000000", "--", "sh", "-c", settings]);
+    assert!(guarded.success().stdout.starts_with("25\n"));
+}

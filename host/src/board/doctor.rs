@@ -246,7 +246,7 @@ impl Diagnosis {
     }
 
     fn check_pmu(&mut self, device: &Device, abilities: &Abilities) -> Result<()> {
-        let pmu = pmu::probe(device, abilities, false)?;
+        let pmu = pmu::probe(device, abilities, false, 0)?;
         let objection = pmu.objection("cycles").unwrap_or_default();
         let (note, node) = device.basics.board.as_ref().map_or((None, None), |board| {
             (board.pmu_note.as_deref(), board.device_tree_fix.as_deref())

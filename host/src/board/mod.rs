@@ -13,6 +13,7 @@ pub mod pmu;
 pub mod refusal;
 pub mod script;
 pub mod spec;
+mod throttling;
 pub mod tracing_rights;
 pub mod tracks;
 pub mod users;

@@ -3,50 +3,45 @@
 use anyhow::Result;
 use stackwire_boards::Quirk;
 use stackwire_protocol::attr::{Attr, flag, kind, sample};
-use stackwire_protocol::message::{Activity, Request, Sharing};
+use stackwire_protocol::message::Activity;
 use stackwire_stream::Arch;
 
 use super::abilities;
 use super::facts::Pmu;
-use super::refusal;
+use super::{refusal, throttling};
 use crate::board::Device;
 use crate::board::facts::Abilities;
 
 /// Short enough for dozens of samples within the probe, even at 100 MHz.
 const PROBE_PERIOD: u64 = 100_000;
-const MAX_SAMPLE_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 
 /// `asked_for` is whether the user named a PMU event, which overrides the board file's warning.
-pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool) -> Result<Pmu> {
+/// `rate` is the most samples a second that it will then be asked for on a CPU.
+pub fn probe(device: &Device, abilities: &Abilities, asked_for: bool, rate: u64) -> Result<Pmu> {
     if device.basics.has(Quirk::PmuSamplingUnsafe) && !asked_for {
         return Ok(Pmu::Unsafe);
-    }
-    // The kernel lowers this for good when the PMU's interrupts are slow.
-    if let Some(rate) = device.agent.text(MAX_SAMPLE_RATE)? {
-        let path = MAX_SAMPLE_RATE.into();
-        // Only root may write it, and others can do nothing about that.
-        let _ = device.agent.call(Request::Set {
-            path,
-            value: rate.clone(),
-            undo: rate,
-            sharing: Sharing::Alone,
-        })?;
     }
     let flags = if abilities.kernel { 0 } else { flag::EXCLUDE_KERNEL };
     let cycles =
         Attr { kind: kind::HARDWARE, flags, sample_type: sample::ALWAYS, ..Attr::default() };
-    Ok(match abilities::probe(device, Attr { period: PROBE_PERIOD, ..cycles }, Activity::Spin)? {
-        Ok(probed) if probed.sampled => Pmu::Samples,
-        Ok(probed) if probed.count > 0 => Pmu::CountsOnly,
-        Ok(_) => Pmu::Dead,
-        Err(_) => match abilities::probe(device, cycles, Activity::None)? {
-            Ok(_) => Pmu::CountsOnly,
-            Err(failure) if refusal::is_of_modes(&failure) && !abilities.kernel => {
-                Pmu::NeedsPrivilege
-            }
-            Err(_) => Pmu::Missing,
-        },
-    })
+    match abilities::probe(device, cycles, Activity::None)? {
+        Ok(_) => {}
+        Err(failure) if refusal::is_of_modes(&failure) && !abilities.kernel => {
+            return Ok(Pmu::NeedsPrivilege);
+        }
+        Err(_) => return Ok(Pmu::Missing),
+    }
+    let paused = throttling::pause(device, rate)?;
+    let pmu =
+        match abilities::probe(device, Attr { period: PROBE_PERIOD, ..cycles }, Activity::Spin)? {
+            Ok(probed) if probed.sampled => Pmu::Samples,
+            Ok(probed) if probed.count == 0 => Pmu::Dead,
+            _ => Pmu::CountsOnly,
+        };
+    if let Some(paused) = paused.filter(|_| pmu != Pmu::Samples || rate == 0) {
+        paused.resume(device)?;
+    }
+    Ok(pmu)
 }
 
 /// What its samples can see. On ARM its interrupt is an ordinary one, but for arm64's pseudo-NMI.

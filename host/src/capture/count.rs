@@ -68,7 +68,7 @@ pub fn count(
     let (basics, job) = (&device.basics, prepare(device, args)?);
     let counters = counters::counters(basics, &job, &opening);
     let may_wrap = opening.iter().any(|parts| parts[0].uses_pmu() && !parts[0].is_uncore)
-        && pmu::probe(device, &abilities, false)? != Pmu::Samples;
+        && pmu::probe(device, &abilities, false, 0)? != Pmu::Samples;
     let start = || open(device, &job, (&counters, &opening), may_wrap);
     let of_counter = |it: &Counter| (it.event.map(|index| &opening[index][0]), it.kind);
     extend(device, args, spec::leaders(counters.iter().map(of_counter)))?;

@@ -29,13 +29,15 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
             || named().any(Spec::needs_the_macro));
     let is_timed = named().any(|spec| spec.is_clock() || spec.uses_pmu());
     let pmu_is_asked_for = requested.iter().any(Spec::uses_pmu);
+    let of_pmu = named().filter(|spec| spec.uses_pmu());
+    let pmu_rate = of_pmu.map(|spec| settings.highest_rate(spec)).fold(0, u64::saturating_add);
     Ok(Facts {
         basics: device.basics.clone(),
         abilities,
         tracepoints: tracepoints(device, settings, may_need_helpers)?,
         pmu: (named()
             .any(Spec::uses_pmu)
-            .then(|| pmu::probe(device, &abilities, pmu_is_asked_for)))
+            .then(|| pmu::probe(device, &abilities, pmu_is_asked_for, pmu_rate)))
         .transpose()?,
         refused_modes: refused_modes(device, named())?,
         schedstats_have_a_switch: named().any(Spec::needs_schedstats)

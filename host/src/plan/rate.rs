@@ -6,7 +6,7 @@ use super::Planner;
 use crate::board::facts::Facts;
 use crate::board::spec::{Rate, Spec};
 
-const DEFAULT_FREQUENCY: u64 = 997;
+pub(super) const DEFAULT_FREQUENCY: u64 = 997;
 /// The kernel takes no shorter period for `cpu-clock` or `task-clock`.
 const SHORTEST_TIMER_NS: u64 = 10_000;
 const USUAL_KERNEL_LIMIT: u64 = 100_000;

@@ -2,7 +2,7 @@
 
 use stackwire_protocol::flight::Limit;
 
-use crate::board::spec::Spec;
+use crate::board::spec::{Rate, Spec};
 use crate::board::tracks::Wish;
 
 pub const MIN_MEMORY: u64 = 2 << 20;
@@ -120,6 +120,15 @@ impl Settings {
         let has_groups =
             self.events.iter().any(|(list, _)| crate::board::events::may_need_a_group(list));
         self.ptrace || self.trace.is_some() || has_feeds || has_spans || has_groups
+    }
+
+    /// The most samples a second that an event can give on a CPU. A period sets no bound.
+    pub fn highest_rate(&self, spec: &Spec) -> u64 {
+        match (spec.rate, self.period) {
+            (Some(Rate::Frequency(own)), _) => own,
+            (None, None) => self.frequency.unwrap_or(super::rate::DEFAULT_FREQUENCY),
+            _ => u64::MAX,
+        }
     }
 
     /// Whether an event for CPU time is to be added to those that were `requested`.
