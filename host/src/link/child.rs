@@ -106,8 +106,9 @@ impl PipedShell {
             true if !self.run("command -v sudo")?.succeeded => {
                 bail!("the board has no sudo. Log in as root, or leave out --sudo.")
             }
+            // A closed stderr would give its number to the agent's journal, which detaching would close.
             true => {
-                format!("exec sudo -S -p {SUDO_PROMPT} sh -c 'exec \"$0\" 2>&-' {agent} 2>&1\n")
+                format!("exec sudo -S -p {SUDO_PROMPT} sh -c 'exec \"$0\" 2</' {agent} 2>&1\n")
             }
             false => format!("exec {agent}\n"),
         };
