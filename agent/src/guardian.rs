@@ -58,6 +58,8 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     kill_descendants();
     scratch.undo(false);
     scratch.remove();
+    #[cfg(feature = "extras")]
+    crate::extras::store::session::hold();
     result
 }
 

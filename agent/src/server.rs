@@ -110,6 +110,7 @@ impl Server<'_> {
             self.wait(signals, self.run.next_check())?;
             while let Some(signal) = signals.read_signal()? {
                 if signal.ssi_signo == Signal::SIGTERM as u32 {
+                    crate::extras::store::session::note_signal_from(signal.ssi_pid);
                     return Ok(());
                 }
             }

@@ -1,5 +1,7 @@
 //! Captures that nobody watches: across restarts, a power cut, a failing store, and from boot.
 
+mod room;
+
 use std::collections::BTreeSet;
 
 use crate::harness::*;
@@ -37,6 +39,15 @@ fn a_service_is_followed_through_restarts_after_the_console_is_unplugged() {
     host.typed("sched").success().prints("look_up").prints("save_table");
     assert_eq!(board.run("ls /tmp | grep spool; ps -o comm | grep stackwire; true"), "");
     host.typed("collect root@board").exits(1).says("no detached capture");
+}
+
+#[test]
+fn a_command_detached_under_sudo_is_not_taken_for_an_abandoned_one() {
+    let board = guest(Spec::a15().icount());
+    let host = Host::on(&board);
+    host.typed("record trusted@board --sudo --detach -- sleep 9999").success();
+    host.typed("collect trusted@board --sudo --list").success().prints("is running");
+    host.typed("collect trusted@board --sudo").success();
 }
 
 #[test]
@@ -126,12 +137,57 @@ fn a_store_survives_a_power_cut_and_one_that_vanishes_does_no_harm() {
     assert!(host.info().samples > 0 && host.info().lost_by["spool"] > 0);
 }
 
+/// `files` prints what must not change.
+fn other_ways_of_starting_are_refused_or_undone(board: &Lease, files: &str) {
+    let (host, files) = (Host::on(board), format!("{files}; cat /etc/init.d/rcS; true"));
+    let with_rcs = |text: &str| {
+        format!("mv /etc/inittab /etc/aside; mkdir /etc/init.d; printf '{text}' >/etc/init.d/rcS")
+    };
+    let without_rcs = "mv /etc/aside /etc/inittab; rm -r /etc/init.d";
+    for (change, undo, refusal) in [
+        ("touch /sbin/procd", "rm /sbin/procd", Some("procd")),
+        (
+            "echo '::sysinit:/etc/init.d/rcS S boot' >>/etc/inittab",
+            "sed -i '$d' /etc/inittab",
+            Some("procd"),
+        ),
+        ("ln -sf /etc/rc /sbin/init", "ln -sf /bin/busybox /sbin/init", Some("another program")),
+        (&with_rcs("#!/usr/bin/lua\\nstart()\\n"), without_rcs, Some("not a shell script")),
+        (&with_rcs("#! /bin/sh -e\\n/etc/rc\\n"), without_rcs, None),
+    ] {
+        let _changed = board.change(change, undo);
+        let (before, armed) = (board.run(&files), host.typed("record root@board --next-boot"));
+        if let Some(refusal) = refusal {
+            armed.exits(1).says(refusal);
+        } else {
+            armed.success();
+            assert!(board.run("sed -n 2p /etc/init.d/rcS").contains("stackwire-boot/start"));
+            host.typed("collect root@board --discard").success();
+        }
+        assert_eq!(board.run(&files), before);
+    }
+}
+
+#[test]
+fn an_init_that_is_a_script_is_not_taken_for_the_busybox_that_runs_it() {
+    let board = guest(Spec::a15().icount());
+    let _inittab = board.change("echo ::sysinit:/etc/rc >/etc/inittab", "rm /etc/inittab");
+    Host::on(&board).typed("record root@board --next-boot").exits(1).says("is none of systemd");
+    assert_eq!(
+        board.run("cat /etc/inittab; ls /etc | grep stackwire; true"),
+        "::sysinit:/etc/rc\n"
+    );
+}
+
 fn a_slow_script_is_found_at_the_next_boot(init: Init) {
     const FILES: &str =
         "find / -xdev | sort; cat /etc/inittab 2>/dev/null; grep -c stackwire /proc/mounts; true";
     let disk = Disk::with_root(init).unwrap();
     let board = private_guest(disk.guest());
     let (before, host) = (board.run(FILES), Host::on(&board));
+    if init == Init::BusyBox {
+        other_ways_of_starting_are_refused_or_undone(&board, FILES);
+    }
     host.typed("record root@board --next-boot").success();
     host.typed("collect root@board --discard").success();
     assert_eq!(board.run(FILES), before);

@@ -16,6 +16,7 @@ mod jobs;
 mod lab;
 mod links;
 mod load;
+mod logins;
 mod old_kernels;
 mod patches;
 mod programs;

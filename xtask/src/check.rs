@@ -74,6 +74,7 @@ fn shellcheck() -> Result<()> {
         "xtask/lab/init",
         "xtask/src/unpack-aside.sh",
         "host/src/capture/detached/hook.sh",
+        "host/src/capture/detached/login.sh",
         "host/src/capture/detached/start.sh",
         "host/emulator/src/init.sh",
         "host/emulator/src/switch-root.sh",

@@ -22,6 +22,8 @@ pub enum Extra {
     Detach,
     /// Answered with the pid of the agent that fills this spool, or 0. With `end`, it ends it first.
     Owner { spool: String, end: bool },
+    /// Answered with the [`Place`] where this folder is, or would be made.
+    Inspect(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,7 +99,27 @@ pub struct Spool {
     /// Another one for the bulk, which is written to seldom.
     pub store: Option<String>,
     pub max_bytes: u64,
+    /// The share of that which is kept for the command's output.
+    pub output_bytes: u64,
     pub header: Bytes,
+    /// The agent stays until the spool is collected, since logind would delete it with the session.
+    pub holds_session: bool,
+    /// A command that undoes what the host has prepared, if the capture is never detached.
+    pub if_abandoned: Vec<String>,
+}
+
+/// The nearest folder that exists on the way to a path, and its file system.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    /// Without links.
+    pub existing: String,
+    /// The rest of the path.
+    pub missing: String,
+    pub is_writable: bool,
+    pub is_in_ram: bool,
+    /// It is 0 if there is no limit.
+    pub size: u64,
+    pub free: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

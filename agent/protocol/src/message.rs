@@ -211,6 +211,8 @@ pub enum Answer {
     Probed(Probed),
     #[cfg(feature = "extras")]
     Counts(crate::extras::Counts),
+    #[cfg(feature = "extras")]
+    Place(crate::extras::Place),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

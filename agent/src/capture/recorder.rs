@@ -27,6 +27,8 @@ struct Segment {
     bytes: usize,
     /// The time of its latest record.
     until: u64,
+    #[cfg(feature = "extras")]
+    samples: u64,
 }
 
 #[derive(Default)]
@@ -53,6 +55,10 @@ impl Recorder {
 
     pub fn sample(&mut self, sample: &Sample) {
         self.open.until = self.open.until.max(sample.time);
+        #[cfg(feature = "extras")]
+        {
+            self.open.samples += 1;
+        }
         let mut cause = self.stopwatch.sample(&self.flight, sample);
         if self.flight.events.contains(&sample.event) {
             cause = Some(Cause::Event(sample.event));
@@ -163,6 +169,8 @@ impl Recorder {
             self.known.apply(side_band, true);
         }
         send(packaging.take(true));
+        #[cfg(feature = "extras")]
+        crate::extras::store::count_shipped(self.held.iter().map(|it| it.samples).sum());
         self.held.drain(..).flat_map(|segment| segment.messages).for_each(outbox::push);
         // Two rounds let the host release all that it has.
         (0..2).for_each(|_| {

@@ -34,5 +34,6 @@ pub fn answer(request: Extra, run: &Run, scratch: &Scratch) -> Result<Answer> {
         Extra::ReadCounts => Ok(Answer::Counts(run.counts())),
         Extra::Detach => store::detach().map(|()| Answer::Done),
         Extra::Owner { spool, end } => Ok(Answer::Number(store::owner(&spool, end).into())),
+        Extra::Inspect(path) => store::place::inspect(&path).map(Answer::Place),
     }
 }

@@ -12,12 +12,23 @@ pub const OWNER: &str = "owner";
 /// The path of the folder with the parts, if that is another.
 pub const STORE: &str = "store";
 pub const BOOT_ID: &str = "boot-id";
-/// One [`Entry::End`].
+/// How many of the folders above the store were made for it, in decimal.
+pub const MADE: &str = "made";
+/// An [`Entry::End`], and then an [`Entry::OutputSoFar`].
 pub const END: &str = "end";
+/// It keeps the room for [`END`], which it becomes. Meanwhile it tells of the last failed write.
+pub const TALLY: &str = "tally";
+/// A number follows. Each is an [`Entry::OutputSoFar`], and then a run of [`Entry::Output`].
+pub const OUTPUT: &str = "output-";
 /// A number follows. Each is a run of entries, of which the first is [`Entry::Start`].
 pub const PART: &str = "part-";
 /// A mapped file's id follows. It is a copy of that file.
 pub const FILE: &str = "file-";
+
+/// The job may need the same file system, so a spool leaves this much of it free.
+pub fn spare_bytes(file_system_bytes: u64) -> u64 {
+    (file_system_bytes / 10).min(8 << 20)
+}
 
 /// Variants may only be added at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +46,10 @@ pub enum Entry {
         bytes: ByteBuf,
     },
     End(End),
+    /// How much the command had written before this point, kept or not.
+    OutputSoFar {
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

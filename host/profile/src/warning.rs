@@ -55,6 +55,7 @@ pub enum WarningCode {
     NoStackDumps,
     NoisyGate,
     NotTheWaitersStack,
+    OutputDropped,
     PmuExcludeUnsupported,
     PmuFallback,
     RateLowered,

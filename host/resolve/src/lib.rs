@@ -175,7 +175,10 @@ impl<'a> Resolver<'a> {
 
 fn why_no_samples(profile: &Profile) -> String {
     let length = stackwire_profile::units::duration(profile.duration_ns);
-    if profile.health.gaps.iter().any(|gap| gap.cause == LossCause::Evicted) {
+    let has_gap = |cause| profile.health.gaps.iter().any(|gap| gap.cause == cause);
+    if has_gap(LossCause::Spool) {
+        return format!("the spool has kept no samples of {length}.");
+    } else if has_gap(LossCause::Evicted) {
         return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
     }
     let waiting = if profile.waits.is_some() { "`report --wall`" } else { "-e sched:sched_switch" };

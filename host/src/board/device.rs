@@ -21,7 +21,6 @@ pub struct Device {
     /// The files to push are there already.
     pub is_preloaded: bool,
     pub has_extras: bool,
-    pub uses_sudo: bool,
 }
 
 impl Device {
@@ -69,14 +68,7 @@ impl Device {
         };
         let is_this_machine = args.target == Target::Local;
         let is_preloaded = emulated.is_some() && !push.is_empty();
-        Ok(Self {
-            agent,
-            basics,
-            is_this_machine,
-            is_preloaded,
-            has_extras: args.needs_extras,
-            uses_sudo: args.sudo,
-        })
+        Ok(Self { agent, basics, is_this_machine, is_preloaded, has_extras: args.needs_extras })
     }
 
     /// A number under `/proc/sys/kernel`.

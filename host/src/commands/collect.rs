@@ -9,13 +9,13 @@ use stackwire_profile::recording::{Block, Writer};
 use stackwire_profile::text::printable;
 use stackwire_profile::{Warning, WarningCode};
 use stackwire_resolve::symbols::Finder;
-use stackwire_stream::spool::{BOOT_ID, END, Entry, HEADER, PART};
+use stackwire_stream::spool::{END, TALLY};
 
 use super::input::{DEFAULT_FILE, SymbolArgs};
 use super::{Exit, output};
 use crate::board::{Device, kernel};
-use crate::capture::detached::assemble::Assembly;
-use crate::capture::detached::{Spool, boot};
+use crate::capture::detached::assemble::{Assembly, Tally};
+use crate::capture::detached::{Piece, Spool, boot, login};
 use crate::fetch::{self, Fetched, Maker, Missing};
 use crate::link::TargetArgs;
 use crate::terminal;
@@ -84,9 +84,13 @@ pub fn run(mut args: Args) -> Result<Exit> {
         fetch::complete(&device, file, finder, &missing, Maker::Detached(&spool.store))?;
     output::summarize(&profile, file);
     if !profile.health.finished {
-        terminal::warn(
-            "the capture was cut off, as by a reboot or a power cut. This is all up to its last write.",
-        );
+        let cause = match spool.is_of_this_boot(&device) {
+            Ok(true) => "because its agent was killed or could not write to its store",
+            _ => "as by a reboot or a power cut",
+        };
+        terminal::warn(format_args!(
+            "the capture was cut off, {cause}. This is all up to its last write."
+        ));
     }
     ensure!(
         is_finished.map_err(|it| anyhow::anyhow!("{it:#}\n{}", resume()))?,
@@ -123,6 +127,10 @@ fn without_a_spool(device: &Device, args: &Args) -> Result<Exit> {
              a disk then needs --store DIR."
         ),
     };
+    if !args.list && !args.keep_running {
+        // A reboot takes a spool in RAM, and leaves this.
+        login::undo(device)?;
+    }
     if args.discard && is_left {
         boot::remove(device)?;
         terminal::say("The capture is discarded.");
@@ -150,27 +158,21 @@ fn write(
             .for_each(|why| terminal::warn(format_args!("at boot: {why}")));
     }
     // What an earlier try has left is used only if it is of the same capture.
-    let identity = [spool.small_file(device, HEADER)?, spool.small_file(device, BOOT_ID)?];
-    let folder = partial.join(format!(
-        "{:08x}",
-        crc32fast::hash(&identity.map(Option::unwrap_or_default).concat())
-    ));
-    let parts = spool.download(device, &folder)?;
-    let end =
-        spool.small_file(device, END)?.and_then(|bytes| match Entry::read_all(&bytes).next()? {
-            Entry::End(end) => Some(end),
-            _ => None,
-        });
+    let folder = partial.join(format!("{:08x}", spool.identity(device)?));
+    // Read first, so that a capture that runs on has written all that they count.
+    let tallies = [spool.small_file(device, END)?, spool.small_file(device, TALLY)?];
+    let pieces = spool.download(device, &folder)?;
     let mut writer = Writer::create(file)?;
     let mut write = |block| writer.write(&block);
     header.into_iter().try_for_each(&mut write)?;
     let mut assembly = Assembly::new(&mut write);
-    for number in parts {
-        let path = folder.join(format!("{PART}{number}"));
-        assembly.add_part(
-            number,
-            &fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
-        )?;
+    for piece in pieces {
+        let path = folder.join(piece.name());
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        match piece {
+            Piece::Part(number) => assembly.add_part(number, &bytes)?,
+            Piece::Output(_) => assembly.add_output(&bytes),
+        }
     }
-    assembly.finish(end, runs_on)
+    assembly.finish(tallies.map(|bytes| Tally::read(&bytes?)), runs_on, &spool.store)
 }

@@ -6,7 +6,7 @@ use stackwire_profile::units;
 
 use crate::capture::JobArgs;
 use crate::capture::detached::{MIN_SIZE, Wish};
-use crate::link::Target;
+use crate::link::{Target, TargetArgs, quote};
 use crate::plan::Settings;
 
 /// A spool lets its oldest part go first, and that would be the boot.
@@ -38,15 +38,35 @@ fn parse_size(text: &str) -> Result<u64, String> {
 
 impl DetachArgs {
     /// None for a capture that we attend.
-    pub fn wish(&self, job: &mut JobArgs) -> Option<Wish> {
+    pub fn wish(&self, target: &TargetArgs, job: &mut JobArgs) -> Option<Wish> {
         if self.next_boot {
             job.duration.get_or_insert(BOOT_DURATION);
             job.follow = !job.processes.is_empty();
         }
-        let wish =
-            Wish { store: self.store.clone(), max_bytes: self.max_size, next_boot: self.next_boot };
-        (self.detach || self.next_boot).then_some(wish)
+        (self.detach || self.next_boot).then(|| Wish {
+            store: self.store.clone(),
+            max_bytes: self.max_size,
+            next_boot: self.next_boot,
+            collect: self.collect_command(target),
+        })
     }
+
+    fn collect_command(&self, target: &TargetArgs) -> String {
+        let mut line = format!("stackwire collect {}", word(&target.target.to_string()));
+        if target.sudo {
+            line += " --sudo";
+        }
+        for (flag, folder) in [("agent-dir", &target.agent_dir), ("store", &self.store)] {
+            line.extend(folder.iter().map(|folder| format!(" --{flag} {}", word(folder))));
+        }
+        line
+    }
+}
+
+/// Quoted only if a shell would change it.
+fn word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/@:._-+,".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) { text.into() } else { quote(text) }
 }
 
 pub fn objection(target: &Target, settings: &Settings) -> Option<&'static str> {

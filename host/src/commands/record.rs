@@ -74,7 +74,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     if args.quiet {
         terminal::be_quiet();
     }
-    let (flight, wish) = (args.flight.settings(), args.detach.wish(&mut args.job));
+    let (flight, wish) = (args.flight.settings(), args.detach.wish(&args.target, &mut args.job));
     ensure!(
         !args.hold || flight.is_none(),
         "--hold keeps everything until the job ends, and a trigger sends at once. Choose one of them."

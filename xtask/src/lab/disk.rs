@@ -18,6 +18,8 @@ pub enum Init {
     BusyBox,
     SysV,
     Systemd,
+    /// systemd, where `board-openssh` logs in through PAM and logind, in a unit for each connection.
+    Logind,
 }
 
 /// Each root runs it at boot, before it starts Dropbear.
@@ -43,6 +45,49 @@ ExecStart=/etc/slow-start
 ExecStart=/bin/sh -c 'dropbear -R -P /run/dropbear.pid && echo lab-ready >/dev/console'
 KillMode=none
 ";
+const LOGIND_PACKAGES: &[&str] = &[
+    "dbus",
+    "dbus-user-session",
+    "dropbear-bin",
+    "libpam-systemd",
+    "openssh-server",
+    "polkitd",
+    "sudo",
+    "systemd",
+];
+/// A test runs it as `/etc/start-logins`. It does what the packages' own scripts would have done.
+const LOGINS: &str = "#!/bin/sh -e
+systemd-sysusers
+mkdir -p /home/trusted /run/sshd /var
+ln -s /run /var/run
+cp -r /root/.ssh /home/trusted/
+chown -R trusted /home/trusted
+chown 0:0 /home /usr/bin/sudo
+chmod 4755 /usr/bin/sudo
+chmod 440 /etc/sudoers
+echo 'trusted ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
+ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
+systemctl start dbus.socket systemd-logind.service lab-ssh.socket
+rm -f /run/nologin
+";
+const PERMIT: &str = "auth required pam_permit.so
+account required pam_permit.so
+session required pam_permit.so
+";
+const LOGIN_FILES: [(&str, &str); 9] = [
+    ("etc/hostname", "board\n"),
+    ("etc/hosts", "127.0.0.1 localhost board\n"),
+    ("etc/pam.d/other", PERMIT),
+    ("etc/pam.d/sudo", PERMIT),
+    ("etc/pam.d/sshd", "@include other\nsession required pam_systemd.so\n"),
+    ("etc/pam.d/systemd-user", "@include sshd\n"),
+    ("etc/ssh/sshd_config", "UsePAM yes\nHostKey /etc/ssh/ssh_host_ed25519_key\n"),
+    ("etc/systemd/system/lab-ssh.socket", "[Socket]\nListenStream=0.0.0.0:2222\nAccept=yes\n"),
+    (
+        "etc/systemd/system/lab-ssh@.service",
+        "[Service]\nExecStart=-/usr/sbin/sshd -i\nStandardInput=socket\n",
+    ),
+];
 
 pub struct Disk {
     folder: TempDir,
@@ -59,6 +104,7 @@ impl Disk {
             Init::BusyBox => (tempfile::tempdir()?, &["dropbear-bin"]),
             Init::SysV => (tempfile::tempdir()?, &["dropbear-bin", "sysvinit-core"]),
             Init::Systemd => (tempfile::tempdir()?, &["dropbear-bin", "systemd"]),
+            Init::Logind => (tempfile::tempdir()?, LOGIND_PACKAGES),
         };
         let root = folder.path().join("root");
         Command::new("cp")
@@ -82,11 +128,17 @@ impl Disk {
                 "etc/inittab",
                 "id:2:initdefault:\nsi::sysinit:/etc/rc\nid2:2:respawn:/bin/sleep 9999\n",
             )?,
-            Init::Systemd => {
+            Init::Systemd | Init::Logind => {
                 write("etc/machine-id", "0123456789abcdef0123456789abcdef\n")?;
                 fs::write(root.join("etc/systemd/system/lab.service"), UNIT)?;
-                symlink("/lib/systemd/systemd", root.join("sbin/init"))?;
+                if !root.join("sbin/init").is_symlink() {
+                    symlink("/lib/systemd/systemd", root.join("sbin/init"))?;
+                }
             }
+        }
+        if init == Init::Logind {
+            write("etc/start-logins", LOGINS)?;
+            LOGIN_FILES.iter().try_for_each(|(name, text)| fs::write(root.join(name), text))?;
         }
         Self::of(folder, Some(init))
     }
@@ -111,7 +163,7 @@ impl Disk {
         match self.init {
             None => spec,
             // It needs more of a kernel than ours has.
-            Some(Init::Systemd) => Spec {
+            Some(Init::Systemd | Init::Logind) => Spec {
                 kernel: Kernel::Debian("armmp"),
                 append: "lab_root=1 systemd.unit=lab.service".into(),
                 ..spec

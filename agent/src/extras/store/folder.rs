@@ -2,23 +2,43 @@
 
 use std::io::Write;
 
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
-use nix::sys::statvfs::statvfs;
+use nix::unistd::mkdir;
+use stackwire_stream::spool;
 
+use super::place;
 use crate::disk;
 use crate::failure::Result;
-
-/// The job may need the same file system, so this much stays free, or a tenth of a small one.
-const SPARE_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Folder<'a>(pub &'a str);
 
-impl<'a> Folder<'a> {
+impl Folder<'_> {
     /// It must be new, so that it is ours alone: spools hold raw stacks.
-    pub fn make(path: &'a str) -> Result<Self> {
-        nix::unistd::mkdir(path, Mode::S_IRWXU)?;
-        Ok(Self(path))
+    pub fn make(self) -> Result<()> {
+        Ok(mkdir(self.0, Mode::S_IRWXU)?)
+    }
+
+    /// Gives how many folders it had to make above this one. A failure leaves none.
+    pub fn make_with_parents(self) -> Result<usize> {
+        self.make_all(Mode::S_IRWXU)
+    }
+
+    fn make_all(self, mode: Mode) -> Result<usize> {
+        match (mkdir(self.0, mode), self.parent()) {
+            (Err(Errno::ENOENT), Some(parent)) => {
+                let made = parent.make_all(Mode::from_bits_truncate(0o777))? + 1;
+                mkdir(self.0, mode).inspect_err(|_| self.remove_parents(made))?;
+                Ok(made)
+            }
+            (made, _) => Ok(made.map(|()| 0)?),
+        }
+    }
+
+    fn parent(self) -> Option<Self> {
+        self.0.rsplit_once('/').map(|(parent, _)| Self(parent))
     }
 
     pub fn path(self, name: &str) -> String {
@@ -38,19 +58,38 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
-    pub fn has_room_for(self, bytes: usize) -> bool {
-        let Ok(space) = statvfs(self.0) else { return true };
-        let [free, all] = [space.blocks_available(), space.blocks()]
-            .map(|blocks| blocks * space.fragment_size() as usize as u64);
-        // One that has no limit says 0.
-        all == 0 || free >= bytes as u64 + SPARE_BYTES.min(all / 10)
+    /// Writes over the start of a file, which takes no new room.
+    pub fn overwrite(self, name: &str, bytes: &[u8]) -> Result<()> {
+        let mut file = disk::open_with(self.path(name).as_bytes(), OFlag::O_WRONLY, 0)?;
+        file.write_all(bytes)?;
+        Ok(file.sync_all()?)
+    }
+
+    pub fn rename(self, from: &str, to: &str) -> Result<()> {
+        std::fs::rename(self.path(from), self.path(to))?;
+        Ok(disk::open(self.0)?.sync_all()?)
+    }
+
+    /// How much more room its file system would need to take `bytes`.
+    pub fn shortfall(self, bytes: u64) -> u64 {
+        match place::space(self.0) {
+            Ok([size, free]) if size > 0 => (bytes + spool::spare_bytes(size)).saturating_sub(free),
+            _ => 0,
+        }
     }
 
     pub fn delete(self, name: &str) {
         let _ = std::fs::remove_file(self.path(name));
     }
 
-    pub fn remove(self) {
+    pub fn remove(self, made_parents: usize) {
         let _ = std::fs::remove_dir_all(self.0);
+        self.remove_parents(made_parents);
+    }
+
+    fn remove_parents(self, count: usize) {
+        for parent in std::iter::successors(self.parent(), |it| it.parent()).take(count) {
+            let _ = std::fs::remove_dir(parent.0);
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! A detached capture's spool. What would go to the host goes to files, on a thread of its own.
 
 mod folder;
+pub mod place;
+mod series;
+pub mod session;
 mod writer;
 
 use std::fs::File;
@@ -33,6 +36,8 @@ struct Queue {
     entries: Vec<Entry>,
     /// Mapped files of the job that may be replaced before they are collected.
     files: Vec<u32>,
+    /// The samples that triggers have kept. The stream counts all others.
+    shipped: u64,
     end: End,
     is_closed: bool,
 }
@@ -40,11 +45,12 @@ struct Queue {
 struct Open {
     spool: &'static Spool,
     thread: sys::Thread,
-    /// Its lock lasts until the agent has cleaned up and exited.
-    _owner: &'static File,
+    made_parents: usize,
 }
 
 static OPEN: Mutex<Option<Open>> = Mutex::new(None);
+/// Its lock lasts until the agent has cleaned up.
+static OWNER: Mutex<Option<File>> = Mutex::new(None);
 static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
 static IS_DUE: Condvar = Condvar::new();
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
@@ -54,22 +60,28 @@ static IS_DETACHED: AtomicBool = AtomicBool::new(false);
 
 /// Fails with EEXIST if a spool is there already.
 pub fn open(spool: &'static Spool) -> Result<()> {
-    let home = Folder::make(&spool.folder)?;
-    let store = spool.store.as_deref().map(Folder::make).transpose();
-    let filled = store.and_then(|store| {
-        let owner =
-            fill(spool, home, store).inspect_err(|_| store.into_iter().for_each(Folder::remove))?;
-        Ok((owner, store))
+    let (home, store) = (Folder(&spool.folder), spool.store.as_deref().map(Folder));
+    let opened = home.make().and_then(|()| {
+        let made_parents = store.map_or(Ok(0), Folder::make_with_parents);
+        let made_parents = made_parents.inspect_err(|_| home.remove(0))?;
+        let started = fill(spool, home, store, made_parents).and_then(|()| {
+            *lock(&QUEUE) = Some(Queue::default());
+            let writer = Writer::new(spool, home, store);
+            Ok(sys::Thread::spawn(128 << 10, move || writer.run())?)
+        });
+        let thread = started.inspect_err(|_| remove(spool, made_parents))?;
+        Ok(Open { spool, thread, made_parents })
     });
-    let (owner, store) = filled.inspect_err(|_| home.remove())?;
-    *lock(&QUEUE) = Some(Queue::default());
-    let writer = Writer::new(spool, home, store);
-    let thread = sys::Thread::spawn(128 << 10, move || writer.run())?;
-    *lock(&OPEN) = Some(Open { spool, thread, _owner: Box::leak(owner.into()) });
+    *lock(&OPEN) = Some(opened.inspect_err(|_| session::abandon(spool))?);
     Ok(())
 }
 
-fn fill(spool: &Spool, home: Folder, store: Option<Folder>) -> Result<File> {
+fn remove(spool: &Spool, made_parents: usize) {
+    spool.store.iter().for_each(|path| Folder(path).remove(made_parents));
+    Folder(&spool.folder).remove(0);
+}
+
+fn fill(spool: &Spool, home: Folder, store: Option<Folder>, made_parents: usize) -> Result<()> {
     let mut owner = disk::open_to_append(home.path(spool::OWNER).as_bytes(), Some(0o600))?;
     owner.lock()?;
     owner.write_all(std::process::id().to_string().as_bytes())?;
@@ -77,9 +89,13 @@ fn fill(spool: &Spool, home: Folder, store: Option<Folder>) -> Result<File> {
     for folder in [home].into_iter().chain(store) {
         folder.append(spool::HEADER, &spool.header)?;
         folder.append(spool::BOOT_ID, &boot_id)?;
+        folder.append(spool::TALLY, &[0; writer::TALLY_BYTES])?;
+        if made_parents > 0 {
+            folder.append(spool::MADE, made_parents.to_string().as_bytes())?;
+        }
     }
-    spool.store.iter().try_for_each(|path| home.append(spool::STORE, path.as_bytes()))?;
-    Ok(owner)
+    *lock(&OWNER) = Some(owner);
+    spool.store.iter().try_for_each(|path| home.append(spool::STORE, path.as_bytes()))
 }
 
 pub fn detach() -> Result<()> {
@@ -122,8 +138,10 @@ fn change(how: impl FnOnce(&mut Queue)) {
 
 fn add(entry: Entry, bytes: usize) {
     change(|queue| {
+        if matches!(entry, Entry::Chunk(_)) {
+            PART_ROOM.store(PART_ROOM.load(Relaxed).saturating_sub(bytes), Relaxed);
+        }
         queue.entries.push(entry);
-        PART_ROOM.store(PART_ROOM.load(Relaxed).saturating_sub(bytes), Relaxed);
         if BACKLOG.fetch_add(bytes, Relaxed) > writer::WAKE_BYTES {
             IS_DUE.notify_one();
         }
@@ -141,13 +159,17 @@ pub fn needs_a_new_part() -> bool {
 /// The next chunk must start a segment.
 pub fn start_part(time: u64, samples: u64, state: Vec<stackwire_stream::codec::Chunk>) {
     let max_bytes = super::wanted().spool.as_ref().map_or(0, |spool| spool.max_bytes);
-    add(Entry::Start { time, samples }, 0);
+    change(|queue| queue.entries.push(Entry::Start { time, samples: samples + queue.shipped }));
     state.into_iter().for_each(|chunk| add(Entry::State(chunk), 0));
     PART_ROOM.store((max_bytes / PARTS).min(16 << 20) as usize, Relaxed);
 }
 
 pub fn note_end(time: u64, samples: u64) {
-    change(|queue| (queue.end.time, queue.end.samples) = (time, samples));
+    change(|queue| (queue.end.time, queue.end.samples) = (time, samples + queue.shipped));
+}
+
+pub fn count_shipped(samples: u64) {
+    change(|queue| queue.shipped += samples);
 }
 
 pub fn keep_file(id: u32) {
@@ -156,12 +178,13 @@ pub fn keep_file(id: u32) {
 
 /// Writes all that is left. A capture that was never detached leaves nothing.
 pub fn close() {
-    let Some(Open { spool, thread, .. }) = lock(&OPEN).take() else { return };
+    let Some(Open { spool, thread, made_parents }) = lock(&OPEN).take() else { return };
     change(|queue| queue.is_closed = true);
     IS_DUE.notify_one();
     thread.join();
     if !is_detached() {
-        spool.store.iter().chain([&spool.folder]).for_each(|path| Folder(path).remove());
+        remove(spool, made_parents);
+        session::abandon(spool);
     }
 }
 

@@ -1,6 +1,8 @@
 //! Writing a spool in few large pieces, and keeping it within its size.
+//!
+//! The command's output has a share of its own, and may borrow what the samples do not use yet.
+//! No sample is ever deleted for it.
 
-use std::collections::VecDeque;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,33 +11,36 @@ use nix::errno::Errno;
 use stackwire_protocol::extras::Spool;
 use stackwire_stream::spool::{self, End, Entry};
 
+use super::series::{BLOCK, Series};
 use super::{BACKLOG, Folder, IS_DUE, PART_ROOM, QUEUE};
 use crate::failure::{Result, lock};
 use crate::{clock, files};
 
 pub const WAKE_BYTES: usize = 32 << 10;
+/// More than the two entries of an end can take.
+pub const TALLY_BYTES: usize = 128;
 const WRITE_BYTES: usize = 512 << 10;
 /// A power cut costs this much at most, and the second in which the drain gathers its batch.
 const DISK_INTERVAL: u64 = 5 * clock::SECOND;
-/// What a file takes at least, and in steps of.
-const BLOCK: u64 = 4096;
 /// Copies of binaries take at most this share.
 const FILES_SHARE: u64 = 4;
+/// The output's share is cut into so many files, of which the oldest goes first.
+const OUTPUT_FILES: u64 = 4;
 
 pub struct Writer {
     home: Folder<'static>,
     store: Folder<'static>,
     interval: u64,
-    /// What the parts and the copies may take, and what they do.
+    /// What the parts, the output and the copies may take together.
     limit: u64,
+    output_share: u64,
     copied: u64,
-    /// Each with its number and its size. The last one is being written.
-    parts: VecDeque<(u32, u64)>,
-    next_part: u32,
-    pending: Vec<u8>,
-    /// Chunks build on each other, so after a failed write the rest of the part is of no use.
-    is_broken: bool,
-    errno: i32,
+    parts: Series,
+    output: Series,
+    /// All that the command has written.
+    output_bytes: u64,
+    /// The capture as it stood when the current part began, with the store's last error.
+    tally: End,
     /// The job's files that have no copy yet, and all that were tried.
     wanted: Vec<u32>,
     tried: Vec<u32>,
@@ -44,17 +49,19 @@ pub struct Writer {
 impl Writer {
     pub fn new(spool: &Spool, home: Folder<'static>, store: Option<Folder<'static>>) -> Self {
         let small_files = (spool.header.len() as u64).next_multiple_of(BLOCK) + 6 * BLOCK;
+        let interval = if store.is_some() { DISK_INTERVAL } else { clock::SECOND };
+        let store = store.unwrap_or(home);
         Self {
             home,
-            store: store.unwrap_or(home),
-            interval: if store.is_some() { DISK_INTERVAL } else { clock::SECOND },
+            store,
+            interval,
             limit: spool.max_bytes.saturating_sub(small_files),
+            output_share: spool.output_bytes,
             copied: 0,
-            parts: VecDeque::new(),
-            next_part: 0,
-            pending: Vec::new(),
-            is_broken: false,
-            errno: 0,
+            parts: Series::new(store, spool::PART),
+            output: Series::new(store, spool::OUTPUT),
+            output_bytes: 0,
+            tally: End::default(),
             wanted: Vec::new(),
             tried: Vec::new(),
         }
@@ -66,7 +73,8 @@ impl Writer {
             let (entries, end) = self.wait(next_write);
             entries.iter().for_each(|entry| self.add(entry));
             if end.is_some() || clock::monotonic() >= next_write {
-                self.write();
+                self.write_part();
+                self.write_output();
                 self.copy_files();
                 next_write = clock::monotonic() + self.interval;
             }
@@ -74,13 +82,20 @@ impl Writer {
                 break end;
             }
         };
-        let mut bytes = Vec::new();
-        Entry::End(End { parts: self.next_part, errno: self.errno, ..end }).write(&mut bytes);
+        let bytes = self.ending(End { parts: self.parts.begun(), errno: self.tally.errno, ..end });
         // A reboot takes one of the two, and a failing card the other.
-        let _ = self.store.append(spool::END, &bytes);
-        if self.home.0 != self.store.0 {
-            let _ = self.home.append(spool::END, &bytes);
+        let other = Some(self.home).filter(|home| home.0 != self.store.0);
+        for folder in [self.store].into_iter().chain(other) {
+            let written = folder.overwrite(spool::TALLY, &bytes);
+            let _ = written.and_then(|()| folder.rename(spool::TALLY, spool::END));
         }
+    }
+
+    fn ending(&self, end: End) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        Entry::End(end).write(&mut bytes);
+        Entry::OutputSoFar { bytes: self.output_bytes }.write(&mut bytes);
+        bytes
     }
 
     fn wait(&mut self, until: u64) -> (Vec<Entry>, Option<End>) {
@@ -96,48 +111,84 @@ impl Writer {
     }
 
     fn add(&mut self, entry: &Entry) {
-        if let Entry::Start { .. } = entry {
-            self.write();
-            self.parts.push_back((self.next_part, 0));
-            (self.next_part, self.is_broken) = (self.next_part + 1, false);
-        }
-        if !self.is_broken {
-            entry.write(&mut self.pending);
-        }
-        if self.pending.len() >= WRITE_BYTES.min(self.limit as usize / 8) {
-            self.write();
-        }
-    }
-
-    /// Lets the oldest parts go until `bytes` more fit.
-    fn make_room(&mut self, bytes: usize) -> Result<()> {
-        loop {
-            let parts: u64 = self.parts.iter().map(|part| part.1.next_multiple_of(BLOCK)).sum();
-            let fits = self.copied + parts + bytes as u64 + BLOCK <= self.limit;
-            if fits && self.store.has_room_for(bytes) {
-                return Ok(());
-            } else if self.parts.len() < 2 {
-                return Err(Errno::ENOSPC.into());
+        match *entry {
+            Entry::Output { ref bytes, .. } => return self.add_output(entry, bytes.len()),
+            Entry::Start { time, samples } => {
+                self.write_part();
+                self.tally = End { time, samples, parts: self.parts.begun(), ..self.tally };
+                if self.tally.errno != 0 && !self.parts.is_open() {
+                    let _ = self.home.overwrite(spool::TALLY, &self.ending(self.tally));
+                }
+                self.parts.begin();
             }
-            let oldest = self.parts.pop_front().unwrap_or_default().0;
-            self.store.delete(&format!("{}{oldest}", spool::PART));
+            _ => {}
+        }
+        self.parts.add(entry);
+        if self.parts.pending() >= (self.limit / 8).min(WRITE_BYTES as u64) {
+            self.write_part();
         }
     }
 
-    fn write(&mut self) {
-        let bytes = std::mem::take(&mut self.pending);
-        if bytes.is_empty() || self.parts.is_empty() {
+    fn add_output(&mut self, entry: &Entry, bytes: usize) {
+        if !self.output.is_open() || self.output.newest() >= self.output_share / OUTPUT_FILES {
+            self.write_output();
+            self.output.begin();
+            self.output.add(&Entry::OutputSoFar { bytes: self.output_bytes });
+        }
+        self.output.add(entry);
+        self.output_bytes += bytes as u64;
+        if self.output.pending() >= WRITE_BYTES as u64 {
+            self.write_output();
+        }
+    }
+
+    /// By how much `bytes` more would exceed the limit, if the output takes `output`.
+    fn excess(&self, bytes: u64, output: u64) -> u64 {
+        (self.copied + self.parts.size() + output + bytes + BLOCK).saturating_sub(self.limit)
+    }
+
+    /// Lets the oldest go until `bytes` more of samples or copies fit. If they cannot, nothing goes.
+    fn make_room(&mut self, bytes: u64) -> Result<()> {
+        let (excess, shortfall) =
+            (self.excess(bytes, self.output_share), self.store.shortfall(bytes));
+        if shortfall > self.parts.older() + self.output.older() {
+            return Err(Errno::ENOSPC.into());
+        } else if excess > self.parts.older() {
+            return Err(Errno::EFBIG.into());
+        }
+        let mut freed = self.parts.free(excess);
+        let borrowed = self.excess(bytes, self.output.size());
+        freed += self.output.free(borrowed.max(shortfall.saturating_sub(freed)));
+        if self.parts.free(shortfall.saturating_sub(freed)) > 0 {
+            self.tally.errno = Errno::ENOSPC as i32;
+        }
+        Ok(())
+    }
+
+    fn write_part(&mut self) {
+        let bytes = self.parts.pending();
+        if bytes > 0
+            && let Err(error) = self.make_room(bytes).and_then(|()| self.parts.write())
+        {
+            // Reaching its own limit is no failure of the store.
+            if !error.is(Errno::EFBIG) {
+                self.tally.errno = error.0.errno;
+            }
+            // Chunks build on each other, so the rest of the part is of no use.
+            self.parts.give_up();
+            PART_ROOM.store(0, Relaxed);
+        }
+    }
+
+    fn write_output(&mut self) {
+        let bytes = self.output.pending();
+        if bytes == 0 {
             return;
         }
-        let name = format!("{}{}", spool::PART, self.next_part - 1);
-        let written = self.make_room(bytes.len()).and_then(|()| {
-            self.parts.back_mut().into_iter().for_each(|part| part.1 += bytes.len() as u64);
-            self.store.append(&name, &bytes)
-        });
-        if let Err(error) = written {
-            (self.errno, self.is_broken) = (error.0.errno, true);
-            self.parts.pop_back_if(|part| part.1 == 0);
-            PART_ROOM.store(0, Relaxed);
+        let needed = self.excess(bytes, self.output.size()).max(self.store.shortfall(bytes));
+        let fits = needed <= self.output.older() && self.output.free(needed) >= needed;
+        if !fits || self.output.write().is_err() {
+            self.output.give_up();
         }
     }
 
@@ -158,7 +209,7 @@ impl Writer {
         if size == 0 || self.copied + size > self.limit / FILES_SHARE {
             return Ok(());
         }
-        self.make_room(size as usize)?;
+        self.make_room(size)?;
         for offset in (0..size).step_by(WRITE_BYTES) {
             let len = WRITE_BYTES.min((size - offset) as usize);
             self.store.append(name, &files::read(id, offset, len)?)?;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use stackwire_profile::recording::{Block, Ending};
+use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{Warning, WarningCode};
 use stackwire_protocol::message;
@@ -9,7 +10,25 @@ use stackwire_stream::codec::{Chunk, Decoder, Encoder};
 use stackwire_stream::record::{Loss, Record, SideBand, SideBandKind};
 use stackwire_stream::spool::{End, Entry};
 
+use crate::board::refusal::errno::ENOSPC;
 use crate::capture::{failure_of, streams};
+
+/// What the agent has written down of its capture.
+#[derive(Clone, Copy)]
+pub struct Tally {
+    end: End,
+    output_bytes: u64,
+}
+
+impl Tally {
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let mut entries = Entry::read_all(bytes);
+        let Entry::End(end) = entries.next()? else { return None };
+        let output_bytes =
+            if let Some(Entry::OutputSoFar { bytes }) = entries.next() { bytes } else { 0 };
+        Some(Self { end, output_bytes })
+    }
+}
 
 pub struct Assembly<'a> {
     write: &'a mut dyn FnMut(Block) -> Result<()>,
@@ -22,6 +41,9 @@ pub struct Assembly<'a> {
     lost_samples: u64,
     gaps: u32,
     bytes: u64,
+    /// Of the command's output before this point, and of what is missing from it.
+    output_bytes: u64,
+    lost_output: u64,
 }
 
 impl<'a> Assembly<'a> {
@@ -37,6 +59,8 @@ impl<'a> Assembly<'a> {
             lost_samples: 0,
             gaps: 0,
             bytes: 0,
+            output_bytes: 0,
+            lost_output: 0,
         }
     }
 
@@ -55,7 +79,8 @@ impl<'a> Assembly<'a> {
     /// Notes what is missing before the part `number`, and says whether anything is.
     fn reach(&mut self, number: u32, time: u64, samples: u64) -> Result<bool> {
         let count = samples.saturating_sub(self.samples);
-        if std::mem::replace(&mut self.next_part, number + 1) == number && count == 0 {
+        if std::mem::replace(&mut self.next_part, number.saturating_add(1)) == number && count == 0
+        {
             return Ok(false);
         }
         (self.samples, self.lost_samples, self.gaps) =
@@ -67,7 +92,28 @@ impl<'a> Assembly<'a> {
         Ok(true)
     }
 
-    /// The command's output is passed on.
+    fn reach_output(&mut self, bytes: u64) {
+        self.lost_output += bytes.saturating_sub(self.output_bytes);
+        self.output_bytes = self.output_bytes.max(bytes);
+    }
+
+    /// Passes it on, if it is output.
+    fn show(&mut self, entry: Entry) {
+        match entry {
+            Entry::OutputSoFar { bytes } => self.reach_output(bytes),
+            Entry::Output { stderr, bytes } => {
+                self.output_bytes = self.output_bytes.saturating_add(bytes.len() as u64);
+                // A reader that has had enough of it must not cost the recording.
+                let _ = streams::show_output(&bytes, stderr);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn add_output(&mut self, bytes: &[u8]) {
+        Entry::read_all(bytes).for_each(|entry| self.show(entry));
+    }
+
     pub fn add_part(&mut self, number: u32, bytes: &[u8]) -> Result<()> {
         let mut entries = Entry::read_all(bytes);
         let Some(Entry::Start { time, samples }) = entries.next() else { return Ok(()) };
@@ -76,21 +122,33 @@ impl<'a> Assembly<'a> {
         entries.try_for_each(|entry| match entry {
             Entry::State(chunk) if follows_a_gap => self.add_chunk(chunk),
             Entry::Chunk(chunk) => self.add_chunk(chunk),
-            // A reader that has had enough of it must not cost the recording.
-            Entry::Output { stderr, bytes } => streams::show_output(&bytes, stderr).or(Ok(())),
-            _ => Ok(()),
+            // Earlier releases kept the output among the samples.
+            other => {
+                self.show(other);
+                Ok(())
+            }
         })
     }
 
-    /// Without an `end`, the recording is a cut one unless its capture `runs_on`.
-    pub fn finish(mut self, end: Option<End>, runs_on: bool) -> Result<Vec<Warning>> {
-        if let Some(end) = end {
-            self.reach(end.parts, end.time, end.samples)?;
+    /// Without an `end`, the recording is a cut one unless its capture `runs_on`. `so_far` is then
+    /// how the capture stood when a write last failed.
+    pub fn finish(
+        mut self,
+        [end, so_far]: [Option<Tally>; 2],
+        runs_on: bool,
+        store: &str,
+    ) -> Result<Vec<Warning>> {
+        let latest = end.or(so_far);
+        if let Some(Tally { end, output_bytes }) = latest {
+            if end.parts >= self.next_part {
+                self.reach(end.parts, end.time, end.samples)?;
+            }
+            self.reach_output(output_bytes);
         }
-        let warnings = self.warnings(end.unwrap_or_default());
+        let warnings = self.warnings(latest.map(|it| it.end).unwrap_or_default(), store);
         warnings.iter().try_for_each(|warning| (self.write)(Block::Warning(warning.clone())))?;
         if end.is_some() || runs_on {
-            let agent_cpu_ns = end.map(|end| end.agent_ns);
+            let agent_cpu_ns = end.map(|it| it.end.agent_ns);
             (self.write)(Block::Ending(Ending {
                 wire_bytes: self.bytes,
                 agent_cpu_ns,
@@ -100,14 +158,24 @@ impl<'a> Assembly<'a> {
         Ok(warnings)
     }
 
-    fn warnings(&self, end: End) -> Vec<Warning> {
+    fn warnings(&self, end: End, store: &str) -> Vec<Warning> {
         let lost = match self.lost_samples {
             0 => counted(self.gaps.into(), "part"),
             samples => counted(samples, "sample"),
         };
+        let cause = match end.errno {
+            ENOSPC => format!("the file system of {} was full", printable(store)),
+            _ => "the store could not be written".into(),
+        };
         let failed = format!(
-            "the store could not be written ({}), which cost {lost}. The job went on.",
+            "{cause} ({}), which cost {lost}. The job went on.",
             std::io::Error::from_raw_os_error(end.errno)
+        );
+        let dropped = format!(
+            "{} of the command's {} of output did not fit in the spool, and was dropped.\n\
+             A larger --max-size keeps more, or the command can write to a file.",
+            units::size(self.lost_output),
+            units::size(self.output_bytes)
         );
         let full = format!(
             "the spool was full or was damaged, which cost {lost}. The oldest go first, and {} are left.\n\
@@ -121,6 +189,7 @@ impl<'a> Assembly<'a> {
         let all = [
             (WarningCode::StoreFailed, (end.errno != 0).then_some(failed)),
             (WarningCode::SpoolFull, (end.errno == 0 && self.gaps > 0).then_some(full)),
+            (WarningCode::OutputDropped, (self.lost_output > 0).then_some(dropped)),
             (WarningCode::CommandFailed, failure_of(ending)),
             (WarningCode::JobEndedEarly, end.are_processes_gone.then(|| gone.into())),
             (WarningCode::MemoryShort, end.was_memory_short.then(|| short.into())),

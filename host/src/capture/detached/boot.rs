@@ -1,10 +1,12 @@
 //! Arming one capture for the next boot. The scripts beside this file run on the board.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use stackwire_profile::text::printable;
 use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Request, ToHost};
 use stackwire_protocol::wire::{self, GREETING, Inbox, MAX_TRANSFER};
 
+use super::site::Site;
 use crate::board::{Device, script};
 use crate::capture::setup::Setup;
 use crate::link::quote;
@@ -26,13 +28,19 @@ pub fn is_left(device: &Device) -> Result<bool> {
     Ok(device.agent.list(FOLDER)?.is_ok())
 }
 
-pub(in crate::capture) fn arm(
-    device: &Device,
-    setup: &Setup,
-    store: Option<&str>,
-    max_bytes: u64,
-) -> Result<()> {
+/// Refuses a board whose init we do not know how to change.
+pub(super) fn check(device: &Device) -> Result<()> {
     ensure!(device.basics.is_root, "--next-boot takes root. Add --sudo, or log in as root.");
+    script::run(device, HOOK, &["check"])?.map(drop).map_err(|why| {
+        anyhow!(
+            "--next-boot cannot safely change how this board starts: {}.\n\
+             Use --detach as soon as the board is up.",
+            printable(&why)
+        )
+    })
+}
+
+pub(super) fn arm(device: &Device, setup: &Setup, site: &Site) -> Result<()> {
     ensure!(
         setup.planned.changes.is_empty(),
         "--next-boot changes no setting, so it takes no FIFO, kprobe or `sched_stat` event."
@@ -41,9 +49,10 @@ pub(in crate::capture) fn arm(
     let orders = Vec::from_iter(orders.flat_map(|request| wire::encode(&request)));
     let kernel = script::run(device, "uname -rv", &[])?.unwrap_or_default();
     let settings = format!(
-        "size={}\nstore={}\nkernel={}\n",
-        max_bytes + SPARE_BYTES,
-        quote(store.unwrap_or_default()),
+        "size={}\nstore={}\nmount={}\nkernel={}\n",
+        site.max_bytes + SPARE_BYTES,
+        quote(site.store.as_ref().map_or("", |store| &store.path)),
+        quote(site.store.as_ref().map_or("", |store| &store.mount_point)),
         quote(&kernel)
     );
     let files = [

@@ -2,31 +2,38 @@
 
 pub mod assemble;
 pub mod boot;
+pub mod login;
+mod mounts;
+mod site;
 mod spool;
 
 use anyhow::{Context, Result, bail, ensure};
 use stackwire_profile::recording::{Block, Writer};
+use stackwire_profile::text::printable;
 use stackwire_profile::units;
 use stackwire_protocol::extras::{self, Extra};
 use stackwire_protocol::message::Request;
 use stackwire_resolve::symbols::Finder;
 
-pub use spool::Spool;
+pub use spool::{Piece, Spool};
 
 use super::JobArgs;
 use super::setup::Setup;
 use crate::board::Device;
 use crate::plan::Settings;
 use crate::terminal;
+use site::Site;
 
 pub const MIN_SIZE: u64 = 1 << 20;
-const DEFAULT_IN_RAM: u64 = 32 << 20;
-const DEFAULT_IN_A_STORE: u64 = 256 << 20;
+/// This fraction of a spool is kept for a command's output.
+const OUTPUT_SHARE: u64 = 8;
 
 pub struct Wish {
     pub store: Option<String>,
     pub max_bytes: Option<u64>,
     pub next_boot: bool,
+    /// The command that gets the recording, ready for a shell.
+    pub collect: String,
 }
 
 pub fn detach(
@@ -36,7 +43,7 @@ pub fn detach(
     wish: &Wish,
     mut finder: Finder,
 ) -> Result<()> {
-    let collect = collect_command(device, wish.store.as_deref());
+    let collect = &wish.collect;
     if let Some(spool) = Spool::find(device, wish.store.as_deref())? {
         bail!("{}\n`{collect}` gets it, and with --discard drops it.", spool.describe(device)?);
     }
@@ -44,55 +51,41 @@ pub fn detach(
         !boot::is_armed(device)?,
         "a capture is armed for the next boot. `{collect} --discard` removes it."
     );
-    let max_bytes = size(device, wish)?;
+    if wish.next_boot {
+        boot::check(device)?;
+    }
+    let site = Site::choose(device, wish)?;
+    let max_bytes = site.max_bytes;
     let settings = Settings { spool_bytes: Some(max_bytes), is_live: false, ..settings };
     let mut setup = Setup::new(device, job, settings, &mut finder)?;
-    let (folder, store) = match wish.next_boot {
-        true => (boot::SPOOL.into(), None),
-        false => {
-            (spool::folder_beside_the_agent(device)?, wish.store.as_deref().map(spool::folder_in))
-        }
-    };
-    let place = store.clone().unwrap_or_else(|| "RAM".into());
-    setup.planned.extras.spool =
-        Some(extras::Spool { folder, store, max_bytes, header: header(&setup, wish)?.into() });
+    let header = header(&setup, wish)?.into();
+    let left = if wish.next_boot { login::Left::default() } else { login::leave(device)? };
+    let store = site.store.as_ref().filter(|_| !wish.next_boot);
+    setup.planned.extras.spool = Some(extras::Spool {
+        folder: site.home.clone(),
+        store: store.map(|store| spool::folder_in(&store.path)),
+        max_bytes,
+        output_bytes: if job.command.is_empty() { 0 } else { max_bytes / OUTPUT_SHARE },
+        header,
+        holds_session: left.is_in_session && site.is_cleared_at_logout,
+        if_abandoned: left.undo,
+    });
     if wish.next_boot {
-        boot::arm(device, &setup, wish.store.as_deref(), max_bytes)?;
+        boot::arm(device, &setup, &site)?;
         terminal::say(format_args!("Reboot the board. Then `{collect}` gets the recording."));
         return Ok(());
     }
-    if let Some(folder) = &wish.store {
-        let made = crate::board::script::run(device, "mkdir -p -- \"$1\"", &[folder])?;
-        made.map_err(anyhow::Error::msg).context("cannot use the folder of --store")?;
-    }
     let _interrupt = setup.start(device, job)?;
     device.agent.call(Request::Extra(Extra::Detach))?.context("the agent cannot detach")?;
+    let place = store.map_or("RAM".into(), |store| {
+        spool::folder_in(&store.path) + if store.is_in_ram { ", which is in RAM" } else { "" }
+    });
     terminal::say(format_args!(
-        "The board records by itself now, and keeps the last {} in {place}.\n`{collect}` ends that, and gets the recording.",
-        units::size(max_bytes)
+        "The board records by itself now, and keeps the last {} in {}.\n`{collect}` ends that, and gets the recording.",
+        units::size(max_bytes),
+        printable(&place)
     ));
     Ok(())
-}
-
-fn collect_command(device: &Device, store: Option<&str>) -> String {
-    let store = store.map(|folder| format!(" --store {folder}")).unwrap_or_default();
-    let sudo = if device.uses_sudo { " --sudo" } else { "" };
-    format!("stackwire collect {}{sudo}{store}", device.agent.name)
-}
-
-fn size(device: &Device, wish: &Wish) -> Result<u64> {
-    if wish.store.is_some() && !wish.next_boot {
-        return Ok(wish.max_bytes.unwrap_or(DEFAULT_IN_A_STORE));
-    }
-    let available = device.basics.available_memory.unwrap_or(u64::MAX);
-    let size = wish.max_bytes.unwrap_or(DEFAULT_IN_RAM.min(available / 8).max(MIN_SIZE));
-    ensure!(
-        size <= available / 2,
-        "a spool of {} would take over half of the {} of RAM that is available. Lower --max-size, or use --store.",
-        units::size(size),
-        units::size(available)
-    );
-    Ok(size)
 }
 
 /// The start of the recording. The next boot's kernel is described when it is collected.

@@ -11,9 +11,9 @@ use stackwire_profile::{Metadata, units};
 use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Request, Source};
 use stackwire_protocol::wire::MAX_TRANSFER;
-use stackwire_stream::spool::{BOOT_ID, END, HEADER, PART, STORE};
+use stackwire_stream::spool::{BOOT_ID, END, HEADER, MADE, OUTPUT, PART, STORE};
 
-use super::boot;
+use super::{boot, login};
 use crate::board::refusal::errno::EACCES;
 use crate::board::{Device, script};
 use crate::link::PLACES;
@@ -21,35 +21,57 @@ use crate::terminal::Progress;
 
 const NAME: &str = "stackwire-spool";
 /// On a slow link, a dropped request wastes no more than this.
-const PIECE_SECONDS: usize = 3;
+const STEP_SECONDS: usize = 3;
 
 pub struct Spool {
-    /// In RAM. After a reboot there is none.
+    /// In RAM if the board has such a place, and then there is none after a reboot.
     home: Option<String>,
     /// Where the parts are.
     pub store: String,
+}
+
+/// One of a spool's numbered files.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Piece {
+    Part(u32),
+    Output(u32),
+}
+
+impl Piece {
+    fn named(name: &str) -> Option<Self> {
+        let number = |prefix| name.strip_prefix(prefix)?.parse().ok();
+        number(PART).map(Self::Part).or_else(|| number(OUTPUT).map(Self::Output))
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Part(number) => format!("{PART}{number}"),
+            Self::Output(number) => format!("{OUTPUT}{number}"),
+        }
+    }
 }
 
 pub fn folder_in(store: &str) -> String {
     format!("{}/{NAME}", store.trim_end_matches('/'))
 }
 
-fn folder_of_user(device: &Device, place: &str) -> String {
+pub fn folder_of_user(device: &Device, place: &str) -> String {
     format!("{}-{}", folder_in(place), device.agent.system.uid)
 }
 
-pub fn folder_beside_the_agent(device: &Device) -> Result<String> {
+/// The folder that has the agent's own.
+pub fn place_of_the_agent(device: &Device) -> Result<String> {
     let request = Extra::Locate { program: b"/proc/self/exe".to_vec().into(), cwd: None };
     let agent = device.agent.path(request)?.context("cannot find the agent's own file")?;
-    Ok(folder_of_user(device, agent.rsplitn(3, '/').nth(2).unwrap_or_default()))
+    Ok(agent.rsplitn(3, '/').nth(2).unwrap_or_default().into())
 }
 
 impl Spool {
     pub fn find(device: &Device, store: Option<&str>) -> Result<Option<Self>> {
-        let usual = PLACES.iter().map(|place| folder_of_user(device, place));
-        let homes = Vec::from_iter(
-            [folder_beside_the_agent(device)?, boot::SPOOL.into()].into_iter().chain(usual),
-        );
+        let of_agent = place_of_the_agent(device)?;
+        let places = [&*of_agent].into_iter().chain(PLACES);
+        let homes = places.map(|place| folder_of_user(device, place));
+        let homes = Vec::from_iter(homes.chain([boot::SPOOL.into()]));
         let has_header = |folder: &String| Request::Read {
             source: Source::Path(format!("{folder}/{HEADER}")),
             offset: 0,
@@ -72,10 +94,20 @@ impl Spool {
             return Ok(named.filter(|_| is_there).map(|store| Self { home: None, store }));
         };
         let store = device.agent.text(&format!("{home}/{STORE}"))?.unwrap_or_else(|| home.clone());
-        Ok(Some(match named.filter(|named| is_there && *named != store && home != boot::SPOOL) {
+        // One store can have several names, so it is known by what it holds.
+        let other = match named.filter(|named| is_there && *named != store && home != boot::SPOOL) {
             Some(store) => Self { home: None, store },
-            None => Self { home: Some(home), store },
-        }))
+            None => return Ok(Some(Self { home: Some(home), store })),
+        };
+        let own = Self { home: Some(home), store };
+        let is_same = other.identity(device)? == own.identity(device)?;
+        Ok(Some(if is_same { Self { store: other.store, ..own } } else { other }))
+    }
+
+    /// It differs between any two captures.
+    pub fn identity(&self, device: &Device) -> Result<u32> {
+        let files = [self.small_file(device, HEADER)?, self.small_file(device, BOOT_ID)?];
+        Ok(crc32fast::hash(&files.map(Option::unwrap_or_default).concat()))
     }
 
     /// Says whether its capture is running, after ending it if told to.
@@ -94,7 +126,9 @@ impl Spool {
 
     pub fn is_of_this_boot(&self, device: &Device) -> Result<bool> {
         let now = device.agent.read("/proc/sys/kernel/random/boot_id")?.ok();
-        Ok(self.home.is_some() || now.is_some() && self.small_file(device, BOOT_ID)? == now)
+        Ok(now
+            .zip(self.small_file(device, BOOT_ID)?)
+            .map_or(self.home.is_some(), |it| it.0 == it.1))
     }
 
     pub fn header(&self, device: &Device) -> Result<Vec<Block>> {
@@ -114,17 +148,17 @@ impl Spool {
         Ok(blocks)
     }
 
-    /// Each with its number and its size, in order.
-    fn parts(&self, device: &Device) -> Result<Vec<(u32, u64)>> {
+    /// The parts and the output, each with its size, in order.
+    fn pieces(&self, device: &Device) -> Result<Vec<(Piece, u64)>> {
         let listing = script::run(device, "ls -ln -- \"$1\"", &[&self.store])?
             .unwrap_or_else(|partial| partial);
-        let part = |line: &str| {
+        let piece = |line: &str| {
             let words = Vec::from_iter(line.split_whitespace());
-            Some((words.last()?.strip_prefix(PART)?.parse().ok()?, words.get(4)?.parse().ok()?))
+            Some((Piece::named(words.last()?)?, words.get(4)?.parse().ok()?))
         };
-        let mut parts = Vec::from_iter(listing.lines().filter_map(part));
-        parts.sort_unstable();
-        Ok(parts)
+        let mut pieces = Vec::from_iter(listing.lines().filter_map(piece));
+        pieces.sort_unstable();
+        Ok(pieces)
     }
 
     pub fn describe(&self, device: &Device) -> Result<String> {
@@ -143,42 +177,42 @@ impl Spool {
             (false, Some(_)) => "has ended",
             (false, None) => "was cut off",
         };
-        let size = units::size(self.parts(device)?.iter().map(|part| part.1).sum());
+        let size = units::size(self.pieces(device)?.iter().map(|piece| piece.1).sum());
         Ok(format!(
             "a detached capture of {what} {state} on {}, with {size} in {}.",
             device.agent.name, self.store
         ))
     }
 
-    /// Adds to `folder` what it lacks of the parts, and gives their numbers. Parts only grow.
-    pub fn download(&self, device: &Device, folder: &Path) -> Result<Vec<u32>> {
+    /// Adds to `folder` what it lacks of the pieces, and lists them. They only grow.
+    pub fn download(&self, device: &Device, folder: &Path) -> Result<Vec<Piece>> {
         let cannot = || format!("cannot write {}", folder.display());
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot)?;
-        let local = |number: u32| folder.join(format!("{PART}{number}"));
-        let have = |number| local(number).metadata().map_or(0, |it| it.len());
-        let parts = self.parts(device)?;
-        let left = parts.iter().map(|&(number, size)| size.saturating_sub(have(number))).sum();
+        let local = |piece: Piece| folder.join(piece.name());
+        let have = |piece| local(piece).metadata().map_or(0, |it| it.len());
+        let pieces = self.pieces(device)?;
+        let left = pieces.iter().map(|&(piece, size)| size.saturating_sub(have(piece))).sum();
         let speed = device.basics.slow_link.map(|speed| speed as usize);
-        let piece = speed
-            .map_or(MAX_TRANSFER, |speed| (speed * PIECE_SECONDS).clamp(1 << 10, MAX_TRANSFER));
+        let step =
+            speed.map_or(MAX_TRANSFER, |speed| (speed * STEP_SECONDS).clamp(1 << 10, MAX_TRANSFER));
         let progress = Progress::transfer("Collecting", left);
-        for &(number, size) in &parts {
+        for &(piece, size) in &pieces {
             let mut file = File::options()
                 .append(true)
                 .create(true)
-                .open(local(number))
+                .open(local(piece))
                 .with_context(cannot)?;
-            let source = Source::Path(format!("{}/{PART}{number}", self.store));
+            let source = Source::Path(format!("{}/{}", self.store, piece.name()));
             // One that cannot be read is as good as lost, and is counted later.
-            while have(number) < size
-                && let Ok(bytes) = device.agent.read_part(source.clone(), have(number), piece)?
+            while have(piece) < size
+                && let Ok(bytes) = device.agent.read_part(source.clone(), have(piece), step)?
                 && !bytes.is_empty()
             {
                 file.write_all(&bytes).with_context(cannot)?;
                 progress.advance(bytes.len());
             }
         }
-        Ok(parts.into_iter().map(|part| part.0).collect())
+        Ok(pieces.into_iter().map(|piece| piece.0).collect())
     }
 
     pub fn clear(&self, device: &Device) -> Result<()> {
@@ -187,8 +221,20 @@ impl Spool {
         let folders = Vec::from_iter(
             folders.into_iter().filter(|it| it.contains(NAME) || *it == boot::SPOOL),
         );
+        let made = self.small_file(device, MADE)?.unwrap_or_default();
+        let made = String::from_utf8_lossy(&made).trim().parse().unwrap_or(0);
         let removed = script::run(device, "rm -rf -- \"$@\"", &folders)?;
         removed.map_err(anyhow::Error::msg).context("cannot clear the spool")?;
+        let parents = Path::new(&self.store).ancestors().skip(1).take(made);
+        let parents = Vec::from_iter(parents.filter_map(Path::to_str));
+        if !parents.is_empty() {
+            // One that has other files by now stays.
+            let _ = script::run(device, "rmdir -- \"$@\"", &parents)?;
+        }
+        // An old store may be collected while a newer capture runs.
+        if Self::find(device, None)?.is_none() {
+            login::undo(device)?;
+        }
         if boot::is_left(device)? && !boot::is_armed(device)? {
             boot::remove(device)
         } else {

@@ -3,7 +3,7 @@
 # Whatever fails here, the boot goes on. `stackwire collect TARGET --discard` removes it sooner.
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 folder=/etc/stackwire-boot
-size='' store='' kernel=''
+size='' store='' mount='' kernel=''
 [ -e $folder/orders ] || exit 0
 # shellcheck source=/dev/null
 . $folder/settings
@@ -25,5 +25,5 @@ elif cp $folder/agent $folder/ram/agent; then
     kill $!
 fi
 cp $folder/hook $folder/ram/stackwire-hook
-sh $folder/ram/stackwire-hook retire "$store" >>$log &
+sh $folder/ram/stackwire-hook retire "$store" "$mount" >>$log &
 exit 0
