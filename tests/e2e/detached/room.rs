@@ -41,6 +41,7 @@ fn a_full_tmp_is_named_with_a_count_and_costs_no_earlier_samples() {
     host.typed("collect root@board").success().says("was full (No space left on device");
     let info = host.info();
     assert!(info.finished && info.samples > 20 && info.lost_by["spool"] > 20, "{info:?}");
+    assert!(info.duration_s > 6.0, "{info:?}");
     board.run("cat /dev/zero >>/tmp/full; true");
     host.typed("record root@board -a --detach").exits(1).says("/tmp is full");
     assert_eq!(board.run("ls /tmp"), "full\nstackwire-0\n");

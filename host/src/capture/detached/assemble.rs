@@ -85,11 +85,15 @@ impl<'a> Assembly<'a> {
         }
         (self.samples, self.lost_samples, self.gaps) =
             (samples, self.lost_samples + count, self.gaps + 1);
-        let mut encoder = Encoder::new(0);
         let kind = SideBandKind::Lost { since: self.latest, cpu: None, what: Loss::Spool, count };
-        encoder.side_band(&SideBand { time, kind });
-        encoder.end_segment().into_iter().try_for_each(|chunk| self.add_chunk(chunk))?;
+        self.add_side_band(time, kind)?;
         Ok(true)
+    }
+
+    fn add_side_band(&mut self, time: u64, kind: SideBandKind) -> Result<()> {
+        let mut encoder = Encoder::new(0);
+        encoder.side_band(&SideBand { time, kind });
+        encoder.end_segment().into_iter().try_for_each(|chunk| self.add_chunk(chunk))
     }
 
     fn reach_output(&mut self, bytes: u64) {
@@ -140,8 +144,9 @@ impl<'a> Assembly<'a> {
     ) -> Result<Vec<Warning>> {
         let latest = end.or(so_far);
         if let Some(Tally { end, output_bytes }) = latest {
-            if end.parts >= self.next_part {
-                self.reach(end.parts, end.time, end.samples)?;
+            // The stream's own end was lost with its last part, and the recording would seem short.
+            if end.parts >= self.next_part && self.reach(end.parts, end.time, end.samples)? {
+                self.add_side_band(end.time, SideBandKind::End)?;
             }
             self.reach_output(output_bytes);
         }
@@ -172,10 +177,10 @@ impl<'a> Assembly<'a> {
             std::io::Error::from_raw_os_error(end.errno)
         );
         let dropped = format!(
-            "{} of the command's {} of output did not fit in the spool, and was dropped.\n\
-             A larger --max-size keeps more, or the command can write to a file.",
+            "{} of the command's {} of output did not fit in the spool, and was dropped.{}",
             units::size(self.lost_output),
-            units::size(self.output_bytes)
+            units::size(self.output_bytes),
+            if end.errno == 0 { "\nA larger --max-size keeps more." } else { "" }
         );
         let full = format!(
             "the spool was full or was damaged, which cost {lost}. The oldest go first, and {} are left.\n\
