@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, Statfs, TMPFS_MAGIC, statfs};
+use nix::sys::statfs::{FsType, OVERLAYFS_SUPER_MAGIC, Statfs, TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use stackwire_protocol::extras::Place;
 
@@ -55,6 +55,6 @@ fn is_in_ram(found: &Statfs, size: u64) -> bool {
     match found.filesystem_type() {
         TMPFS_MAGIC => true,
         OVERLAYFS_SUPER_MAGIC => size == 0 || has_figures_of_tmpfs(),
-        other => other.0 as u32 == RAMFS_MAGIC,
+        other => other == FsType(RAMFS_MAGIC as _),
     }
 }
