@@ -62,6 +62,8 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     descendants::end_all(false);
     scratch.undo(None);
     scratch.remove();
+    #[cfg(feature = "extras")]
+    crate::extras::store::session::hold();
     result
 }
 

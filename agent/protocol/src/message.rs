@@ -239,6 +239,8 @@ pub enum Answer {
     Probed(Probed),
     #[cfg(feature = "extras")]
     Counts(crate::extras::Counts),
+    #[cfg(feature = "extras")]
+    Place(crate::extras::Place),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -28,6 +28,7 @@ struct Segment {
     bytes: usize,
     /// The time of its latest record.
     until: u64,
+    samples: u64,
 }
 
 #[derive(Default)]
@@ -58,6 +59,7 @@ impl Recorder {
 
     pub fn sample(&mut self, sample: &Sample) {
         self.open.until = self.open.until.max(sample.time);
+        self.open.samples += 1;
         let mut cause = self.stopwatch.sample(&self.flight, sample);
         if self.flight.events.contains(&sample.event) {
             cause = Some(Cause::Event(sample.event));
@@ -168,6 +170,7 @@ impl Recorder {
             self.known.apply(side_band, true);
         }
         send(packaging.take(true));
+        crate::extras::store::count_shipped(self.held.iter().map(|it| it.samples).sum());
         self.held.drain(..).flat_map(|segment| segment.messages).for_each(outbox::push);
         // Two rounds let the host release all that it has.
         (0..2).for_each(|_| {

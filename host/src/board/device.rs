@@ -21,7 +21,6 @@ pub struct Device {
     /// The files to push are there already.
     pub is_preloaded: bool,
     pub has_extras: bool,
-    pub uses_sudo: bool,
 }
 
 impl Device {
@@ -76,7 +75,7 @@ impl Device {
                 "Ended {killed}, which an earlier run had left when it was killed."
             ));
         }
-        Ok(Self { agent, basics, is_this_machine, is_preloaded, has_extras, uses_sudo: args.sudo })
+        Ok(Self { agent, basics, is_this_machine, is_preloaded, has_extras })
     }
 
     /// A number under `/proc/sys/kernel`.

@@ -14,6 +14,7 @@ pub mod processes;
 pub mod refusal;
 pub mod script;
 pub mod spec;
+mod throttling;
 pub mod tracing_rights;
 pub mod tracks;
 pub mod users;
