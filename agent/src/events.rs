@@ -59,7 +59,12 @@ pub fn subjects(job: &Job, command: Option<u32>) -> Vec<Subject> {
 }
 
 pub fn check_exist(job: &Job) -> Result<()> {
-    match job.pids.iter().chain(&job.tids).find(|&&id| !procfs::has_living_thread(id)) {
+    match job
+        .pids
+        .iter()
+        .chain(&job.tids)
+        .find(|&&id| !job.may_lack_some && !procfs::has_living_thread(id))
+    {
         Some(&id) => Err(Error::from(Errno::ESRCH).during(Step::Attach(id))),
         None => Ok(()),
     }

@@ -7,9 +7,8 @@ use std::sync::Mutex;
 
 use nix::libc::{SIGCHLD, SIGKILL};
 use stackwire_protocol::message::{Ending, Job, Signals};
-use stackwire_stream::record::Sample;
 
-use crate::capture::parse::Scratch;
+use crate::capture::parse;
 use crate::events::Subject;
 use crate::failure::lock;
 use crate::opened::Event;
@@ -72,14 +71,12 @@ impl Watch {
 
     /// Call it now and then.
     pub fn read(&mut self) {
-        let Some(Signals { event, offsets }) = &self.signals else { return };
-        let (mut scratch, mut deaths) = (Scratch::default(), Vec::new());
+        let Some(Signals { offsets, .. }) = &self.signals else { return };
+        let mut deaths = Vec::new();
         for ring in &mut self.rings {
             ring.refresh();
             while let Some(record) = ring.peek() {
-                deaths.extend(
-                    scratch.sample(record, &event.attr).and_then(|it| notice_signal(&it, offsets)),
-                );
+                deaths.extend(notice_signal(record, offsets));
                 ring.consume();
             }
         }
@@ -106,15 +103,15 @@ impl Watch {
 }
 
 /// Gives the sender if it says that a signal has killed it. The filter passes no other SIGCHLD.
-fn notice_signal(sample: &Sample, offsets: &[u16; 2]) -> Option<u32> {
-    let number =
-        |at: u16| Some(u32::from_ne_bytes(*sample.payload.get(at.into()..)?.first_chunk()?));
+fn notice_signal(record: &[u8], offsets: &[u16; 2]) -> Option<u32> {
+    let ([sender, sending_thread], payload) = parse::plain_tracepoint(record)?;
+    let number = |at: u16| Some(u32::from_ne_bytes(*payload.get(at.into()..)?.first_chunk()?));
     let (signal, receiver) = (number(offsets[0])?, number(offsets[1])?);
     // A fault is sent to the thread that made it.
-    let pid = if receiver == sample.tid { sample.pid } else { receiver };
+    let pid = if receiver == sending_thread { sender } else { receiver };
     for watched in lock(&WATCHED).iter_mut().filter(|it| it.pid == pid && !it.has_died) {
         watched.last_signal =
             if signal == SIGCHLD as u32 { watched.last_signal } else { signal as u8 };
     }
-    (signal == SIGCHLD as u32).then_some(sample.pid)
+    (signal == SIGCHLD as u32).then_some(sender)
 }

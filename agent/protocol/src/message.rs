@@ -100,6 +100,8 @@ pub struct Job {
     pub cpus: Vec<u32>,
     pub duration_ns: Option<u64>,
     pub signals: Option<Signals>,
+    /// The pids were found by a name or a user, so it is no error if some have exited since.
+    pub may_lack_some: bool,
 }
 
 /// The tracepoint `signal:signal_generate`, which tells how the processes that we attach to die.
@@ -289,7 +291,7 @@ pub enum Ending {
     Exited(u8),
     Signalled(u8),
     ProcessesGone,
-    /// A process that we attached to has died of a signal, which is 0 if it is not known.
+    /// A process that we attached to has died of a signal. Either number is 0 if it is not known.
     Died {
         pid: u32,
         signal: u8,

@@ -102,6 +102,12 @@ pub fn sample_id(record: &[u8]) -> Option<u64> {
     (Fields(record).u32()? == SAMPLE).then_some(Fields(record.get(32..)?).u64()?)
 }
 
+/// The pid and tid, and the payload, of a sample that has nothing else but what all have.
+pub fn plain_tracepoint(record: &[u8]) -> Option<([u32; 2], &[u8])> {
+    let mut ids = Fields(record.get(16..).filter(|_| Fields(record).u32() == Some(SAMPLE))?);
+    Some(([ids.u32()?, ids.u32()?], record.get(44..)?))
+}
+
 pub enum Parsed<'a> {
     Map(Area<'a>),
     Lost(u64),

@@ -63,7 +63,7 @@ fn check_preloaded(device: &Device, job: &Job) -> Result<()> {
     for id in job.pids.iter().chain(&job.tids) {
         let maps = device.agent.text(&format!("/proc/{id}/maps"))?;
         ensure!(
-            maps.is_none_or(|maps| maps.contains(LIBRARY)),
+            maps.is_none_or(|maps| maps.is_empty() || maps.contains(LIBRARY)),
             "process {id} has not loaded {LIBRARY}, and nothing can add it now.\n\
              Put the file from `stackwire board-files {} DIR` on the board, and start the service with \
              LD_PRELOAD=/usr/lib/{LIBRARY}.\nOr run it under `record --heap -- COMMAND`. {INSTEAD}",

@@ -218,6 +218,8 @@ impl JobArgs {
         let is_attached = !pids.is_empty() || !self.threads.is_empty();
         Ok(Job {
             signals: if is_attached { processes::signals(device)? } else { None },
+            may_lack_some: self.threads.is_empty()
+                && self.processes.iter().all(|it| it.parse::<u32>().is_err()),
             whole_system: self.is_whole_system(),
             pids,
             tids: self.threads.clone(),
@@ -282,9 +284,11 @@ fn processes_named(device: &Device, name: &str) -> Result<Vec<u32>> {
 pub fn failure_of(ending: Ending) -> Option<String> {
     match ending {
         Ending::Exited(status @ 1..) => Some(format!("the command exited with status {status}")),
-        Ending::Died { pid, signal: 0 } => Some(format!("process {pid} was killed by a signal")),
         Ending::Died { pid, signal } => {
-            Some(format!("process {pid} was killed by signal {signal}"))
+            let who =
+                if pid == 0 { "a process of the job".into() } else { format!("process {pid}") };
+            let what = if signal == 0 { "a signal".into() } else { format!("signal {signal}") };
+            Some(format!("{who} was killed by {what}"))
         }
         Ending::Signalled(signal) => Some(format!("the command was killed by signal {signal}")),
         Ending::OutputLost => Some("the command's output is lost".into()),

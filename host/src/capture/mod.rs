@@ -9,6 +9,7 @@ mod heap;
 mod intake;
 mod job;
 mod marks;
+mod neighbours;
 mod probes;
 mod session;
 mod setup;

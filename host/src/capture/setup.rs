@@ -6,7 +6,7 @@ use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Failure, Job, Request, Step};
 use stackwire_resolve::symbols::{Finder, KernelNames};
 
-use super::{JobArgs, changes, heap, marks, probes, survey};
+use super::{JobArgs, changes, heap, marks, neighbours, probes, survey};
 use crate::board::facts::Facts;
 use crate::board::{Device, clock, kernel, refusal, tracing_rights};
 use crate::interrupt::Graceful;
@@ -73,6 +73,9 @@ impl Setup {
         }
         warnings.extend(crate::test_settings::warnings());
         let job = job.map_or_else(|| args.prepare(device), Ok)?;
+        if !settings.ptrace {
+            neighbours::check(device, &job, planned.stack_size)?;
+        }
         if settings.heap_interval.is_some() {
             planned.extras.launch.env = heap::preload(device, (args, &job), finder)?;
         }

@@ -17,7 +17,7 @@ use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use stackwire_protocol::extras::Spool;
-use stackwire_protocol::message::{Ending, Notice, ToHost};
+use stackwire_protocol::message::{Ending, Notice, Process, ToHost};
 use stackwire_protocol::wire::Inbox;
 use stackwire_stream::spool::{self, End, Entry};
 
@@ -118,12 +118,23 @@ pub fn takes(message: &[u8]) -> bool {
     match notice {
         Notice::Chunk(chunk) => add(Entry::Chunk(chunk), message.len()),
         Notice::Output { stderr, bytes } => add(Entry::Output { stderr, bytes }, message.len()),
+        Notice::Killed(killed) => {
+            for Process { pid, name } in killed {
+                let line =
+                    [b"stackwire ended `", &name[..], format!("` (pid {pid}).\n").as_bytes()]
+                        .concat();
+                add(Entry::Output { stderr: true, bytes: line.into() }, 0);
+            }
+        }
         Notice::GaveWay { .. } => change(|queue| queue.end.was_memory_short = true),
         Notice::Ended(outcome) => change(|Queue { end, .. }| {
             end.agent_ns = outcome.agent_ns;
             match outcome.ending {
                 Ending::Exited(status) => end.exit_status = status,
                 Ending::Signalled(signal) => end.signal = Some(signal),
+                Ending::Died { signal, .. } => {
+                    (end.signal, end.are_processes_gone) = (Some(signal), true)
+                }
                 ending => end.are_processes_gone = ending == Ending::ProcessesGone,
             }
         }),

@@ -187,8 +187,11 @@ impl<'a> Assembly<'a> {
              A larger --max-size, --store or a lower -F keeps more.",
             units::size(self.bytes)
         );
-        let ending =
-            end.signal.map_or(message::Ending::Exited(end.exit_status), message::Ending::Signalled);
+        let ending = match end.signal {
+            Some(signal) if end.are_processes_gone => message::Ending::Died { pid: 0, signal },
+            Some(signal) => message::Ending::Signalled(signal),
+            None => message::Ending::Exited(end.exit_status),
+        };
         let gone = "the capture ended when the job's processes exited. `-p NAME --follow` goes on with new ones.";
         let short = "the board ran short of memory, so the capture ended early. The job went on.";
         let all = [
@@ -196,7 +199,10 @@ impl<'a> Assembly<'a> {
             (WarningCode::SpoolFull, (end.errno == 0 && self.gaps > 0).then_some(full)),
             (WarningCode::OutputDropped, (self.lost_output > 0).then_some(dropped)),
             (WarningCode::CommandFailed, failure_of(ending)),
-            (WarningCode::JobEndedEarly, end.are_processes_gone.then(|| gone.into())),
+            (
+                WarningCode::JobEndedEarly,
+                (end.are_processes_gone && end.signal.is_none()).then(|| gone.into()),
+            ),
             (WarningCode::MemoryShort, end.was_memory_short.then(|| short.into())),
         ];
         all.into_iter().filter_map(|(code, message)| Some(Warning::new(code, message?))).collect()

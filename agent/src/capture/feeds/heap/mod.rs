@@ -47,7 +47,10 @@ impl Heap {
         let mut rings = Rings::new(plan);
         launch::heap_ring().into_iter().try_for_each(|path| rings.add_commands(path))?;
         let mut pids = job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id));
-        pids.try_for_each(|pid| rings.add_process(pid))?;
+        pids.try_for_each(|pid| match rings.add_process(pid) {
+            Err(_) if !procfs::has_living_thread(pid) => Ok(()),
+            added => added,
+        })?;
         let (newcomers, courier) = (rings.newcomers.clone(), Courier::start(rings)?);
         let (gathered, threads, shed, dropped_releases, last_time) = Default::default();
         Ok(Self { plan, courier, gathered, newcomers, threads, shed, dropped_releases, last_time }
