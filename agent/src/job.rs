@@ -1,6 +1,7 @@
 //! One run of a job, from opening its events to telling the host how it ended.
 
 use nix::errno::Errno;
+use nix::libc::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -31,7 +32,7 @@ pub struct Run {
     asleep_before: u64,
     next_watch: u64,
     watch: Watch,
-    /// Once the command has put itself in the background: how the last of its processes ended.
+    /// Once the command has put itself in the background: how it is to count as having ended.
     in_background: Option<Ending>,
     #[cfg(feature = "extras")]
     last_counts: stackwire_protocol::extras::Counts,
@@ -156,7 +157,11 @@ impl Run {
         let (command, mut own) = (self.command_pid()?, None);
         let ended = descendants::reap();
         for &(pid, ending) in &ended {
-            self.in_background = self.in_background.and(Some(ending));
+            // A daemon is told to end by one of these.
+            if matches!(ending, Ending::Signalled(signal) if ![SIGHUP, SIGINT, SIGPIPE, SIGTERM].contains(&signal.into()))
+            {
+                self.in_background = self.in_background.and(Some(ending));
+            }
             own = own.or((pid == command).then_some(ending));
         }
         if let Some(last) = self.in_background {
