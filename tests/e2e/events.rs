@@ -141,7 +141,7 @@ fn a_user_who_is_not_root_gets_what_is_allowed_and_is_told_the_setting() {
 fn debians_kernel_refuses_users_altogether_and_the_error_names_the_setting() {
     let board = guest(Spec::aarch64());
     Host::on(&board)
-        .run(&["record", "user@board", "--", "true"])
+        .run(&["record", "user@board", "--sampler", "perf", "--", "true"])
         .exits(1)
         .says("kernel.perf_event_paranoid is 3");
 }

@@ -104,11 +104,11 @@ fn a_command_gets_its_surroundings_and_a_recording_its_delay() {
 fn a_process_that_exits_is_said_to_and_follow_takes_each_new_one() {
     let board = guest(Spec::a9());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
-    board.run("sleep 999 >/dev/null 2>&1 &");
-    let mut recording = host.spawn(&["record", "root@board", "-p", "sleep", "--duration", "100s"]);
+    board.run("mkfifo /tmp/go; head -n 1 <>/tmp/go >/dev/null 2>&1 & until pidof head; do :; done");
+    let mut recording = host.spawn(&["record", "root@board", "-p", "head", "--duration", "100s"]);
     recording.wait_for("Ctrl-C ends it");
-    board.run("killall sleep");
-    recording.wait().success().says("have exited").says("-p sleep --follow");
+    board.run("echo >/tmp/go; rm /tmp/go");
+    recording.wait().success().says("have exited").says("-p head --follow");
     let mut recording = host.spawn(&["record", "root@board", "-p", "nested", "--follow"]);
     recording.wait_for("Following");
     board.run(&format!("{nested}; {nested}; xz -c /bin/busybox >/dev/null"));

@@ -27,12 +27,13 @@ pub mod head {
     /// Running totals of what found no room.
     pub const LOST_SAMPLES: usize = 5;
     pub const LOST_RELEASES: usize = 6;
-    pub const WORDS: usize = 7;
+    /// Of a command's ring, a power of two.
+    pub const CAPACITY: usize = 7;
+    pub const WORDS: usize = 8;
 }
 
 pub const DATA_AT: usize = 4096;
-/// A command's ring is the agent's memory. A service has its own for as long as it runs.
-pub const COMMAND_CAPACITY: usize = 4 << 20;
+/// A service has its own ring for as long as it runs, so that is small.
 pub const SERVICE_CAPACITY: usize = 1 << 20;
 /// A record that starts near the ring's end runs on beyond it, so that it is in one piece.
 pub const MAX_RECORD: usize = 68 << 10;

@@ -23,9 +23,7 @@ static CAPACITY: AtomicUsize = AtomicUsize::new(0);
 
 /// Maps a command's ring, which is on from the start, or else an idle one.
 pub fn open(path: Option<*const u8>) {
-    let capacity =
-        if path.is_some() { message::COMMAND_CAPACITY } else { message::SERVICE_CAPACITY };
-    let Some(base) = system::map_shared(path, message::ring_bytes(capacity)) else { return };
+    let Some((base, capacity)) = system::map_ring(path) else { return };
     CAPACITY.store(capacity, Relaxed);
     BASE.store(base, Release);
     if path.is_some() {

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::arch::{self, call};
-use crate::message::VARIABLE;
+use crate::message::{SERVICE_CAPACITY, VARIABLE, head, ring_bytes};
 use crate::next::Next;
 use crate::{hooks, ring, stack};
 
@@ -105,14 +105,23 @@ fn has_inherited_a_filter() -> bool {
     with_file(c"/proc/self/status".as_ptr().cast(), 0, search).unwrap_or(true)
 }
 
-/// A file, or without a path, fresh memory that children share.
-pub fn map_shared(path: Option<*const u8>, len: usize) -> Option<usize> {
-    let map = |flags, file| hooks::mmap::NEXT.call([0, len, PROT_READ_WRITE, flags, file]);
-    let address = match path {
-        Some(path) => with_file(path, READ_WRITE, |file| map(SHARED, file))?,
-        None => map(SHARED | ANONYMOUS_AND_UNRESERVED, usize::MAX),
+/// A file, or without a path, fresh memory that children share. Gives its address and its capacity.
+pub fn map_ring(path: Option<*const u8>) -> Option<(usize, usize)> {
+    let map = |capacity, flags, file| {
+        let address =
+            hooks::mmap::NEXT.call([0, ring_bytes(capacity), PROT_READ_WRITE, flags, file]);
+        (address != usize::MAX).then_some((address, capacity))
     };
-    (address != usize::MAX).then_some(address)
+    let Some(path) = path else {
+        return map(SERVICE_CAPACITY, SHARED | ANONYMOUS_AND_UNRESERVED, usize::MAX);
+    };
+    with_file(path, READ_WRITE, |file| {
+        let mut words = [0u32; head::WORDS];
+        READ.call([file, at(&mut words), size_of_val(&words)]);
+        let capacity = words[head::CAPACITY] as usize;
+        (capacity.is_power_of_two() && capacity >= SERVICE_CAPACITY)
+            .then(|| map(capacity, SHARED, file))?
+    })?
 }
 
 /// A filter takes either of these first.

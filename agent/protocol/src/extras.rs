@@ -14,7 +14,7 @@ pub enum Extra {
     Locate { program: Bytes, cwd: Option<Bytes> },
     /// Puts the heap library where any user can load it, with a ring, until the agent ends.
     /// Answered with the ring's path. The library is in the same folder.
-    Lend(Bytes),
+    Lend { library: Bytes, ring_bytes: u32 },
     /// Makes a FIFO that anyone may write to, until the job ends. One that exists stays as it is.
     MakeFifo { path: String },
     /// Answered with the length of the kernel's tick, in nanoseconds.

@@ -4,6 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
@@ -49,7 +50,7 @@ pub fn locate(program: &[u8], folder: &[u8]) -> Result<Vec<u8>> {
 ///
 /// The command may change its user, so anyone can open the ring who knows its name. That is random,
 /// is not listed, and is told only in the command's environment.
-pub fn lend(library: &[u8], scratch: &Scratch) -> Result<Vec<u8>> {
+pub fn lend(library: &[u8], capacity: u32, scratch: &Scratch) -> Result<Vec<u8>> {
     let own = disk::beside_program(b"");
     let folder = [
         own.strip_suffix(b"/").unwrap_or(&own),
@@ -67,8 +68,9 @@ pub fn lend(library: &[u8], scratch: &Scratch) -> Result<Vec<u8>> {
     make(message::LIBRARY.as_bytes(), 0o755)?.0.write_all(library)?;
     let (mut ring, path) = make(disk::read("/proc/sys/kernel/random/uuid")?.trim_ascii(), 0o666)?;
     // A program that met a full file system would die of it.
-    (0..message::ring_bytes(message::COMMAND_CAPACITY) / 4096)
+    (0..message::ring_bytes(capacity as usize) / 4096)
         .try_for_each(|_| ring.write_all(&[0; 4096]))?;
+    ring.write_all_at(&capacity.to_ne_bytes(), 4 * message::head::CAPACITY as u64)?;
     fchmod(disk::open(&folder)?, Mode::from_bits_truncate(0o711))?;
     Ok(HEAP_RING.get_or_init(|| path).clone())
 }

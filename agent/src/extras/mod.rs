@@ -31,7 +31,9 @@ pub fn answer(request: Extra, run: &Run, scratch: &Scratch) -> Result<Answer> {
             let folder = cwd.map_or_else(|| scratch.folder(), |cwd| cwd.into_vec());
             launch::locate(&program, &folder).map(path)
         }
-        Extra::Lend(library) => launch::lend(&library, scratch).map(path),
+        Extra::Lend { library, ring_bytes } => {
+            launch::lend(&library, ring_bytes, scratch).map(path)
+        }
         Extra::MakeFifo { path } => fifo::make(&path, scratch).map(|()| Answer::Done),
         Extra::Tick => Ok(Answer::Number(crate::clock::tick())),
         Extra::ReadCounts => Ok(Answer::Counts(run.counts())),

@@ -6,6 +6,7 @@ use object::elf::{FileHeader32, FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 pub use stackwire_heap::message::LIBRARY;
 use stackwire_heap::message::VARIABLE;
+use stackwire_profile::units;
 use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Bytes, Job, Source};
 use stackwire_resolve::symbols::Finder;
@@ -24,6 +25,7 @@ const HEAD_BYTES: usize = 4096;
 pub fn preload(
     device: &Device,
     (args, job): (&JobArgs, &Job),
+    interval: u32,
     finder: &mut Finder,
 ) -> Result<Vec<Bytes>> {
     if args.names_tasks() {
@@ -41,14 +43,24 @@ pub fn preload(
     // If there is no such program, starting it says so.
     let Some(program) = args.program(device)? else { return Ok(Vec::new()) };
     let library = link::heap_library(examine(device, finder, &program)?);
-    let ring = device.agent.path(Extra::Lend(library.into()))?.context(
-        "cannot put the heap library and its 4 MiB ring beside the agent. Name a roomier place with --agent-dir",
-    )?;
+    let ring_bytes = ring_bytes(interval, device.basics.available_memory);
+    let ring = device.agent.path(Extra::Lend { library: library.into(), ring_bytes })?.with_context(|| {
+        format!(
+            "cannot put the heap library and its ring of {} beside the agent. Name a roomier place with --agent-dir",
+            units::size(ring_bytes.into())
+        )
+    })?;
     let path = format!("{}/{LIBRARY}", ring.rsplit_once('/').unwrap_or_default().0);
     let others = args.env.iter().filter_map(|it| it.strip_prefix("LD_PRELOAD="));
     let all = Vec::from_iter([path.as_str()].into_iter().chain(others)).join(":");
     let variables = [format!("LD_PRELOAD={all}"), format!("{VARIABLE}={ring}")];
     Ok(variables.map(|text| text.into_bytes().into()).into())
+}
+
+/// The program never waits, so a short interval needs room for its bursts.
+fn ring_bytes(interval: u32, available: Option<u64>) -> u32 {
+    let wanted = if interval < 4 << 10 { 32 << 20 } else { 4 << 20 };
+    1 << available.map_or(wanted, |it| it / 16).clamp(1 << 20, wanted).ilog2()
 }
 
 pub fn of_another_release(device: &Device, pid: u32) -> String {

@@ -76,8 +76,8 @@ impl Setup {
         if !settings.ptrace {
             neighbours::check(device, &job, planned.stack_size)?;
         }
-        if settings.heap_interval.is_some() {
-            planned.extras.launch.env = heap::preload(device, (args, &job), finder)?;
+        if let Some(interval) = settings.heap_interval {
+            planned.extras.launch.env = heap::preload(device, (args, &job), interval, finder)?;
         }
         args.extend(device, &mut planned.extras)?;
         let metadata = describe(device, (args, &job), &settings, &planned)?;

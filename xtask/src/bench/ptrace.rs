@@ -1,5 +1,6 @@
 //! What the ptrace sampler costs a program, and whether it ever harms one.
 
+use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -46,6 +47,34 @@ pub fn cost(bench: &Bench) -> Result<()> {
         );
     }
     println!("The targets for ptrace are 3% and 200 us.");
+    agreement(bench, &guest)
+}
+
+/// How far each function's share of SQLite's time in user mode differs between the two samplers.
+fn agreement(bench: &Bench, guest: &Guest) -> Result<()> {
+    let job = format!("for i in $(seq 60); do {SQLITE}; done >/dev/null");
+    let mut shares = BTreeMap::<_, [f64; 2]>::new();
+    for (side, flag) in ["-ecpu-clock:u", "--sampler=ptrace"].into_iter().enumerate() {
+        let mut record = bench.stackwire_on(guest)?;
+        record
+            .args(["record", "root@board", flag, "--", "sh", "-c", &job])
+            .stdin(Stdio::null())
+            .read()?;
+        let report = bench.stackwire()?.args(["report", "--json", "-n0"]).read()?;
+        let report: serde_json::Value = serde_json::from_str(&report)?;
+        for function in report["events"][0]["functions"].as_array().context("no functions")? {
+            for kind in ["self", "total"] {
+                let share = function[kind]["percent"].as_f64().context("no share")?;
+                shares.entry((function["function"].to_string(), kind)).or_default()[side] += share;
+            }
+        }
+    }
+    let worst = shares.values().map(|[perfs, ours]| (perfs - ours).abs()).fold(0.0, f64::max);
+    let info = bench.info("stackwire.rec")?;
+    println!(
+        "Over 60 runs, {} of {} stacks are whole, and shares differ from perf's by {worst:.1} points at most.",
+        info["complete_stacks"], info["user_stacks"]
+    );
     Ok(())
 }
 

@@ -10,7 +10,8 @@ use crate::failure::{Result, lock};
 use crate::{clock, command, sys};
 
 const STACK_BYTES: usize = 64 << 10;
-const INTERVAL_MS: u16 = 10;
+/// Between readings, and the same while a source is busy.
+const INTERVALS_MS: [u16; 2] = [10, 1];
 /// How long the end waits for the last reading.
 const PATIENCE: u64 = 2 * clock::SECOND;
 
@@ -28,6 +29,10 @@ pub trait Source: Send + 'static {
     type Item: Send + 'static;
 
     fn read(&mut self, round: Round, out: &mut Vec<Self::Item>);
+
+    fn is_busy(&self) -> bool {
+        false
+    }
 
     /// What calls for a reading before its time.
     fn bell(&self) -> Option<BorrowedFd<'_>> {
@@ -79,7 +84,7 @@ fn run<S: Source>(mut source: S, stop: &File, shared: &Mutex<Shared<S::Item>>) {
         let bells =
             [stop.as_fd()].into_iter().chain(source.bell().filter(|_| clock_offset.is_some()));
         let mut bells = Vec::from_iter(bells.map(|bell| PollFd::new(bell, PollFlags::POLLIN)));
-        let _ = poll(&mut bells, INTERVAL_MS);
+        let _ = poll(&mut bells, INTERVALS_MS[usize::from(source.is_busy())]);
         let is_last = bells[0].any() != Some(false);
         let state = lock(shared);
         let (clock_offset, waiting, mut fresh) =

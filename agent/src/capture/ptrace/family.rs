@@ -52,7 +52,6 @@ pub struct Thread {
     pub timer: Option<u32>,
     /// Its user time since that last expired.
     pub silent_ns: u64,
-    pub was_blocked: bool,
     stat: File,
     name: Option<[u8; 16]>,
     faults: u64,
@@ -166,7 +165,7 @@ impl Family {
         let first = Stat::read(&stat)?;
         let seen = if is_newborn { [0; 2] } else { [first.user_ns, first.system_ns] };
         let account = Account::new(self.period, self.ticked, seen);
-        let (cpu, opening, timer, silent_ns, was_blocked, name, faults) = Default::default();
+        let (cpu, opening, timer, silent_ns, name, faults) = Default::default();
         let tracing = Tracing::Unknown;
         self.threads.push(Thread {
             pid,
@@ -177,7 +176,6 @@ impl Family {
             opening,
             timer,
             silent_ns,
-            was_blocked,
             stat,
             name,
             faults,
@@ -287,8 +285,7 @@ impl Family {
         let [user, system] = thread.account.look(self.ticked, times, is_ready);
         self.cpu_ns = [self.cpu_ns[0] + user, self.cpu_ns[1] + system];
         thread.opening.calm_ns = if system > 0 { 0 } else { thread.opening.calm_ns + user };
-        (thread.cpu, thread.was_blocked, thread.silent_ns) =
-            (stat.cpu, !is_ready, thread.silent_ns + user);
+        (thread.cpu, thread.silent_ns) = (stat.cpu, thread.silent_ns + user);
         if thread.silent_ns > SILENCE + 4 * self.period && thread.tracing == Tracing::Seized {
             space.timers.spent.extend(thread.timer.take());
             thread.silent_ns = 0;

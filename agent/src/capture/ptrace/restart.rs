@@ -48,6 +48,27 @@ const WAITS: [([u16; 3], Limit); 25] = [
     ([366, 242, 288], Limit::Always),           // accept4
     ([3, 63, 0], Limit::OfFile),                // read
 ];
+/// Calls that return what they have done so far when a signal comes.
+const TRANSFERS: [[u16; 3]; 18] = [
+    [3, 63, 0],        // read
+    [4, 64, 1],        // write
+    [145, 65, 19],     // readv
+    [146, 66, 20],     // writev
+    [180, 67, 17],     // pread64
+    [181, 68, 18],     // pwrite64
+    [187, 71, 40],     // sendfile
+    [239, NONE, NONE], // sendfile64
+    [340, 76, 275],    // splice
+    [289, NONE, NONE], // send
+    [290, 206, 44],    // sendto
+    [296, 211, 46],    // sendmsg
+    [291, NONE, NONE], // recv
+    [292, 207, 45],    // recvfrom
+    [297, 212, 47],    // recvmsg
+    [365, 243, 299],   // recvmmsg
+    [391, 285, 326],   // copy_file_range
+    [384, 278, 318],   // getrandom
+];
 /// The results by which the kernel tells itself to make a call again.
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 
@@ -96,8 +117,8 @@ pub enum Effect {
     None,
     /// The kernel will see to its call, as long as we change nothing.
     Restarting,
-    /// Its call has returned, perhaps early.
-    Returned,
+    /// Its call has failed or may be short, which nothing can mend.
+    Cut,
 }
 
 /// `seen` is the wait that the thread was last seen in. A wait that has failed is set to be made again.
@@ -123,6 +144,8 @@ pub fn rewind(registers: &mut Registers, seen: Option<Wait>, space: &Space) -> E
     let is_restarting = RESTARTS.contains(&registers.result());
     let is_a_wait =
         WAITS.iter().any(|(numbers, _)| u64::from(numbers[registers.abi as usize]) == number);
+    let is_a_transfer =
+        TRANSFERS.iter().any(|numbers| u64::from(numbers[registers.abi as usize]) == number);
     let first_argument = match seen.filter(|_| is_seen(pc)) {
         Some(wait) if has_failed || is_restarting => Some(wait.first_argument),
         _ => registers.first_argument().filter(|_| has_failed && is_a_wait),
@@ -130,7 +153,8 @@ pub fn rewind(registers: &mut Registers, seen: Option<Wait>, space: &Space) -> E
     match first_argument {
         Some(first) => registers.repeat_call(first, pc - size),
         None if is_restarting => return Effect::Restarting,
-        None => return Effect::Returned,
+        None if has_failed || is_a_transfer && registers.result() > 0 => return Effect::Cut,
+        None => {}
     }
     Effect::None
 }

@@ -107,8 +107,10 @@ impl Sampler {
         let (result, seen) = (registers.result(), thread.opening.wait);
         let effect = restart::rewind(&mut registers, seen, space);
         let has_failed = result == -i64::from(libc::EINTR);
-        let may_be_short = effect == Effect::Returned && result > 0 && thread.was_blocked;
-        if !(has_failed || may_be_short) || !is_ignored(tid, signal) || has_pending_signal(tid) {
+        if !(has_failed || effect == Effect::Cut)
+            || !is_ignored(tid, signal)
+            || has_pending_signal(tid)
+        {
             return deliver;
         }
         if effect == Effect::None {

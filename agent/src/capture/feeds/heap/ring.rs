@@ -52,8 +52,8 @@ impl Ring {
         Some(Self { file, base, capacity, next, unfinished: Vec::new(), stuck_since: None, lost })
     }
 
-    /// None once it cannot be read, as when its process is gone.
-    pub fn read(&mut self, out: &mut Vec<News>) -> Option<()> {
+    /// None once it cannot be read, as when its process is gone. It takes at most so many `batches`.
+    pub fn read(&mut self, batches: usize, out: &mut Vec<News>) -> Option<()> {
         let (words, now) =
             (read_words::<{ head::WORDS }>(&self.file, self.base)?, clock::monotonic());
         let reserved = words[head::RESERVED];
@@ -74,7 +74,11 @@ impl Ring {
                 ));
             }
         }
-        while self.next != reserved && self.read_batch(reserved, now, out)? {}
+        for _ in 0..batches {
+            if self.next == reserved || !self.read_batch(reserved, now, out)? {
+                break;
+            }
+        }
         if self.next == reserved {
             self.stuck_since = None;
         } else if now - *self.stuck_since.get_or_insert(now) > PATIENCE {
@@ -166,7 +170,7 @@ mod tests {
         let mut ring = Ring::claim(file.try_clone().unwrap(), 0, CAPACITY).unwrap();
         let mut read = || {
             let mut news = Vec::new();
-            ring.read(&mut news).unwrap();
+            ring.read(9, &mut news).unwrap();
             let tids = news.iter().flat_map(|news| match news {
                 News::Records(bytes) => {
                     bytes.chunks(LEN as usize).map(|it| Header::read(it).unwrap().0.tid)

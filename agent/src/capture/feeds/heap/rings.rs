@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use stackwire_heap::message::{self, LIBRARY, MAGIC, switch};
+use stackwire_heap::message::{self, LIBRARY, MAGIC, head, switch};
 use stackwire_protocol::extras;
 use stackwire_protocol::message::Step;
 
@@ -24,6 +24,8 @@ const MAX_DATA_BYTES: u64 = 64 << 10;
 pub struct Rings {
     plan: extras::Heap,
     rings: Vec<Ring>,
+    /// The last reading took more than one batch.
+    is_busy: bool,
     /// Each with when it joined the job.
     pub newcomers: Arc<Mutex<Vec<(u32, u64)>>>,
 }
@@ -34,7 +36,7 @@ fn open_to_write(path: &[u8]) -> Result<File> {
 
 impl Rings {
     pub fn new(plan: extras::Heap) -> Self {
-        Self { plan, rings: Vec::new(), newcomers: Arc::default() }
+        Self { plan, rings: Vec::new(), is_busy: false, newcomers: Arc::default() }
     }
 
     fn turn_on(&self, file: &File, at: u64) -> Option<()> {
@@ -46,7 +48,8 @@ impl Rings {
     pub fn add_commands(&mut self, path: &[u8]) -> Result<()> {
         let file = open_to_write(path)?;
         self.turn_on(&file, 0).ok_or(Errno::EIO)?;
-        self.rings.extend(Ring::claim(file, 0, message::COMMAND_CAPACITY));
+        let capacity = read_words::<{ head::WORDS }>(&file, 0).ok_or(Errno::EIO)?[head::CAPACITY];
+        self.rings.extend(Ring::claim(file, 0, capacity as usize));
         Ok(())
     }
 
@@ -106,7 +109,14 @@ impl Source for Rings {
         });
         lock(&self.newcomers).append(&mut newcomers);
         if round.waiting < MAX_WAITING || round.is_last {
-            self.rings.retain_mut(|ring| ring.read(out).is_some());
+            // A larger ring is no reason to hold more at once.
+            let most = if round.is_last { usize::MAX } else { MAX_WAITING - round.waiting };
+            self.rings.retain_mut(|ring| ring.read(most, out).is_some());
         }
+        self.is_busy = out.len() > 1;
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_busy
     }
 }
