@@ -53,7 +53,18 @@ pub fn seize(tid: u32, options: usize) -> nix::Result<()> {
 /// It fails only if the thread is exiting, which [`wait`] then reports.
 pub fn order(tid: u32, order: Order, signal: i32) {
     // SAFETY: none of them takes a pointer.
-    let _ = unsafe { request(order as usize, tid, 0, signal as usize) };
+    if unsafe { request(order as usize, tid, 0, signal as usize) }.is_err() {
+        // Or else a stop that we cannot end would be reported for ever.
+        // SAFETY: it writes only the plain data that it is given.
+        unsafe {
+            libc::waitid(
+                libc::P_PID,
+                tid,
+                &mut std::mem::zeroed(),
+                libc::__WALL | libc::WNOHANG | libc::WSTOPPED,
+            )
+        };
+    }
 }
 
 /// Reads a set of registers into `bytes`, or writes it from there. Gives its length.
@@ -91,7 +102,7 @@ pub fn expiry(tid: u32) -> Option<Expiry> {
 
 /// A thread that has stopped or ended, with its status. It waits for `tid`, or with 0 for any.
 ///
-/// A stop is only looked at. Collecting it would lose its signal if we died before passing that on.
+/// A signal's stop is only looked at. Collecting it would lose the signal if we died before passing it on.
 pub fn wait(tid: u32, blocks: bool) -> nix::Result<Option<(u32, i32)>> {
     let (mut tid, flags) = (tid, libc::__WALL | if blocks { 0 } else { libc::WNOHANG });
     let (kind, peek) =
@@ -101,7 +112,7 @@ pub fn wait(tid: u32, blocks: bool) -> nix::Result<Option<(u32, i32)>> {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         match Errno::result(libc::waitid(kind, tid, &mut info, flags | peek)) {
             Ok(_) if info.si_pid() == 0 => return Ok(None),
-            Ok(_) if info.si_code == libc::CLD_TRAPPED => {
+            Ok(_) if info.si_code == libc::CLD_TRAPPED && info.si_status() < 0x80 => {
                 return Ok(Some((info.si_pid() as u32, info.si_status() << 8 | 0x7f)));
             }
             Ok(_) => tid = info.si_pid() as u32,

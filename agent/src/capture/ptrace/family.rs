@@ -38,6 +38,8 @@ pub enum Tracing {
     Asked,
     /// It is in a stop of its own, and is seized again afterwards.
     Stopped,
+    /// It starts children and ignores their SIGCHLD, so it is seized again only when that is safe.
+    Spared,
     /// Tracing it would do harm.
     Shunned,
 }
@@ -52,6 +54,9 @@ pub struct Thread {
     pub timer: Option<u32>,
     /// Its user time since that last expired.
     pub silent_ns: u64,
+    pub expiries: u32,
+    /// It blocks the timers' signal, and so may be reading it itself.
+    is_deaf: bool,
     stat: File,
     name: Option<[u8; 16]>,
     faults: u64,
@@ -63,7 +68,9 @@ impl Thread {
     }
 
     pub fn wants_timer(&self) -> bool {
-        self.timer.is_none() && matches!(self.tracing, Tracing::Seized | Tracing::Asked)
+        self.timer.is_none()
+            && !self.is_deaf
+            && matches!(self.tracing, Tracing::Seized | Tracing::Asked)
     }
 
     /// For one that is sampled before its first look.
@@ -165,7 +172,9 @@ impl Family {
         let first = Stat::read(&stat)?;
         let seen = if is_newborn { [0; 2] } else { [first.user_ns, first.system_ns] };
         let account = Account::new(self.period, self.ticked, seen);
-        let (cpu, opening, timer, silent_ns, name, faults) = Default::default();
+        // A newborn blocks all signals for a moment.
+        let is_deaf = !is_newborn && timers::is_in_set(tid, b"SigBlk:", timers::SIGNAL);
+        let (cpu, opening, timer, silent_ns, expiries, name, faults) = Default::default();
         let tracing = Tracing::Unknown;
         self.threads.push(Thread {
             pid,
@@ -176,6 +185,8 @@ impl Family {
             opening,
             timer,
             silent_ns,
+            expiries,
+            is_deaf,
             stat,
             name,
             faults,
@@ -193,7 +204,44 @@ impl Family {
     }
 
     pub fn seize_all(&mut self) {
-        self.threads.iter_mut().for_each(|thread| thread.seize(self.options));
+        let threads = self.threads.iter_mut().filter(|thread| thread.tracing != Tracing::Spared);
+        threads.for_each(|thread| thread.seize(self.options));
+    }
+
+    pub fn traces_any_of(&self, pid: u32) -> bool {
+        self.threads.iter().any(|it| {
+            it.pid == pid
+                && matches!(it.tracing, Tracing::Seized | Tracing::Asked | Tracing::Unknown)
+        })
+    }
+
+    /// Call it just before all threads are let go.
+    pub fn spare(&mut self, pid: u32) {
+        for thread in
+            self.threads.iter_mut().filter(|it| it.pid == pid && it.tracing != Tracing::Shunned)
+        {
+            (thread.tracing, thread.opening.calm_ns) = (Tracing::Spared, 0);
+        }
+    }
+
+    /// Every child must be ours by then, or its exit would not wait for us. A thread that sleeps or
+    /// computes is not in the middle of starting one.
+    fn seize_if_spared(&mut self, index: usize, stat: &Stat) {
+        let Thread { pid, tracing, ref opening, .. } = self.threads[index];
+        if tracing != Tracing::Spared || stat.state != b'S' && opening.calm_ns < 2 * TICK {
+            return;
+        }
+        self.find_newborns();
+        let is_ending = |thread: &Thread| {
+            thread.pid == thread.tid
+                && thread.pid != pid
+                && thread.read_stat().is_none_or(|it| it.parent == pid && it.is_exiting)
+        };
+        let is_still_so =
+            self.threads[index].read_stat().is_some_and(|now| now.state == stat.state);
+        if is_still_so && self.unborn.is_empty() && !self.threads.iter().any(is_ending) {
+            self.threads[index].seize(self.options);
+        }
     }
 
     /// For a thread that has stopped, which may be its birth.
@@ -210,7 +258,7 @@ impl Family {
     /// It has lost its other threads, its mappings and its timers.
     pub fn note_exec(&mut self, pid: u32) {
         for thread in self.threads.iter_mut().filter(|thread| thread.pid == pid) {
-            (thread.timer, thread.name, thread.opening) = Default::default();
+            (thread.timer, thread.name, thread.opening, thread.is_deaf) = Default::default();
         }
         self.threads.retain(|thread| thread.pid != pid || thread.tid == pid);
         self.spaces
@@ -227,8 +275,7 @@ impl Family {
     ) -> Option<(impl Iterator<Item = &mut Thread>, &mut Space)> {
         let pid = self.find(tid)?.0.pid;
         let space = self.spaces.iter_mut().find(|space| space.pid == pid)?;
-        let is_needy =
-            needs_a_stop(&self.threads, space, is_leaving) || !space.timers.spent.is_empty();
+        let is_needy = needs_a_stop(&self.threads, space, is_leaving) || space.timers.are_due();
         let threads = self.threads.iter_mut().filter(move |thread| thread.pid == pid);
         (is_needy && space.failures < MAX_FAILURES).then_some((threads, space))
     }
@@ -236,9 +283,12 @@ impl Family {
     /// Whether a process needs a stop, and has lately run, so that a chance may come soon.
     pub fn is_about_to_open(&self, is_leaving: bool) -> bool {
         let is_active = |pid| self.threads.iter().any(|it| it.pid == pid && !it.account.is_idle());
-        self.spaces.iter().any(|space| {
-            needs_a_stop(&self.threads, space, is_leaving) && (is_leaving || is_active(space.pid))
-        })
+        let is_spared = |it: &Thread| it.tracing == Tracing::Spared && !it.account.is_idle();
+        self.threads.iter().any(is_spared)
+            || self.spaces.iter().any(|space| {
+                needs_a_stop(&self.threads, space, is_leaving)
+                    && (is_leaving || is_active(space.pid))
+            })
     }
 
     pub fn has_timers(&self) -> bool {
@@ -259,7 +309,10 @@ impl Family {
                 (idle_looks, self.idle_turn) = (idle_looks + 1, index + 1);
             }
             match self.look_at(index, stream) {
-                Some(stat) => self.try_opening(index, &stat, is_leaving),
+                Some(stat) => {
+                    self.seize_if_spared(index, &stat);
+                    self.try_opening(index, &stat, is_leaving);
+                }
                 None => gone.push(self.threads[index].tid),
             }
         }
@@ -289,6 +342,7 @@ impl Family {
         if thread.silent_ns > SILENCE + 4 * self.period && thread.tracing == Tracing::Seized {
             space.timers.spent.extend(thread.timer.take());
             thread.silent_ns = 0;
+            thread.is_deaf = timers::is_in_set(thread.tid, b"SigBlk:", timers::SIGNAL);
         }
         if is_ready {
             space.refresh(thread.tid, stream);
@@ -384,7 +438,7 @@ fn needs_a_stop(threads: &[Thread], space: &Space, is_leaving: bool) -> bool {
     let mut own = threads.iter().filter(|thread| thread.pid == space.pid);
     let is_needed = match is_leaving {
         true => own.any(|thread| thread.timer.is_some()) || !space.timers.is_clean(),
-        false => own.any(Thread::wants_timer),
+        false => own.any(|thread| thread.wants_timer() || thread.is_deaf && space.timers.are_due()),
     };
     is_needed && !space.is_sandboxed && space.failures < MAX_FAILURES
 }

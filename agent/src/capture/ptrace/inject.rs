@@ -17,6 +17,8 @@ use crate::{disk, files, procfs};
 
 /// Between the stub's stack pointer and the saved registers, for what the calls point to.
 pub const SCRATCH_BYTES: usize = 128;
+/// What lies just below a stack pointer may be in use: on x86-64, and in a thread that Go has just started.
+const RED_ZONE: usize = 128;
 const STUB_BYTES: usize = 32;
 /// The reach of aarch64's branch.
 const REACH: u64 = 127 << 20;
@@ -30,7 +32,8 @@ pub struct Injector {
     saved: Registers,
     memory: File,
     stub: u64,
-    displaced: Vec<u8>,
+    /// What was in the place of the stub, and of the scratch bytes and the frame.
+    displaced: [Vec<u8>; 2],
     /// Where the scratch bytes are.
     pub scratch: u64,
     /// The thread has stopped for something else, which is still to be handled.
@@ -44,9 +47,10 @@ impl Injector {
         let memory = disk::open_with(procfs::path(tid, "mem").as_bytes(), OFlag::O_RDWR, 0).ok()?;
         let [sp, pc] = saved.sp_and_pc().map(|place| saved.get(place));
         let stub = find_room(tid, &memory, (saved.abi == Abi::Aarch64).then_some(pc))?;
-        let (code, frame, red_zone) = stub_and_frame(&saved, pc.wrapping_sub(stub));
-        let scratch = sp.checked_sub((red_zone + frame.len() + SCRATCH_BYTES) as u64)?;
-        let displaced = files::read_at(&memory, stub, STUB_BYTES).ok()?;
+        let (code, frame) = stub_and_frame(&saved, pc.wrapping_sub(stub));
+        let scratch = sp.checked_sub((RED_ZONE + frame.len() + SCRATCH_BYTES) as u64)?;
+        let read = |at, len| files::read_at(&memory, at, len).ok();
+        let displaced = [read(stub, STUB_BYTES)?, read(scratch, SCRATCH_BYTES + frame.len())?];
         memory.write_all_at(&frame, scratch + SCRATCH_BYTES as u64).ok()?;
         memory.write_all_at(&code, stub).ok()?;
         Some(Self { tid, saved, memory, stub, displaced, scratch, interruption: None })
@@ -94,7 +98,9 @@ impl Injector {
     /// Puts all back. Gives the interruption.
     pub fn finish(self) -> Option<i32> {
         if self.saved.write_back(self.tid).is_some() {
-            let _ = self.memory.write_all_at(&self.displaced, self.stub);
+            for (bytes, at) in self.displaced.iter().zip([self.stub, self.scratch]) {
+                let _ = self.memory.write_all_at(bytes, at);
+            }
         }
         self.interruption
     }
@@ -111,8 +117,7 @@ pub fn step(tid: u32) -> Option<i32> {
     }
 }
 
-/// Also gives the room that must be left below the stack pointer.
-fn stub_and_frame(saved: &Registers, to_pc: u64) -> (Vec<u8>, Vec<u8>, usize) {
+fn stub_and_frame(saved: &Registers, to_pc: u64) -> (Vec<u8>, Vec<u8>) {
     let code = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let frame = |places: &[usize]| {
         let words = places.iter().map(|&place| saved.get(place).to_le_bytes());
@@ -120,30 +125,30 @@ fn stub_and_frame(saved: &Registers, to_pc: u64) -> (Vec<u8>, Vec<u8>, usize) {
     };
     match saved.abi {
         Abi::Arm => {
-            let mut frame = frame(&[0, 1, 2, 3, 7, 15]);
-            frame[20] |= u8::from(saved.is_thumb());
-            // svc 0; add sp, #128; pop {r0-r3, r7, pc}
-            (code(&[0xef00_0000, 0xe28d_d080, 0xe8bd_808f]), frame, 0)
+            let mut frame = frame(&[0, 1, 2, 3, 7, 13, 15]);
+            frame[24] |= u8::from(saved.is_thumb());
+            // svc 0; add sp, #128; ldm sp, {r0-r3, r7, sp, pc}
+            (code(&[0xef00_0000, 0xe28d_d080, 0xe89d_a08f]), frame)
         }
         Abi::Aarch64 => {
             let back = 0x1400_0000 | (to_pc.wrapping_sub(24) >> 2) as u32 & 0x03ff_ffff;
-            // svc 0; add sp, #128; ldp x0, x1; ldp x2, x3; ldr x8; add sp, #48; b
+            // svc 0; add sp, #128; ldp x0, x1; ldp x2, x3; ldr x8; add sp, #176; b
             let words = [
                 0xd400_0001,
                 0x9102_03ff,
                 0xa940_07e0,
                 0xa941_0fe2,
                 0xf940_13e8,
-                0x9100_c3ff,
+                0x9102_c3ff,
                 back,
             ];
-            (code(&words), frame(&[0, 1, 2, 3, 8, 8]), 0)
+            (code(&words), frame(&[0, 1, 2, 3, 8, 8]))
         }
         Abi::X86_64 => {
             // syscall; lea rsp, [rsp + 128]; pop rax, rdi, rsi, rdx, r10, rcx, r11; ret 128
             let bytes =
                 b"\x0f\x05\x48\x8d\xa4\x24\x80\0\0\0\x58\x5f\x5e\x5a\x41\x5a\x59\x41\x5b\xc2\x80\0";
-            (bytes.into(), frame(&[10, 14, 13, 12, 7, 11, 6, 16]), 128)
+            (bytes.into(), frame(&[10, 14, 13, 12, 7, 11, 6, 16]))
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Stat {
     pub cpu: u16,
     pub threads: u64,
     pub is_real_time: bool,
+    pub parent: u32,
+    pub is_exiting: bool,
 }
 
 impl Stat {
@@ -62,6 +64,8 @@ impl Stat {
             place: [fields[29], fields[30]],
             cpu: fields[39] as u16,
             threads: fields[20],
+            parent: fields[4] as u32,
+            is_exiting: fields[9] & 4 != 0,
             is_real_time: fields[40] != 0,
         })
     }

@@ -19,6 +19,7 @@ const EXEC: i32 = 4;
 const EXIT: i32 = 6;
 const STOP: i32 = 128;
 const EXECVE: Call = [11, 221, 59];
+const EXPIRIES_PER_CHECK: u32 = 8;
 const SET_ID: u32 = 0o6000;
 
 /// How a stop ends.
@@ -68,7 +69,8 @@ impl Sampler {
             // It has just been born, or is back from a stop that has cut our calls short.
             STOP if before != Tracing::Seized => self.tend_timers(tid, Registers::of(tid)),
             EXEC => self.at_exec(tid),
-            EXIT if self.would_disturb_its_parent(tid) => {
+            EXIT if let Some(parent) = self.parent_to_spare(tid) => {
+                self.family.spare(parent);
                 self.leaves_for = Some(tid);
                 Next::Nothing
             }
@@ -88,7 +90,10 @@ impl Sampler {
             let is_new = !space.timers.spent.contains(&expiry.timer);
             space.timers.spent.extend(is_new.then_some(expiry.timer));
         } else if let Some(registers) = &registers {
-            thread.silent_ns = 0;
+            (thread.silent_ns, thread.expiries) = (0, thread.expiries.wrapping_add(1));
+            if thread.expiries % EXPIRIES_PER_CHECK == 1 {
+                space.timers.check_action(tid);
+            }
             registers.copy_to(&mut self.dump);
             space.read_stack(tid, &mut self.dump, self.stack_size, &mut self.stream);
             self.dump_stands_for = (u64::from(expiry.overruns) + 1) * self.period;
@@ -169,10 +174,11 @@ impl Sampler {
             return GO_ON;
         };
         let timers = &mut space.timers;
+        let is_prepared = !is_leaving && timers.prepare(&mut injector, tid).is_some();
         for thread in threads {
             if is_leaving {
                 timers.spent.extend(thread.timer.take());
-            } else if thread.wants_timer() && timers.prepare(&mut injector, tid).is_some() {
+            } else if thread.wants_timer() && is_prepared {
                 thread.timer = timers.start(&mut injector, thread.tid, period);
                 space.failures += u32::from(thread.timer.is_none());
             }
@@ -195,19 +201,18 @@ impl Sampler {
         Next::Handle(status)
     }
 
-    /// Whether its SIGCHLD would reach a parent that ignores it, only because we trace that parent.
-    fn would_disturb_its_parent(&mut self, tid: u32) -> bool {
+    /// Its parent, if that ignores SIGCHLD and would get it only because we trace it.
+    fn parent_to_spare(&mut self, tid: u32) -> Option<u32> {
         let parent = procfs::stat(tid).map_or(0, |stat| stat[field::PARENT] as u32);
         let is_first = self.family.find(tid).is_some_and(|(thread, _)| thread.pid == tid);
-        let Some((thread, space)) = self.family.find(parent).filter(|_| is_first) else {
-            return false;
-        };
+        (is_first && self.family.traces_any_of(parent)).then_some(())?;
+        let Some((thread, space)) = self.family.find(parent) else { return Some(parent) };
         let is_alone = thread.read_stat().is_some_and(|stat| stat.threads == 1);
         let expects_it = || {
             is_in_set(parent, b"SigBlk:", SIGCHLD)
                 || Wait::of(parent, space.abi()).is_some_and(|it| it.is_for_a_child)
         };
-        is_ignored(parent, SIGCHLD) && !(is_alone && expects_it())
+        (is_ignored(parent, SIGCHLD) && !(is_alone && expects_it())).then_some(parent)
     }
 }
 

@@ -54,6 +54,8 @@ pub fn is_sandboxed(tid: u32) -> bool {
 pub struct Timers {
     pub spent: Vec<u32>,
     has_set_action: bool,
+    /// The program has put the signal back to its default, which kills.
+    is_exposed: bool,
 }
 
 impl Timers {
@@ -65,13 +67,23 @@ impl Timers {
         )
     }
 
+    pub fn check_action(&mut self, tid: u32) {
+        self.is_exposed =
+            !is_in_set(tid, b"SigIgn:", SIGNAL) && !is_in_set(tid, b"SigCgt:", SIGNAL);
+    }
+
     /// Makes sure that the signal cannot kill.
     pub fn prepare(&mut self, injector: &mut Injector, tid: u32) -> Option<()> {
-        if !is_in_set(tid, b"SigIgn:", SIGNAL) && !is_in_set(tid, b"SigCgt:", SIGNAL) {
+        self.check_action(tid);
+        if self.is_exposed {
             Self::set_action(injector, IGNORE)?;
-            self.has_set_action = true;
+            (self.has_set_action, self.is_exposed) = (true, false);
         }
         Some(())
+    }
+
+    pub fn are_due(&self) -> bool {
+        self.is_exposed || !self.spent.is_empty()
     }
 
     /// For any thread of the process. Gives the timer's id.
