@@ -22,7 +22,7 @@ const RED_ZONE: usize = 128;
 const STUB_BYTES: usize = 32;
 /// The reach of aarch64's branch.
 const REACH: u64 = 127 << 20;
-pub const CALL_STOP: i32 = (libc::SIGTRAP | 0x80) << 8 | 0x7f;
+const CALL_STOP: i32 = (libc::SIGTRAP | 0x80) << 8 | 0x7f;
 
 /// A call's numbers on arm, aarch64 and x86-64.
 pub type Call = [u16; 3];
@@ -82,7 +82,8 @@ impl Injector {
     pub fn call(&mut self, call: Call, arguments: [u64; 4], scratch: &[u8]) -> Option<()> {
         self.prepare(call, arguments, scratch)?;
         for _entry_and_exit in 0..2 {
-            self.interruption = Some(step(self.tid)?).filter(|&status| status != CALL_STOP);
+            let status = next_stop(self.tid, Order::ResumeToCall)?;
+            self.interruption = (status != CALL_STOP).then_some(status);
             self.interruption.is_none().then_some(())?;
         }
         (Registers::of(self.tid)?.result() == 0).then_some(())
@@ -106,9 +107,9 @@ impl Injector {
     }
 }
 
-/// Runs a stopped thread to the next entry or exit of a call, or to whatever comes first.
-pub fn step(tid: u32) -> Option<i32> {
-    ptrace::order(tid, Order::ResumeToCall, 0);
+/// Lets a stopped thread run, and gives the status of its next stop.
+pub fn next_stop(tid: u32, order: Order) -> Option<i32> {
+    ptrace::order(tid, order, 0);
     loop {
         match ptrace::wait(tid, true) {
             Err(Errno::EINTR) => {}

@@ -7,7 +7,7 @@ use nix::libc::{self, SIGCHLD, SIGCONT, SIGTRAP, SIGURG, SIGWINCH};
 
 use super::Sampler;
 use super::family::Tracing;
-use super::inject::{self, CALL_STOP, Call, Injector};
+use super::inject::{self, Call, Injector};
 use super::registers::Registers;
 use super::restart::{self, Effect, Wait};
 use super::timers::{self, Owner, is_in_set};
@@ -145,8 +145,10 @@ impl Sampler {
 
     fn at_exec(&mut self, tid: u32) -> Next {
         self.family.note_exec(tid);
-        match inject::step(tid) {
-            Some(CALL_STOP) => {}
+        // Before its first instruction. 32-bit ARM does not report this call's exit.
+        ptrace::order(tid, Order::Interrupt, 0);
+        match inject::next_stop(tid, Order::Resume) {
+            Some(status) if status >> 8 == STOP << 8 | SIGTRAP => {}
             other => return other.map_or(GO_ON, Next::Handle),
         }
         let registers = Registers::of(tid);
