@@ -5,8 +5,8 @@ mod harmless;
 use crate::harness::*;
 use crate::record::assert_known_chains;
 
-const DEBIANS: &str =
-    "sqlite3 :memory: '.read /w/load.sql'; lua5.4 /w/load.lua; xz -2 </usr/bin/lua5.4 | wc -c";
+const DEBIANS: &str = "sqlite3 :memory: '.read /w/load.sql'; lua5.4 /w/load.lua; \
+                       xz -2 </usr/bin/sqlite3 | wc -c; xz -6 </usr/bin/lua5.4 | wc -c";
 
 fn record<'a>(target: &'a str, more: &[&'a str]) -> Vec<&'a str> {
     [&["record", target, "--sampler", "ptrace"], more].concat()

@@ -80,7 +80,7 @@ fn zynq_gives_known_chains_with_the_clock_and_says_why() {
     let host = c_cpp_and_rust_give_their_chains(&guest(Spec::zynq()));
     let info = host.info();
     assert_eq!((info.arch.as_str(), &info.events[..]), ("arm", &["cpu-clock".to_string()][..]));
-    assert!(info.format_version == 2 && info.kernel.starts_with("6.1.") && info.duration_s > 2.0);
+    assert!(info.format_version == 3 && info.kernel.starts_with("6.1.") && info.duration_s > 2.0);
     assert!(host.script().iter().all(|sample| sample.period == Some(1_000_000_000 / 997)));
     assert!(info.warning("pmu-fallback").unwrap().contains("gave no samples"));
     assert_eq!(host.path("stackwire.rec").metadata().unwrap().permissions().mode() & 0o777, 0o600);

@@ -119,7 +119,8 @@ fn interrupt_time_is_shown_and_lost_events_are_a_gap_and_no_wait() {
     let board = guest(Spec::zynq());
     let host = Host::on(&board);
     let dropout = board.install(&Workload::new("dropout.c"));
-    let flags = ["--sched", "--memory", "2M", "-e", "irq:irq_handler_*", "--no-fetch", "--"];
+    let flags =
+        ["--sched", "--memory=2M", "-eirq:irq_handler_*", "-etimer:hrtimer_*", "--no-fetch", "--"];
     // On one core, the hog keeps the agent from draining its small ring.
     host.run(
         &[&["record", "root@board"], &flags[..], &[&dropout, "1.2", "850", "hog@200"]].concat(),

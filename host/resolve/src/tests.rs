@@ -52,7 +52,7 @@ fn another_kind_of_file_and_a_newer_version_are_told_apart() {
     assert!(error(b"").contains("is empty"));
     assert!(error(b"\x7fELF and so on, and on").contains("is not a stackwire recording"));
     assert!(error(b"PERFILE2").contains("stackwire import"));
-    assert!(error(&[&VERSION_1[..12], &[3, 0, 0, 0]].concat()).contains("a newer release"));
+    assert!(error(&[&VERSION_1[..12], &[9, 0, 0, 0]].concat()).contains("a newer release"));
 }
 
 /// Where each block of `VERSION_1` ends, and its kind.

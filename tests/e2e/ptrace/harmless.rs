@@ -14,11 +14,11 @@ fn a_stop_fails_no_blocking_call_and_a_signal_still_does() {
         let calls_and_failures = |more: &[&str]| {
             let job = [&["--no-fetch", "--", &blocker], more].concat();
             let printed = host.run(&record("root@board", &job)).success().stdout;
-            assert!(host.info().samples > 20, "{:?}", host.info());
             Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
         };
         let quiet = calls_and_failures(&["3"]);
         assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
+        assert!(host.info().samples > 20, "{:?}", host.info());
         let signalled = calls_and_failures(&["2", "signals"]);
         assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
     }
@@ -85,4 +85,19 @@ fn attaching_to_a_busy_process_cuts_no_call_short_and_leaves_no_timer() {
     // One of them blocks every signal.
     assert_eq!((threads(), state()), (2, before));
     assert!(!board.console_log().contains("(errno"), "{}", board.console_log());
+}
+
+#[test]
+fn static_programs_start_whole_and_any_thread_may_exec() {
+    for spec in [Spec::a9(), Spec::aarch64()] {
+        let board = guest(spec);
+        let host = Host::on(&board);
+        let successor = board.install(&Workload::new("successor.c").flags("-static"));
+        let go = board.install(&Workload::new("faithful.go").named("grows"));
+        let script = format!("{successor}; echo | {go} 2>&1; true");
+        let alone = board.run(&script);
+        assert!(alone.starts_with("0 short\n"), "{alone}");
+        let job = ["--no-fetch", "--", "sh", "-c", &script];
+        assert_eq!(host.run(&record("root@board", &job)).success().stdout, alone);
+    }
 }

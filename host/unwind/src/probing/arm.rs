@@ -87,7 +87,9 @@ fn stepping(word: u32) -> Stepping {
             if is_plain { Stepping::Safe } else { Stepping::Refused }
         }
         0 if has(0x10, 0x10) => Stepping::Refused,
-        // `movw`, hints and status registers; and returns from exceptions.
+        // `movw` and `movt`.
+        1 if has(0x0fb0_0000, 0x0300_0000) && rd != PC => Stepping::Safe,
+        // Hints and status registers; and returns from exceptions.
         0 | 1 if has(0x0190_0000, 0x0100_0000) || has(0x0010_f000, 0x0010_f000) => {
             Stepping::Refused
         }

@@ -87,6 +87,10 @@ impl Placer<'_> {
             }
             let Some(change) = instruction.passage() else { break };
             (address, above) = (address + instruction.size, above.wrapping_sub(change));
+            // In a loop it would trap on every pass.
+            if self.targets.contains(&address) {
+                break;
+            }
         }
         Err(Obstacle::Unsteppable(ElfAddress(wanted)))
     }
