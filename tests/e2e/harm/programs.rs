@@ -25,8 +25,8 @@ pub fn own(board: &Lease) -> Vec<Program> {
 }
 
 pub fn all(board: &Lease) -> Vec<Program> {
-    const PYTHON: &str = "echo 'import os, hashlib; table = {str(n): n * n for n in range(50000)}; \
-                          print(sum(table.values()), os.system(\"exit 3\"), hashlib.md5(bytes(9999999)).hexdigest())'";
+    const PYTHON: &str = "echo 'import os, zlib; table = {str(n): n * n for n in range(50000)}; \
+                          print(sum(table.values()), os.system(\"exit 3\"), zlib.crc32(bytes(9999999)))'";
     let built = |name, file| board.install(&Workload::new(file).named(name));
     board
         .add_packages(

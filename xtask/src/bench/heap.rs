@@ -1,34 +1,17 @@
 //! What `--heap` costs a program, and whether it ever harms one.
 
-use std::fs::File;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Result, ensure};
-use stackwire_emulator::debian;
 
 use super::Bench;
 use super::board::SQLITE;
 use super::instruments::{number, recorded};
-use crate::cache;
 use crate::lab::{AGENT_PIDS, Arch, Guest, Spec, Workload};
 use crate::run::Run;
 
 const PYTHON: &str =
     "python3 -c 'import json; print(len(json.dumps([{str(i): [i] * 9} for i in range(60000)])))'";
-
-/// Unpacks these packages over the guest's own files.
-fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
-    let arch = guest.arch.debian();
-    let folder = cache().folder(&format!("roots/{}-{arch}", packages.join("-")), |folder| {
-        let scratch = tempfile::tempdir()?;
-        let root = scratch.path().join("root");
-        debian::unpack(arch, packages, &root)?;
-        let mut tar = Command::new("tar");
-        tar.arg("-cf").arg(folder.join("files.tar")).args(["usr/bin", "usr/lib", "lib"]);
-        tar.current_dir(root).run()
-    })?;
-    guest.command("tar xm -C /").stdin(File::open(folder.join("files.tar"))?).run()
-}
 
 /// On one core that counts instructions.
 pub fn cost(bench: &Bench) -> Result<()> {
@@ -38,7 +21,8 @@ pub fn cost(bench: &Bench) -> Result<()> {
 fn cost_on(bench: &Bench, spec: Spec) -> Result<()> {
     let guest = Guest::boot(&spec.icount())?;
     println!("{:?}", guest.arch);
-    install(&guest, &["heaptrack", "python3-minimal", "libpython3-stdlib"])?;
+    let packages = ["heaptrack", "python3-minimal", "libpython3-stdlib"];
+    guest.add_packages(&packages, &["usr/bin", "usr/lib", "lib"])?;
     let timed = guest.push(&Workload::new("timed.c").build(guest.arch)?)?;
     let job = format!("{timed} {SQLITE}");
     let alone = number(&guest.sh(&job)?)?;

@@ -143,12 +143,16 @@ impl Guest {
 
     /// Adds some files of Debian's packages, which a guest lacks. `files` are a shell's patterns.
     pub fn add_packages(&self, packages: &[&str], files: &[&str]) -> Result<()> {
-        let root = stackwire_emulator::DebianRoot::get(&cache(), self.arch, packages)?.tree();
+        let arch = self.arch.debian();
+        let name = format!("packages/{}-{arch}", packages.join("-"));
+        let unpack =
+            |it: &Path| stackwire_emulator::debian::unpack(arch, packages, &it.join("root"));
+        let root = cache().folder(&name, unpack)?.join("root");
         let archive = tempfile::NamedTempFile::new()?;
         let mut tar = Command::new("sh");
         tar.args(["-c", &format!("tar cf \"$0\" {}", files.join(" "))]).arg(archive.path());
         tar.current_dir(root).run()?;
-        self.command("tar xf - -C /").stdin(archive.reopen()?).run()
+        self.command("tar xm -C /").stdin(archive.reopen()?).run()
     }
 
     /// Copies a guest file to the host.
