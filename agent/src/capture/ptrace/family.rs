@@ -28,6 +28,8 @@ const MAX_FAILURES: u32 = 20;
 /// A timer that has not expired in so much user time, and four periods, is made afresh. Linux 6.13 and
 /// later stop one whose signal was dropped.
 const SILENCE: u64 = 20 * TICK;
+/// How long a parent is left alone for its earlier children, which may be about to exit.
+const GRACE: u64 = 25 * TICK;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tracing {
@@ -114,6 +116,9 @@ pub struct Family {
     parents: Vec<u32>,
     /// The processes that were there before it.
     strangers: Vec<u32>,
+    /// Those of them that are its children, each with its parent.
+    elders: Vec<(u32, u32)>,
+    first_seized: Option<u64>,
     /// It ends in the last id that the kernel gave out.
     load: File,
     last_id: u32,
@@ -134,7 +139,9 @@ impl Family {
             threads: Vec::new(),
             spaces: Vec::new(),
             parents: job.pids.iter().filter_map(|&id| procfs::process_of(id)).collect(),
-            strangers: procfs::processes(),
+            strangers: Vec::new(),
+            elders: Vec::new(),
+            first_seized: None,
             load: disk::open("/proc/loadavg")?,
             last_id: 0,
             unborn: Vec::new(),
@@ -145,7 +152,11 @@ impl Family {
             options: ptrace::MARK_CALLS | ptrace::TELL_OF_EXEC_AND_EXIT,
             cpu_ns: [0; 2],
         };
-        this.last_id = this.read_last_id();
+        (this.last_id, this.strangers) = (this.read_last_id(), procfs::processes());
+        if !this.parents.is_empty() {
+            let children = this.strangers.iter().filter_map(|&it| Some((it, parent_of(it)?)));
+            this.elders = children.filter(|it| this.parents.contains(&it.1)).collect();
+        }
         let command = command.filter(|_| job.pids.is_empty() && job.tids.is_empty());
         this.parents.extend(command);
         if !this.parents.is_empty() {
@@ -204,8 +215,29 @@ impl Family {
     }
 
     pub fn seize_all(&mut self) {
+        if self.first_seized.is_none() {
+            self.first_seized = Some(clock::monotonic());
+            self.spare_those_with_children();
+        }
         let threads = self.threads.iter_mut().filter(|thread| thread.tracing != Tracing::Spared);
         threads.for_each(|thread| thread.seize(self.options));
+        self.find_newborns();
+    }
+
+    /// The exit of a child that is not traced would not wait for us to let go of its parent.
+    fn spare_those_with_children(&mut self) {
+        let known = self.parents.len();
+        self.find_newborns();
+        let of_newborns = self.parents[known..].iter().filter_map(|&pid| parent_of(pid));
+        for pid in Vec::from_iter(self.elders.iter().map(|it| it.1).chain(of_newborns)) {
+            if !timers::is_in_set(pid, b"SigCgt:", nix::libc::SIGCHLD) {
+                self.spare(pid);
+            }
+        }
+    }
+
+    pub fn first_asked(&self) -> Option<u32> {
+        self.threads.iter().find(|it| it.tracing == Tracing::Asked).map(|it| it.tid)
     }
 
     pub fn traces_any_of(&self, pid: u32) -> bool {
@@ -229,6 +261,10 @@ impl Family {
     fn seize_if_spared(&mut self, index: usize, stat: &Stat) {
         let Thread { pid, tracing, ref opening, .. } = self.threads[index];
         if tracing != Tracing::Spared || stat.state != b'S' && opening.calm_ns < 2 * TICK {
+            return;
+        }
+        let is_early = self.first_seized.is_some_and(|time| self.ticked < time + GRACE);
+        if is_early && self.elders.iter().any(|it| it.1 == pid && procfs::has_living_thread(it.0)) {
             return;
         }
         self.find_newborns();
@@ -423,14 +459,19 @@ impl Family {
     fn consider(&mut self, tid: u32) -> Option<()> {
         let pid = procfs::process_of(tid).filter(|&pid| pid != std::process::id())?;
         let is_known = self.parents.contains(&pid);
-        let parent = || Some(procfs::number(&procfs::status(tid, b"PPid:")?, 10)? as u32);
-        if (is_known || self.parents.contains(&parent()?)) && self.add(pid, tid, true).is_some() {
+        if (is_known || self.parents.contains(&parent_of(tid)?))
+            && self.add(pid, tid, true).is_some()
+        {
             self.parents.extend((!is_known).then_some(pid));
             // It fails if the thread has been traced from its birth.
             self.threads.last_mut()?.seize(self.options);
         }
         Some(())
     }
+}
+
+pub fn parent_of(tid: u32) -> Option<u32> {
+    procfs::stat(tid).map(|stat| stat[procfs::field::PARENT] as u32)
 }
 
 /// Whether a thread of it lacks a timer, or at the end, whether anything of ours is left in it.

@@ -156,7 +156,7 @@ impl Sampler {
         while self.leaves_for.is_none() {
             if alarm.has_rung() {
                 if !self.tick(stop) {
-                    return;
+                    return self.await_openings();
                 }
                 let needs_openings = self.family.is_about_to_open(self.is_leaving);
                 if std::mem::replace(&mut is_eager, needs_openings) != needs_openings {

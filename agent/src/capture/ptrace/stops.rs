@@ -6,20 +6,21 @@ use std::os::unix::fs::MetadataExt;
 use nix::libc::{self, SIGCHLD, SIGCONT, SIGTRAP, SIGURG, SIGWINCH};
 
 use super::Sampler;
-use super::family::Tracing;
+use super::family::{self, Tracing};
 use super::inject::{self, Call, Injector};
 use super::registers::Registers;
 use super::restart::{self, Effect, Wait};
 use super::timers::{self, Owner, is_in_set};
-use crate::procfs::{self, field};
 use crate::sys::ptrace::{self, Order};
-use crate::{descendants, fate};
+use crate::{descendants, fate, procfs};
 
 const EXEC: i32 = 4;
 const EXIT: i32 = 6;
 const STOP: i32 = 128;
 const EXECVE: Call = [11, 221, 59];
 const EXPIRIES_PER_CHECK: u32 = 8;
+/// The sampler's alarm ends each.
+const MAX_WAITS: u32 = 200;
 const SET_ID: u32 = 0o6000;
 
 /// How a stop ends.
@@ -48,6 +49,16 @@ impl Sampler {
         super::note_exit(tid, ending, self.command);
     }
 
+    /// Before we let go: a thread that was told to stop has lost its wait, which only we can make again.
+    pub(super) fn await_openings(&mut self) {
+        for _ in 0..MAX_WAITS {
+            let Some(tid) = self.family.first_asked() else { return };
+            if let Ok(Some((_, status))) = ptrace::wait(tid, true) {
+                self.handle(tid, status);
+            }
+        }
+    }
+
     fn decide(&mut self, tid: u32, status: i32) -> Next {
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
         let Some(thread) = self.family.adopt(tid) else {
@@ -70,6 +81,7 @@ impl Sampler {
             STOP if before != Tracing::Seized => self.tend_timers(tid, Registers::of(tid)),
             EXEC => self.at_exec(tid),
             EXIT if let Some(parent) = self.parent_to_spare(tid) => {
+                self.await_openings();
                 self.family.spare(parent);
                 self.leaves_for = Some(tid);
                 Next::Nothing
@@ -205,7 +217,7 @@ impl Sampler {
 
     /// Its parent, if that ignores SIGCHLD and would get it only because we trace it.
     fn parent_to_spare(&mut self, tid: u32) -> Option<u32> {
-        let parent = procfs::stat(tid).map_or(0, |stat| stat[field::PARENT] as u32);
+        let parent = family::parent_of(tid)?;
         let is_first = self.family.find(tid).is_some_and(|(thread, _)| thread.pid == tid);
         (is_first && self.family.traces_any_of(parent)).then_some(())?;
         let Some((thread, space)) = self.family.find(parent) else { return Some(parent) };
