@@ -65,7 +65,7 @@ fn children_exec_signal_handlers_and_a_later_dlopen_are_followed() {
     let board = guest(Spec::arm926());
     let [plugins, chain] = ["plugins.c", "chain.c"].map(|file| board.install(&Workload::new(file)));
     let plugin = Workload::new("plugin.c").flags("-shared -fPIC -DPLUGIN=late").named("late.so");
-    let script = format!("{plugins} {} late; exec {chain} 2", board.install(&plugin));
+    let script = format!("{plugins} {} late; exec {chain} 4", board.install(&plugin));
     let host = Host::on(&board);
     host.run(&record("root@board", &["--", "sh", "-c", &script])).success();
     let samples = host.script();
@@ -140,7 +140,8 @@ fn a_user_is_recorded_in_spite_of_paranoid_3_and_told_what_else_is_in_the_way() 
     let board = guest(Spec::aarch64());
     let chain = board.install(&Workload::new("chain.c"));
     let narrow = Workload::new("chain.c").named("narrow").build(Arch::Arm).unwrap();
-    let script = format!("{chain} 1; {} 1", board.push(&narrow).unwrap());
+    // On a busy host an emulator misses most ticks, and the rarest chain has a tenth of the samples.
+    let script = format!("{chain} 6; {} 6", board.push(&narrow).unwrap());
     let host = Host::on(&board);
     host.run(&["record", "user@board", "--", "sh", "-c", &script])
         .success()
