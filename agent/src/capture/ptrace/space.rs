@@ -17,6 +17,8 @@ use crate::{clock, disk};
 
 /// A scan on mere suspicion is followed by a pause that many times as long.
 const PAUSE: u64 = 200;
+/// Libraries come in bursts, so each of so many samples after new code is followed by a scan.
+const WARY_SAMPLES: u8 = 2;
 
 /// A thread's registers, numbered as perf does, and its stack.
 #[derive(Default)]
@@ -68,6 +70,7 @@ pub struct Space {
     /// A library of the same size may have taken another's place, which shows only in page faults.
     has_faulted: bool,
     next_scan: u64,
+    wary_samples: u8,
 }
 
 impl Space {
@@ -109,7 +112,9 @@ impl Space {
 
     /// Call it after a sample, for code that was mapped since.
     pub fn cover(&mut self, dump: &Dump, stream: &mut Stream) {
-        if self.code.iter().all(|(range, ..)| !range.contains(&dump.pc())) {
+        let is_wary = self.wary_samples > 0;
+        self.wary_samples -= u8::from(is_wary);
+        if is_wary || self.code.iter().all(|(range, ..)| !range.contains(&dump.pc())) {
             self.scan(dump.tid, stream);
         }
     }
@@ -136,6 +141,7 @@ impl Space {
                 let code = (range, area.offset, area.file_id);
                 if !told.contains(&code) {
                     tracking::report_area(stream, time, &Area { pid, ..area });
+                    self.wary_samples = WARY_SAMPLES;
                 }
                 self.code.push(code);
             }
