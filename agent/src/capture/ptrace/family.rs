@@ -57,6 +57,8 @@ pub struct Thread {
     /// Its user time since that last expired.
     pub silent_ns: u64,
     pub expiries: u32,
+    /// It has had its last stop. `/proc` shows that only once it has run on.
+    pub is_past_exit: bool,
     /// It blocks the timers' signal, and so may be reading it itself.
     is_deaf: bool,
     stat: File,
@@ -197,6 +199,7 @@ impl Family {
             timer,
             silent_ns,
             expiries,
+            is_past_exit: false,
             is_deaf,
             stat,
             name,
@@ -271,12 +274,21 @@ impl Family {
         let is_ending = |thread: &Thread| {
             thread.pid == thread.tid
                 && thread.pid != pid
-                && thread.read_stat().is_none_or(|it| it.parent == pid && it.is_exiting)
+                && thread
+                    .read_stat()
+                    .is_none_or(|it| it.parent == pid && (it.is_exiting || thread.is_past_exit))
         };
-        let is_still_so =
-            self.threads[index].read_stat().is_some_and(|now| now.state == stat.state);
-        if is_still_so && self.unborn.is_empty() && !self.threads.iter().any(is_ending) {
+        if !self.unborn.is_empty() || self.threads.iter().any(is_ending) {
+            return;
+        }
+        // It may have started a child and gone back to sleep while we looked.
+        let _visit = opening::Visit::begin();
+        ptrace::set_preempting(true);
+        if self.threads[index].read_stat().is_some_and(|now| now.state == stat.state)
+            && self.read_last_id() == self.last_id
+        {
             self.threads[index].seize(self.options);
+            self.find_newborns();
         }
     }
 
@@ -295,6 +307,7 @@ impl Family {
     pub fn note_exec(&mut self, pid: u32) {
         for thread in self.threads.iter_mut().filter(|thread| thread.pid == pid) {
             (thread.timer, thread.name, thread.opening, thread.is_deaf) = Default::default();
+            thread.is_past_exit = false;
         }
         self.threads.retain(|thread| thread.pid != pid || thread.tid == pid);
         self.spaces

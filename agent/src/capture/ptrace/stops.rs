@@ -68,6 +68,7 @@ impl Sampler {
             );
         };
         let before = std::mem::replace(&mut thread.tracing, Tracing::Seized);
+        thread.is_past_exit |= event == EXIT;
         match event {
             0 if signal == timers::SIGNAL => self.at_timer(tid),
             0 => self.at_signal(tid, signal),
