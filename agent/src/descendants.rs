@@ -42,7 +42,7 @@ pub fn living() -> Vec<u32> {
     let (mut family, mut parents) = (vec![std::process::id()], Vec::new());
     // Most commands leave nothing behind, and then no process has to be looked at.
     for pid in if sys::has_children() { procfs::processes() } else { Vec::new() } {
-        parents.extend(procfs::stat(pid).map(|stat| (pid, stat[field::PARENT] as u32)));
+        parents.extend(procfs::parent_of(pid).map(|parent| (pid, parent)));
     }
     let mut next = 0;
     while let Some(&parent) = family.get(next) {

@@ -44,6 +44,10 @@ pub fn status(tid: u32, key: &[u8]) -> Option<Vec<u8>> {
     Some(value.trim_ascii().to_vec())
 }
 
+pub fn parent_of(tid: u32) -> Option<u32> {
+    stat(tid).map(|stat| stat[field::PARENT] as u32)
+}
+
 pub fn process_of(tid: u32) -> Option<u32> {
     Some(number(&status(tid, b"Tgid:")?, 10)? as u32)
 }

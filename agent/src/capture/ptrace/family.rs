@@ -156,7 +156,8 @@ impl Family {
         };
         (this.last_id, this.strangers) = (this.read_last_id(), procfs::processes());
         if !this.parents.is_empty() {
-            let children = this.strangers.iter().filter_map(|&it| Some((it, parent_of(it)?)));
+            let children =
+                this.strangers.iter().filter_map(|&it| Some((it, procfs::parent_of(it)?)));
             this.elders = children.filter(|it| this.parents.contains(&it.1)).collect();
         }
         let command = command.filter(|_| job.pids.is_empty() && job.tids.is_empty());
@@ -231,7 +232,7 @@ impl Family {
     fn spare_those_with_children(&mut self) {
         let known = self.parents.len();
         self.find_newborns();
-        let of_newborns = self.parents[known..].iter().filter_map(|&pid| parent_of(pid));
+        let of_newborns = self.parents[known..].iter().filter_map(|&pid| procfs::parent_of(pid));
         for pid in Vec::from_iter(self.elders.iter().map(|it| it.1).chain(of_newborns)) {
             if !timers::is_in_set(pid, b"SigCgt:", nix::libc::SIGCHLD) {
                 self.spare(pid);
@@ -472,7 +473,7 @@ impl Family {
     fn consider(&mut self, tid: u32) -> Option<()> {
         let pid = procfs::process_of(tid).filter(|&pid| pid != std::process::id())?;
         let is_known = self.parents.contains(&pid);
-        if (is_known || self.parents.contains(&parent_of(tid)?))
+        if (is_known || self.parents.contains(&procfs::parent_of(tid)?))
             && self.add(pid, tid, true).is_some()
         {
             self.parents.extend((!is_known).then_some(pid));
@@ -481,10 +482,6 @@ impl Family {
         }
         Some(())
     }
-}
-
-pub fn parent_of(tid: u32) -> Option<u32> {
-    procfs::stat(tid).map(|stat| stat[procfs::field::PARENT] as u32)
 }
 
 /// Whether a thread of it lacks a timer, or at the end, whether anything of ours is left in it.

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::libc::{self, SIGCHLD, SIGCONT, SIGTRAP, SIGURG, SIGWINCH};
 
 use super::Sampler;
-use super::family::{self, Tracing};
+use super::family::Tracing;
 use super::inject::{self, Call, Injector};
 use super::registers::Registers;
 use super::restart::{self, Effect, Wait};
@@ -218,7 +218,7 @@ impl Sampler {
 
     /// Its parent, if that ignores SIGCHLD and would get it only because we trace it.
     fn parent_to_spare(&mut self, tid: u32) -> Option<u32> {
-        let parent = family::parent_of(tid)?;
+        let parent = procfs::parent_of(tid)?;
         let is_first = self.family.find(tid).is_some_and(|(thread, _)| thread.pid == tid);
         (is_first && self.family.traces_any_of(parent)).then_some(())?;
         let Some((thread, space)) = self.family.find(parent) else { return Some(parent) };
