@@ -63,7 +63,13 @@ pub fn in_background(command: u32) -> Vec<Process> {
     let is_daemon = |&pid: &u32| {
         procfs::stat(pid).is_some_and(|stat| {
             let started = stat[field::START] * 10 * clock::MILLISECOND;
-            stat[field::SESSION] != command.into() || started + JUST_STARTED >= now
+            // On a busy board it may be older, and not have had its turn yet.
+            let used =
+                (stat[field::USER_TIME] + stat[field::SYSTEM_TIME]) * 10 * clock::MILLISECOND;
+            let is_asleep = procfs::status(pid, b"State:").is_some_and(|it| it.starts_with(b"S"));
+            stat[field::SESSION] != command.into()
+                || started + JUST_STARTED >= now
+                || used < JUST_STARTED && !is_asleep
         })
     };
     let mut named = Vec::new();

@@ -58,6 +58,12 @@ pub fn subjects(job: &Job, command: Option<u32>) -> Vec<Subject> {
     }
 }
 
+/// The job, with all threads of each process that it has a thread of.
+pub fn whole_processes(job: &Job) -> Job {
+    let processes = job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id));
+    Job { whole_system: job.whole_system, pids: processes.collect(), ..Job::default() }
+}
+
 pub fn check_exist(job: &Job) -> Result<()> {
     match job
         .pids

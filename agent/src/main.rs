@@ -40,13 +40,17 @@ fn start() -> i32 {
     1
 }
 
-/// Its arguments are `console BAUD`, `check CRC`, or none.
+/// Its arguments are `console BAUD`, `check CRC`, `unprobe PROBES`, or none.
 fn run() -> failure::Result<()> {
     let serve = || guardian::watch_over(server::serve);
     let number = procfs::number(&disk::argument(2), 10).map(|number| number as u32);
     match (&disk::argument(1)[..], number) {
         (b"console", Some(baud)) => console::carry(baud, serve),
         (b"check", Some(crc)) => console::check_own_file(crc),
+        #[cfg(feature = "extras")]
+        (b"unprobe", _) if cfg!(target_arch = "arm") => {
+            extras::uprobes::take_out(&disk::argument(2))
+        }
         _ => serve(),
     }
 }

@@ -80,7 +80,16 @@ pub fn processes_named(name: &[u8]) -> Vec<u32> {
 
 /// Those of a thread's `stat` that are numbers, at the places that proc(5) gives them.
 pub fn stat(tid: u32) -> Option<[u64; 53]> {
-    let line = read(tid, "stat");
+    fields_of(read(tid, "stat"))
+}
+
+/// Its times are its own, and not those of its whole process.
+#[cfg(feature = "extras")]
+pub fn stat_of_thread(tid: u32) -> Option<[u64; 53]> {
+    fields_of(read(tid, &format!("task/{tid}/stat")))
+}
+
+fn fields_of(line: Vec<u8>) -> Option<[u64; 53]> {
     let after_name = line.rsplit(|&byte| byte == b')').next().filter(|_| !line.is_empty())?;
     let mut fields = [0; _];
     for (field, word) in
@@ -94,6 +103,9 @@ pub fn stat(tid: u32) -> Option<[u64; 53]> {
 pub mod field {
     pub const PARENT: usize = 4;
     pub const SESSION: usize = 6;
+    /// In hundredths of a second.
+    pub const USER_TIME: usize = 14;
+    pub const SYSTEM_TIME: usize = 15;
     /// In hundredths of a second since the boot. It tells a process from a later one with its id.
     pub const START: usize = 22;
     pub const EXIT_STATUS: usize = 52;

@@ -214,3 +214,28 @@ fn calls_are_timed_on_this_machine_or_it_says_what_is_missing() {
         );
     }
 }
+
+/// With more threads than cores, some are always preempted inside their traps.
+#[test]
+fn taking_the_probes_out_kills_no_thread_that_has_just_trapped() {
+    let board = guest(Spec::a9());
+    let program = board.install(&Workload::new("trapping.c").flags("-marm -pthread"));
+    let pid = board.run(&format!("{program} >/dev/null 2>&1 & echo $!"));
+    let record = format!("record root@board --no-fetch --time-calls step -p {}", pid.trim());
+    for round in 0..4 {
+        let host = Host::on(&board);
+        if round % 2 == 0 {
+            host.typed(&format!("{record} --duration 300ms")).success();
+        } else {
+            let mut recording = host.spawn(&Vec::from_iter(record.split(' ')));
+            recording.wait_for("Ctrl-C ends it");
+            board.run(&format!("sleep 0.3; kill -9 {AGENT_PIDS}"));
+            recording.wait().exits(1);
+            host.typed("record root@board --no-fetch -- true").success();
+        }
+        let state = format!("grep -h TracerPid /proc/{}/task/*/status | uniq -c", pid.trim());
+        assert_eq!(Vec::from_iter(board.run(&state).split_whitespace()), ["65", "TracerPid:", "0"]);
+        assert_eq!(board.run("cat /sys/kernel/tracing/uprobe_events"), "");
+    }
+    board.run(&format!("kill {pid}"));
+}

@@ -71,7 +71,7 @@ fn rustfmt() -> Result<()> {
 fn shellcheck() -> Result<()> {
     let scripts = [
         ".ci/run",
-        "agent/src/extras/keeper.sh",
+        "agent/src/extras/fifo.sh",
         "xtask/lab/init",
         "xtask/src/unpack-aside.sh",
         "host/src/capture/detached/hook.sh",

@@ -43,6 +43,8 @@ pub struct Extras {
     pub tracks: Option<Tracks>,
     pub marks: Option<Marks>,
     pub span_limits: Vec<SpanLimit>,
+    /// Those that the agent must take out with care.
+    pub uprobes: Option<Uprobes>,
     pub heap: Option<Heap>,
     pub spool: Option<Spool>,
 }
@@ -75,6 +77,13 @@ pub struct Marks {
 pub struct Ftrace {
     pub id: u16,
     pub text_offset: u16,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Uprobes {
+    pub events: Vec<u16>,
+    /// A file and an offset in it, for one probe of each function.
+    pub entries: Vec<(String, u64)>,
 }
 
 /// A span that lasts longer fires the flight recorder.

@@ -12,13 +12,13 @@ use stackwire_protocol::message::{EventPlan, Job, Plan, Step};
 use stackwire_stream::record::{Loss, SideBandKind};
 
 use super::stream::Stream;
+use crate::clock;
 use crate::events::{self, Subject};
 use crate::failure::{Error, Result};
 use crate::hotplug::Watch;
 use crate::opened::Event;
 use crate::ring::{Ring, page_size};
 use crate::sys::{self, Control};
-use crate::{clock, procfs};
 
 /// The kernel's largest record must fit.
 const MIN_SAMPLE_RING: u32 = 64 << 10;
@@ -218,9 +218,8 @@ impl Attachment {
 
 /// Whose mappings matter: any thread of a process can map what another one runs.
 pub fn tracked(job: &Job, plan: &Plan) -> Job {
-    let processes = job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id));
     let whole_system = job.whole_system || plan.events.iter().any(|event| event.whole_system);
-    Job { whole_system, pids: processes.collect(), ..Job::default() }
+    Job { whole_system, ..events::whole_processes(job) }
 }
 
 /// Those of `subjects` that are not in `seen`, which gains them.

@@ -46,6 +46,8 @@ pub struct Capture {
     running: File,
     thread: sys::Thread,
     _cpus: Option<SavedCpus>,
+    #[cfg(feature = "extras")]
+    _uprobes: Option<crate::extras::uprobes::Held>,
 }
 
 /// Moves the link's writer and this thread, which serves files. New threads follow this one.
@@ -60,6 +62,13 @@ fn move_with_the_writer(cpu: u32) -> nix::Result<SavedCpus> {
 impl Capture {
     /// Also gives the size that each CPU's ring got.
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
+        #[cfg(feature = "extras")]
+        let _uprobes = match &crate::extras::wanted().uprobes {
+            Some(probes) if cfg!(target_arch = "arm") => {
+                Some(crate::extras::uprobes::hold(probes, &job, &plan, command)?)
+            }
+            _ => None,
+        };
         let (stop, running) = command::pipe()?;
         let _cpus = plan.cpu.map(move_with_the_writer).transpose()?;
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
@@ -85,7 +94,16 @@ impl Capture {
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((Self { running, thread, _cpus }, ring_bytes))
+        Ok((
+            Self {
+                running,
+                thread,
+                _cpus,
+                #[cfg(feature = "extras")]
+                _uprobes,
+            },
+            ring_bytes,
+        ))
     }
 
     /// Returns once the last chunk is in the outbox and the events are closed.

@@ -1,22 +1,20 @@
 //! FIFOs that never kill or block their writers, however we end.
 //!
-//! A FIFO that loses its last reader does both. So each has a keeper: a shell that holds it open, and
-//! that a `killall` of the agent does not reach. Once we let go or die, the keeper removes the FIFO,
-//! throws away what is still written, and exits when the last writer has closed it.
+//! A FIFO that loses its last reader does both. So each has a [keeper](super::keeper) that holds it
+//! open. Once we let go or die, the keeper removes the FIFO, throws away what is still written, and
+//! exits when the last writer has closed it.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::{self, Pid};
 use stackwire_protocol::message::MARKS_FIFO;
 
-use crate::command::{self, Inherited};
 use crate::descendants::KEEPER;
 use crate::failure::{Result, lock};
 use crate::scratch::{Scratch, is_fifo};
@@ -54,7 +52,9 @@ pub fn make(path: &str, scratch: &Scratch) -> Result<()> {
     let _ = fcntl(&fifo, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
     dismiss_earlier_keepers(&fifo)?;
     let made = is_ours.then(|| path.to_owned());
-    let _lifeline = start_keeper(for_keeper, made.as_deref())?;
+    fcntl(&for_keeper, FcntlArg::F_SETFL(OFlag::empty()))?;
+    let subject = if is_ours { path } else { "" }.as_bytes();
+    let _lifeline = super::keeper::start(include_bytes!("fifo.sh"), subject, &for_keeper, &[])?;
     if is_ours {
         fchmod(&fifo, Mode::from_bits_truncate(0o622))?;
     }
@@ -82,30 +82,4 @@ fn dismiss_earlier_keepers(fifo: &File) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn start_keeper(fifo: File, made: Option<&str>) -> Result<File> {
-    let text = |parts: &[&[u8]]| CString::new(parts.concat()).unwrap_or_default();
-    let argv = [c"sh".into(), c"-c".into(), c"eval \"$KEEP\"".into()];
-    let variables = [
-        text(&[b"KEEP=", include_bytes!("keeper.sh")]),
-        text(&[b"FIFO=", made.unwrap_or_default().as_bytes()]),
-        text(&[b"AGENT=", &disk::program()]),
-    ];
-    let ((life, lifeline), nowhere) = (command::pipe()?, disk::open("/")?);
-    fcntl(&fifo, FcntlArg::F_SETFL(OFlag::empty()))?;
-    let Some(keeper) = sys::fork()? else {
-        let _ = unistd::setsid();
-        let _ = SigSet::empty().thread_set_mask();
-        let _ = disk::append(Inherited::OOM_SCORE, b"0");
-        let _ = unistd::dup2_stdin(&fifo)
-            .and(unistd::dup2_stdout(&life))
-            .and(unistd::dup2_stderr(&nowhere));
-        variables.into_iter().for_each(sys::put_env);
-        sys::swap_mark(0, Some(KEEPER));
-        sys::exec(&argv);
-        sys::exit_now(127);
-    };
-    sys::swap_mark(keeper.as_raw() as u32, Some(KEEPER));
-    Ok(lifeline)
 }

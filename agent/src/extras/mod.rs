@@ -2,8 +2,10 @@
 
 pub mod fifo;
 pub mod groups;
+mod keeper;
 pub mod launch;
 pub mod store;
+pub mod uprobes;
 
 use std::sync::OnceLock;
 

@@ -27,6 +27,8 @@ pub enum Order {
     ResumeToCall = 24,
     /// It stops when it next leaves the kernel. A call that it is in may end early.
     Interrupt = 0x4207,
+    /// A thread of a stopped process stays so until it is continued.
+    Listen = 0x4208,
 }
 
 /// # Safety
@@ -90,12 +92,22 @@ pub struct Expiry {
     pub value: u32,
 }
 
+fn signal_info(tid: u32) -> Option<[u32; 32]> {
+    let mut info = [0u32; 32];
+    // SAFETY: a `siginfo_t` has 128 bytes.
+    unsafe { request(GET_EVENT_INFO, tid, 0, info.as_mut_ptr() as usize) }.ok().map(|()| info)
+}
+
+/// Says whether the thread has stopped for a SIGILL that no process has sent.
+pub fn is_fault(tid: u32) -> bool {
+    signal_info(tid)
+        .is_some_and(|[signal, _, code, ..]| signal == libc::SIGILL as u32 && code as i32 > 0)
+}
+
 /// None unless the thread has stopped for a timer's signal.
 pub fn expiry(tid: u32) -> Option<Expiry> {
     const DETAILS_AT: usize = if size_of::<usize>() == 8 { 4 } else { 3 };
-    let mut info = [0u32; 32];
-    // SAFETY: a `siginfo_t` has 128 bytes.
-    unsafe { request(GET_EVENT_INFO, tid, 0, info.as_mut_ptr() as usize) }.ok()?;
+    let info = signal_info(tid)?;
     let [timer, overruns, value] = std::array::from_fn(|index| info[DETAILS_AT + index]);
     (info[2] as i32 == libc::SI_TIMER).then_some(Expiry { timer, overruns, value })
 }

@@ -88,6 +88,8 @@ pub struct TimedCall {
     /// As the user has spelt it. Spans have the first.
     pub names: Vec<String>,
     pub probes: Vec<(Spec, stackwire_stream::call::Probe)>,
+    /// Its file, and the offset of its first probe there.
+    pub entry: (String, u64),
     /// The ELF addresses of the code that is timed.
     pub code: Vec<std::ops::Range<u64>>,
     /// Where the return address lies while it calls others, if it does.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use stackwire_protocol::message::{Job, Sharing, Source, TRACING};
 use stackwire_resolve::symbols::{Finder, Point, Points};
+use stackwire_stream::Arch;
 use stackwire_stream::call::{Probe, Step};
 
 use super::JobArgs;
@@ -35,6 +36,7 @@ pub fn add(
         "this kernel has no uprobes, which take CONFIG_UPROBE_EVENTS=y, and Linux 3.15 on arm or 4.10 \
          on arm64.\n{USE_MARKS}"
     );
+    check_removable(device, job.1)?;
     let mut timed: Vec<Timed> = Vec::new();
     for wanted in wanted {
         let (path, function) = match wanted.split_once(':').filter(|_| wanted.starts_with('/')) {
@@ -55,6 +57,26 @@ pub fn add(
     );
     let calls = timed.into_iter().zip(0..).map(|(it, number)| place(device, &tracefs, it, number));
     calls.collect()
+}
+
+/// On 32-bit ARM, the agent traces a program for the moment in which it takes the probes out.
+fn check_removable(device: &Device, job: &Job) -> Result<()> {
+    const WHY: &str = "on 32-bit ARM, probes can be taken out safely only under ptrace";
+    if device.basics.arch != Arch::Arm {
+        return Ok(());
+    }
+    ensure!(
+        device.sysctl("yama/ptrace_scope")? != Some(3),
+        "{WHY}, which kernel.yama.ptrace_scope forbids.\n{USE_MARKS}"
+    );
+    for id in job.pids.iter().chain(&job.tids) {
+        let status = device.agent.text(&format!("/proc/{id}/status"))?.unwrap_or_default();
+        let tracer = status.lines().find_map(|line| line.strip_prefix("TracerPid:")).map(str::trim);
+        if let Some(tracer) = tracer.filter(|&tracer| tracer != "0") {
+            bail!("{WHY}, and process {tracer} traces {id} already. End that tracer first.");
+        }
+    }
+    Ok(())
 }
 
 /// The code that was analysed may be the host's copy, and a probe in the wrong place would break the program.
@@ -109,7 +131,8 @@ fn place(device: &Device, tracefs: &Tracefs, timed: Timed, function: u16) -> Res
              The span of such a call ends at the jump."
         ));
     }
-    Ok(TimedCall { names, probes, code: sites.code, return_slots: sites.return_slots })
+    let entry = (path, sites.points[0].file_offset);
+    Ok(TimedCall { names, probes, entry, code: sites.code, return_slots: sites.return_slots })
 }
 
 /// The job's program, and for one that is running, its libraries.

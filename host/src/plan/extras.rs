@@ -5,6 +5,7 @@ use stackwire_profile::{Event, Role, Unit, heap};
 use stackwire_protocol::attr::sample;
 use stackwire_protocol::extras::{Extras, Heap, SpanLimit, TimedFunction};
 use stackwire_protocol::message::EventPlan;
+use stackwire_stream::Arch;
 
 use super::{Planner, Settings, Usage};
 
@@ -32,6 +33,11 @@ pub(super) fn add_calls(
                 probes: call.probes.iter().map(|&(_, probe)| probe).collect(),
                 return_slots: call.return_slots.clone(),
             });
+        }
+        if planner.facts.basics.arch == Arch::Arm {
+            let uprobes = extras.uprobes.get_or_insert_default();
+            uprobes.events.extend((described.len() as u16..).take(call.probes.len()));
+            uprobes.entries.push(call.entry.clone());
         }
         for (spec, probe) in &call.probes {
             let usage = Usage { stacks: false, whole_system: false };

@@ -11,6 +11,7 @@ mod inject;
 mod opening;
 mod registers;
 mod restart;
+pub mod shield;
 mod space;
 mod stat;
 mod stops;

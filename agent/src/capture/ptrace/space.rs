@@ -78,6 +78,10 @@ impl Space {
         Self { pid, ..Self::default() }
     }
 
+    pub fn to_read(tid: u32) -> Self {
+        Self { memory: disk::open(procfs::path(tid, "mem")).ok(), ..Self::default() }
+    }
+
     pub fn abi(&self) -> Abi {
         match self.program[1] > u32::MAX.into() {
             _ if cfg!(target_arch = "x86_64") => Abi::X86_64,

@@ -16,7 +16,7 @@ use crate::{descendants, fate, procfs};
 
 const EXEC: i32 = 4;
 const EXIT: i32 = 6;
-const STOP: i32 = 128;
+pub const STOP: i32 = 128;
 const EXECVE: Call = [11, 221, 59];
 const EXPIRIES_PER_CHECK: u32 = 8;
 /// The sampler's alarm ends each.
@@ -125,10 +125,7 @@ impl Sampler {
         let (result, seen) = (registers.result(), thread.opening.wait);
         let effect = restart::rewind(&mut registers, seen, space);
         let has_failed = result == -i64::from(libc::EINTR);
-        if !(has_failed || effect == Effect::Cut)
-            || !is_ignored(tid, signal)
-            || has_pending_signal(tid)
-        {
+        if !(has_failed || effect == Effect::Cut) || !is_needless(tid, signal) {
             return deliver;
         }
         if effect == Effect::None {
@@ -229,6 +226,11 @@ impl Sampler {
         };
         (is_ignored(parent, SIGCHLD) && !(is_alone && expects_it())).then_some(parent)
     }
+}
+
+/// Without a tracer, the thread would not have been woken.
+pub fn is_needless(tid: u32, signal: i32) -> bool {
+    is_ignored(tid, signal) && !has_pending_signal(tid)
 }
 
 fn is_ignored(tid: u32, signal: i32) -> bool {

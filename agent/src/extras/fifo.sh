@@ -1,6 +1,6 @@
 #!/bin/sh
-# A FIFO's keeper. Its input is the FIFO, and its output a pipe that closes with the agent.
-read -r _ <&1
+# What a FIFO's keeper does once the agent has let go. Its input is the FIFO.
+FIFO=$SUBJECT
 exec >/dev/null
 # shellcheck disable=SC3013
 if [ "$FIFO" -ef /proc/$$/fd/0 ]; then
