@@ -42,6 +42,9 @@ pub struct Extras {
     pub leaders: Vec<(u16, u16)>,
     pub tracks: Option<Tracks>,
     pub marks: Option<Marks>,
+    /// The kernel's log, from the capture's start or else from the boot.
+    pub log: bool,
+    pub log_from_boot: bool,
     pub span_limits: Vec<SpanLimit>,
     /// Those that the agent must take out with care.
     pub uprobes: Option<Uprobes>,

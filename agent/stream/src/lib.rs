@@ -7,6 +7,7 @@ mod arch;
 pub mod call;
 pub mod codec;
 pub mod elf;
+pub mod kind;
 pub mod mark;
 mod payload;
 pub mod readings;

@@ -1,9 +1,11 @@
 //! What a capture consists of. Recordings hold these, so a new variant needs a new format version.
+//! A new [kind](crate::kind) of note does not.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::elf::Layout;
+use crate::kind::Kind;
 
 /// The most registers that a sample can have: aarch64's.
 pub const MAX_REGISTERS: usize = 33;
@@ -126,22 +128,30 @@ pub enum SideBandKind {
         size: u64,
         path: ByteBuf,
     },
-    /// The values behind tracks. See [`crate::readings`].
+    /// Version 2 had these three in place of notes. See [`Self::upgraded`].
     Readings {
-        /// Twice the record's number, plus 1 if it needs no earlier one.
         number: u32,
         changes: ByteBuf,
     },
-    /// What a thread wrote. See [`crate::mark`].
     Mark {
         tid: u32,
         text: ByteBuf,
     },
-    /// A process gave back the heap block at `address`, or with a `len`, that much mapped memory.
     Release {
         pid: u32,
         address: u64,
         len: u64,
+    },
+    /// See [`crate::kind`]. Its `tid` is 0 if it is of no thread.
+    Note {
+        kind: Kind,
+        tid: u32,
+        bytes: ByteBuf,
+    },
+    /// A CPU has gone offline. Or it has come online at some time since then, and is recorded again.
+    Cpu {
+        cpu: u16,
+        online_since: Option<u64>,
     },
 }
 
@@ -173,15 +183,16 @@ pub enum Loss {
     Tracking,
     /// Everything that the flight recorder let go, with no trigger to ship it. It is not counted.
     Evicted,
+    /// Only in version 2, as is `Releases`.
     Marks,
     /// Sampled allocations.
     Allocations,
-    /// Of heap blocks, any of which may therefore be gone.
     Releases,
     /// Everything in a part of a detached capture that its store did not keep.
     Spool,
     /// Samples that did not fit their ring, where tracepoints had another.
     TimedRing,
+    Notes(Kind),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -90,6 +90,7 @@ impl<'a> Builder<'a> {
     }
 
     fn add_side_band(&mut self, SideBand { time, kind }: SideBand) {
+        let kind = kind.upgraded(time);
         self.sieve.follow(&kind);
         self.follow_series(time, &kind);
         match kind {
@@ -97,7 +98,8 @@ impl<'a> Builder<'a> {
             | SideBandKind::Readings { .. }
             | SideBandKind::Mark { .. }
             | SideBandKind::Release { .. }
-            | SideBandKind::Lost { what: Loss::Marks | Loss::Releases, .. } => {}
+            | SideBandKind::Note { .. }
+            | SideBandKind::Lost { what: Loss::Notes(_), .. } => {}
             SideBandKind::Begin => self.begin_at(time),
             SideBandKind::End => self.end = Some(time),
             SideBandKind::File(file) => self.walker.binaries.add_file(file),
@@ -129,9 +131,9 @@ impl<'a> Builder<'a> {
                 "processes came and went faster than the agent could follow, so some samples lack \
                  names and stacks. A larger --memory helps.",
             ),
-            SideBandKind::Lost { since, cpu: Some(cpu), what: Loss::Ring, count: 0 } => {
-                let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
-                self.profile.health.add_cpu_change(cpu, from_ns, (since != time).then_some(to_ns));
+            SideBandKind::Cpu { cpu, online_since } => {
+                let (from_ns, to_ns) = (self.offset(online_since.unwrap_or(time).min(time)), self.offset(time));
+                self.profile.health.add_cpu_change(cpu, from_ns, online_since.and(Some(to_ns)));
             }
             SideBandKind::Lost { since, cpu, what, count } => {
                 let cause = match what {

@@ -2,6 +2,7 @@
 
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{Metadata, Profile, Unit, WarningCode};
+use stackwire_stream::kind::{Kind, split_numbers};
 use stackwire_stream::record::{Loss, Sample, SideBandKind};
 
 use super::Builder;
@@ -43,14 +44,14 @@ impl Series {
 
     fn add_gap(&mut self, what: Loss, from_ns: u64, to_ns: u64) {
         let is_of_all = matches!(what, Loss::Evicted | Loss::Spool);
-        if is_of_all || what == Loss::Marks {
+        if is_of_all || what == Loss::Notes(Kind::MARK) {
             self.pairing.add_gap(from_ns, to_ns, Source::Marks);
         }
         if is_of_all || matches!(what, Loss::Ring | Loss::Link) {
             self.pairing.spans.faults.cut += self.calls.forget() + self.return_probes.forget();
             self.pairing.add_gap(from_ns, to_ns, Source::Calls);
         }
-        if is_of_all || what == Loss::Releases {
+        if is_of_all || what == Loss::Notes(Kind::RELEASE) {
             self.ledger.lose_releases(to_ns);
         }
     }
@@ -74,21 +75,25 @@ impl Builder<'_> {
     pub(super) fn follow_series(&mut self, time: u64, kind: &SideBandKind) {
         let now = self.offset(time);
         match *kind {
-            SideBandKind::Readings { number, ref changes } => {
+            SideBandKind::Note { kind: Kind::READINGS, ref bytes, .. } => {
+                let Some(([number], changes)) = split_numbers(bytes) else { return };
                 let name_of = |pid| self.tasks.name(pid).map(|name| name.to_string());
                 self.series.tracks.add(
-                    ([now, time], number, changes),
+                    ([now, time], number as u32, changes),
                     &name_of,
                     &mut self.profile.health,
                 );
             }
-            SideBandKind::Mark { tid, ref text } if self.begin.is_some() => {
+            SideBandKind::Note { kind: Kind::MARK, tid, bytes: ref text }
+                if self.begin.is_some() =>
+            {
                 let pid = self.tasks.process_of(tid).unwrap_or(tid);
                 let writer = Writer { pid, tid, thread: self.thread(pid, tid) };
                 self.profile.duration_ns = self.profile.duration_ns.max(now);
                 self.series.pairing.add_mark(now, writer, text);
             }
-            SideBandKind::Release { pid, address, len } => {
+            SideBandKind::Note { kind: Kind::RELEASE, tid: pid, ref bytes } => {
+                let Some(([address, len], _)) = split_numbers(bytes) else { return };
                 self.series.ledger.release(pid, now, address, len);
             }
             SideBandKind::Comm { pid, exec: true, .. } => {
@@ -106,9 +111,15 @@ impl Builder<'_> {
             }
             SideBandKind::Lost { since, what, count, .. } => {
                 let lost = &mut self.series.pairing.spans.faults.lost_marks;
-                *lost = lost.saturating_add(if what == Loss::Marks { count } else { 0 });
+                *lost =
+                    lost.saturating_add(if what == Loss::Notes(Kind::MARK) { count } else { 0 });
                 self.series.add_gap(what, self.offset(since.min(time)), now);
             }
+            SideBandKind::Cpu { online_since, .. } => self.series.add_gap(
+                Loss::Ring,
+                self.offset(online_since.unwrap_or(time).min(time)),
+                now,
+            ),
             _ => {}
         }
     }

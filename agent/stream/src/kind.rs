@@ -1,0 +1,136 @@
+//! The kinds of note, and what a sink may do with each record.
+//!
+//! A note is what a source has to say besides samples: a kind, a time, a thread and bytes. Since it
+//! has a length, a reader can skip a kind that it does not know. So a new kind needs no new format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::varint::{Reader, put};
+use crate::record::{Loss, SideBandKind};
+
+/// What a sink may do with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Later records depend on it, so it outlasts the window or the part that it came in.
+    State,
+    /// It is kept, unless all of its window or part goes.
+    Event,
+    /// It is dropped and counted while the link is behind.
+    Sheddable,
+}
+
+/// A place in [`Kind::ALL`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kind(pub u8);
+
+impl Kind {
+    /// What a thread wrote. See [`crate::mark`].
+    pub const MARK: Self = Self(0);
+    /// The values behind tracks. See [`SideBandKind::readings`].
+    pub const READINGS: Self = Self(1);
+    /// See [`SideBandKind::release`].
+    pub const RELEASE: Self = Self(2);
+    /// A record of `/dev/kmsg`.
+    pub const LOG: Self = Self(3);
+
+    /// Recordings hold the places and the names, so new kinds go at the end.
+    pub const ALL: [(&str, Class); 4] = [
+        ("mark", Class::Sheddable),
+        ("readings", Class::Event),
+        ("release", Class::Sheddable),
+        ("log", Class::Sheddable),
+    ];
+
+    pub fn class(self) -> Class {
+        Self::ALL.get(usize::from(self.0)).map_or(Class::Event, |known| known.1)
+    }
+
+    pub fn note(self, tid: u32, bytes: Vec<u8>) -> SideBandKind {
+        SideBandKind::Note { kind: self, tid, bytes: bytes.into() }
+    }
+}
+
+impl SideBandKind {
+    pub fn class(&self) -> Class {
+        use SideBandKind::*;
+        match self {
+            Note { kind, .. } => kind.class(),
+            Round | Lost { .. } | Throttled | Cpu { .. } => Class::Event,
+            Readings { .. } | Mark { .. } | Release { .. } => Class::Event,
+            Begin | End | File(_) | Map(_) | Comm { .. } | Fork { .. } | Exit { .. } => {
+                Class::State
+            }
+            Clock { .. } | Job { .. } | Trigger(_) | CodeNames { .. } => Class::State,
+            StackPage { .. } | Snapshot { .. } => Class::State,
+        }
+    }
+
+    /// `number` is twice the record's own, plus 1 if it needs no earlier one. See [`crate::readings`].
+    pub fn readings(number: u32, changes: &[u8]) -> Self {
+        Kind::READINGS.note(0, after_numbers(&[number.into()], changes))
+    }
+
+    /// A process gave back the heap block at `address`, or with a `len`, that much mapped memory.
+    pub fn release(pid: u32, address: u64, len: u64) -> Self {
+        Kind::RELEASE.note(pid, after_numbers(&[address, len], &[]))
+    }
+
+    /// What a record of version 1 or 2 is in today's terms.
+    pub fn upgraded(self, time: u64) -> Self {
+        let lost =
+            |since, cpu, kind, count| Self::Lost { since, cpu, what: Loss::Notes(kind), count };
+        match self {
+            Self::Readings { number, changes } => Self::readings(number, &changes),
+            Self::Mark { tid, text } => Kind::MARK.note(tid, text.into_vec()),
+            Self::Release { pid, address, len } => Self::release(pid, address, len),
+            Self::Lost { since, cpu: Some(cpu), what: Loss::Ring, count: 0 } => {
+                Self::Cpu { cpu, online_since: (since != time).then_some(since) }
+            }
+            Self::Lost { since, cpu, what: Loss::Marks, count } => {
+                lost(since, cpu, Kind::MARK, count)
+            }
+            Self::Lost { since, cpu, what: Loss::Releases, count } => {
+                lost(since, cpu, Kind::RELEASE, count)
+            }
+            current => current,
+        }
+    }
+}
+
+fn after_numbers(numbers: &[u64], rest: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.iter().for_each(|&number| put(&mut bytes, number));
+    bytes.extend_from_slice(rest);
+    bytes
+}
+
+/// The numbers that a note's bytes start with, and the rest.
+pub fn split_numbers<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
+    let (mut input, mut numbers) = (Reader(bytes), [0; N]);
+    for number in &mut numbers {
+        *number = input.varint().ok()?;
+    }
+    Some((numbers, input.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_release_becomes_a_note_with_the_same_numbers() {
+        let old = SideBandKind::Release { pid: 7, address: 0xffff_8000_1234, len: 0 };
+        let SideBandKind::Note { kind: Kind::RELEASE, tid: 7, bytes } = old.upgraded(1) else {
+            panic!("not a note of a release")
+        };
+        assert_eq!(split_numbers(&bytes), Some(([0xffff_8000_1234, 0], &[][..])));
+        assert_eq!(split_numbers::<3>(&bytes), None);
+    }
+
+    #[test]
+    fn an_old_loss_of_nothing_was_a_cpu_that_went_or_came() {
+        let old = |since| SideBandKind::Lost { since, cpu: Some(1), what: Loss::Ring, count: 0 };
+        assert_eq!(old(9).upgraded(9), SideBandKind::Cpu { cpu: 1, online_since: None });
+        assert_eq!(old(5).upgraded(9), SideBandKind::Cpu { cpu: 1, online_since: Some(5) });
+    }
+}
