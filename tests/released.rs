@@ -10,7 +10,7 @@ use std::process::Command;
 use stackwire_stream::codec::{Chunk, Decoder};
 use stackwire_stream::record::Record;
 
-const READERS: [&str; 8] = [
+const READERS: [&str; 21] = [
     "info",
     "info --json",
     "report --tree",
@@ -19,9 +19,22 @@ const READERS: [&str; 8] = [
     "script",
     "script --json",
     "sched --all",
+    "sched --json",
+    "sched --locks",
+    "report",
+    "report --wall",
+    "report --leaks",
+    "report --leaks --json",
+    "report --during frame",
+    "spans",
+    "spans --json",
+    "tracks",
+    "tracks --json",
+    "export -f folded -o /dev/stdout",
+    "export -f perfetto -o /dev/stdout",
 ];
 /// Of a longer answer, a snapshot keeps this many lines, and a checksum of the rest.
-const LINES_KEPT: usize = 120;
+const LINES_KEPT: usize = 60;
 const COLUMNS_KEPT: usize = 400;
 
 fn folder() -> PathBuf {
@@ -30,9 +43,10 @@ fn folder() -> PathBuf {
 
 fn recordings() -> Vec<PathBuf> {
     let files = fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path());
-    let mut found: Vec<_> = files.filter(|path| path.extension().unwrap() == "rec").collect();
+    let mut found: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "rec")).collect();
     found.sort();
-    assert_eq!(found.len(), 14);
+    assert_eq!(found.len(), 22);
     found
 }
 
@@ -40,11 +54,20 @@ fn recordings() -> Vec<PathBuf> {
 fn run(line: &str, recording: Option<&[u8]>) -> String {
     let home = tempfile::tempdir().unwrap();
     recording.iter().for_each(|bytes| fs::write(home.path().join("stackwire.rec"), bytes).unwrap());
+    run_in(home.path(), line)
+}
+
+fn run_in(home: &Path, line: &str) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_stackwire"));
-    command.args(line.split(' ')).current_dir(&home).env_clear().env("HOME", home.path());
-    let output = command.output().unwrap();
-    let printed = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+    command.args(line.split(' ')).current_dir(home).env_clear().env("HOME", home);
+    let output = command.env("PATH", "/usr/bin:/bin").output().unwrap();
+    let printed = String::from_utf8([output.stderr, output.stdout].concat());
+    let printed = printed.unwrap_or_else(|binary| checksum(binary.as_bytes()));
     format!("exit {}\n{printed}", output.status.code().unwrap())
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("[of {} bytes: {:08x}]\n", bytes.len(), crc32fast::hash(bytes))
 }
 
 fn shortened(text: &str) -> String {
@@ -52,9 +75,7 @@ fn shortened(text: &str) -> String {
     let kept: String = lines.collect();
     match kept == text {
         true => kept,
-        false => {
-            format!("{kept}[of {} bytes: {:08x}]\n", text.len(), crc32fast::hash(text.as_ref()))
-        }
+        false => kept + &checksum(text.as_bytes()),
     }
 }
 
@@ -130,22 +151,22 @@ fn any_one_damaged_block_is_named_and_only_a_chunk_costs_samples() {
 }
 
 #[test]
-fn version_2_keeps_its_spans_tracks_and_heap() {
-    let recording = fs::read(folder().join("version-2.rec")).unwrap();
-    for (line, fact) in [
-        ("spans", "frame#10 took"),
-        ("tracks", "83.4 MiB"),
-        ("report --leaks", "701.7 KiB       29"),
-    ] {
-        let answer = run(line, Some(&recording));
-        assert!(answer.contains(fact), "{answer}");
+fn a_released_spool_is_collected_whole() {
+    let home = tempfile::tempdir().unwrap();
+    let spool = home.path().join("stackwire-spool");
+    fs::create_dir(&spool).unwrap();
+    for file in fs::read_dir(folder().join("version-2-spool")).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), spool.join(file.file_name())).unwrap();
     }
-}
-
-#[test]
-fn calls_that_were_timed_with_return_probes_keep_their_spans() {
-    let answer = run("spans", Some(&fs::read(folder().join("version-2-calls.rec")).unwrap()));
-    assert!(answer.contains("60  718.9 µs") && answer.contains("20  736.2 µs"), "{answer}");
+    let said = run_in(home.path(), &format!("collect local --store {}", home.path().display()));
+    for part in ["47 samples, 0 lost, 100.0% whole", "done\n", "oops\n", "exited with status 3"] {
+        assert!(said.contains(part), "{said}");
+    }
+    // The release collected the same spool into that recording.
+    let collected = fs::read(folder().join("version-2-detached.rec")).unwrap();
+    for line in ["script --json", "spans --json", "tracks --json"] {
+        assert_eq!(run_in(home.path(), line), run(line, Some(&collected)), "{line}");
+    }
 }
 
 #[test]
