@@ -21,7 +21,7 @@ pub struct Event {
     pub role: Role,
     /// A tracepoint's layout.
     pub format: Option<Format>,
-    /// It is the rest of the event before it. In a finished profile the two are one.
+    /// It is the rest of the event before it. In a finished profile, that one has its samples.
     pub continues: bool,
     /// The kernel's filter, if the kernel cannot be trusted to have applied it.
     pub filter: Option<String>,
@@ -61,7 +61,7 @@ impl Unit {
     }
 }
 
-/// An event's part in getting stacks that a kernel does not give by itself.
+/// What an event's samples are for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     #[default]
@@ -80,16 +80,27 @@ pub enum Role {
     /// Before version 3 of the format, such a function had these two. The second is a return probe.
     CallEntry,
     CallReturn,
+    /// Each sample is an allocation, and its period the bytes that it stands for.
+    Allocation,
+    /// It has no samples. Views fill it with the allocations that are held at some moment.
+    Held,
+    /// One that a later release has stored. Its samples are skipped.
+    Unknown,
 }
 
 impl Role {
-    /// A finished profile has neither these nor their samples.
+    /// A finished profile has no samples of these.
     pub fn is_helper(self) -> bool {
-        !matches!(self, Self::Own | Self::Joined)
+        !matches!(self, Self::Own | Self::Joined | Self::Allocation | Self::Held)
     }
 }
 
 impl Event {
+    /// Whether users know it as an event of its own.
+    pub fn is_shown(&self) -> bool {
+        !self.role.is_helper() && !self.continues
+    }
+
     pub fn fields(&self, payload: &[u8]) -> Fields {
         self.format.as_ref().map(|format| format.decode(payload)).unwrap_or_default()
     }

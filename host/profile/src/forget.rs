@@ -42,7 +42,7 @@ impl Profile {
     /// One gap for each cause keeps the totals, and still tells what began before a loss.
     fn merge_gaps_before(&mut self, horizon: u64) {
         let mut merged: Vec<Gap> = Vec::new();
-        for gap in self.health.gaps.extract_if(.., |gap| gap.to_ns < horizon) {
+        for gap in self.gaps.extract_if(.., |gap| gap.to_ns < horizon) {
             match merged.iter_mut().find(|all| all.cause == gap.cause) {
                 Some(all) => {
                     (all.from_ns, all.to_ns) =
@@ -52,7 +52,7 @@ impl Profile {
                 None => merged.push(gap),
             }
         }
-        self.health.gaps.splice(..0, merged);
+        self.gaps.splice(..0, merged);
     }
 }
 
@@ -103,7 +103,7 @@ mod tests {
         profile.payloads = b"abcdef".into();
         profile.clock.readings = (0..12).map(|ms| (ms * 1_000_000, (ms * ms) as i64)).collect();
         let gap = |to_ns| Gap { from_ns: 0, to_ns, cpu: None, cause: LossCause::Ring, samples: 3 };
-        profile.health.gaps = vec![gap(5), gap(9), gap(11_000_000)];
+        profile.gaps.extend([gap(5), gap(9), gap(11_000_000)]);
         let mut held = profile.samples[2];
         let before = [&held, &profile.samples[11]].map(|sample| describe(&profile, sample));
 
@@ -112,6 +112,6 @@ mod tests {
         assert_eq!([&held, &profile.samples[1]].map(|sample| describe(&profile, sample)), before);
         assert_eq!((profile.threads.len(), profile.stacks.nodes().len()), (2, 4));
         assert_eq!((profile.payloads.len(), profile.clock.readings.len()), (2, 4));
-        assert_eq!((profile.health.gaps.len(), profile.health.lost()), (2, 9));
+        assert_eq!((profile.gaps.len(), profile.gaps.lost()), (2, 9));
     }
 }

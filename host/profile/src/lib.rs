@@ -1,4 +1,4 @@
-//! What every view reads: a recording's samples in time order, with their stacks and names.
+//! What every view reads: a recording as a few [tables](Profile), with the stacks and names that they refer to.
 //!
 //! Text in here comes from a board. It is valid UTF-8 and nothing more, so each view escapes it.
 
@@ -12,31 +12,29 @@ pub mod examples;
 mod forget;
 pub mod glob;
 mod health;
-pub mod heap;
 pub mod listing;
 mod metadata;
 pub mod names;
 pub mod recording;
-pub mod spans;
 mod stacks;
 pub mod syscalls;
+mod tables;
 pub mod text;
 mod tracepoint;
-mod track;
 pub mod units;
 mod warning;
 
 pub use clock::{ClockOffset, WallClock};
 pub use counted::{Counted, Series};
 pub use event::{Event, Fields, Role, Unit};
-pub use health::{Cost, Gap, Health, LossCause};
+pub use health::{Cost, Health};
 pub use metadata::{Machine, Metadata};
 pub use stacks::{
     End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,
 };
 pub use stackwire_stream::Arch;
 pub use tracepoint::{Field, Format};
-pub use track::{Meaning, Point, Track};
+pub use tables::*;
 pub use warning::{Warning, WarningCode};
 
 #[derive(Default)]
@@ -44,20 +42,19 @@ pub struct Profile {
     pub format_version: u32,
     pub metadata: Metadata,
     pub duration_ns: u64,
-    /// In time order.
+
     pub samples: Vec<Sample>,
-    /// The ptrace sampler's time off the CPU, each [`Role::Runnable`] or [`Role::Blocked`].
-    /// None from any other.
-    pub waits: Option<Vec<(Role, Sample)>>,
+    pub slices: Slices,
+    /// Each is a counter: one quantity over time.
+    pub tracks: Vec<Track>,
+    pub instants: Vec<Instant>,
+    pub allocations: Vec<allocations::Allocation>,
+    pub gaps: Gaps,
+
     pub threads: Vec<Thread>,
     pub stacks: Stacks,
     /// The tracepoint data of all samples, back to back.
     pub payloads: Vec<u8>,
-    /// The flight recorder's triggers.
-    pub marks: Vec<Mark>,
-    pub tracks: Vec<Track>,
-    pub spans: spans::Spans,
-    pub heap: heap::Heap,
     /// By tid, in time order.
     pub arguments: std::collections::BTreeMap<u32, Vec<Argument>>,
     pub job: Job,
@@ -85,39 +82,12 @@ impl Job {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Sample {
-    /// Monotonic time since the start of the recording.
-    pub offset_ns: u64,
-    /// How much of the event this sample stands for, in the event's unit.
-    pub period: u64,
-    /// An index into [`Profile::threads`].
-    pub thread: u32,
-    /// An index into [`Metadata::events`].
-    pub event: u16,
-    pub cpu: u16,
-    pub kernel_stack: StackId,
-    pub user_stack: StackId,
-    pub end: End,
-    pub stack_source: StackSource,
-    pub context: Option<Context>,
-    pub payload_start: u32,
-    pub payload_len: u16,
-}
-
 /// A thread under one name. A renamed thread has an entry for each name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub comm: String,
-}
-
-/// A moment worth showing on a timeline, such as a trigger.
-#[derive(Clone, Debug)]
-pub struct Mark {
-    pub offset_ns: u64,
-    pub text: String,
 }
 
 /// The first argument of the system call in which a thread left its CPU. For a futex, its address.
@@ -129,50 +99,20 @@ pub struct Argument {
     pub place: Option<(std::sync::Arc<Module>, u64)>,
 }
 
-/// Where a sample's user stack came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StackSource {
-    Sampled,
-    /// The entry of the system call that the thread was in.
-    SyscallEntry,
-    /// A probe on `schedule`.
-    Kprobe,
-    /// Read through `/proc` while the thread was blocked.
-    Proc,
-    /// Sampled as far as the dump went, and from there on as snapshots of the stack agree.
-    Snapshot,
-}
-
-impl StackSource {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sampled => "sampled",
-            Self::SyscallEntry => "syscall-entry",
-            Self::Kprobe => "kprobe",
-            Self::Proc => "proc",
-            Self::Snapshot => "snapshot",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Context {
-    Task,
-    Softirq,
-    Irq,
-}
-
-impl Context {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Task => "task",
-            Self::Softirq => "softirq",
-            Self::Irq => "irq",
-        }
-    }
-}
-
 impl Profile {
+    /// Puts every table in order, once its rows are in.
+    pub fn sort(&mut self) {
+        if !self.samples.is_sorted_by_key(|sample| sample.offset_ns) {
+            self.samples.sort_by_key(|sample| sample.offset_ns);
+        }
+        self.slices.spans.sort_by_key(|span| (span.from_ns, std::cmp::Reverse(span.to_ns)));
+        self.tracks.sort_by_key(|track| track.pid);
+        self.instants.sort_by_key(|instant| instant.offset_ns);
+        self.allocations.sort_by_key(|allocation| allocation.sample.offset_ns);
+        self.gaps.sort_by_key(|gap| gap.from_ns);
+        self.clock.readings.sort_by_key(|reading| reading.0);
+    }
+
     pub fn thread(&self, sample: &Sample) -> &Thread {
         &self.threads[sample.thread as usize]
     }

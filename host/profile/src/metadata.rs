@@ -1,6 +1,6 @@
 //! Where and how a recording was made.
 
-use crate::{Arch, ClockOffset, Event, names};
+use crate::{Arch, ClockOffset, Event, Role, names};
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -17,7 +17,10 @@ pub struct Metadata {
     /// The board has CPUs that were not watched.
     pub skips_cpus: bool,
     pub command: Vec<String>,
+    /// A sample's event is a place in this list, and keeps it.
     pub events: Vec<Event>,
+    /// The names of the kinds of note that the release which made it knew, by their numbers.
+    pub kinds: Vec<String>,
     /// Bytes of user stack asked for with each sample.
     pub stack_size: u32,
     pub clock_offset: Option<ClockOffset>,
@@ -35,6 +38,15 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Each with its number.
+    pub fn shown_events(&self) -> impl Iterator<Item = (u16, &Event)> + Clone {
+        (0..).zip(&self.events).filter(|(_, event)| event.is_shown())
+    }
+
+    pub fn event_with(&self, role: Role) -> Option<u16> {
+        self.events.iter().position(|event| event.role == role).map(|index| index as u16)
+    }
+
     /// Whether `--sched` or `--irq` has added this event.
     pub fn has_added(&self, event: &str) -> bool {
         self.sched && names::SCHED.contains(&event) || self.irq && names::IRQ.contains(&event)

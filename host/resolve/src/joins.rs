@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{
     End, Event, Gap, Metadata, Profile, Role, Sample, StackSource, Warning, WarningCode, units,
 };
+use stackwire_profile::ThreadState::{Blocked, Runnable};
 use stackwire_stream::Departure;
 
 /// `schedule` reaches the switch in microseconds, unless it decides against one. This allows for
@@ -16,7 +17,7 @@ const SCHEDULE_TO_SWITCH_NS: u64 = 10_000_000;
 const CLOCK_MARGIN_NS: u64 = 200_000;
 
 #[derive(Default)]
-struct ThreadState {
+struct Donors {
     syscall_entry: Option<Sample>,
     /// The raw event of the call that it is in, which comes just before the helper.
     raw_entry: Option<usize>,
@@ -28,23 +29,20 @@ struct ThreadState {
     read: Option<Sample>,
 }
 
-/// Joins what can be joined, and drops the helper events.
+/// Joins what can be joined, and drops the helpers' samples.
 pub fn join(profile: &mut Profile) {
-    profile.waits = sampled_waits(profile);
-    let Profile { metadata, samples, threads, health, payloads, .. } = profile;
-    if metadata.events.iter().all(|event| event.role == Role::Own) {
+    let Profile { metadata, samples, threads, gaps, payloads, slices, .. } = profile;
+    if !metadata.events.iter().any(|event| event.role == Role::Joined || event.role.is_helper()) {
         return;
     }
-    let gaps = Gaps::new(health.gaps_in_events());
+    let gaps = Gaps::new(gaps.in_events());
     let knows_schedule = knows_switches_through_schedule(metadata);
-    let mut states: FxHashMap<u32, ThreadState> = FxHashMap::default();
+    let mut states: FxHashMap<u32, Donors> = FxHashMap::default();
     for index in 0..samples.len() {
         let sample = samples[index];
         let event = &metadata.events[usize::from(sample.event)];
         let state = states.entry(threads[sample.thread as usize].tid).or_default();
         match event.role {
-            Role::Own | Role::Runnable | Role::Blocked => {}
-            Role::CallProbe | Role::CallEntry | Role::CallReturn => {}
             Role::SyscallEntry => {
                 if let Some(raw) = state.raw_entry.take() {
                     adopt(&mut samples[raw], &sample, StackSource::SyscallEntry, &gaps);
@@ -81,27 +79,17 @@ pub fn join(profile: &mut Profile) {
                     state.last_switch.push(index);
                 }
             }
+            // They stand for time of the event that is sampled, which is the first.
+            Role::Runnable => slices.sampled_waits.push((Runnable, Sample { event: 0, ..sample })),
+            Role::Blocked => slices.sampled_waits.push((Blocked, Sample { event: 0, ..sample })),
+            _ => {}
         }
     }
     states.values_mut().for_each(|state| state.end_wait(samples, u64::MAX, &gaps));
-    let is_shown = |event: &Event| !event.role.is_helper();
-    let places = metadata.events.iter().scan(0u16, |next, event| {
-        *next += u16::from(is_shown(event));
-        Some(is_shown(event).then(|| *next - 1))
-    });
-    let places = Vec::from_iter(places);
-    samples.retain_mut(|it| places[usize::from(it.event)].map(|place| it.event = place).is_some());
-    metadata.events.retain(is_shown);
+    samples.retain(|sample| !metadata.events[usize::from(sample.event)].role.is_helper());
     if let Some(warning) = uncovered(profile) {
         profile.health.add_warning(warning);
     }
-}
-
-fn sampled_waits(profile: &Profile) -> Option<Vec<(Role, Sample)>> {
-    let is_wait = |role| matches!(role, Role::Runnable | Role::Blocked);
-    let waits = profile.samples.iter().filter(|sample| is_wait(profile.event(sample).role));
-    let waits = waits.map(|sample| (profile.event(sample).role, Sample { event: 0, ..*sample }));
-    profile.metadata.events.iter().any(|event| is_wait(event.role)).then(|| waits.collect())
 }
 
 /// Whether a `prev_state` of 0 proves a switch to be from the last call of `schedule` that was seen.
@@ -112,7 +100,7 @@ fn knows_switches_through_schedule(metadata: &Metadata) -> bool {
     !metadata.skips_cpus && version[..] >= [4, 4][..]
 }
 
-impl ThreadState {
+impl Donors {
     fn donor_for(
         &mut self,
         sample: &Sample,
@@ -246,7 +234,7 @@ mod tests {
             cause: LossCause::Ring,
             samples: 1,
         });
-        profile.health.gaps.extend(gap);
+        profile.gaps.extend(gap);
         profile.samples.extend(samples.iter().map(|&(role, ms)| Sample {
             offset_ns: ms * MS,
             period: 2 * MS,

@@ -5,13 +5,10 @@
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
-mod arguments;
 mod binaries;
 mod builder;
 pub mod cache;
-mod calls;
 pub mod generated;
-mod heap;
 pub mod import;
 mod joins;
 mod polls;
@@ -19,14 +16,15 @@ mod replay;
 mod salvage;
 mod sink;
 mod snapshots;
-mod spans;
 mod store;
 pub mod symbols;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod tracepoints;
-mod tracks;
+mod trackers;
 mod walker;
 
 use stackwire_profile::WarningCode;
@@ -38,7 +36,7 @@ pub use sink::{Retention, Sink};
 pub use store::Store;
 
 use stackwire_profile::recording::{Block, SampleKey};
-use stackwire_profile::{LossCause, Metadata, Profile, Warning};
+use stackwire_profile::{LossCause, Metadata, Profile, Role, Warning};
 
 use crate::symbols::{Finder, KernelNames, Remote};
 use crate::timeline::{Item, Order, OwnedSample};
@@ -175,13 +173,13 @@ impl<'a> Resolver<'a> {
 
 fn why_no_samples(profile: &Profile) -> String {
     let length = stackwire_profile::units::duration(profile.duration_ns);
-    let has_gap = |cause| profile.health.gaps.iter().any(|gap| gap.cause == cause);
+    let has_gap = |cause| profile.gaps.iter().any(|gap| gap.cause == cause);
     if has_gap(LossCause::Spool) {
         return format!("the spool has kept no samples of {length}.");
     } else if has_gap(LossCause::Evicted) {
         return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
     }
-    let waiting = if profile.waits.is_some() { "`report --wall`" } else { "-e sched:sched_switch" };
+    let waiting = if profile.metadata.event_with(Role::Blocked).is_some() { "`report --wall`" } else { "-e sched:sched_switch" };
     let why = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
         Some(hertz) => format!(
             "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\

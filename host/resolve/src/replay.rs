@@ -149,7 +149,7 @@ fn replay(
     if !health.finished {
         health.wire_bytes = health.wire_bytes.max(chunk_bytes);
     }
-    profile.health = Health { gaps: profile.health.gaps, ..health };
+    profile.health = health;
     profile.format_version = reader.version;
     Ok(Opened { profile, new_warnings, origins })
 }

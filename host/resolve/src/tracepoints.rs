@@ -12,20 +12,18 @@ use stackwire_stream::record::Cause;
 
 use crate::timeline::Tasks;
 
-/// Makes one event of each that was opened in several parts, with a filter for each.
+/// Gives an event that was opened in several parts, with a filter for each, the samples of them all.
 pub fn merge_parts(profile: &mut Profile) {
     let events = &mut profile.metadata.events;
-    if events.iter().skip(1).all(|event| !event.continues) {
-        return;
+    let (mut whole, mut wholes) = (None, Vec::new());
+    for (event, index) in events.iter_mut().zip(0u16..) {
+        event.continues &= whole.is_some();
+        whole = event.is_shown().then_some(index).or(whole);
+        wholes.push(whole.filter(|_| event.continues).unwrap_or(index));
     }
-    events[0].continues = false;
-    let wholes = events.iter().scan(0u16, |count, event| {
-        *count = count.saturating_add((!event.continues).into());
-        Some(*count - 1)
-    });
-    let wholes: Vec<_> = wholes.collect();
-    events.retain(|event| !event.continues);
-    profile.samples.iter_mut().for_each(|sample| sample.event = wholes[usize::from(sample.event)]);
+    if events.iter().any(|event| event.continues) {
+        profile.samples.iter_mut().for_each(|it| it.event = wholes[usize::from(it.event)]);
+    }
 }
 
 /// Old kernels flag a softirq whenever softirqs are merely disabled, as they are while a process

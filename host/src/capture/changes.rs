@@ -27,7 +27,7 @@ pub fn apply(device: &Device, planned: &mut Planned) -> Result<()> {
                 }
             }
             Change::MakeFifo(path) => {
-                super::marks::make_fifo(device, path, "Name another path.")?;
+                super::instruments::marks::make_fifo(device, path, "Name another path.")?;
             }
             Change::ProbeSchedule { event } => {
                 let id = probe_schedule(device, &planned.events[*event].name)?;

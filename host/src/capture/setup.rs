@@ -3,12 +3,13 @@
 use anyhow::{Result, anyhow};
 use stackwire_profile::{Metadata, Warning, WarningCode, units};
 use stackwire_protocol::extras::Extra;
-use stackwire_protocol::message::{Failure, Job, Request, Step};
+use stackwire_protocol::message::{Failure, Job, Request};
 use stackwire_resolve::symbols::{Finder, KernelNames};
+use stackwire_stream::kind::Kind;
 
-use super::{JobArgs, changes, heap, marks, neighbours, probes, survey};
-use crate::board::facts::Facts;
-use crate::board::{Device, clock, kernel, refusal, tracing_rights};
+use super::instruments::{self, Stage};
+use super::{JobArgs, changes, survey};
+use crate::board::{Device, clock, kernel, refusal};
 use crate::interrupt::Graceful;
 use crate::plan::{self, Planned, Settings};
 use crate::terminal;
@@ -30,57 +31,37 @@ impl Setup {
         settings: Settings,
         finder: &mut Finder,
     ) -> Result<Self> {
-        let settings = Settings {
-            cpus: args.cpus.clone(),
-            whole_system: args.is_whole_system(),
-            keeps_only_the_job: args.follow && !args.all,
-            is_delayed: args.delay.is_some(),
-            ..settings
-        };
         let mut facts = survey::survey(device, &settings)?;
-        if settings.spool_bytes.is_some() {
-            forget_the_link(&mut facts);
-        }
-        // Pushing can take long, so it waits for the plan unless that needs the program.
-        let mut job = None;
-        if !settings.timed_calls.is_empty() {
-            let job = job.insert(args.prepare(device)?);
-            facts.timed_calls = probes::add(device, (args, job), finder, &settings.timed_calls)?;
-        }
+        let mut stage = Stage { device, args, settings: &settings, finder, job: None };
+        instruments::wanted(&settings).try_for_each(|it| it.survey(&mut stage, &mut facts))?;
         let mut planned = plan::plan(&facts, &settings)?;
         changes::apply(device, &mut planned)?;
-        let mut warnings = std::mem::take(&mut planned.warnings);
-        if settings.marks {
-            planned.extras.marks = Some(marks::listen(device, &facts.abilities, &mut warnings)?);
-        }
         let mut kernel = KernelNames::default();
         if facts.abilities.kernel {
             (kernel.info, kernel.kallsyms) = kernel::read(device)?;
             if kernel.kallsyms.is_empty() && kernel.info.text_start.is_none() {
-                warnings.push(Warning::new(
+                planned.warnings.push(Warning::new(
                     WarningCode::NoKernelSymbols,
                     kernel::explain_absence(device)?,
                 ));
             }
         }
-        warnings.iter().for_each(|warning| terminal::warn(&warning.message));
-        if let Some(flight) = &settings.flight {
-            let verb = if settings.spool_bytes.is_some() { "stores" } else { "sends" };
-            let kept = units::duration(flight.keep_ns);
-            terminal::say(format_args!(
-                "The board keeps the last {kept}, and {verb} them after each trigger."
-            ));
+        let mut warnings = Vec::new();
+        let mut tell = |new: &mut Vec<Warning>| {
+            new.iter().for_each(|warning| terminal::warn(&warning.message));
+            warnings.append(new);
+        };
+        tell(&mut planned.warnings);
+        for instrument in instruments::wanted(&settings) {
+            instrument.prepare(&mut stage, &facts, &mut planned)?;
+            tell(&mut planned.warnings);
         }
         warnings.extend(crate::test_settings::warnings());
-        let job = job.map_or_else(|| args.prepare(device), Ok)?;
-        if !settings.ptrace {
-            neighbours::check(device, &job, planned.stack_size)?;
-        }
-        if let Some(interval) = settings.heap_interval {
-            planned.extras.launch.env = heap::preload(device, (args, &job), interval, finder)?;
-        }
+        let job = stage.job()?;
         args.extend(device, &mut planned.extras)?;
-        let metadata = describe(device, (args, &job), &settings, &planned)?;
+        let mut metadata = describe(device, (args, &job), &planned)?;
+        instruments::wanted(&settings)
+            .for_each(|it| it.describe(&settings, &planned, &mut metadata));
         Ok(Self { settings, planned, job, metadata, kernel, warnings })
     }
 
@@ -122,7 +103,7 @@ impl Setup {
         let wanted = u64::from(self.planned.plan.ring_bytes);
         let is_small =
             ring_bytes * 4 <= wanted || self.settings.ring_bytes.is_some() && ring_bytes < wanted;
-        if !self.settings.ptrace && is_small {
+        if wanted > 0 && is_small {
             let message = format!(
                 "each CPU's ring has only {}, so samples may be lost under load.\n\
                  Add --sudo, raise the sysctl kernel.perf_event_mlock_kb, or lower --stack-size.",
@@ -135,14 +116,10 @@ impl Setup {
     }
 
     fn explain(&self, device: &Device, failure: &Failure) -> Result<String> {
-        if let (Step::Heap(pid), refusal::errno::ENOEXEC) = (failure.step, failure.errno) {
-            return Ok(heap::of_another_release(device, pid));
-        } else if (self.settings.ptrace || matches!(failure.step, Step::Heap(_)))
-            && let Some(why) = tracing_rights::explain(device, failure)?
-        {
-            return Ok(why);
-        } else if failure.errno == refusal::errno::EADDRINUSE {
-            return Ok("another recording samples this process's heap. End it first.".into());
+        for instrument in instruments::wanted(&self.settings) {
+            if let Some(why) = instrument.explain(device, failure)? {
+                return Ok(why);
+            }
         }
         let names = Vec::from_iter(self.metadata.events.iter().map(|event| event.name.as_str()));
         let whole_system =
@@ -151,18 +128,7 @@ impl Setup {
     }
 }
 
-/// A detached capture outlives it, so neither its speed nor its processes matter.
-fn forget_the_link(facts: &mut Facts) {
-    facts.basics.slow_link = None;
-    (facts.processes.ssh_server, facts.processes.carrier) = (None, None);
-}
-
-fn describe(
-    device: &Device,
-    (args, job): (&JobArgs, &Job),
-    settings: &Settings,
-    planned: &Planned,
-) -> Result<Metadata> {
+fn describe(device: &Device, (args, job): (&JobArgs, &Job), planned: &Planned) -> Result<Metadata> {
     Ok(Metadata {
         target: device.agent.name.clone(),
         arch: device.basics.arch.into(),
@@ -176,11 +142,7 @@ fn describe(
         events: planned.events.clone(),
         stack_size: planned.stack_size,
         clock_offset: clock::offset(device)?,
-        sched: settings.sched,
-        traced_calls: settings.trace.as_ref().map(|trace| trace.patterns.clone()),
-        irq: settings.irq,
-        boot: false,
-        tracks: planned.tracks.clone(),
-        heap_interval: settings.heap_interval,
+        kinds: Kind::ALL.map(|(name, _)| name.into()).into(),
+        ..Metadata::default()
     })
 }

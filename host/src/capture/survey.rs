@@ -9,7 +9,7 @@ use super::changes::SCHEDSTATS;
 use crate::board::events::{self, Tracefs};
 use crate::board::facts::{Abilities, Facts};
 use crate::board::spec::Spec;
-use crate::board::{Device, abilities, kernel, pmu, refusal, tracks};
+use crate::board::{Device, abilities, kernel, pmu, refusal};
 use crate::plan::{Settings, fallback};
 
 pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
@@ -54,7 +54,7 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
             false => <_>::default(),
         },
         processes: device.link_processes(settings.trace.is_some())?,
-        tracks: tracks::find(device, &settings.tracks)?,
+        tracks: Vec::new(),
         timed_calls: Vec::new(),
         requested,
         default_events,

@@ -5,9 +5,10 @@ use std::time::Duration;
 use stackwire_profile::units;
 
 use crate::capture::JobArgs;
+use crate::capture::Misuse;
 use crate::capture::detached::{MIN_SIZE, Wish};
 use crate::link::{Target, TargetArgs, quote};
-use crate::plan::Settings;
+use anyhow::{Result, ensure};
 
 /// A spool lets its oldest part go first, and that would be the boot.
 const BOOT_DURATION: Duration = Duration::from_secs(60);
@@ -69,11 +70,8 @@ fn word(text: &str) -> String {
     if !text.is_empty() && text.chars().all(is_plain) { text.into() } else { quote(text) }
 }
 
-pub fn objection(target: &Target, settings: &Settings) -> Option<&'static str> {
-    if matches!(target, Target::Qemu { .. }) {
-        Some("a qemu: target ends with this command, so nothing can be left on it.")
-    } else {
-        (settings.lean == Some(true))
-            .then_some("a spool holds raw stacks. Leave out --stacks lean.")
-    }
+pub fn check_target(target: &Target) -> Result<()> {
+    let refusal = "a qemu: target ends with this command, so nothing can be left on it.";
+    ensure!(!matches!(target, Target::Qemu { .. }), Misuse(refusal.into()));
+    Ok(())
 }

@@ -21,8 +21,8 @@ pub struct InstrumentArgs {
     time_calls: Vec<String>,
     /// Interrupts and timers, and the threads that they wake. It implies --sched
     #[arg(long, conflicts_with = "cpus")]
-    pub irq: bool,
-    /// Of cpu, freq, temp, power, memory, io, net, irq, pressure, pmu and all; or NAME=PATH[:total]
+    irq: bool,
+    /// Of cpu, freq, temp, power, memory, io, net, irq, pressure, pmu and all; log, the kernel's; or NAME=PATH[:total]
     #[arg(long, value_name = "LIST", value_parser = parse_wishes)]
     tracks: Vec<std::vec::Vec<Wish>>,
     /// The time between readings of tracks [default: 100ms]
@@ -49,17 +49,11 @@ fn parse_heap_interval(text: &str) -> Result<u32, String> {
 
 impl InstrumentArgs {
     pub fn added_to(&self, settings: Settings) -> Settings {
-        let mut spans = settings.flight.iter().flat_map(|flight| &flight.spans);
-        let is_timed = |name: &str| {
-            self.time_calls.iter().any(|it| it == name || it.ends_with(&format!(":{name}")))
-        };
-        let mut tracks = self.tracks.concat();
-        tracks.extend(self.heap.then(|| Wish::Named("process.memory".into())));
         Settings {
-            marks: self.marks || spans.any(|(name, _)| !is_timed(name)),
+            marks: self.marks,
             timed_calls: self.time_calls.clone(),
             irq: self.irq,
-            tracks,
+            tracks: self.tracks.concat(),
             track_interval_ns: self
                 .track_interval
                 .map_or(settings.track_interval_ns, |it| it.as_nanos() as u64),

@@ -37,6 +37,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::capture::Misuse;
 use crate::terminal;
 
 /// A profiler for embedded ARM Linux. Nothing needs to be installed on the board.
@@ -93,8 +94,7 @@ pub enum Exit {
 
 /// Wrong usage that only shows after the arguments were parsed.
 fn usage(message: impl std::fmt::Display) -> anyhow::Result<Exit> {
-    terminal::error(message);
-    Ok(Exit::Usage)
+    Err(Misuse(message.to_string()).into())
 }
 
 /// No flag is ignored in silence.
@@ -150,7 +150,7 @@ pub fn main() -> ExitCode {
             return Exit::Done;
         }
         terminal::error(format_args!("{error:#}"));
-        Exit::Failed
+        if error.is::<Misuse>() { Exit::Usage } else { Exit::Failed }
     });
     ExitCode::from(exit as u8)
 }

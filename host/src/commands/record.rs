@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use stackwire_profile::recording::Writer;
 use stackwire_profile::text::printable;
-use stackwire_profile::{Profile, Sample};
+use stackwire_profile::{Origin, Profile, Sample};
 use stackwire_resolve::Sink;
 use stackwire_resolve::symbols::Finder;
 use stackwire_views::query::moment::Clock;
@@ -19,7 +19,7 @@ use super::instruments::InstrumentArgs;
 use super::sampling::SamplingArgs;
 use super::{Exit, output, sampler};
 use crate::board::Device;
-use crate::capture::{self, JobArgs, LostWhileHeld, Options, Recorded};
+use crate::capture::{self, JobArgs, LostWhileHeld, Options, Recorded, Settled};
 use crate::fetch::{self, Maker, Missing};
 use crate::link::TargetArgs;
 use crate::plan::Settings;
@@ -74,46 +74,37 @@ pub fn run(mut args: Args) -> Result<Exit> {
     if args.quiet {
         terminal::be_quiet();
     }
-    let (flight, wish) = (args.flight.settings(), args.detach.wish(&args.target, &mut args.job));
-    ensure!(
-        !args.hold || flight.is_none(),
-        "--hold keeps everything until the job ends, and a trigger sends at once. Choose one of them."
-    );
-    let sched = args.sched || flight.is_some() || args.instruments.irq || args.detach.next_boot;
-    // Any thread can be the one in the way, so all are sampled. The job still sets the time.
-    args.job.all |= sched;
+    let wish = args.detach.wish(&args.target, &mut args.job);
+    let settings = args.instruments.added_to(Settings {
+        sched: args.sched,
+        flight: args.flight.settings(),
+        hold: args.hold,
+        is_detached: wish.is_some(),
+        next_boot: args.detach.next_boot,
+        ..args.sampling.settings()
+    });
     let finder = args.symbols.finder(&args.job.push)?;
-    args.job.check()?;
-    if wish.is_none() {
-        Writer::check(&args.output)?;
+    let Settled { settings, needs_larger_agent, suits_ptrace } =
+        capture::settle(settings, &mut args.job)?;
+    match wish {
+        Some(_) => detach::check_target(&args.target.target)?,
+        None => Writer::check(&args.output)?,
     }
-    let is_live = flight.is_some();
-    let settings = Settings { sched, flight, hold: args.hold, is_live, ..args.sampling.settings() };
-    let settings = args.instruments.added_to(settings);
-    if let Some(objection) =
-        wish.as_ref().and_then(|_| detach::objection(&args.target.target, &settings))
-    {
-        return super::usage(objection);
-    }
-    let objection = sampler::objection(&settings, &args.job);
-    if let (true, Some(objection)) = (settings.ptrace, &objection) {
-        return super::usage(objection);
-    }
-    args.target.needs_extras = settings.needs_extras() || args.job.needs_extras() || wish.is_some();
-    args.target.may_need_ptrace = objection.is_none() && !args.sampling.names_a_sampler();
+    args.target.needs_extras = needs_larger_agent;
+    args.target.may_need_ptrace = suits_ptrace && !args.sampling.names_a_sampler();
     let device = Device::connect(&args.target, &args.job.push)?;
     let settings = sampler::choose(&device, &args.target, settings)?;
     if let Some(wish) = wish {
         let detached = capture::detached::detach(&device, &args.job, settings, &wish, finder);
         return detached
             .map(|()| Exit::Done)
-            .map_err(|error| sampler::advise(error, &device, objection.is_none()));
+            .map_err(|error| sampler::advise(error, &device, suits_ptrace));
     }
     let mut status = Status {
         device: &device,
         shown: None,
         tally: Tally::default(),
-        marks: 0,
+        instants: 0,
         is_held: args.hold,
     };
     let options = Options {
@@ -124,7 +115,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
         sink: &mut status,
     };
     let recorded = capture::record(&device, &args.job, settings, options)
-        .map_err(|error| sampler::advise(error, &device, objection.is_none()))?;
+        .map_err(|error| sampler::advise(error, &device, suits_ptrace))?;
     drop(status);
     let finder = args.symbols.finder(&args.job.push)?;
     let recorded = match args.no_fetch {
@@ -139,7 +130,7 @@ struct Status<'a> {
     device: &'a Device,
     shown: Option<(Progress, Instant)>,
     tally: Tally,
-    marks: usize,
+    instants: usize,
     is_held: bool,
 }
 
@@ -149,7 +140,9 @@ impl Sink for Status<'_> {
             terminal::say(summary::opening(&profile.metadata));
             (Progress::status(), Instant::now())
         });
-        for mark in &profile.marks[std::mem::replace(&mut self.marks, profile.marks.len())..] {
+        let new =
+            &profile.instants[std::mem::replace(&mut self.instants, profile.instants.len())..];
+        for mark in new.iter().filter(|it| it.origin == Origin::TRIGGER) {
             let time = Clock::Date.show(profile, mark.offset_ns);
             terminal::say(format_args!("{time}  {}", printable(&mark.text)));
         }

@@ -1,7 +1,7 @@
 //! `stackwire report`
 
 use anyhow::{Result, ensure};
-use stackwire_profile::{Profile, heap};
+use stackwire_profile::{Profile, allocations};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Weighing;
@@ -87,7 +87,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
             profile.metadata.heap_interval.is_some(),
             "--leaks needs a recording made with `stackwire record --heap`."
         );
-        args.filter.event = vec![heap::LIVE.into()];
+        args.filter.event = vec![allocations::LIVE.into()];
     }
     let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
     let report = Report::new(&selection, &args.options)?;

@@ -4,21 +4,9 @@ use anyhow::Result;
 
 use crate::board::abilities::{self, NoPerf};
 use crate::board::{Device, refusal};
-use crate::capture::JobArgs;
 use crate::link::TargetArgs;
-use crate::plan::{Settings, ptrace};
+use crate::plan::Settings;
 use crate::terminal;
-
-/// Why the ptrace sampler could not serve this run.
-pub fn objection(settings: &Settings, job: &JobArgs) -> Option<String> {
-    let (cpus, whole_system) = (job.cpus.clone(), job.is_whole_system());
-    ptrace::objection(&Settings {
-        cpus,
-        whole_system,
-        keeps_only_the_job: job.follow,
-        ..settings.clone()
-    })
-}
 
 /// Takes the ptrace sampler where it may, if perf events would give no stacks.
 pub fn choose(device: &Device, target: &TargetArgs, settings: Settings) -> Result<Settings> {

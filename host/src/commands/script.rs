@@ -45,7 +45,9 @@ pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
     output::caution(&profile);
     let scope = args.filter.scope(&profile)?;
-    if !profile.samples.iter().any(|sample| scope.keeps(sample)) {
+    if !profile.samples.iter().any(|sample| scope.keeps(sample))
+        && !profile.instants.iter().any(|instant| scope.keeps_instant(instant))
+    {
         output::explain_emptiness(&profile);
     }
     // Asked for fields, it gives the events of system calls as they are, unpaired.

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use stackwire_profile::spans::Faults;
+use stackwire_profile::{Origin, Slices};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
 use stackwire_views::sched::spans::{self, Options, Report};
@@ -59,11 +60,10 @@ pub fn run(args: Args) -> Result<Exit> {
     );
     let profile = args.input.open()?;
     output::caution(&profile);
-    let found = &profile.spans;
+    let Slices { spans, faults, .. } = &profile.slices;
+    let has_any = !spans.is_empty() || profile.instants_of(Origin::MARK).next().is_some();
     ensure!(
-        args.json
-            || found.all.len() + found.instants.len() > 0
-            || found.faults != Faults::default(),
+        args.json || has_any || *faults != Faults::default(),
         "this recording has no spans. Record with --marks a program that writes some, or with --time-calls FUNCTION."
     );
     let history = History::new(&profile);

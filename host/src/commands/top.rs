@@ -13,7 +13,7 @@ use super::input::SymbolArgs;
 use super::sampling::SamplingArgs;
 use super::{Exit, output, sampler};
 use crate::board::Device;
-use crate::capture::{self, JobArgs, Options, Recorded};
+use crate::capture::{self, JobArgs, Options, Recorded, Settled};
 use crate::link::TargetArgs;
 use crate::plan::Settings;
 use crate::terminal;
@@ -62,14 +62,11 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
-    args.job.check()?;
     let settings = Settings { is_live: true, ..args.sampling.settings() };
-    let objection = sampler::objection(&settings, &args.job);
-    if let (true, Some(objection)) = (settings.ptrace, &objection) {
-        return super::usage(objection);
-    }
-    args.target.needs_extras = settings.needs_extras() || args.job.needs_extras();
-    args.target.may_need_ptrace = objection.is_none() && !args.sampling.names_a_sampler();
+    let Settled { settings, needs_larger_agent, suits_ptrace } =
+        capture::settle(settings, &mut args.job)?;
+    args.target.needs_extras = needs_larger_agent;
+    args.target.may_need_ptrace = suits_ptrace && !args.sampling.names_a_sampler();
     let device = Device::connect(&args.target, &args.job.push)?;
     let settings = sampler::choose(&device, &args.target, settings)?;
     let mut live = Live { args: &args, drawn: Instant::now(), grew: Instant::now(), shown: Ok(()) };
@@ -77,7 +74,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let options = Options { file: None, finder, fetch, output_to_stderr: true, sink: &mut live };
     let Recorded { profile, ending, .. } =
         capture::record(&device, &args.job, settings, options)
-            .map_err(|error| sampler::advise(error, &device, objection.is_none()))?;
+            .map_err(|error| sampler::advise(error, &device, suits_ptrace))?;
     live.shown?;
     args.show(&profile, profile.duration_ns)?;
     if std::io::stdout().is_terminal() {

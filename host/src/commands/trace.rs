@@ -140,9 +140,9 @@ impl Sink for Printer<'_> {
 
 pub fn run(mut args: Args) -> Result<Exit> {
     let finder = args.symbols.finder(&args.job.push)?;
-    args.job.check()?;
+    let settled = capture::settle(args.settings(), &mut args.job)?;
     args.output.as_deref().map(Writer::check).transpose()?;
-    args.target.needs_extras = true;
+    args.target.needs_extras = settled.needs_larger_agent;
     let device = Device::connect(&args.target, &args.job.push)?;
     let (pairing, summary) = Default::default();
     let mut printer = Printer { args: &args, pairing, summary, has_begun: false, shown: Ok(()) };
@@ -154,27 +154,20 @@ pub fn run(mut args: Args) -> Result<Exit> {
         sink: &mut printer,
     };
     let Recorded { profile, ending, .. } =
-        capture::record(&device, &args.job, args.settings(), options)?;
+        capture::record(&device, &args.job, settled.settings, options)?;
     let Printer { mut pairing, mut summary, shown, .. } = printer;
     shown?;
-    // A finished profile has made one event of the entries' parts, and the first is that one.
-    let mut unfinished = pairing.finish();
-    for item in &mut unfinished {
-        if let Item::Call(call) = item {
-            call.entry.event = 0;
-        }
-    }
-    args.show(&profile, unfinished, &mut summary)?;
+    args.show(&profile, pairing.finish(), &mut summary)?;
     output::to_stdout(|out| match (args.summary, args.json) {
         (true, true) => summary.write_json(out),
         (true, false) => summary.write_text(out),
         _ => out.flush(),
     })?;
-    if profile.health.lost() > 0 {
+    if profile.gaps.lost() > 0 {
         terminal::warn(format_args!(
             "{} lost, so calls are missing, and those near a gap show no result.\n\
              Choose fewer calls with -e, or raise --memory.",
-            counted(profile.health.lost(), "event")
+            counted(profile.gaps.lost(), "event")
         ));
     }
     Ok(capture::failure_of(ending?).map_or(Exit::Done, |failure| {

@@ -3,22 +3,22 @@
 //! Planning is a pure function. It knows neither the command line nor a live board.
 
 mod budget;
+mod calls;
 pub mod counters;
 mod events;
 #[cfg(test)]
 pub mod examples;
-mod extras;
 pub mod fallback;
 mod flight;
 mod groups;
-pub mod ptrace;
+mod ptrace;
 mod rate;
 mod sched;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod tracks;
+pub mod tracks;
 
 use anyhow::{Result, bail};
 use stackwire_profile::recording::Recipes;
@@ -100,7 +100,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     planner.warn_of_uncovered_cpus();
     let mut described = planner.describe_chosen(stack_size, frequency);
     let mut extras = Extras { leaders: groups::leaders(&planner), ..Extras::default() };
-    extras::add_calls(&planner, &mut described, &mut extras);
+    calls::add(&planner, &mut described, &mut extras);
     let blocked_reads = planner.add_helpers(&mut described)?;
     let (mut events, plans): (Vec<_>, Vec<_>) = described.into_iter().unzip();
     events.extend(blocked_reads.iter().map(|_| Event {
@@ -110,21 +110,14 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         ..Event::default()
     }));
     let budget = Budget::new(&mut planner, &events, stack_size)?;
-    if settings.ptrace {
-        events.extend(ptrace::waits(&events[0]));
-    }
-    extras::add_heap(settings, &mut events, &mut extras)?;
-    let tracks =
-        (!facts.tracks.is_empty()).then(|| tracks::lay_out(&facts.tracks, settings)).transpose()?;
-    let (reading, tracks) = tracks.unzip();
-    (extras.tracks, extras.keeps_only_the_job) = (reading, settings.keeps_only_the_job);
+    extras.keeps_only_the_job = settings.keeps_only_the_job;
     let lean = settings.lean.unwrap_or(basics.slow_link.is_some());
     let is_slow = basics.slow_link.is_some();
     let plan = Plan {
         events: plans,
         tracker: abilities.tracker(),
         present_cpus: basics.present_cpus.clone(),
-        ring_bytes: if settings.ptrace { 0 } else { budget.ring },
+        ring_bytes: budget.ring,
         timed_ring_bytes: budget.timed_ring,
         queue_bytes: budget.queue,
         history_bytes: budget.history,
@@ -134,8 +127,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         // Each flush costs a console a frame. The flight recorder looks at the time as often.
         flush_ms: if is_slow && flight.is_none() { 500 } else { 250 },
         batch_ms: if is_slow || settings.sched || settings.is_live { 0 } else { 1000 },
-        gentle: settings.sched && !is_slow && settings.spool_bytes.is_none(),
-        squeezes: settings.marks || events.iter().any(|event| event.format.is_some()),
+        gentle: settings.sched && !is_slow && !settings.is_detached,
+        squeezes: events.iter().any(|event| event.format.is_some()),
         packed: is_slow || lean,
         lean,
         nice: settings.agent_nice,
@@ -145,12 +138,12 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         takes_snapshots: flight.is_none() && calls.is_none(),
         flight,
         calls,
-        ptrace: settings.ptrace,
+        ptrace: false,
     };
     Ok(Planned {
         plan,
         extras,
-        tracks,
+        tracks: None,
         events,
         stack_size,
         changes: planner.changes,

@@ -36,6 +36,8 @@ pub struct Settings {
     pub ring_bytes: Option<u64>,
     /// The events start later than the command.
     pub is_delayed: bool,
+    /// Processes join the job as they start.
+    pub follows: bool,
     /// All is watched, for processes that are yet to start. Only their samples are kept.
     pub keeps_only_the_job: bool,
     pub irq: bool,
@@ -45,6 +47,8 @@ pub struct Settings {
     pub track_interval_ns: u64,
     /// The mean number of bytes between sampled allocations.
     pub heap_interval: Option<u32>,
+    pub is_detached: bool,
+    pub next_boot: bool,
     /// The most that a detached capture's spool may take.
     pub spool_bytes: Option<u64>,
 }
@@ -95,6 +99,7 @@ impl Default for Settings {
             trace: None,
             ring_bytes: None,
             is_delayed: false,
+            follows: false,
             keeps_only_the_job: false,
             irq: false,
             marks: false,
@@ -102,6 +107,8 @@ impl Default for Settings {
             tracks: Vec::new(),
             track_interval_ns: 100_000_000,
             heap_interval: None,
+            is_detached: false,
+            next_boot: false,
             spool_bytes: None,
         }
     }
@@ -110,15 +117,6 @@ impl Default for Settings {
 impl Settings {
     pub fn stack_size(&self) -> u32 {
         if let Stacks::Dump(size) = self.stacks { size } else { 0 }
-    }
-
-    /// Whether it takes the larger agent.
-    pub fn needs_extras(&self) -> bool {
-        let has_feeds = self.marks || self.heap_interval.is_some() || !self.tracks.is_empty();
-        let has_spans = !self.timed_calls.is_empty() || self.flight.is_some();
-        let has_groups =
-            self.events.iter().any(|(list, _)| crate::board::events::may_need_a_group(list));
-        self.ptrace || self.trace.is_some() || has_feeds || has_spans || has_groups
     }
 
     /// The most samples a second that an event can give on a CPU. A period sets no bound.

@@ -6,14 +6,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::{KernelSymbol, Resolved, SampleKey};
+use crate::allocations::LIVE;
 use crate::{self as live, LocationId, ModuleId, StackId, WarningCode};
 
 /// A stored enum with the variants of a profile's. A new variant does not compile until it is here.
 macro_rules! stored_enum {
-    ($name:ident: $($variant:ident),*) => {
-        #[derive(Serialize, Deserialize)]
+    ($name:ident: $($(#[$attribute:meta])? $variant:ident),*) => {
+        #[derive(Clone, Copy, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
-        enum $name { $($variant),* }
+        enum $name { $($(#[$attribute])? $variant),* }
 
         impl From<live::$name> for $name {
             fn from(value: live::$name) -> Self {
@@ -31,7 +32,7 @@ macro_rules! stored_enum {
 
 stored_enum!(Unit: Nanoseconds, Count, Bytes);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
-    Blocked, CallEntry, CallReturn, CallProbe);
+    Blocked, CallEntry, CallReturn, CallProbe, Allocation, Held, #[serde(other)] Unknown);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
     FramePointer, GoTable, Deduced, Snapshot);
@@ -52,6 +53,7 @@ pub struct Metadata {
     skips_cpus: bool,
     command: Vec<String>,
     events: Vec<Event>,
+    kinds: Vec<String>,
     stack_size: u32,
     clock_offset: Option<ClockOffset>,
     sched: bool,
@@ -86,6 +88,17 @@ struct Event {
     timed_code: Vec<(u64, u64)>,
 }
 
+impl Event {
+    /// Version 2 knew the heap's two events by their unit and their names.
+    fn role(&self) -> live::Role {
+        match (self.role.map_or(live::Role::Own, Into::into), self.unit) {
+            (live::Role::Own, Some(Unit::Bytes)) if self.name == LIVE => live::Role::Held,
+            (live::Role::Own, Some(Unit::Bytes)) => live::Role::Allocation,
+            (role, _) => role,
+        }
+    }
+}
+
 impl From<live::Metadata> for Metadata {
     fn from(of: live::Metadata) -> Self {
         let event = |of: live::Event| Event {
@@ -116,6 +129,7 @@ impl From<live::Metadata> for Metadata {
             skips_cpus: of.skips_cpus,
             command: of.command,
             events: of.events.into_iter().map(event).collect(),
+            kinds: of.kinds,
             stack_size: of.stack_size,
             clock_offset: of.clock_offset.map(offset),
             sched: of.sched,
@@ -131,11 +145,11 @@ impl From<live::Metadata> for Metadata {
 impl From<Metadata> for live::Metadata {
     fn from(stored: Metadata) -> Self {
         let event = |stored: Event| live::Event {
+            role: stored.role(),
             name: stored.name,
             unit: stored.unit.map_or(live::Unit::Count, Into::into),
             frequency: stored.frequency,
             has_stacks: stored.has_stacks,
-            role: stored.role.map_or(live::Role::Own, Into::into),
             format: stored.format.map(Into::into),
             continues: stored.continues,
             filter: stored.filter,
@@ -158,6 +172,7 @@ impl From<Metadata> for live::Metadata {
             skips_cpus: stored.skips_cpus,
             command: stored.command,
             events: stored.events.into_iter().map(event).collect(),
+            kinds: stored.kinds,
             stack_size: stored.stack_size,
             clock_offset: stored.clock_offset.map(offset),
             sched: stored.sched,

@@ -1,23 +1,21 @@
 //! Records in time order, gathered into a profile.
 
-mod calls;
-mod series;
+mod side_bands;
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::recording::{Resolved, SampleKey};
 use stackwire_profile::{
-    End, Gap, LossCause, Mark, Metadata, Profile, Sample, StackId, StackSource, Thread, Via,
-    Warning, WarningCode,
+    End, Metadata, Profile, Role, Sample, StackId, StackSource, Via, Warning, WarningCode,
 };
-use stackwire_stream::record::{Loss, SideBand, SideBandKind};
 
-use super::tracepoints::{Sieve, describe_trigger, repair_states, true_context};
+use super::tracepoints::{Sieve, repair_states, true_context};
 use super::walker::{Moment, Walker};
 use super::{Retention, Sink};
 use crate::polls::Question;
-use crate::timeline::{Item, Map, OwnedSample, Tasks};
+use crate::timeline::{Item, OwnedSample, Tasks, Threads};
+use crate::trackers::{self, Names, News, Scene, Tracker};
 
 /// The fewest new samples that make it worth looking for what can be forgotten.
 const SWEEP_SAMPLES: usize = 4096;
@@ -28,8 +26,11 @@ pub struct Builder<'a> {
     profile: Profile,
     tasks: Tasks,
     sieve: Sieve,
-    series: series::Series,
-    threads: FxHashMap<(u32, u32, Option<Rc<str>>), u32>,
+    trackers: Vec<Box<dyn Tracker>>,
+    threads: Threads,
+    names: Names,
+    /// How many records of each unknown kind there were.
+    skipped: BTreeMap<String, u64>,
     begin: Option<u64>,
     end: Option<u64>,
     /// The wall clock as it was read before the capture began.
@@ -49,20 +50,22 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(metadata: Metadata, walker: Walker<'a>) -> Self {
-        let (sieve, series) = (Sieve::new(&metadata.events), series::Series::new(&metadata));
+        let (sieve, trackers) = (Sieve::new(&metadata.events), trackers::start_all(&metadata));
         let profile = Profile {
             format_version: stackwire_profile::recording::FORMAT_VERSION,
             metadata,
             ..Profile::default()
         };
-        let (tasks, threads, stackless, between_programs) = Default::default();
+        let (tasks, threads, names, skipped, stackless, between_programs) = Default::default();
         Self {
             walker,
             profile,
             tasks,
             sieve,
-            series,
+            trackers,
             threads,
+            names,
+            skipped,
             begin: None,
             end: None,
             early_reading: None,
@@ -89,82 +92,16 @@ impl<'a> Builder<'a> {
         time.saturating_sub(self.begin.unwrap_or(u64::MAX))
     }
 
-    fn add_side_band(&mut self, SideBand { time, kind }: SideBand) {
-        let kind = kind.upgraded(time);
-        self.sieve.follow(&kind);
-        self.follow_series(time, &kind);
-        match kind {
-            SideBandKind::Round
-            | SideBandKind::Readings { .. }
-            | SideBandKind::Mark { .. }
-            | SideBandKind::Release { .. }
-            | SideBandKind::Note { .. }
-            | SideBandKind::Lost { what: Loss::Notes(_), .. } => {}
-            SideBandKind::Begin => self.begin_at(time),
-            SideBandKind::End => self.end = Some(time),
-            SideBandKind::File(file) => self.walker.binaries.add_file(file),
-            SideBandKind::Map(mapping) => {
-                let (start, offset, binary) = (mapping.start, mapping.offset, self.walker.binaries.number_of(&mapping));
-                self.tasks.map(mapping.pid, Map { start, end: start.saturating_add(mapping.len), offset, binary });
-            }
-            SideBandKind::Comm { pid, tid, name, exec } => {
-                self.tasks.rename((pid, tid), &name);
-                if exec {
-                    self.tasks.exec(pid);
-                }
-                // Before Linux 3.16, an exec looks like any other renaming of a process.
-                if pid == tid && time != 0 {
-                    self.leave_program(tid);
-                }
-            }
-            SideBandKind::Fork { pid, tid, parent_pid, parent_tid } => {
-                self.tasks.fork((pid, tid), (parent_pid, parent_tid));
-                self.between_programs.remove(&tid);
-            }
-            SideBandKind::Exit { tid, .. } => {
-                self.tasks.exit(tid);
-                self.walker.snapshots.forget_thread(tid);
-                self.leave_program(tid);
-            }
-            SideBandKind::Lost { what: Loss::Tracking, .. } => self.warn(
-                WarningCode::LostMappings,
-                "processes came and went faster than the agent could follow, so some samples lack \
-                 names and stacks. A larger --memory helps.",
-            ),
-            SideBandKind::Cpu { cpu, online_since } => {
-                let (from_ns, to_ns) = (self.offset(online_since.unwrap_or(time).min(time)), self.offset(time));
-                self.profile.health.add_cpu_change(cpu, from_ns, online_since.and(Some(to_ns)));
-            }
-            SideBandKind::Lost { since, cpu, what, count } => {
-                let cause = match what {
-                    Loss::Ring => LossCause::Ring,
-                    Loss::TimedRing => LossCause::TimedRing,
-                    Loss::Evicted => LossCause::Evicted,
-                    Loss::Spool => LossCause::Spool,
-                    Loss::Allocations => LossCause::Heap,
-                    _ => LossCause::Link,
-                };
-                let (from_ns, to_ns) = (self.offset(since.min(time)), self.offset(time));
-                self.profile.health.gaps.push(Gap { from_ns, to_ns, cpu, cause, samples: count });
-            }
-            SideBandKind::StackPage { tid, address, words } => self.walker.snapshots.add_page(tid, address, words.into_vec()),
-            SideBandKind::Snapshot { pid, tid, start, end, checksum } => {
-                self.walker.poll_snapshot(Moment { maps: self.tasks.maps(pid), pid, time }, tid, start..end, checksum);
-            }
-            SideBandKind::CodeNames { pid, file, size, path } => self.walker.binaries.generated.grow(time, pid, file, size, &path),
-            SideBandKind::Job { pids, tids } => self.profile.job.add(pids, tids),
-            SideBandKind::Trigger(cause) => {
-                let text = describe_trigger(&cause, &self.profile.metadata, &self.tasks);
-                self.profile.marks.push(Mark { offset_ns: self.offset(time), text });
-            }
-            SideBandKind::Throttled => self.warn(
-                WarningCode::Throttled,
-                "the kernel throttled sampling, so some time is not covered. Lower the rate with -F, \
-                 or raise the sysctl kernel.perf_event_max_sample_rate.",
-            ),
-            SideBandKind::Clock { unix_ns } if self.begin.is_none() => self.early_reading = Some((time, unix_ns)),
-            SideBandKind::Clock { unix_ns } => self.profile.clock.readings.push((self.offset(time), unix_ns)),
-        }
+    /// The trackers, and what they see of the recording at `time`.
+    fn scene(&mut self, time: u64) -> (&mut [Box<dyn Tracker>], Scene<'_, 'a>) {
+        let (now, has_begun) = (self.offset(time), self.begin.is_some());
+        let Self { trackers, profile, tasks, walker, threads, names, .. } = self;
+        (trackers, Scene { now, time, has_begun, profile, tasks, walker, threads, names })
+    }
+
+    fn tell(&mut self, time: u64, news: News) {
+        let (trackers, mut scene) = self.scene(time);
+        trackers.iter_mut().for_each(|tracker| tracker.follow(news, &mut scene));
     }
 
     fn begin_at(&mut self, time: u64) {
@@ -188,13 +125,17 @@ impl<'a> Builder<'a> {
     }
 
     fn add_sample(&mut self, mut owned: OwnedSample) {
-        if self.takes_as_a_call(&mut owned) {
+        let (time, index) = (owned.get().time, usize::from(owned.get().event));
+        match self.profile.metadata.events.get(index) {
+            Some(event) if event.role == Role::Unknown => return self.skip(event.name.clone()),
+            Some(_) => {}
+            None => return,
+        }
+        let (trackers, mut scene) = self.scene(time);
+        if trackers.iter_mut().any(|tracker| tracker.takes(&mut owned, &mut scene)) {
             return;
         }
-        let (owned, mut sample) = (&owned, owned.get());
-        let Some(event) = self.profile.metadata.events.get(usize::from(sample.event)) else {
-            return;
-        };
+        let (owned, mut sample, event) = (&owned, owned.get(), &self.profile.metadata.events[index]);
         if !self.sieve.keeps(event, &sample) {
             return;
         }
@@ -221,9 +162,9 @@ impl<'a> Builder<'a> {
         }
         let context = true_context(context, &self.walker.store.stacks, resolved.kernel_stack);
         self.begin_at(sample.time);
-        let (offset_ns, thread) = (self.offset(sample.time), self.thread(sample.pid, sample.tid));
-        self.look_for_calls(&sample, &resolved, offset_ns);
-        self.add_to_series(&mut sample, offset_ns);
+        let (trackers, mut scene) = self.scene(time);
+        let (offset_ns, thread) = (scene.now, scene.thread(sample.pid, sample.tid));
+        trackers.iter_mut().for_each(|tracker| tracker.sample(&mut sample, &resolved, &mut scene));
         let payload_start = u32::try_from(self.profile.payloads.len()).ok();
         let payload = if payload_start.is_some() { sample.payload } else { &[] };
         self.profile.payloads.extend_from_slice(payload);
@@ -275,21 +216,7 @@ impl<'a> Builder<'a> {
         }
         self.walker.name_remaining_built_ins();
         self.walker.binaries.conclude();
-        self.conclude_series();
-    }
-
-    fn thread(&mut self, pid: u32, tid: u32) -> u32 {
-        *self.threads.entry((pid, tid, self.tasks.name(tid).cloned())).or_insert_with_key(
-            |(_, _, name)| {
-                let unnamed = if tid == 0 { "swapper" } else { "[unknown]" };
-                self.profile.threads.push(Thread {
-                    pid,
-                    tid,
-                    comm: name.as_deref().unwrap_or(unnamed).into(),
-                });
-                self.profile.threads.len() as u32 - 1
-            },
-        )
+        self.trackers.iter_mut().for_each(|tracker| tracker.conclude(&mut self.profile));
     }
 
     fn warn(&mut self, code: WarningCode, message: &str) {
@@ -326,7 +253,7 @@ impl<'a> Builder<'a> {
         // A sweep costs as much as it keeps, so the next one waits for a share of that.
         self.next_sweep = self.delivered + SWEEP_SAMPLES + (self.delivered + held.len()) / 4;
         self.walker.forget_stacks_but(self.profile.samples.iter_mut().chain(held));
-        self.threads.clear();
+        self.threads = Threads::default();
         self.stackless.clear();
         self.cut_samples.clear();
         self.tasks.forget_exited();
@@ -348,6 +275,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn finish(mut self) -> Profile {
+        self.warn_of_skipped();
         self.take_new_warnings();
         let ended = self.end.map_or(0, |end| self.offset(end));
         let mut profile = Profile { stacks: self.walker.store.stacks, ..self.profile };
@@ -358,12 +286,8 @@ impl<'a> Builder<'a> {
                 profile.samples.iter_mut().filter(|it| is_joined[it.user_stack.0 as usize]);
             joined.for_each(|sample| sample.stack_source = StackSource::Snapshot);
         }
-        self.series.finish(&mut profile);
-        profile.clock.readings.sort_by_key(|reading| reading.0);
-        profile.health.gaps.sort_by_key(|gap| gap.from_ns);
-        if !profile.samples.is_sorted_by_key(|sample| sample.offset_ns) {
-            profile.samples.sort_by_key(|sample| sample.offset_ns);
-        }
+        self.trackers.into_iter().for_each(|tracker| tracker.finish(&mut profile));
+        profile.sort();
         repair_states(&mut profile);
         profile
     }

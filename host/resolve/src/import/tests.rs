@@ -81,7 +81,7 @@ fn loss_that_perf_reports_twice_counts_once() {
     let lost = |total| {
         let records =
             [sample(1), record(2, &bytes(&[0, 5, THREAD, 2])), record(13, &bytes(&[total, 0, 0]))];
-        import(&piped(&records)).unwrap().health.lost()
+        import(&piped(&records)).unwrap().gaps.lost()
     };
     assert_eq!([lost(0), lost(5), lost(8)], [5, 5, 8]);
 }

@@ -2,6 +2,8 @@
 
 mod order;
 mod tasks;
+mod threads;
 
 pub use order::{Item, Order, OwnedSample};
 pub use tasks::{Map, Maps, Tasks};
+pub use threads::Threads;

@@ -68,31 +68,23 @@ impl Sieve {
 #[cfg(test)]
 mod tests {
     use stackwire_profile::Metadata;
-    use stackwire_stream::codec::Encoder;
-    use stackwire_stream::record::SideBand;
+    use stackwire_stream::record::{Record, SideBand};
 
     use super::*;
-    use crate::symbols::Finder;
-    use crate::{Resolver, Sources, Store};
+    use crate::testing::resolved_records;
 
     /// Process 7 is the job, and 8 its child. Each hit is a thread, and the `pid` that it tells of.
     fn kept(event: Event, hits: &[(u32, u32)]) -> Vec<(u32, u64)> {
         let format = Some("field:pid_t pid; offset:0; size:4; signed:1;".to_string().into());
         let metadata = Metadata { events: vec![Event { format, ..event }], ..Metadata::default() };
-        let mut encoder = Encoder::new(1 << 20);
         let fork = SideBandKind::Fork { pid: 8, tid: 8, parent_pid: 7, parent_tid: 7 };
-        for kind in [SideBandKind::Job { pids: vec![7], tids: Vec::new() }, fork] {
-            encoder.side_band(&SideBand { time: 1, kind });
-        }
-        for (&(tid, target), time) in hits.iter().zip(2..) {
-            let payload = &target.to_le_bytes();
-            encoder.sample(&Sample { time, pid: tid, tid, payload, ..Sample::default() });
-        }
-        let finder = Finder::new(&[], &[]).unwrap();
-        let sources = Sources { finder, remote: None, kernel: <_>::default() };
-        let mut resolver = Resolver::new(metadata, sources, Store::default());
-        resolver.feed(0, &encoder.take_chunk().unwrap());
-        let profile = resolver.finish();
+        let job = [SideBandKind::Job { pids: vec![7], tids: Vec::new() }, fork];
+        let job = job.map(|kind| Record::SideBand(SideBand { time: 1, kind }));
+        let payloads = Vec::from_iter(hits.iter().map(|hit| hit.1.to_le_bytes()));
+        let hits = hits.iter().zip(&payloads).zip(2..).map(|((&(tid, _), payload), time)| {
+            Record::Sample(Sample { time, pid: tid, tid, payload, ..Sample::default() })
+        });
+        let profile = resolved_records(metadata, job.into_iter().chain(hits));
         let hit =
             |sample| (profile.thread(sample).tid, profile.fields(sample)["pid"].as_u64().unwrap());
         profile.samples.iter().map(hit).collect()

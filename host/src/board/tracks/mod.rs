@@ -74,7 +74,7 @@ impl<'a> Search<'a> {
         offers.flat_map(Result::unwrap_or_default).collect()
     }
 
-    fn named(&mut self, name: &str) -> Result<Vec<Offer>> {
+    fn named(&mut self, name: &str, others: &[&str]) -> Result<Vec<Offer>> {
         let (device, target) = (self.device, &self.device.agent.name);
         if let Some(track) = self.defined.get(name) {
             return defined::offers(device, name, track)
@@ -104,12 +104,13 @@ impl<'a> Search<'a> {
         }
         let names =
             rest.into_iter().map(|offer| offer.recipe.name).chain(self.defined.keys().cloned());
-        let nearest = events::nearest(name, names.chain(TRACK_GROUPS.map(String::from)));
+        let groups = [&TRACK_GROUPS, others].concat();
+        let nearest = events::nearest(name, names.chain(groups.iter().map(|&it| it.into())));
         bail!(
             "the board has no track or event `{name}`.{}\nThe groups are {}. \
              `stackwire list {target} track` shows each track, and NAME=PATH reads a file.",
             nearest.map(|it| format!(" Did you mean `{it}`?")).unwrap_or_default(),
-            TRACK_GROUPS.join(", ")
+            groups.join(", ")
         )
     }
 }
@@ -126,11 +127,12 @@ fn lack(group: &str) -> &'static str {
     }
 }
 
-pub fn find(device: &Device, wishes: &[Wish]) -> Result<Vec<Offer>> {
+/// `others` are the further names that `--tracks` takes.
+pub fn find(device: &Device, wishes: &[Wish], others: &[&str]) -> Result<Vec<Offer>> {
     let (mut search, mut offers) = (Search::new(device), Vec::<Offer>::new());
     for wish in wishes {
         let found = match wish {
-            Wish::Named(name) => search.named(name)?,
+            Wish::Named(name) => search.named(name, others)?,
             Wish::File(name, track) => defined::offers(device, name, track)?,
         };
         for offer in found {

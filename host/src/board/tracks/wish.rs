@@ -9,6 +9,12 @@ pub enum Wish {
     File(String, Track),
 }
 
+impl Wish {
+    pub fn is(&self, name: &str) -> bool {
+        matches!(self, Self::Named(own) if own == name)
+    }
+}
+
 pub fn parse_wishes(list: &str) -> Result<Vec<Wish>, String> {
     let is_file = |item: &str| item.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
     let mut items = Vec::<String>::new();

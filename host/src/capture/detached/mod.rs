@@ -56,7 +56,7 @@ pub fn detach(
     }
     let site = Site::choose(device, wish)?;
     let max_bytes = site.max_bytes;
-    let settings = Settings { spool_bytes: Some(max_bytes), is_live: false, ..settings };
+    let settings = Settings { spool_bytes: Some(max_bytes), ..settings };
     let mut setup = Setup::new(device, job, settings, &mut finder)?;
     let header = header(&setup, wish)?.into();
     let left = if wish.next_boot { login::Left::default() } else { login::leave(device)? };
@@ -91,10 +91,8 @@ pub fn detach(
 /// The start of the recording. The next boot's kernel is described when it is collected.
 fn header(setup: &Setup, wish: &Wish) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
-    let (path, mut metadata) = (folder.path().join("header"), setup.metadata.clone());
+    let (path, metadata) = (folder.path().join("header"), setup.metadata.clone());
     let mut writer = Writer::create(&path)?;
-    metadata.boot = wish.next_boot;
-    metadata.clock_offset = metadata.clock_offset.filter(|_| !wish.next_boot);
     writer.write(&Block::Metadata(metadata))?;
     if !wish.next_boot {
         writer.write(&Block::Kernel(setup.kernel.info.clone()))?;

@@ -77,7 +77,7 @@ fn faster_build_and_exactly_the_limit_both_pass() {
 fn no_gate_passes_on_an_empty_cut_lossy_or_crashed_run() {
     let (mut cut, mut lossy) = (job(50, 50), job(50, 50));
     cut.health.finished = false;
-    lossy.health.gaps.push(Gap {
+    lossy.gaps.push(Gap {
         from_ns: 0,
         to_ns: 0,
         cpu: None,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use stackwire_profile::spans::Span;
+use stackwire_profile::{Origin, Thread};
 
 use super::Annotation;
 use crate::query::schedule::Episode;
@@ -17,29 +18,28 @@ pub struct Row {
 
 /// One for each name of a span, and then the others.
 pub fn rows(selection: &Selection) -> Vec<Row> {
-    let (spans, schedule) = (&selection.profile.spans, &selection.schedule);
-    let episode = |span: &Span, text| Episode {
-        thread: span.thread,
-        from_ns: span.from_ns,
-        to_ns: span.to_ns,
-        text,
-    };
+    let (profile, schedule) = (selection.profile, &selection.schedule);
     let mut by_name = BTreeMap::<u32, Vec<Episode>>::new();
-    for span in &spans.all {
+    for span @ &Span { from_ns, to_ns, .. } in &profile.slices.spans {
         let alike = by_name.entry(span.name).or_default();
-        alike.push(episode(span, format!("{}#{}", spans.name(span), alike.len() + 1)));
+        let text = format!("{}#{}", profile.slices.name(span), alike.len() + 1);
+        alike.push(Episode { thread: Some(span.thread), from_ns, to_ns, text });
+    }
+    let mut by_origin = BTreeMap::<&str, Vec<Episode>>::new();
+    // Triggers are drawn with the losses.
+    for it in profile.instants.iter().filter(|it| it.origin != Origin::TRIGGER) {
+        let (thread, from_ns, text) = (it.thread, it.offset_ns, it.text.to_string());
+        let episode = Episode { thread, from_ns, to_ns: from_ns, text };
+        by_origin.entry(it.origin.title).or_default().push(episode);
     }
     let lives = schedule
         .processes
         .iter()
         .map(|it| Episode { text: format!("{} {}", it.life.text, it.mostly), ..it.life.clone() });
-    let others = [
-        ("Instants", spans.instants.iter().map(|it| episode(it, spans.name(it).into())).collect()),
-        ("Interrupt to thread", schedule.chains.clone()),
-        ("Start-up", lives.collect()),
-    ];
+    let others = [("Interrupt to thread", schedule.chains.clone()), ("Start-up", lives.collect())];
+    let others = by_origin.into_iter().chain(others);
     let of_spans =
-        by_name.into_iter().map(|(name, all)| (spans.names[name as usize].as_str(), all, true));
+        by_name.into_iter().map(|(name, all)| (&*profile.slices.names[name as usize], all, true));
     let rows = of_spans.chain(others.map(|(name, all)| (name, all, false))).map(
         |(name, mut episodes, is_of_spans)| {
             episodes.retain(|it| {
@@ -56,10 +56,12 @@ pub(super) fn with_annotations(selection: &Selection) -> Vec<Annotation> {
     let mut all = super::annotations(selection);
     for Row { name, is_of_spans, episodes } in rows(selection) {
         all.extend(episodes.into_iter().map(|Episode { thread, from_ns, to_ns, text }| {
-            let thread = &selection.profile.threads[thread as usize];
-            let (kind, text) = match is_of_spans {
-                true => (format!("Spans of {} ({})", thread.comm, thread.tid), name.clone()),
-                false => (name.clone(), text),
+            let (kind, text) = match thread.filter(|_| is_of_spans) {
+                Some(thread) => {
+                    let Thread { comm, tid, .. } = &selection.profile.threads[thread as usize];
+                    (format!("Spans of {comm} ({tid})"), name.clone())
+                }
+                None => (name.clone(), text),
             };
             Annotation { kind, from_ns, to_ns, text }
         }));

@@ -22,7 +22,7 @@ pub mod svg;
 mod tests;
 
 use stackwire_profile::units::counted;
-use stackwire_profile::{LossCause, Profile};
+use stackwire_profile::{LossCause, Origin, Profile};
 
 use crate::query::selection::Selection;
 
@@ -48,11 +48,9 @@ struct Annotation {
 /// The marks, losses and worst waits that touch a selection's window, in time order.
 fn annotations(selection: &Selection) -> Vec<Annotation> {
     let profile = selection.profile;
-    let marks = profile
-        .marks
-        .iter()
-        .map(|mark| ("Marks", mark.offset_ns, mark.offset_ns, mark.text.clone()));
-    let gaps = profile.health.gaps.iter().map(|gap| {
+    let marks = profile.instants_of(Origin::TRIGGER);
+    let marks = marks.map(|it| (it.origin.title, it.offset_ns, it.offset_ns, it.text.to_string()));
+    let gaps = profile.gaps.iter().map(|gap| {
         let text = match gap.cause {
             LossCause::Evicted => "Not sent: there was no trigger".into(),
             cause => format!("{} lost in the {}", counted(gap.samples, "sample"), cause.name()),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
-use stackwire_profile::Profile;
+use stackwire_profile::{Profile, Slices};
 use stackwire_profile::glob::glob;
 use stackwire_profile::spans::Span;
 
@@ -42,25 +42,33 @@ impl During {
     }
 
     pub fn holds(&self, thread: u32, offset_ns: u64) -> bool {
-        let own = self.of_tid(self.tids[thread as usize]);
+        self.tid_holds(self.tids[thread as usize], offset_ns)
+    }
+
+    pub fn holds_any(&self, offset_ns: u64) -> bool {
+        self.stretches.keys().any(|&tid| self.tid_holds(tid, offset_ns))
+    }
+
+    fn tid_holds(&self, tid: u32, offset_ns: u64) -> bool {
+        let own = self.of_tid(tid);
         own.get(own.partition_point(|it| it.1 < offset_ns)).is_some_and(|it| it.0 <= offset_ns)
     }
 }
 
 fn named(profile: &Profile, wanted: &str) -> Result<Vec<Span>> {
-    let spans = &profile.spans;
+    let Slices { spans, names, .. } = &profile.slices;
     ensure!(
-        !spans.all.is_empty(),
+        !spans.is_empty(),
         "this recording has no spans for --during. Record with --marks or --time-calls."
     );
     let numbered =
         wanted.rsplit_once('#').and_then(|(name, n)| Some((name, n.parse::<usize>().ok()?)));
-    let numbered = numbered.filter(|_| !spans.names.iter().any(|name| name == wanted));
+    let numbered = numbered.filter(|_| !names.iter().any(|name| **name == *wanted));
     let pattern = numbered.map_or(wanted, |it| it.0);
     let fits =
-        Vec::from_iter(spans.names.iter().map(|name| name == pattern || glob(pattern, name)));
-    let found = Vec::from_iter(spans.all.iter().copied().filter(|span| fits[span.name as usize]));
-    let names = some_of(spans.names.iter().map(String::as_str));
+        Vec::from_iter(names.iter().map(|name| **name == *pattern || glob(pattern, name)));
+    let found = Vec::from_iter(spans.iter().copied().filter(|span| fits[span.name as usize]));
+    let names = some_of(names.iter().map(|name| &**name));
     ensure!(!found.is_empty(), "this recording has no span `{pattern}`. It has: {names}");
     let Some((_, number)) = numbered else { return Ok(found) };
     let count = found.len();

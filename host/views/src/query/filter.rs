@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use stackwire_profile::{Instant, allocations};
 use stackwire_profile::glob::glob;
 use stackwire_profile::{Module, Profile, Sample, StackId, Thread, units};
 
@@ -60,6 +61,8 @@ pub struct Scope {
     /// Offsets into the recording.
     pub window: RangeInclusive<u64>,
     events: Vec<bool>,
+    /// The events among the instants.
+    instant_events: Vec<&'static str>,
     /// None if no thread was named.
     threads: Option<Vec<bool>>,
     cpus: Vec<RangeInclusive<u16>>,
@@ -82,6 +85,23 @@ impl Scope {
             && self.keeps_event(sample.event)
             && self.keeps_cpu(sample.cpu)
             && self.is_during(sample.thread, sample.offset_ns)
+    }
+
+    pub fn keeps_instant(&self, instant: &Instant) -> bool {
+        let is_of_a_place = self.stacks.is_some() || !self.cpus.is_empty();
+        instant.origin.event.is_some_and(|event| self.instant_events.contains(&event))
+            && self.has_moment_of(instant)
+            && !is_of_a_place
+    }
+
+    /// Whether its time and its thread are kept. One that is of no thread is during any thread's span.
+    pub fn has_moment_of(&self, instant: &Instant) -> bool {
+        let (at, during) = (instant.offset_ns, self.during.as_ref());
+        self.window.contains(&at)
+            && match instant.thread {
+                Some(thread) => self.keeps_thread(thread) && self.is_during(thread, at),
+                None => self.threads.is_none() && during.is_none_or(|it| it.holds_any(at)),
+            }
     }
 
     pub fn is_during(&self, thread: u32, offset_ns: u64) -> bool {
@@ -139,13 +159,15 @@ impl Filter {
                 profile.metadata.heap_interval.is_some(),
                 "--peak needs a recording made with --heap"
             );
-            end = end.min(profile.heap.peak_ns());
+            end = end.min(allocations::peak_ns(&profile.allocations));
         }
         ensure!(start <= end, "these filters leave no time");
+        let (events, instant_events) = self.events(profile)?;
         Ok(Scope {
             window: start..=end,
             during: during.map(Rc::new),
-            events: self.events(profile)?,
+            events,
+            instant_events,
             threads: self.threads(profile)?,
             cpus: self.cpu.clone(),
             stacks: self.stacks(profile)?,
@@ -173,16 +195,19 @@ impl Filter {
         Ok(Some([false].into_iter().chain(leaves.map(|module| kept[module.0 as usize])).collect()))
     }
 
-    fn events(&self, profile: &Profile) -> Result<Vec<bool>> {
-        let names = || profile.metadata.events.iter().map(|event| event.name.as_str());
+    fn events(&self, profile: &Profile) -> Result<(Vec<bool>, Vec<&'static str>)> {
+        let of_instants = BTreeSet::from_iter(profile.instants.iter().filter_map(|it| it.origin.event));
+        let of_samples = || profile.metadata.shown_events().map(|(_, event)| event.name.as_str());
+        let names = || of_samples().chain(of_instants.iter().copied());
         let fits = |wanted: &str, name: &str| {
             glob(wanted, name) || name.split(':').any(|part| part == wanted)
         };
         if let Some(wanted) = self.event.iter().find(|e| !names().any(|name| fits(e, name))) {
             bail!("this recording has no event `{wanted}`. It has: {}", some_of(names()));
         }
-        let kept = |name| self.event.is_empty() || self.event.iter().any(|e| fits(e, name));
-        Ok(names().map(kept).collect())
+        let kept = |name: &str| self.event.is_empty() || self.event.iter().any(|e| fits(e, name));
+        let events = profile.metadata.events.iter().map(|event| event.is_shown() && kept(&event.name));
+        Ok((events.collect(), of_instants.iter().copied().filter(|name| kept(name)).collect()))
     }
 
     fn threads(&self, profile: &Profile) -> Result<Option<Vec<bool>>> {

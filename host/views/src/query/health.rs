@@ -23,9 +23,9 @@ pub fn defects(profile: &Profile) -> Vec<Warning> {
             format!("this recording was cut off after {length}; what came later is missing.");
         defects.push(Warning::new(WarningCode::CutOff, message));
     }
-    let lost = profile.health.lost();
+    let lost = profile.gaps.lost();
     if lost > 0 {
-        let causes = profile.health.lost_by().into_iter().filter(|&(_, count)| count > 0);
+        let causes = profile.gaps.lost_by().into_iter().filter(|&(_, count)| count > 0);
         let causes: Vec<_> = causes
             .map(|(cause, count)| format!("{}: {}", cause.name(), units::count(count)))
             .collect();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::heap::Block;
+use stackwire_profile::allocations::Allocation;
 use stackwire_profile::{Profile, Sample, StackId};
 
 use super::filter::{Filter, Scope};
@@ -24,12 +24,12 @@ pub(super) fn held(profile: &Profile, filter: &Filter, scope: &Scope, event: u16
         end -= filter.within().min(end - start);
         scope.window = 0..=end;
     }
-    let is_held = |block: &&Block| match end < profile.duration_ns {
+    let is_held = |block: &&Allocation| match end < profile.duration_ns {
         true => block.is_held_at(end),
         false => block.is_kept,
     };
     let samples =
-        profile.heap.blocks.iter().filter(is_held).map(|it| Sample { event, ..it.sample });
+        profile.allocations.iter().filter(is_held).map(|it| Sample { event, ..it.sample });
     samples.filter(|sample| scope.keeps(sample)).map(Weighted::exactly).collect()
 }
 
@@ -88,8 +88,8 @@ pub fn sites<'a>(profile: &'a Profile, live: &Series, until_ns: u64) -> Vec<Site
         let stacks = held.entry(site_of(sample)).or_default();
         stacks.entry(sample.user_stack).or_insert((Cost::default(), *sample)).0 += weighted.cost();
     }
-    let blocks = &profile.heap.blocks
-        [..profile.heap.blocks.partition_point(|it| it.sample.offset_ns <= until_ns)];
+    let blocks = &profile.allocations
+        [..profile.allocations.partition_point(|it| it.sample.offset_ns <= until_ns)];
     let [first, last] =
         [blocks.first(), blocks.last()].map(|it| it.map_or(0, |it| it.sample.offset_ns));
     let lives_on = blocks.iter().any(|block| block.until_ns == u64::MAX);

@@ -1,6 +1,7 @@
 //! What threads were doing when, for the views that draw a timeline.
 
 use stackwire_profile::StackId;
+pub use stackwire_profile::ThreadState;
 
 /// Empty unless the recording has scheduler events.
 #[derive(Default)]
@@ -17,10 +18,10 @@ pub struct Schedule {
     pub processes: Vec<Process>,
 }
 
-/// A stretch of one thread's time, with words for it.
+/// A stretch of time, with words for it.
 #[derive(Clone, Debug)]
 pub struct Episode {
-    pub thread: u32,
+    pub thread: Option<u32>,
     pub from_ns: u64,
     pub to_ns: u64,
     pub text: String,
@@ -28,6 +29,7 @@ pub struct Episode {
 
 #[derive(Clone, Debug)]
 pub struct Process {
+    pub pid: u32,
     /// Its text is its name.
     pub life: Episode,
     /// How many of its ancestors are listed.
@@ -36,23 +38,6 @@ pub struct Process {
     pub time: [u64; 3],
     /// What it spent most of its life on, in words.
     pub mostly: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ThreadState {
-    Running,
-    Runnable,
-    Blocked,
-}
-
-impl ThreadState {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Runnable => "runnable",
-            Self::Blocked => "blocked",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

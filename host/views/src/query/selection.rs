@@ -4,7 +4,7 @@ use std::ops::{AddAssign, RangeInclusive};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use stackwire_profile::{Context, Profile, Sample, Unit, heap};
+use stackwire_profile::{Context, Profile, Role, Sample, Unit};
 
 use crate::query::filter::Filter;
 use crate::query::frames::{attributed, interrupt};
@@ -62,15 +62,16 @@ impl<'a> Selection<'a> {
         let scope = filter.scope(profile)?;
         let mut kept = vec![Vec::new(); profile.metadata.events.len()];
         for sample in profile.samples.iter().filter(|sample| scope.keeps(sample)) {
-            let is_exact = profile.event(sample).unit == Unit::Bytes;
+            let is_exact = profile.event(sample).role == Role::Allocation;
             let weighted =
                 if is_exact { Weighted::exactly(*sample) } else { Weighted::new(sample) };
             kept[usize::from(sample.event)].push(weighted);
         }
         let mut window = scope.window.clone();
-        if let Some(live) = profile.metadata.events.iter().position(|it| it.name == heap::LIVE) {
-            kept[live] = super::heap::held(profile, filter, &scope, live as u16);
-            if let Some(first) = kept[live].first().filter(|_| scope.keeps_event(live as u16)) {
+        if let Some(live) = profile.metadata.event_with(Role::Held) {
+            let held = &mut kept[usize::from(live)];
+            *held = super::heap::held(profile, filter, &scope, live);
+            if let Some(first) = held.first().filter(|_| scope.keeps_event(live)) {
                 window = first.sample.offset_ns.min(*window.start())..=*window.end();
             }
         }
@@ -86,8 +87,8 @@ impl<'a> Selection<'a> {
             .collect();
         // Viewers open on the first series, so it should have stacks and say where the time went.
         series.sort_by_key(|series| {
-            let event = profile.metadata.events.iter().find(|event| event.name == series.name);
-            let is_aside = event.is_some_and(|event| {
+            let event = profile.metadata.shown_events().find(|(_, event)| event.name == series.name);
+            let is_aside = event.is_some_and(|(_, event)| {
                 profile.metadata.sched && (event.format.is_some() || !event.has_stacks)
             });
             (series.samples.is_empty(), is_aside, series.unit != Unit::Bytes)

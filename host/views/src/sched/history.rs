@@ -130,7 +130,7 @@ impl History {
         let reader = Reader::new(profile);
         let mut replay = Replay { knows_migrations: reader.has_migrations(), ..Replay::default() };
         replay.follower = profile.metadata.irq.then(Follower::default);
-        let mut gaps = profile.health.gaps_in_events().peekable();
+        let mut gaps = profile.gaps.in_events().peekable();
         for (index, sample) in profile.samples.iter().enumerate() {
             while let Some(gap) = gaps.next_if(|gap| gap.from_ns < sample.offset_ns) {
                 replay.skip(gap.from_ns, gap.to_ns, gap.cause);

@@ -16,7 +16,7 @@ pub fn json(report: &Report) -> Value {
     let interrupts = interrupts.map(|((context, name), total, longest)| {
         json!({"context": context.name(), "name": name, "total_ns": total, "max_ns": longest})
     });
-    let gaps = profile.health.gaps_in_events().map(|gap| {
+    let gaps = profile.gaps.in_events().map(|gap| {
         json!({
             "offset_ns": gap.from_ns,
             "time_ns": profile.clock.unix_ns(gap.from_ns),

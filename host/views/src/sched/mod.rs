@@ -33,7 +33,7 @@ pub use series::Weighing;
 pub use stacks::Folding;
 pub use text::{write_latencies, write_text};
 
-use stackwire_profile::Profile;
+use stackwire_profile::{Profile, Role};
 
 use crate::query::filter::{Filter, Scope};
 use crate::query::schedule::{Repeats, Schedule, Span, Wait};
@@ -79,7 +79,7 @@ pub fn select<'a>(
 ) -> Result<Selection<'a>> {
     let mut selection = Selection::new(profile, filter)?;
     let (history, by_time) = (History::new(profile), weighing.off_cpu || weighing.wall);
-    if by_time && profile.waits.is_some() {
+    if by_time && profile.metadata.event_with(Role::Blocked).is_some() {
         selection.series = vec![series::sampled(profile, &filter.scope(profile)?, weighing.wall)];
         return Ok(selection);
     }

@@ -1,6 +1,6 @@
 //! Off-CPU and wall-clock profiles: stacks weighed by how long a thread was at them.
 
-use stackwire_profile::{End, Profile, Role, Sample, StackId, Unit};
+use stackwire_profile::{End, Profile, Sample, StackId, Unit};
 
 use super::Focus;
 use super::history::Task;
@@ -27,11 +27,8 @@ fn of_time(mut samples: Vec<Weighted>, with_running: bool) -> Series {
 
 /// From the ptrace sampler, whose samples already stand for a thread's time in each state.
 pub fn sampled(profile: &Profile, scope: &Scope, with_running: bool) -> Series {
-    let waits = profile.waits.iter().flatten().map(|&(role, sample)| {
-        let state =
-            if role == Role::Blocked { ThreadState::Blocked } else { ThreadState::Runnable };
-        Weighted { sample, state: Some(state) }
-    });
+    let waits = profile.slices.sampled_waits.iter();
+    let waits = waits.map(|&(state, sample)| Weighted { sample, state: Some(state) });
     let running = profile.samples.iter().filter(|_| with_running).map(Weighted::new);
     of_time(waits.chain(running).filter(|it| scope.keeps(&it.sample)).collect(), with_running)
 }

@@ -59,8 +59,9 @@ pub(super) fn processes(focus: &Focus) -> Vec<Process> {
     let process = |lineage: Vec<usize>| {
         let task = &tasks[*lineage.last()?];
         let (from_ns, to_ns) = life(task)?;
-        let life = Episode { thread: *task.names.last()?, from_ns, to_ns, text: task.name() };
+        let life = Episode { thread: Some(*task.names.last()?), from_ns, to_ns, text: task.name() };
         Some(Process {
+            pid: task.tid,
             life,
             depth: lineage.len() - 1,
             time: time(task),
@@ -105,7 +106,7 @@ fn mostly(focus: &Focus, task: &Task) -> String {
 pub fn json(selection: &Selection) -> Option<Value> {
     let process = |it: &Process| {
         json!({
-            "pid": selection.profile.threads[it.life.thread as usize].pid,
+            "pid": it.pid,
             "comm": it.life.text,
             "depth": it.depth,
             "offset_ns": it.life.from_ns,
@@ -135,8 +136,7 @@ pub fn write_text(out: &mut impl Write, selection: &Selection, style: Style) -> 
         )
     };
     writeln!(out, "{}", style.bold(row(["Start-up", "began", "lasted", "running", "mostly"])))?;
-    for Process { life, depth, time, mostly } in &selection.schedule.processes {
-        let pid = selection.profile.threads[life.thread as usize].pid;
+    for Process { pid, life, depth, time, mostly } in &selection.schedule.processes {
         let name = format!("{}{} ({pid})", "  ".repeat(*depth), life.text);
         let [start, length, running] =
             [life.from_ns, life.to_ns - life.from_ns, time[0]].map(duration);

@@ -166,7 +166,7 @@ fn a_gap_is_never_counted_as_a_wait() {
     let mut profile = Scene::new().periods().timer(50, AUDIO).switch(500, "", 0, AUDIO).finish();
     let gap =
         Gap { from_ns: 50 * MS, to_ns: 499 * MS, cpu: None, cause: LossCause::Ring, samples: 9 };
-    profile.health.gaps.push(gap);
+    profile.gaps.push(gap);
     let report = report(&profile);
     assert_eq!(report["worst"][0]["duration_ns"], 0);
     assert_eq!(report["threads"][0]["latency"]["max_ns"], 0);
@@ -232,7 +232,7 @@ fn the_same_wait_and_the_same_gap_are_told_once_in_the_users_own_frames() {
         cause: LossCause::Ring,
         samples: 9,
     };
-    profile.health.gaps = vec![gap(30, 31), gap(33, 36)];
+    profile.gaps.extend([gap(30, 31), gap(33, 36)]);
     let expected = "\
 1. \\x01\\x1b (1, RT 50) was blocked for 8.0 ms at 0.010000, on CPU 0
    The worst of 3 such waits, which took 15.0 ms in all.

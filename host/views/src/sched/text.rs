@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use stackwire_profile::Origin;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
 use stackwire_profile::{Context, Gap, LossCause, Profile};
@@ -128,8 +129,8 @@ fn write_marks(
     style: Style,
 ) -> io::Result<()> {
     let (profile, window) = (report.focus.profile, &report.focus.scope.window);
-    let marks = profile.marks.iter().filter(|mark| window.contains(&mark.offset_ns));
-    let gaps = profile.health.gaps_in_events().filter(|gap| {
+    let marks = profile.instants_of(Origin::TRIGGER).filter(|mark| window.contains(&mark.offset_ns));
+    let gaps = profile.gaps.in_events().filter(|gap| {
         gap.cause != LossCause::Evicted
             && gap.to_ns >= *window.start()
             && gap.from_ns <= *window.end()
@@ -151,7 +152,7 @@ fn write_marks(
         ))
     });
     let mut lines: Vec<_> =
-        marks.map(|mark| (mark.offset_ns, mark.text.clone())).chain(gaps).collect();
+        marks.map(|mark| (mark.offset_ns, mark.text.to_string())).chain(gaps).collect();
     lines.sort();
     if !lines.is_empty() {
         writeln!(out, "\n{}", style.bold("Marks"))?;

@@ -5,18 +5,18 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 use stackwire_profile::text::printable;
-use stackwire_profile::{End, Profile, units};
+use stackwire_profile::{End, Origin, Profile, units};
 
 use crate::query::{health, moment};
 use crate::style::Style;
 
 pub fn json(profile: &Profile) -> Value {
-    let Profile { metadata, health, .. } = profile;
-    let names = metadata.events.iter().map(|event| event.name.clone());
+    let Profile { metadata, health, gaps, .. } = profile;
+    let names = metadata.shown_events().map(|(_, event)| event.name.clone());
     let samples_by_event: Map<_, _> =
         names.clone().zip(samples_by_event(profile).into_iter().map(Value::from)).collect();
     let lost_by: Map<_, _> =
-        health.lost_by().into_iter().map(|(cause, n)| (cause.name().into(), n.into())).collect();
+        gaps.lost_by().into_iter().map(|(cause, n)| (cause.name().into(), n.into())).collect();
     let ends = health::stack_ends(profile).into_iter();
     let ends: Map<_, _> = ends.map(|(end, count)| (end.name().into(), count.into())).collect();
     let modules = profile.stacks.modules().iter();
@@ -43,7 +43,7 @@ pub fn json(profile: &Profile) -> Value {
         "events": names.collect::<Vec<_>>(),
         "samples": profile.samples.len(),
         "samples_by_event": samples_by_event,
-        "lost": health.lost(),
+        "lost": gaps.lost(),
         "lost_by": lost_by,
         "threads": thread_count(profile),
         "stack_size": metadata.stack_size,
@@ -79,7 +79,7 @@ fn samples_by_event(profile: &Profile) -> Vec<u64> {
     for sample in &profile.samples {
         counts[usize::from(sample.event)] += 1;
     }
-    counts
+    profile.metadata.shown_events().map(|(index, _)| counts[usize::from(index)]).collect()
 }
 
 fn thread_count(profile: &Profile) -> usize {
@@ -91,7 +91,7 @@ fn thread_count(profile: &Profile) -> usize {
 
 /// Labels and values for people. A row without a label continues the one above.
 pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
-    let Profile { metadata, health, .. } = profile;
+    let Profile { metadata, health, gaps, .. } = profile;
     let samples = profile.samples.len() as u64;
     let cpus = stackwire_profile::units::counted(metadata.cpus.len() as u64, "CPU");
     let mut rows = vec![
@@ -108,16 +108,16 @@ pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
         ),
     ];
     rows.extend(clock_rows(profile));
-    for mark in &profile.marks {
+    for mark in profile.instants_of(Origin::TRIGGER) {
         rows.push(("Mark", format!("{} after {}", mark.text, units::duration(mark.offset_ns))));
     }
     rows.push(("Samples", units::count(samples)));
-    for (event, count) in metadata.events.iter().zip(samples_by_event(profile)) {
+    for ((_, event), count) in metadata.shown_events().zip(samples_by_event(profile)) {
         let rate = event.frequency.map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
         rows.push(("", format!("{} of {}{rate}", units::count(count), event.name)));
     }
-    rows.push(("Lost", units::count(health.lost())));
-    for (cause, count) in health.lost_by().into_iter().filter(|&(_, count)| count > 0) {
+    rows.push(("Lost", units::count(gaps.lost())));
+    for (cause, count) in gaps.lost_by().into_iter().filter(|&(_, count)| count > 0) {
         rows.push(("", format!("{} in the {}", units::count(count), cause.name())));
     }
     rows.push(("Threads", units::count(thread_count(profile) as u64)));
@@ -175,7 +175,7 @@ mod tests {
         let mut profile = builder.finish();
         profile.health.finished = false;
         let gap = Gap { from_ns: 0, to_ns: 1, cpu: None, cause: LossCause::Link, samples: 2 };
-        profile.health.gaps.push(gap);
+        profile.gaps.push(gap);
 
         let info = json(&profile);
         let counts = ["samples", "user_stacks", "complete_stacks", "lost"].map(|key| &info[key]);

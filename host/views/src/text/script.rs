@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::Value;
 use stackwire_profile::text::printable;
-use stackwire_profile::{Context, Fields, Frame, LocationId, Profile, Sample};
+use stackwire_profile::{Context, End, Fields, Frame, Instant, LocationId, Profile, Sample, StackSource};
 
 use crate::query::filter::Scope;
 use crate::query::frames::{JsonFrame, attributed, interrupt, marker};
@@ -22,7 +22,7 @@ struct Record<'a> {
     pid: Option<u32>,
     tid: Option<u32>,
     comm: Option<&'a str>,
-    cpu: u16,
+    cpu: Option<u16>,
     event: &'a str,
     period: u64,
     context: Option<&'static str>,
@@ -60,10 +60,51 @@ impl<'a> Script<'a> {
     }
 
     pub fn write_all(&mut self, out: &mut impl Write, scope: &Scope) -> io::Result<()> {
+        let mut instants = self.profile.instants.iter().filter(|it| scope.keeps_instant(it)).peekable();
         for sample in self.profile.samples.iter().filter(|sample| scope.keeps(sample)) {
+            while let Some(instant) = instants.next_if(|it| it.offset_ns < sample.offset_ns) {
+                self.write_instant(out, instant)?;
+            }
             self.write(out, sample)?;
         }
-        Ok(())
+        instants.try_for_each(|instant| self.write_instant(out, instant))
+    }
+
+    /// As an event without a CPU or a stack, whose last field is its text.
+    fn write_instant(&self, out: &mut impl Write, instant: &Instant) -> io::Result<()> {
+        let (profile, offset_ns, fields) = (self.profile, instant.offset_ns, self.fields);
+        let thread = instant.thread.map(|thread| &profile.threads[thread as usize]);
+        let event = instant.origin.event.unwrap_or_default();
+        let all = instant.fields.iter().map(|(name, value)| (*name, value)).chain([("text", &instant.text)]);
+        let Some(clock) = self.clock else {
+            let record = Record {
+                offset_ns,
+                time_ns: profile.clock.unix_ns(offset_ns),
+                pid: thread.map(|thread| thread.pid),
+                tid: thread.map(|thread| thread.tid),
+                comm: thread.map(|thread| thread.comm.as_str()),
+                cpu: None,
+                event,
+                period: 0,
+                context: None,
+                interrupted: None,
+                fields: all.map(|(name, value)| (name.into(), (**value).into())).collect(),
+                stack_source: StackSource::Sampled.name(),
+                end: End::NotRecorded.name(),
+            };
+            let mut object = serde_json::to_vec(&record)?;
+            object.pop();
+            return out.write_all(&[&object[..], b",\"frames\":[]}\n"].concat());
+        };
+        let head = [
+            fields.has(Field::Comm).then(|| thread.map_or("[system]", |it| &it.comm).into()),
+            fields.has(Field::Time).then(|| clock.show(profile, offset_ns) + ":"),
+            fields.has(Field::Event).then(|| format!("{event}:")),
+        ];
+        let rest = all.filter(|_| fields.has(Field::Trace)).map(|(name, it)| format!("{name}={it}"));
+        let line = Vec::from_iter(head.into_iter().flatten().chain(rest)).join(" ");
+        let has_blank_lines = fields.has_frames() && !self.hides_callers;
+        writeln!(out, "{}{}", printable(&line), if has_blank_lines { "\n" } else { "" })
     }
 
     pub fn write(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
@@ -88,7 +129,7 @@ impl<'a> Script<'a> {
             pid: owner.map(|thread| thread.pid),
             tid: owner.map(|thread| thread.tid),
             comm: owner.map(|thread| thread.comm.as_str()),
-            cpu: sample.cpu,
+            cpu: Some(sample.cpu),
             event: &profile.event(sample).name,
             period: sample.period,
             context: sample.context.map(Context::name),

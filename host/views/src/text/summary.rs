@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stackwire_profile::units::{self, counted};
-use stackwire_profile::{End, Metadata, Profile, Sample, StackId, Warning, WarningCode};
+use stackwire_profile::{End, Metadata, Profile, Role, Sample, StackId, Warning, WarningCode};
 
 use crate::query::health;
 
@@ -13,10 +13,8 @@ use crate::query::health;
 const MAX_CAUSES: usize = 4;
 
 pub fn opening(metadata: &Metadata) -> String {
-    let shown = metadata.events.iter().filter(|event| !event.role.is_helper() && !event.continues);
-    let shown = shown.filter(|event| {
-        !metadata.has_added(&event.name) && event.name != stackwire_profile::heap::LIVE
-    });
+    let shown = metadata.shown_events().map(|(_, event)| event);
+    let shown = shown.filter(|event| !metadata.has_added(&event.name) && event.role != Role::Held);
     let events: Vec<_> = shown
         .map(|event| {
             event
@@ -55,7 +53,7 @@ impl Tally {
 
     pub fn line(&self, profile: &Profile, elapsed: Duration, wire_bytes: u64) -> String {
         let user_stacks = if self.awaits_binaries { 0 } else { self.user_stacks };
-        let counts = counts(self.samples, profile.health.lost(), self.complete, user_stacks);
+        let counts = counts(self.samples, profile.gaps.lost(), self.complete, user_stacks);
         format!("{:>4} s  {counts}, {}", elapsed.as_secs(), units::size(wire_bytes))
     }
 }
@@ -81,7 +79,7 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
     use WarningCode::{CostlyCapture, LostSamples, NoSamples, StacksNotJoined};
     let (samples, wire_bytes) = (profile.samples.len() as u64, profile.health.wire_bytes);
     let counts =
-        counts(samples, profile.health.lost(), profile.complete_stacks(), profile.user_stacks());
+        counts(samples, profile.gaps.lost(), profile.complete_stacks(), profile.user_stacks());
     let each = wire_bytes
         .checked_div(samples)
         .map(|each| format!(", {each} bytes a sample"))
@@ -98,7 +96,7 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
     });
     let file = if is_default_file { String::new() } else { format!(" {}", file.display()) };
     let first = match &profile.metadata {
-        _ if !profile.spans.all.is_empty() => "spans",
+        _ if !profile.slices.spans.is_empty() => "spans",
         metadata if metadata.heap_interval.is_some() => "report --leaks",
         metadata if metadata.sched && !metadata.boot => "sched",
         _ => "report",

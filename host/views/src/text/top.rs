@@ -43,7 +43,7 @@ impl Screen {
                 series.name,
                 counted(tree.total().samples, "sample"),
                 units::duration(to_ns.saturating_sub(from_ns)),
-                units::count(profile.health.lost())
+                units::count(profile.gaps.lost())
             );
             lines.push(fitted(&heading, self.columns));
             lines.extend(function_table(

@@ -5,7 +5,7 @@
  * @typedef {{fn: number, file: string, number: number, text: string | null}} Line
  * @typedef {{name: string, tid: number | null, isOfJob: boolean}} Lane
  * @typedef {{kind: string, from: number, to: number, text: string}} Note
- * @typedef {{from: number, to: number, lane: number, text: string}} Episode
+ * @typedef {{from: number, to: number, lane: number | null, text: string}} Episode
  * @typedef {{lane: Float64Array, state: Float64Array, from: Float64Array, length: Float64Array}} Spans
  * @typedef {{reason: string, module: string | null, advice: string}} Ending
  * @typedef {{name: string, short: string, place: string | null, isOwn: boolean, isFolded: boolean}} WaitFrame

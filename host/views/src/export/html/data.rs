@@ -63,7 +63,7 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         "end": end,
         "tick": packer.tick_ns,
         "system": facts::system(profile),
-        "lost": profile.health.lost(),
+        "lost": profile.gaps.lost(),
         "warnings": warnings,
         "facts": rows,
         "series": series,

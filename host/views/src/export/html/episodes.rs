@@ -21,7 +21,7 @@ pub fn json(selection: &Selection, mut lane: impl FnMut(u32) -> usize) -> Value 
         let count = episodes.len();
         episodes.sort_by_key(|episode| Reverse(length(episode)));
         let kept = episodes.iter().take(EPISODES).map(|it| {
-            json!({"from": it.from_ns, "to": it.to_ns, "lane": lane(it.thread), "text": printable(&it.text)})
+            json!({"from": it.from_ns, "to": it.to_ns, "lane": it.thread.map(&mut lane), "text": printable(&it.text)})
         });
         json!({"name": printable(&name), "count": count, "longest": kept.collect::<Value>()})
     };

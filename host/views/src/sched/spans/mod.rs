@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
-use stackwire_profile::Profile;
+use stackwire_profile::{Instant, Origin, Profile};
 use stackwire_profile::glob::glob;
 use stackwire_profile::spans::{Ending, Span};
 
@@ -38,7 +38,7 @@ pub struct Report<'a> {
     /// The one with the most time comes first.
     kinds: Vec<Kind<'a>>,
     slowest: Vec<Slow<'a>>,
-    instants: Vec<Span>,
+    instants: Vec<&'a Instant>,
 }
 
 /// The spans of one name.
@@ -87,29 +87,28 @@ impl<'a> Report<'a> {
         focus: Option<&Focus<'a>>,
         options: &Options,
     ) -> Result<Self> {
-        let names = &profile.spans.names;
+        let names = &profile.slices.names;
         let fits = |pattern: &str, name: &str| pattern == name || glob(pattern, name);
         for pattern in options.names.iter().chain(options.deadlines.iter().map(|it| &it.0)) {
-            let known = some_of(names.iter().map(String::as_str));
+            let known = some_of(names.iter().map(|name| &**name));
             ensure!(
                 names.iter().any(|name| fits(pattern, name)),
                 "this recording has no span `{pattern}`. It has: {known}"
             );
         }
-        let is_wanted = |name: &String| {
+        let is_wanted = |name: &str| {
             options.names.is_empty() || options.names.iter().any(|it| fits(it, name))
         };
-        let is_wanted = Vec::from_iter(names.iter().map(is_wanted));
+        let is_named = Vec::from_iter(names.iter().map(|name| is_wanted(name)));
         let is_kept = |span: &Span| {
-            is_wanted[span.name as usize]
-                && span.to_ns >= *scope.window.start()
-                && span.from_ns <= *scope.window.end()
+            is_named[span.name as usize]
+                && span.touches(&scope.window)
                 && scope.keeps_thread(span.thread)
                 && scope.is_during(span.thread, span.from_ns)
         };
         let (mut counts, mut kept) = (vec![0; names.len()], Vec::new());
         let mut by_name = FxHashMap::<u32, Vec<Span>>::default();
-        for span in &profile.spans.all {
+        for span in &profile.slices.spans {
             counts[span.name as usize] += 1;
             if is_kept(span) {
                 kept.push((*span, counts[span.name as usize]));
@@ -120,7 +119,7 @@ impl<'a> Report<'a> {
         let deadline =
             |name: &str| options.deadlines.iter().rfind(|it| fits(&it.0, name)).map(|it| it.1);
         let kind = |spans: &Vec<Span>| {
-            let name = profile.spans.name(&spans[0]);
+            let name = profile.slices.name(&spans[0]);
             let ended = |ending| spans.iter().filter(|it| it.ending == ending).count() as u64;
             Kind {
                 name,
@@ -146,7 +145,7 @@ impl<'a> Report<'a> {
                 span,
                 number,
                 usual_ns,
-                deadline: deadline(profile.spans.name(&span)),
+                deadline: deadline(profile.slices.name(&span)),
                 activities,
                 differences,
             }
@@ -156,11 +155,12 @@ impl<'a> Report<'a> {
             .take(if options.limit == 0 { usize::MAX } else { options.limit })
             .map(slow)
             .collect();
+        let instants = profile.instants_of(Origin::MARK);
         Ok(Self {
             profile,
             kinds,
             slowest,
-            instants: profile.spans.instants.iter().copied().filter(is_kept).collect(),
+            instants: instants.filter(|it| is_wanted(&it.text) && scope.has_moment_of(it)).collect(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use stackwire_profile::Profile;
-use stackwire_profile::spans::{Ending, Faults, Span};
+use stackwire_profile::spans::{Ending, Faults};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
 
@@ -43,21 +43,21 @@ pub fn json(report: &Report) -> Value {
     json!({
         "spans": report.kinds.iter().map(kind).collect::<Value>(),
         "slowest": report.slowest.iter().map(|it| slow(profile, it)).collect::<Value>(),
-        "instants": report.instants.iter().map(|it| place(profile, it)).collect::<Value>(),
-        "faults": profile.spans.faults,
+        "instants": report.instants.iter().filter_map(|it| Some(place(profile, &it.text, it.thread?, it.offset_ns))).collect::<Value>(),
+        "faults": profile.slices.faults,
         "warnings": health::warnings(profile),
     })
 }
 
-fn place(profile: &Profile, span: &Span) -> Value {
-    let thread = &profile.threads[span.thread as usize];
+fn place(profile: &Profile, name: &str, thread: u32, offset_ns: u64) -> Value {
+    let thread = &profile.threads[thread as usize];
     json!({
-        "name": profile.spans.name(span),
+        "name": name,
         "pid": thread.pid,
         "tid": thread.tid,
         "comm": thread.comm,
-        "offset_ns": span.from_ns,
-        "time_ns": profile.clock.unix_ns(span.from_ns),
+        "offset_ns": offset_ns,
+        "time_ns": profile.clock.unix_ns(offset_ns),
     })
 }
 
@@ -72,7 +72,7 @@ fn slow(profile: &Profile, slow: &Slow) -> Value {
         });
         with_stack(profile, value, it.stack)
     };
-    let mut value = place(profile, &slow.span);
+    let mut value = place(profile, profile.slices.name(&slow.span), slow.span.thread, slow.span.from_ns);
     value["number"] = slow.number.into();
     value["duration_ns"] = slow.span.length().into();
     if let Some([running, runnable, blocked]) = slow.activities.states {
@@ -119,11 +119,11 @@ pub fn write_text(
     }
     let notes = report.kinds.iter().take(MAX_ROWS).flat_map(endings);
     notes
-        .chain(faults(profile.spans.faults))
+        .chain(faults(profile.slices.faults))
         .try_for_each(|line| writeln!(out, "{}", style.dim(line)))?;
     for (slow, rank) in report.slowest.iter().zip(1..) {
         let (span, thread) = (&slow.span, &profile.threads[slow.span.thread as usize]);
-        let name = fitted(profile.spans.name(span), 40);
+        let name = fitted(profile.slices.name(span), 40);
         let took = if span.ending == Ending::Left { "took at least" } else { "took" };
         let heading = style.bold(format!(
             "{rank}. {name}#{} {took} {}",
@@ -156,8 +156,8 @@ pub fn write_text(
         writeln!(
             out,
             "  {}  {}",
-            clock.show(profile, it.from_ns),
-            fitted(profile.spans.name(it), style.room(32))
+            clock.show(profile, it.offset_ns),
+            fitted(&it.text, style.room(32))
         )
     })
 }

@@ -60,7 +60,7 @@ impl Call {
     /// Across a gap, the exit may be that of a later call.
     pub fn ended_by(self, profile: &Profile, exit: &Sample) -> Self {
         let (from, to) = (self.entry.offset_ns, exit.offset_ns);
-        let is_sure = profile.health.gaps.iter().all(|gap| gap.to_ns < from || gap.from_ns > to);
+        let is_sure = profile.gaps.iter().all(|gap| gap.to_ns < from || gap.from_ns > to);
         let field = profile.event(exit).format.as_ref().and_then(|format| format.field("ret"));
         let result = field.and_then(|field| field.number(profile.payload(exit))).map(|result| {
             let signed = self.signed(result as u64);

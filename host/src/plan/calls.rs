@@ -1,19 +1,14 @@
-//! The events behind `--time-calls` and `--heap`, and the spans that fire the flight recorder.
+//! The events behind `--time-calls`, and the spans that fire the flight recorder.
 
-use anyhow::{Result, ensure};
-use stackwire_profile::{Event, Role, Unit, heap};
+use stackwire_profile::{Event, Role};
 use stackwire_protocol::attr::sample;
-use stackwire_protocol::extras::{Extras, Heap, SpanLimit, TimedFunction};
+use stackwire_protocol::extras::{Extras, SpanLimit, TimedFunction};
 use stackwire_protocol::message::EventPlan;
 use stackwire_stream::Arch;
 
-use super::{Planner, Settings, Usage};
+use super::{Planner, Usage};
 
-pub(super) fn add_calls(
-    planner: &Planner,
-    described: &mut Vec<(Event, EventPlan)>,
-    extras: &mut Extras,
-) {
+pub(super) fn add(planner: &Planner, described: &mut Vec<(Event, EventPlan)>, extras: &mut Extras) {
     let limits = planner.settings.flight.iter().flat_map(|flight| &flight.spans);
     let limit = |(name, ns): &(String, u64)| SpanLimit {
         name: name.as_bytes().to_vec().into(),
@@ -48,24 +43,4 @@ pub(super) fn add_calls(
             described.push((Event { name, probe: Some(*probe), timed_code, ..event }, plan));
         }
     }
-}
-
-/// Its events are not the kernel's, so they follow all that are.
-pub(super) fn add_heap(
-    settings: &Settings,
-    events: &mut Vec<Event>,
-    extras: &mut Extras,
-) -> Result<()> {
-    let Some(interval) = settings.heap_interval else { return Ok(()) };
-    let stack_size = settings.stack_size();
-    ensure!(stack_size > 0, "--heap always copies the stack. Leave out --call-graph.");
-    extras.heap = Some(Heap { interval, stack_size, event: events.len() as u16 });
-    let event = |name: &str| Event {
-        name: name.into(),
-        unit: Unit::Bytes,
-        has_stacks: true,
-        ..Event::default()
-    };
-    events.extend([heap::ALLOCATED, heap::LIVE].map(event));
-    Ok(())
 }

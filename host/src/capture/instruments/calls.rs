@@ -6,11 +6,13 @@ use stackwire_resolve::symbols::{Finder, Point, Points};
 use stackwire_stream::Arch;
 use stackwire_stream::call::{Probe, Step};
 
-use super::JobArgs;
-use super::changes::set;
+use super::{Instrument, Needs, Stage};
 use crate::board::events::Tracefs;
-use crate::board::facts::TimedCall;
+use crate::board::facts::{Facts, TimedCall};
 use crate::board::{Device, script};
+use crate::capture::JobArgs;
+use crate::capture::changes::set;
+use crate::plan::Settings;
 use crate::{fetch, terminal};
 
 const USE_MARKS: &str = "Mark it in the program instead, and record with --marks.";
@@ -24,7 +26,25 @@ struct Timed {
     sites: Points,
 }
 
-pub fn add(
+pub struct Calls;
+
+impl Instrument for Calls {
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        !settings.timed_calls.is_empty()
+    }
+
+    fn needs(&self, _: &Settings) -> Needs {
+        super::heap::NEEDS_MAPPINGS
+    }
+
+    fn survey(&self, stage: &mut Stage, facts: &mut Facts) -> Result<()> {
+        let (job, wanted) = (stage.job()?, &stage.settings.timed_calls);
+        facts.timed_calls = add(stage.device, (stage.args, &job), stage.finder, wanted)?;
+        Ok(())
+    }
+}
+
+fn add(
     device: &Device,
     job: (&JobArgs, &Job),
     finder: &mut Finder,

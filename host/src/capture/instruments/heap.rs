@@ -6,14 +6,20 @@ use object::elf::{FileHeader32, FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 pub use stackwire_heap::message::LIBRARY;
 use stackwire_heap::message::VARIABLE;
-use stackwire_profile::units;
-use stackwire_protocol::extras::Extra;
-use stackwire_protocol::message::{Bytes, Job, Source};
+use stackwire_profile::allocations::{ALLOCATED, LIVE};
+use stackwire_profile::{Event, Metadata, Role, Unit, units};
+use stackwire_protocol::extras::{self, Extra};
+use stackwire_protocol::message::{Bytes, Failure, Job, Source, Step};
 use stackwire_resolve::symbols::Finder;
 use stackwire_stream::Arch;
 
-use super::JobArgs;
-use crate::board::{Device, script};
+use super::{Instrument, Needs, Stage};
+use crate::board::facts::Facts;
+use crate::board::refusal::errno::{EADDRINUSE, ENOEXEC};
+use crate::board::tracks::Wish;
+use crate::board::{Device, script, tracing_rights};
+use crate::capture::JobArgs;
+use crate::plan::{Planned, Settings};
 use crate::{fetch, link};
 
 const INSTEAD: &str =
@@ -21,8 +27,72 @@ const INSTEAD: &str =
 /// Enough for the program headers.
 const HEAD_BYTES: usize = 4096;
 
+pub const NEEDS_MAPPINGS: Needs = Needs {
+    perf_events: Some("hears of no new mapping at once, which --heap and --time-calls need"),
+    ..Needs::LARGER_AGENT
+};
+
+pub struct Heap;
+
+impl Instrument for Heap {
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        settings.heap_interval.is_some()
+    }
+
+    fn imply(&self, settings: &mut Settings) {
+        settings.tracks.push(Wish::Named("process.memory".into()));
+    }
+
+    fn needs(&self, _: &Settings) -> Needs {
+        NEEDS_MAPPINGS
+    }
+
+    fn check(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            settings.stack_size() > 0,
+            "--heap always copies the stack. Leave out --call-graph."
+        );
+        Ok(())
+    }
+
+    fn prepare(&self, stage: &mut Stage, _: &Facts, planned: &mut Planned) -> Result<()> {
+        let (job, settings) = (stage.job()?, stage.settings);
+        let (interval, stack_size) = (settings.heap_interval.unwrap_or(1), settings.stack_size());
+        planned.extras.launch.env =
+            preload(stage.device, (stage.args, &job), interval, stage.finder)?;
+        // Its events are not the kernel's, so they follow all that are.
+        let event = planned.events.len() as u16;
+        planned.extras.heap = Some(extras::Heap { interval, stack_size, event });
+        planned.events.extend([(ALLOCATED, Role::Allocation), (LIVE, Role::Held)].map(
+            |(name, role)| Event {
+                name: name.into(),
+                role,
+                unit: Unit::Bytes,
+                has_stacks: true,
+                ..Event::default()
+            },
+        ));
+        Ok(())
+    }
+
+    fn describe(&self, settings: &Settings, _: &Planned, metadata: &mut Metadata) {
+        metadata.heap_interval = settings.heap_interval;
+    }
+
+    fn explain(&self, device: &Device, failure: &Failure) -> Result<Option<String>> {
+        Ok(match (failure.step, failure.errno) {
+            (Step::Heap(pid), ENOEXEC) => Some(of_another_release(device, pid)),
+            (_, EADDRINUSE) => {
+                Some("another recording samples this process's heap. End it first.".into())
+            }
+            (Step::Heap(_), _) => tracing_rights::explain(device, failure)?,
+            _ => None,
+        })
+    }
+}
+
 /// Gives the variables that make a command load the library.
-pub fn preload(
+fn preload(
     device: &Device,
     (args, job): (&JobArgs, &Job),
     interval: u32,
@@ -63,7 +133,7 @@ fn ring_bytes(interval: u32, available: Option<u64>) -> u32 {
     1 << available.map_or(wanted, |it| it / 16).clamp(1 << 20, wanted).ilog2()
 }
 
-pub fn of_another_release(device: &Device, pid: u32) -> String {
+fn of_another_release(device: &Device, pid: u32) -> String {
     format!(
         "process {pid} has loaded another release's {LIBRARY}, or has not finished starting.\n\
          Put the file from `stackwire board-files {} DIR` on the board, and start the service again.",

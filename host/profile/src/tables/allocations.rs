@@ -2,18 +2,12 @@
 
 use crate::Sample;
 
-/// The events' names. A profile has samples of the first, and views derive the second from it.
+/// The names of the events whose roles are `Allocation` and `Held`.
 pub const ALLOCATED: &str = "heap-allocated";
 pub const LIVE: &str = "heap-live";
 
-#[derive(Default)]
-pub struct Heap {
-    /// In the order of their allocation.
-    pub blocks: Vec<Block>,
-}
-
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
+pub struct Allocation {
     /// Its period is the bytes that it stands for.
     pub sample: Sample,
     /// When it was released or lost track of, or when its process ended. Else the largest number.
@@ -22,14 +16,14 @@ pub struct Block {
     pub is_kept: bool,
 }
 
-impl Block {
+impl Allocation {
     pub fn is_held_at(&self, offset_ns: u64) -> bool {
         (self.sample.offset_ns..self.until_ns).contains(&offset_ns)
     }
 }
 
 /// The bytes that `blocks` hold after each change, in time order.
-pub fn levels<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<(u64, i64)> {
+pub fn levels<'a>(blocks: impl Iterator<Item = &'a Allocation>) -> Vec<(u64, i64)> {
     let mut changes = Vec::new();
     for block in blocks {
         let bytes = block.sample.period as i64;
@@ -45,9 +39,7 @@ pub fn levels<'a>(blocks: impl Iterator<Item = &'a Block>) -> Vec<(u64, i64)> {
     changes
 }
 
-impl Heap {
-    /// When the most was held.
-    pub fn peak_ns(&self) -> u64 {
-        levels(self.blocks.iter()).into_iter().max_by_key(|level| level.1).map_or(0, |peak| peak.0)
-    }
+/// When the most was held.
+pub fn peak_ns(all: &[Allocation]) -> u64 {
+    levels(all.iter()).into_iter().max_by_key(|level| level.1).map_or(0, |peak| peak.0)
 }

@@ -7,13 +7,15 @@ mod value;
 
 use rustc_hash::FxHashSet;
 use stackwire_profile::recording::{Meaning, Recipes};
-use stackwire_profile::{Health, Track, Warning, WarningCode, units};
+use stackwire_profile::{Health, Metadata, Profile, Track, Warning, WarningCode, units};
+use stackwire_stream::kind::{Kind, split_numbers};
 use stackwire_stream::readings::{self, Reading};
 
+use super::{News, Scene, Tracker};
 use follower::{Follower, Moment};
 use value::Fault;
 
-pub struct Tracks {
+struct Tracks {
     interval_ns: u64,
     /// Its first reading was taken before the command's `exec`.
     has_command: bool,
@@ -27,15 +29,39 @@ pub struct Tracks {
     blamed: FxHashSet<String>,
 }
 
+pub fn start(metadata: &Metadata) -> Option<Box<dyn Tracker>> {
+    Some(Box::new(Tracks::new(metadata.tracks.as_ref()?, !metadata.command.is_empty())))
+}
+
+impl Tracker for Tracks {
+    fn follow(&mut self, news: News, scene: &mut Scene) {
+        if let News::Note { kind: Kind::READINGS, bytes, .. } = news
+            && let Some(([number], changes)) = split_numbers(bytes)
+        {
+            let name_of = |pid| scene.tasks.name(pid).map(|name| name.to_string());
+            let record = ([scene.now, scene.time], number as u32, changes);
+            self.add(record, &name_of, &mut scene.profile.health);
+        }
+    }
+
+    fn conclude(&mut self, profile: &mut Profile) {
+        self.warn_of_counters(&mut profile.health);
+    }
+
+    fn finish(self: Box<Self>, profile: &mut Profile) {
+        profile.tracks.extend(self.into_tracks());
+    }
+}
+
 impl Tracks {
-    pub fn new(recipes: Option<&Recipes>, has_command: bool) -> Self {
-        let Recipes { interval_ns, tracks } = recipes.cloned().unwrap_or_default();
+    fn new(recipes: &Recipes, has_command: bool) -> Self {
+        let Recipes { interval_ns, tracks } = recipes.clone();
         let followers = tracks.into_iter().map(Follower::new).collect();
         let (finished, slots, expected, blamed) = Default::default();
         Self { interval_ns, has_command, followers, finished, slots, expected, blamed }
     }
 
-    pub fn add(
+    fn add(
         &mut self,
         ([offset_ns, time], number, changes): ([u64; 2], u32, &[u8]),
         name_of: &dyn Fn(u32) -> Option<String>,
@@ -80,7 +106,7 @@ impl Tracks {
     }
 
     /// What only the whole recording shows.
-    pub fn conclude(&self, health: &mut Health) {
+    fn warn_of_counters(&self, health: &mut Health) {
         let counters = || self.followers.iter().filter(|it| it.recipe.meaning == Meaning::Counter);
         for follower in counters() {
             let source = &follower.recipe.source;
@@ -102,14 +128,12 @@ impl Tracks {
         }
     }
 
-    pub fn finish(self) -> Vec<Track> {
+    fn into_tracks(self) -> Vec<Track> {
         let all = self.finished.into_iter().chain(self.followers.into_iter().map(|it| it.track));
         // A place for a process that was never taken has no name.
         let is_real =
             |it: &Track| !it.name.is_empty() && (it.pid.is_none() || !it.points.is_empty());
-        let mut tracks: Vec<_> = all.filter(is_real).collect();
-        tracks.sort_by_key(|track| track.pid);
-        tracks
+        all.filter(is_real).collect()
     }
 }
 

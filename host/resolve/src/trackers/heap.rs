@@ -3,8 +3,15 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::heap::{self, Block, Heap};
-use stackwire_profile::{Point, Profile, Sample, StackId, Stacks, Track};
+use stackwire_profile::allocations::{self, Allocation};
+use stackwire_profile::recording::Resolved;
+use stackwire_profile::{
+    Metadata, Point, Profile, Role, Sample, StackId, Stacks, Track, WarningCode, units,
+};
+use stackwire_stream::kind::{Kind, split_numbers};
+use stackwire_stream::record;
+
+use super::{Lost, News, Scene, Tracker};
 
 /// In a sample's payload, after the address and the size.
 const MAPPING: u64 = 1;
@@ -33,11 +40,14 @@ struct Holdings {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+struct Ledger {
+    /// That of the allocations, and the mean bytes between them.
+    event: u16,
+    interval: u32,
     entries: Vec<Entry>,
     processes: FxHashMap<u32, Holdings>,
     /// The bytes that were held when releases were lost.
-    pub unknown_bytes: u64,
+    unknown_bytes: u64,
 }
 
 /// So that the sum over samples is unbiased: a block stands for its size over its chance.
@@ -48,19 +58,82 @@ fn weight(size: u64, interval: u32) -> u64 {
     }
 }
 
+pub fn start(metadata: &Metadata) -> Option<Box<dyn Tracker>> {
+    let (event, interval) = (metadata.event_with(Role::Allocation)?, metadata.heap_interval?);
+    Some(Box::new(Ledger { event, interval, ..Ledger::default() }))
+}
+
+impl Tracker for Ledger {
+    fn follow(&mut self, news: News, scene: &mut Scene) {
+        match news {
+            News::Note { kind: Kind::RELEASE, tid: pid, bytes }
+                if let Some(([address, len], _)) = split_numbers(bytes) =>
+            {
+                self.release(pid, scene.now, address, len)
+            }
+            News::ProgramEnded { pid, has_exited } => _ = self.end_process(pid, scene.now, has_exited),
+            News::Lost { what, .. } if what.covers(Lost::Notes(Kind::RELEASE)) => {
+                self.lose_releases(scene.now)
+            }
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, sample: &mut record::Sample, _: &Resolved, scene: &mut Scene) {
+        if sample.event == self.event {
+            let place = (scene.profile.samples.len(), sample.pid, scene.now);
+            sample.period = self.allocate(place, std::mem::take(&mut sample.payload));
+        }
+    }
+
+    fn conclude(&mut self, profile: &mut Profile) {
+        if self.unknown_bytes > 0 {
+            let message = format!(
+                "releases were lost while {} was held. That is left out of `heap-live` from then on, \
+                 so a leak may be larger than it shows.",
+                units::size(self.unknown_bytes)
+            );
+            super::warn(profile, WarningCode::LostReleases, message);
+        }
+        if self.entries.is_empty() {
+            super::warn(
+                profile,
+                WarningCode::NoAllocations,
+                "no allocation was sampled. The job allocated little, or it is static, set-user-ID or \
+                 has an allocator of its own.\nLower --heap-interval, or see where memory is first \
+                 touched with -e page-faults.",
+            );
+        }
+    }
+
+    fn finish(self: Box<Self>, profile: &mut Profile) {
+        let mut callers = FxHashMap::default();
+        for sample in profile.samples.iter_mut().filter(|it| it.event == self.event) {
+            let stack = sample.user_stack;
+            sample.user_stack =
+                *callers.entry(stack).or_insert_with(|| caller(&profile.stacks, stack));
+        }
+        let allocation = |Entry { sample, bytes, until_ns, is_kept }| {
+            let sample = Sample { period: bytes, ..*profile.samples.get(sample)? };
+            Some(Allocation { sample, until_ns, is_kept })
+        };
+        profile.allocations = self.entries.into_iter().filter_map(allocation).collect();
+        profile.tracks.extend(tracks(profile));
+    }
+}
+
 impl Ledger {
     /// Gives the bytes that the sample at `index` stands for.
-    pub fn allocate(
+    fn allocate(
         &mut self,
         (index, pid, now): (usize, u32, u64),
         payload: &[u8],
-        interval: u32,
     ) -> u64 {
         let words = payload.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let [address, size @ ..MAX_SIZE, kind] = Vec::from_iter(words)[..] else { return 0 };
         let is_mapping = kind == MAPPING;
         self.release(pid, now, address, if is_mapping { size } else { 0 });
-        let bytes = if is_mapping { size } else { weight(size, interval) };
+        let bytes = if is_mapping { size } else { weight(size, self.interval) };
         let (holdings, entry) = (self.processes.entry(pid).or_default(), self.entries.len());
         match is_mapping {
             true => holdings.mappings.insert(address, entry),
@@ -70,7 +143,7 @@ impl Ledger {
         bytes
     }
 
-    pub fn release(&mut self, pid: u32, now: u64, address: u64, len: u64) {
+    fn release(&mut self, pid: u32, now: u64, address: u64, len: u64) {
         let (entries, Some(holdings)) = (&mut self.entries, self.processes.get_mut(&pid)) else {
             return;
         };
@@ -101,7 +174,7 @@ impl Ledger {
     }
 
     /// What a process holds at its exit has leaked. An `exec` drops it on purpose.
-    pub fn end_process(&mut self, pid: u32, now: u64, is_kept: bool) -> u64 {
+    fn end_process(&mut self, pid: u32, now: u64, is_kept: bool) -> u64 {
         let Holdings { blocks, mappings } = self.processes.remove(&pid).unwrap_or_default();
         let close = |index: usize| {
             let entry = &mut self.entries[index];
@@ -112,33 +185,10 @@ impl Ledger {
     }
 
     /// Any block may have been released unseen, so none of them may pass for a leak.
-    pub fn lose_releases(&mut self, now: u64) {
+    fn lose_releases(&mut self, now: u64) {
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             self.unknown_bytes += self.end_process(pid, now, false);
         }
-    }
-
-    /// The samples must still be in the order in which they were added.
-    pub fn finish(self, profile: &mut Profile) {
-        let mut callers = FxHashMap::default();
-        let is_allocation =
-            Vec::from_iter(profile.metadata.events.iter().map(|it| it.name == heap::ALLOCATED));
-        for sample in profile.samples.iter_mut().filter(|it| is_allocation[usize::from(it.event)]) {
-            let stack = sample.user_stack;
-            sample.user_stack =
-                *callers.entry(stack).or_insert_with(|| caller(&profile.stacks, stack));
-        }
-        let block = |Entry { sample, bytes, until_ns, is_kept }| {
-            Some(Block {
-                sample: Sample { period: bytes, ..*profile.samples.get(sample)? },
-                until_ns,
-                is_kept,
-            })
-        };
-        let mut blocks = Vec::from_iter(self.entries.into_iter().filter_map(block));
-        blocks.sort_by_key(|block| block.sample.offset_ns);
-        profile.heap = Heap { blocks };
-        profile.tracks.extend(tracks(profile));
     }
 }
 
@@ -156,13 +206,13 @@ fn caller(stacks: &Stacks, stack: StackId) -> StackId {
 
 /// What each of the largest processes holds over time.
 fn tracks(profile: &Profile) -> Vec<Track> {
-    let mut by_process = BTreeMap::<u32, Vec<&Block>>::new();
-    for block in &profile.heap.blocks {
+    let mut by_process = BTreeMap::<u32, Vec<&Allocation>>::new();
+    for block in &profile.allocations {
         by_process.entry(profile.thread(&block.sample).pid).or_default().push(block);
     }
     let step = (profile.duration_ns / TRACK_POINTS).max(1);
-    let track = |(pid, blocks): (u32, Vec<&Block>)| {
-        let levels = heap::levels(blocks.iter().copied());
+    let track = |(pid, blocks): (u32, Vec<&Allocation>)| {
+        let levels = allocations::levels(blocks.iter().copied());
         let ended = blocks.iter().map(|it| it.until_ns).max().unwrap_or(0).min(profile.duration_ns);
         let (mut points, mut rest, mut held) = (Vec::<Point>::new(), &levels[..], 0);
         for offset_ns in (levels[0].0..=ended).step_by(step as usize) {
@@ -187,7 +237,7 @@ mod tests {
     use super::*;
 
     fn allocate(ledger: &mut Ledger, words: [u64; 3]) {
-        ledger.allocate((0, 1, 0), words.map(u64::to_le_bytes).as_flattened(), 1);
+        ledger.allocate((0, 1, 0), words.map(u64::to_le_bytes).as_flattened());
     }
 
     fn kept(ledger: &Ledger) -> u64 {

@@ -1,23 +1,13 @@
 //! What programs have marked, and the calls that were timed.
 
-#[derive(Default)]
-pub struct Spans {
-    /// Of spans and of instants.
-    pub names: Vec<String>,
-    /// In the order in which they began. None has a gap of the recording inside.
-    pub all: Vec<Span>,
-    /// Each has no length.
-    pub instants: Vec<Span>,
-    pub faults: Faults,
-}
+pub type Span = super::Slice<Marked>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
+pub struct Marked {
+    /// An index into [`Slices::names`](super::Slices::names).
     pub name: u32,
     /// An index into the profile's threads.
     pub thread: u32,
-    pub from_ns: u64,
-    pub to_ns: u64,
     pub ending: Ending,
 }
 
@@ -44,16 +34,4 @@ pub struct Faults {
     /// They had a gap in the recording between their two ends.
     pub cut: u64,
     pub lost_marks: u64,
-}
-
-impl Span {
-    pub fn length(&self) -> u64 {
-        self.to_ns - self.from_ns
-    }
-}
-
-impl Spans {
-    pub fn name(&self, span: &Span) -> &str {
-        &self.names[span.name as usize]
-    }
 }

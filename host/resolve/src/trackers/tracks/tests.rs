@@ -17,7 +17,7 @@ fn recipe(shape: Shape, wrap: Wrap) -> Recipe {
 /// Every fourth record is whole, and the one numbered `lost` never arrives.
 fn follow(recipe: Recipe, rounds: &[Vec<Reading>], lost: Option<u32>) -> (Vec<Track>, Vec<String>) {
     let recipes = Recipes { interval_ns: TICK, tracks: vec![recipe] };
-    let (mut tracks, mut health) = (Tracks::new(Some(&recipes), false), Health::default());
+    let (mut tracks, mut health) = (Tracks::new(&recipes, false), Health::default());
     for (number, round) in (0..).zip(rounds).filter(|(number, _)| Some(*number) != lost) {
         let is_whole = number % 4 == 0;
         let old = if is_whole { &[][..] } else { &rounds[number as usize - 1] };
@@ -26,8 +26,8 @@ fn follow(recipe: Recipe, rounds: &[Vec<Reading>], lost: Option<u32>) -> (Vec<Tr
             ([u64::from(number) * TICK; 2], number << 1 | u32::from(is_whole), &changes[..]);
         tracks.add(record, &|pid| Some(format!("app{pid}")), &mut health);
     }
-    tracks.conclude(&mut health);
-    (tracks.finish(), health.warnings.into_iter().map(|it| it.message).collect())
+    tracks.warn_of_counters(&mut health);
+    (tracks.into_tracks(), health.warnings.into_iter().map(|it| it.message).collect())
 }
 
 /// Each point's tick and value.

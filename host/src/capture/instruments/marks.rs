@@ -2,17 +2,33 @@
 
 use anyhow::{Result, bail};
 use stackwire_profile::{Format, Warning, WarningCode};
-use stackwire_protocol::extras::{Extra, Ftrace, Marks};
+use stackwire_protocol::extras::{self, Extra, Ftrace};
 use stackwire_protocol::message::{MARKS_FIFO, Request, Sharing, Source, TRACING};
 
-use super::changes::set;
+use super::{Instrument, Stage};
 use crate::board::Device;
-use crate::board::facts::Abilities;
+use crate::board::facts::{Abilities, Facts};
 use crate::board::refusal::errno::{EACCES, EBUSY, EPERM};
+use crate::capture::changes::set;
+use crate::plan::{Planned, Settings};
 use crate::terminal;
 
 /// How much of ftrace's text is searched for someone's log.
 const TRACE_BYTES: usize = 32 << 10;
+
+pub struct Marks;
+
+impl Instrument for Marks {
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        settings.marks
+    }
+
+    fn prepare(&self, stage: &mut Stage, facts: &Facts, planned: &mut Planned) -> Result<()> {
+        planned.extras.marks = Some(listen(stage.device, &facts.abilities, &mut planned.warnings)?);
+        planned.plan.squeezes = true;
+        Ok(())
+    }
+}
 
 pub fn make_fifo(device: &Device, path: &str, advice: &str) -> Result<()> {
     let Err(failure) = device.agent.call(Request::Extra(Extra::MakeFifo { path: path.into() }))?
@@ -30,11 +46,11 @@ pub fn make_fifo(device: &Device, path: &str, advice: &str) -> Result<()> {
     }
 }
 
-pub fn listen(
+fn listen(
     device: &Device,
     abilities: &Abilities,
     warnings: &mut Vec<Warning>,
-) -> Result<Marks> {
+) -> Result<extras::Marks> {
     let folder = if device.agent.list("/dev/shm")?.is_ok() { "/dev/shm" } else { "/tmp" };
     make_fifo(device, &format!("{folder}/{MARKS_FIFO}"), "Remove what is in its place.")?;
     let ftrace = match claim_ftrace(device, abilities)? {
@@ -54,7 +70,7 @@ pub fn listen(
             None
         }
     };
-    Ok(Marks { folder: folder.into(), ftrace })
+    Ok(extras::Marks { folder: folder.into(), ftrace })
 }
 
 /// The inner error has the sign of another user, or nothing if there is no ftrace for us.

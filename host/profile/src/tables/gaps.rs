@@ -1,0 +1,85 @@
+//! Where a recording lacks samples, and why.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+
+#[derive(Default)]
+pub struct Gaps(pub Vec<Gap>);
+
+/// A stretch of time from which samples are missing.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    /// None if it concerns every CPU.
+    pub cpu: Option<u16>,
+    pub cause: LossCause,
+    pub samples: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LossCause {
+    /// The kernel's ring was full.
+    Ring,
+    /// The same, for a ring that held no tracepoints. So the scheduler's history is whole.
+    TimedRing,
+    /// The link was too slow, so the agent shed samples.
+    Link,
+    /// The flight recorder had no trigger for this time. That is no fault, and is not counted.
+    Evicted,
+    /// A CPU had come online, and its events were not open yet. Nothing counted its samples.
+    Hotplug,
+    /// A detached capture's store was full, or failed.
+    Spool,
+    /// The heap library could not wait for the agent.
+    Heap,
+}
+
+impl LossCause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ring | Self::TimedRing => "ring",
+            Self::Link => "link",
+            Self::Evicted => "no-trigger",
+            Self::Hotplug => "cpu-hotplug",
+            Self::Spool => "spool",
+            Self::Heap => "heap",
+        }
+    }
+}
+
+impl Gaps {
+    /// Those from which tracepoints may be missing.
+    pub fn in_events(&self) -> impl Iterator<Item = &Gap> + Clone {
+        self.iter().filter(|gap| gap.cause != LossCause::TimedRing)
+    }
+
+    /// How many samples are missing.
+    pub fn lost(&self) -> u64 {
+        self.lost_by().into_values().fold(0, u64::saturating_add)
+    }
+
+    pub fn lost_by(&self) -> BTreeMap<LossCause, u64> {
+        let mut totals = BTreeMap::from([(LossCause::Ring, 0u64), (LossCause::Link, 0)]);
+        for gap in self.iter().filter(|gap| gap.samples > 0) {
+            let cause = if gap.cause == LossCause::TimedRing { LossCause::Ring } else { gap.cause };
+            let total = totals.entry(cause).or_default();
+            *total = total.saturating_add(gap.samples);
+        }
+        totals
+    }
+}
+
+impl Deref for Gaps {
+    type Target = Vec<Gap>;
+
+    fn deref(&self) -> &Vec<Gap> {
+        &self.0
+    }
+}
+
+impl DerefMut for Gaps {
+    fn deref_mut(&mut self) -> &mut Vec<Gap> {
+        &mut self.0
+    }
+}

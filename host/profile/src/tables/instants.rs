@@ -1,0 +1,36 @@
+//! Things that happened at one moment, and have a text but no stack.
+
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct Instant {
+    pub offset_ns: u64,
+    pub origin: &'static Origin,
+    /// An index into the profile's threads.
+    pub thread: Option<u32>,
+    pub text: Arc<str>,
+    /// What else is known of it, by name.
+    pub fields: Vec<(&'static str, Arc<str>)>,
+}
+
+/// Where instants come from. It is all that a view knows of their source.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// Of its row on a timeline.
+    pub title: &'static str,
+    /// With a name, its instants are among the events that `script` prints and `-e` chooses.
+    pub event: Option<&'static str>,
+}
+
+impl Origin {
+    /// The flight recorder's.
+    pub const TRIGGER: &Self = &Self { title: "Marks", event: None };
+    /// What programs have written.
+    pub const MARK: &Self = &Self { title: "Instants", event: None };
+}
+
+impl crate::Profile {
+    pub fn instants_of(&self, origin: &'static Origin) -> impl Iterator<Item = &Instant> + Clone {
+        self.instants.iter().filter(move |instant| instant.origin == origin)
+    }
+}

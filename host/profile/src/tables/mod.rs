@@ -1,0 +1,16 @@
+//! The rows of a [profile](crate::Profile). Every table is in time order, and its times are offsets
+//! from the start of the recording.
+
+pub mod allocations;
+mod gaps;
+mod instants;
+mod samples;
+mod slices;
+pub mod spans;
+mod tracks;
+
+pub use gaps::{Gap, Gaps, LossCause};
+pub use instants::{Instant, Origin};
+pub use samples::{Context, Sample, StackSource};
+pub use slices::{Slice, Slices, ThreadState, between};
+pub use tracks::{Meaning, Point, Track};

@@ -1,0 +1,67 @@
+//! Samples: each is one hit of an event, with its stacks.
+
+use crate::{End, StackId};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Monotonic time since the start of the recording.
+    pub offset_ns: u64,
+    /// How much of the event this sample stands for, in the event's unit.
+    pub period: u64,
+    /// An index into the profile's threads.
+    pub thread: u32,
+    /// An index into the metadata's events.
+    pub event: u16,
+    pub cpu: u16,
+    pub kernel_stack: StackId,
+    pub user_stack: StackId,
+    pub end: End,
+    pub stack_source: StackSource,
+    pub context: Option<Context>,
+    pub payload_start: u32,
+    pub payload_len: u16,
+}
+
+/// Where a sample's user stack came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackSource {
+    Sampled,
+    /// The entry of the system call that the thread was in.
+    SyscallEntry,
+    /// A probe on `schedule`.
+    Kprobe,
+    /// Read through `/proc` while the thread was blocked.
+    Proc,
+    /// Sampled as far as the dump went, and from there on as snapshots of the stack agree.
+    Snapshot,
+}
+
+impl StackSource {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampled => "sampled",
+            Self::SyscallEntry => "syscall-entry",
+            Self::Kprobe => "kprobe",
+            Self::Proc => "proc",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    Task,
+    Softirq,
+    Irq,
+}
+
+impl Context {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::Softirq => "softirq",
+            Self::Irq => "irq",
+        }
+    }
+}
+

@@ -1,0 +1,49 @@
+//! The flight recorder.
+
+use anyhow::{Result, ensure};
+use stackwire_profile::units;
+
+use super::{Instrument, Needs, Stage};
+use crate::board::facts::Facts;
+use crate::plan::{Planned, Settings};
+use crate::terminal;
+
+pub struct Flight;
+
+impl Instrument for Flight {
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        settings.flight.is_some()
+    }
+
+    fn imply(&self, settings: &mut Settings) {
+        let is_timed = |name: &str| {
+            settings.timed_calls.iter().any(|it| it == name || it.ends_with(&format!(":{name}")))
+        };
+        let mut spans = settings.flight.iter().flat_map(|flight| &flight.spans);
+        settings.marks |= spans.any(|(name, _)| !is_timed(name));
+        (settings.sched, settings.is_live) = (true, true);
+    }
+
+    fn needs(&self, _: &Settings) -> Needs {
+        let why =
+            "sees no scheduler events, which the flight recorder needs. Leave out its triggers";
+        Needs { perf_events: Some(why), ..Needs::LARGER_AGENT }
+    }
+
+    fn check(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            !settings.hold,
+            "--hold keeps everything until the job ends, and a trigger sends at once. Choose one of them."
+        );
+        Ok(())
+    }
+
+    fn prepare(&self, stage: &mut Stage, _: &Facts, planned: &mut Planned) -> Result<()> {
+        let verb = if stage.settings.is_detached { "stores" } else { "sends" };
+        let kept = units::duration(planned.plan.flight.as_ref().map_or(0, |it| it.keep_ns));
+        terminal::say(format_args!(
+            "The board keeps the last {kept}, and {verb} them after each trigger."
+        ));
+        Ok(())
+    }
+}
