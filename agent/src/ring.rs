@@ -13,14 +13,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use nix::unistd::{SysconfVar, sysconf};
 
 const HEAD_OFFSET: usize = 1024;
 const TAIL_OFFSET: usize = 1032;
 const HEADER_BYTES: usize = 8;
 
+/// `sysconf` would add 1 KB to the agent.
 pub fn page_size() -> usize {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
+    // SAFETY: it takes no pointer, and Linux always gives this value.
+    unsafe { nix::libc::getauxval(nix::libc::AT_PAGESZ) as usize }
 }
 
 /// Positions are kept to 32 bits, where a 32-bit kernel wraps them. The kernel masks the tail by

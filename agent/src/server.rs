@@ -9,6 +9,10 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+#[cfg(feature = "extras")]
+use stackwire_protocol::extras::Extra;
+#[cfg(not(feature = "extras"))]
+use stackwire_protocol::extras::NoExtra as Extra;
 use stackwire_protocol::message::{Answer, Ending, Process, Request, Source, System, ToHost};
 use stackwire_protocol::packed::pack_file;
 use stackwire_protocol::wire;
@@ -141,7 +145,7 @@ impl Server<'_> {
         Ok(host_spoke)
     }
 
-    fn answer(&mut self, request: Request) -> Result<Answer> {
+    fn answer(&mut self, request: Request<Extra>) -> Result<Answer> {
         let done = |()| Answer::Done;
         match request {
             Request::Hello { silence_limit_s } => {
@@ -208,6 +212,8 @@ impl Server<'_> {
                 Ok(Answer::Done)
             }
             Request::Heartbeat | Request::Goodbye => Ok(Answer::Done),
+            #[cfg(not(feature = "extras"))]
+            Request::Extra(extra) => match extra {},
             #[cfg(feature = "extras")]
             Request::Extra(extra) => crate::extras::answer(extra, &self.run, self.scratch),
         }

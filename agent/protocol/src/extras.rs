@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use stackwire_stream::call::Probe;
 
+use crate::calls::Calls;
+use crate::flight::Flight;
 use crate::message::{Bytes, Count};
 use crate::tracks::Tracks;
 
@@ -29,8 +31,17 @@ pub enum Extra {
     Inspect(String),
 }
 
+#[derive(Debug, Deserialize)]
+pub enum NoExtra {}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Extras {
+    /// Sample by stopping threads, and open nothing. The plan's first event gives the period and the
+    /// stack's size, and the samples are those of [`crate::message::TimeSpent`].
+    pub ptrace: bool,
+    pub flight: Option<Flight>,
+    /// Its pointers are sorted by call.
+    pub calls: Option<Calls>,
     pub launch: Launch,
     /// Nothing is recorded for so long.
     pub delay_ns: u64,

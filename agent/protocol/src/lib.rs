@@ -4,13 +4,11 @@
 
 pub mod attr;
 pub mod calls;
-#[cfg(feature = "extras")]
 pub mod extras;
 pub mod flight;
 pub mod lean;
 pub mod line;
 pub mod message;
 pub mod packed;
-#[cfg(feature = "extras")]
 pub mod tracks;
 pub mod wire;

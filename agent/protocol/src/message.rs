@@ -6,10 +6,7 @@ pub use serde_bytes::ByteBuf as Bytes;
 use stackwire_stream::codec::Chunk;
 
 use crate::attr::Attr;
-#[cfg(feature = "extras")]
-use crate::calls::Calls;
-#[cfg(feature = "extras")]
-use crate::flight::Flight;
+use crate::extras::{Counts, Extra, Place};
 use crate::packed::Packet;
 
 /// At the start of a path, the kernel's tracing folder, which the agent mounts if it has to.
@@ -17,50 +14,85 @@ pub const TRACING: &str = "@tracing";
 /// In the marks' folder: a FIFO that takes marks as lines, and shows that a recording listens.
 pub const MARKS_FIFO: &str = "stackwire-marks";
 
+/// The small agent has [`crate::extras::NoExtra`] for `E`, and so no code to read the others.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum Request<E = Extra> {
     /// With a limit, both ends send heartbeats and the agent exits after that much silence.
-    Hello { silence_limit_s: Option<u32> },
+    Hello {
+        silence_limit_s: Option<u32>,
+    },
     /// Not answered.
     Heartbeat,
     /// Answered with fewer than `len` bytes only at the end of the file.
-    Read { source: Source, offset: u64, len: u32, packed: bool },
+    Read {
+        source: Source,
+        offset: u64,
+        len: u32,
+        packed: bool,
+    },
     /// Answered with the names, each followed by a zero byte.
-    ListFolder { path: String },
+    ListFolder {
+        path: String,
+    },
     /// Answered with [`stackwire_stream::elf::content_hash`] of a mapped file.
-    HashFile { file: u32 },
+    HashFile {
+        file: u32,
+    },
     /// Answered with lines of `/proc/kallsyms`, packed: those with these names, and those of the
     /// symbols around some addresses. `steps` leads from 0 through the addresses, in rising order.
-    KernelSymbols { steps: Vec<u64>, names: Vec<String> },
+    KernelSymbols {
+        steps: Vec<u64>,
+        names: Vec<String>,
+    },
     /// Appends to a file in a fresh folder, where the command will start.
-    Push { name: String, bytes: Bytes },
+    Push {
+        name: String,
+        bytes: Bytes,
+    },
     /// Writes `value` to a kernel setting, and `undo` when the agent ends, however it ends.
-    Set { path: String, value: String, undo: String, sharing: Sharing },
+    Set {
+        path: String,
+        value: String,
+        undo: String,
+        sharing: Sharing,
+    },
     /// Answered with the Unix time in nanoseconds.
     WallClock,
     /// Answered with the processes that have this name.
-    FindProcesses { name: String },
+    FindProcesses {
+        name: String,
+    },
     /// Tries an event on the agent itself.
-    Probe { attr: Attr, activity: Activity },
+    Probe {
+        attr: Attr,
+        activity: Activity,
+    },
     /// Forks the command and holds it before `exec`. Answered with its pid.
-    Spawn { argv: Vec<Bytes> },
+    Spawn {
+        argv: Vec<Bytes>,
+    },
     /// Opens the events and starts the capture. Answered with the size of each CPU's ring.
     Capture(Job, Box<Plan>),
     /// Opens events that only count. [`Notice::Ended`] brings their values.
     /// With `reads_often`, the agent reads them before a 32-bit counter can wrap.
-    Count { job: Job, events: Vec<EventPlan>, reads_often: bool },
+    Count {
+        job: Job,
+        events: Vec<EventPlan>,
+        reads_often: bool,
+    },
     /// Lets the held command go. Fails if `exec` does.
     Release,
     /// For the command's stdin; empty closes it. Answered with how much of it fitted.
     Input(Bytes),
     /// The host cannot pass on one of the command's outputs, so further writes to it are to fail.
-    CloseOutput { stderr: bool },
+    CloseOutput {
+        stderr: bool,
+    },
     /// Ends the job early.
     Stop,
     /// Not answered: the agent cleans up and exits.
     Goodbye,
-    #[cfg(feature = "extras")]
-    Extra(crate::extras::Extra),
+    Extra(E),
 }
 
 /// Several agents can need one setting. The last of them to end undoes it.
@@ -157,16 +189,6 @@ pub struct Plan {
     pub cpu: Option<u32>,
     pub blocked_reads: Option<BlockedReads>,
     pub takes_snapshots: bool,
-    // The small agent reads no further.
-    #[cfg(feature = "extras")]
-    pub flight: Option<Flight>,
-    /// Its pointers are sorted by call.
-    #[cfg(feature = "extras")]
-    pub calls: Option<Calls>,
-    /// Sample by stopping threads, and open nothing. The first event gives the period and the
-    /// stack's size, and the samples are those of [`TimeSpent`].
-    #[cfg(feature = "extras")]
-    pub ptrace: bool,
 }
 
 /// The events of the ptrace sampler, in order. Each sample stands for so much of a thread's time.
@@ -239,10 +261,8 @@ pub enum Answer {
     Hello(System),
     Processes(Vec<u32>),
     Probed(Probed),
-    #[cfg(feature = "extras")]
-    Counts(crate::extras::Counts),
-    #[cfg(feature = "extras")]
-    Place(crate::extras::Place),
+    Counts(Counts),
+    Place(Place),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

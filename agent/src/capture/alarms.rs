@@ -49,9 +49,9 @@ impl Alarms {
 
 /// Open for writing too, it does not hang up each time that a writer closes it.
 #[cfg(feature = "extras")]
-fn open_fifo(plan: &Plan) -> Result<Option<File>> {
+fn open_fifo(_: &Plan) -> Result<Option<File>> {
     use nix::fcntl::OFlag;
-    let path = plan.flight.as_ref().and_then(|flight| flight.fifo.as_ref());
+    let path = crate::extras::wanted().flight.as_ref().and_then(|flight| flight.fifo.as_ref());
     path.map(|path| crate::disk::open_with(path.as_bytes(), OFlag::O_RDWR | OFlag::O_NONBLOCK, 0))
         .transpose()
 }

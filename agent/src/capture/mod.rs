@@ -76,7 +76,7 @@ impl Capture {
         let thread = sys::Thread::spawn(1 << 20, move || {
             sys::set_thread_nice(0, plan.nice);
             #[cfg(feature = "extras")]
-            if plan.ptrace {
+            if crate::extras::wanted().ptrace {
                 match ptrace::Sampler::start(&job, plan, command) {
                     Ok(sampler) => {
                         sampler.run_until_closed(stop, Box::new(move || _ = report.set(Ok(0))))

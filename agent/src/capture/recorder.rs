@@ -51,7 +51,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(plan: &Plan) -> Option<Self> {
         Some(Self {
-            flight: plan.flight.clone()?,
+            flight: crate::extras::wanted().flight.clone()?,
             budget: plan.queue_bytes as usize,
             ..Self::default()
         })

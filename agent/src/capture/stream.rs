@@ -86,7 +86,7 @@ impl Stream {
             before_round: 0,
             flushes: 0,
             #[cfg(feature = "extras")]
-            calls: plan.calls.clone().map(calls::Reader::new),
+            calls: crate::extras::wanted().calls.clone().map(calls::Reader::new),
             recorder: Recorder::new(plan),
             queue_bytes: plan.queue_bytes as usize,
             segment_samples: 0,

@@ -33,8 +33,8 @@ pub use stacks::{
     End, Frame, Location, LocationId, Module, ModuleId, StackId, Stacks, Symbol, Via,
 };
 pub use stackwire_stream::Arch;
-pub use tracepoint::{Field, Format};
 pub use tables::*;
+pub use tracepoint::{Field, Format};
 pub use warning::{Warning, WarningCode};
 
 #[derive(Default)]

@@ -4,10 +4,10 @@
 //! helper event during the same stay in the kernel is that event's true stack too.
 
 use rustc_hash::FxHashMap;
+use stackwire_profile::ThreadState::{Blocked, Runnable};
 use stackwire_profile::{
     End, Event, Gap, Metadata, Profile, Role, Sample, StackSource, Warning, WarningCode, units,
 };
-use stackwire_profile::ThreadState::{Blocked, Runnable};
 use stackwire_stream::Departure;
 
 /// `schedule` reaches the switch in microseconds, unless it decides against one. This allows for

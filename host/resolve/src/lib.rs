@@ -179,7 +179,11 @@ fn why_no_samples(profile: &Profile) -> String {
     } else if has_gap(LossCause::Evicted) {
         return format!("no trigger fired in {length}, so the flight recorder sent nothing.");
     }
-    let waiting = if profile.metadata.event_with(Role::Blocked).is_some() { "`report --wall`" } else { "-e sched:sched_switch" };
+    let waiting = if profile.metadata.event_with(Role::Blocked).is_some() {
+        "`report --wall`"
+    } else {
+        "-e sched:sched_switch"
+    };
     let why = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
         Some(hertz) => format!(
             "at {hertz} Hz a sample takes {} on a CPU, and the job had less: it was short, or it was waiting.\n\

@@ -2,8 +2,10 @@
 
 use stackwire_profile::{Event, Profile, Sample, Warning, WarningCode, units};
 use stackwire_protocol::attr::{Attr, flag, kind};
-use stackwire_protocol::message::{Count, Outcome, Plan};
+use stackwire_protocol::message::{Count, Outcome};
 use stackwire_resolve::{Retention, Sink};
+
+use crate::plan::Planned;
 
 /// Samples may cover this many thousandths too little without a warning.
 const TOLERANCE: u128 = 20;
@@ -53,7 +55,7 @@ impl<'a> Coverage<'a> {
     /// `is_command` if the job was a command and nothing else. `lost` samples have their own warning.
     pub fn warnings(
         &self,
-        (plan, events): (&Plan, &[Event]),
+        Planned { plan, extras, events, .. }: &Planned,
         outcome: &Outcome,
         is_command: bool,
         lost: u64,
@@ -66,14 +68,14 @@ impl<'a> Coverage<'a> {
             );
             Warning::new(WarningCode::Suspended, message)
         }));
-        warnings.extend(plan.ptrace.then(|| unseen_kernel_time(outcome)).flatten());
+        warnings.extend(extras.ptrace.then(|| unseen_kernel_time(outcome)).flatten());
         // The flight recorder sends only some of its samples.
-        let counts = outcome.counts.iter().filter(|_| plan.flight.is_none());
+        let counts = outcome.counts.iter().filter(|_| extras.flight.is_none());
         for (((event, planned), count), &(samples, weight)) in
             events.iter().zip(&plan.events).zip(counts).zip(&self.seen)
         {
             let user_ns = is_command.then_some(outcome.user_ns);
-            let due = match plan.ptrace {
+            let due = match extras.ptrace {
                 true => Some(due_from_ptrace(count, is_command.then_some(outcome))),
                 false => due(&planned.attr, count, user_ns),
             };
@@ -81,11 +83,11 @@ impl<'a> Coverage<'a> {
             let period = weight.checked_div(samples).unwrap_or(planned.attr.period);
             let spare = period.saturating_mul(lost.saturating_add(SPARE_PERIODS));
             let explained = weight.saturating_add(spare).saturating_add(slack);
-            if (samples > 0 || plan.ptrace)
+            if (samples > 0 || extras.ptrace)
                 && explained < counted
                 && u128::from(weight) * 1000 < u128::from(counted) * (1000 - TOLERANCE)
             {
-                warnings.push(shortfall(event, weight, counted, plan.ptrace));
+                warnings.push(shortfall(event, weight, counted, extras.ptrace));
             }
         }
         warnings

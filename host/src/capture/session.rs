@@ -173,8 +173,7 @@ pub fn record(
         Ok(((stored, failure), outcome)) => {
             warnings.extend(failure);
             let is_command = !(job.is_whole_system() || job.names_tasks() || settings.is_delayed);
-            let described = (&planned.plan, &planned.events[..]);
-            let mut found = coverage.warnings(described, &outcome, is_command, profile.gaps.lost());
+            let mut found = coverage.warnings(&planned, &outcome, is_command, profile.gaps.lost());
             // The kernel has counted for everyone.
             found.retain(|it| !settings.keeps_only_the_job || it.code != WarningCode::Undersampled);
             let early_end = job.early_end(outcome.ending, outcome.elapsed_ns);

@@ -296,7 +296,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        let _ = self.requests.send(Some(wire::encode(&Request::Goodbye)));
+        let _ = self.requests.send(Some(wire::encode(&<Request>::Goodbye)));
         let _ = self.requests.send(None);
     }
 }
@@ -315,7 +315,7 @@ fn speak(
         let bytes = match requests.recv_timeout(HEARTBEAT) {
             Ok(Some(bytes)) => bytes,
             Err(RecvTimeoutError::Timeout) if beats.is_some_and(|of| !of.expects_silence()) => {
-                wire::encode(&Request::Heartbeat)
+                wire::encode(&<Request>::Heartbeat)
             }
             Err(RecvTimeoutError::Timeout) => continue,
             Ok(None) | Err(RecvTimeoutError::Disconnected) => return,

@@ -136,10 +136,8 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         cpu: settings.agent_cpu,
         blocked_reads,
         takes_snapshots: flight.is_none() && calls.is_none(),
-        flight,
-        calls,
-        ptrace: false,
     };
+    (extras.flight, extras.calls) = (flight, calls);
     Ok(Planned {
         plan,
         extras,

@@ -135,7 +135,8 @@ impl<'a> Builder<'a> {
         if trackers.iter_mut().any(|tracker| tracker.takes(&mut owned, &mut scene)) {
             return;
         }
-        let (owned, mut sample, event) = (&owned, owned.get(), &self.profile.metadata.events[index]);
+        let (owned, mut sample, event) =
+            (&owned, owned.get(), &self.profile.metadata.events[index]);
         if !self.sieve.keeps(event, &sample) {
             return;
         }

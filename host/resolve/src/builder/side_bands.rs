@@ -128,7 +128,8 @@ impl Builder<'_> {
     fn add_cpu_change(&mut self, time: u64, cpu: u16, online_since: Option<u64>) {
         let to_ns = self.offset(time);
         let from_ns = online_since.map_or(to_ns, |since| self.offset(since).min(to_ns));
-        let told = self.profile.health.warnings.iter().filter(|it| it.code == WarningCode::CpuOffline);
+        let told =
+            self.profile.health.warnings.iter().filter(|it| it.code == WarningCode::CpuOffline);
         let message = match online_since {
             _ if told.count() >= MAX_CPU_WARNINGS => "CPUs went on going and coming.".into(),
             None => format!("CPU {cpu} went offline at {}.", units::duration(to_ns)),
@@ -150,7 +151,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn warn_of_skipped(&mut self) {
-        let each = self.skipped.iter().map(|(kind, &n)| format!("{} of `{kind}`", counted(n, "record")));
+        let each =
+            self.skipped.iter().map(|(kind, &n)| format!("{} of `{kind}`", counted(n, "record")));
         let list = Vec::from_iter(each).join(", ");
         if !list.is_empty() {
             let message = format!(

@@ -71,7 +71,9 @@ impl Tracker for Ledger {
             {
                 self.release(pid, scene.now, address, len)
             }
-            News::ProgramEnded { pid, has_exited } => _ = self.end_process(pid, scene.now, has_exited),
+            News::ProgramEnded { pid, has_exited } => {
+                _ = self.end_process(pid, scene.now, has_exited)
+            }
             News::Lost { what, .. } if what.covers(Lost::Notes(Kind::RELEASE)) => {
                 self.lose_releases(scene.now)
             }
@@ -124,11 +126,7 @@ impl Tracker for Ledger {
 
 impl Ledger {
     /// Gives the bytes that the sample at `index` stands for.
-    fn allocate(
-        &mut self,
-        (index, pid, now): (usize, u32, u64),
-        payload: &[u8],
-    ) -> u64 {
+    fn allocate(&mut self, (index, pid, now): (usize, u32, u64), payload: &[u8]) -> u64 {
         let words = payload.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let [address, size @ ..MAX_SIZE, kind] = Vec::from_iter(words)[..] else { return 0 };
         let is_mapping = kind == MAPPING;

@@ -75,7 +75,8 @@ mod tests {
     #[test]
     fn each_line_has_its_level_its_time_and_its_own_bytes_and_losses_are_counted() {
         let line = |text: &str| Kind::LOG.note(0, text.into());
-        let lost = SideBandKind::Lost { since: 1, cpu: None, what: Loss::Notes(Kind::LOG), count: 7 };
+        let lost =
+            SideBandKind::Lost { since: 1, cpu: None, what: Loss::Notes(Kind::LOG), count: 7 };
         let lines = [
             line("3,41,5120007,-;mmc0: timeout; retrying\n"),
             lost,

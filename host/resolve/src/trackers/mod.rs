@@ -19,14 +19,8 @@ use crate::walker::Walker;
 /// It gives a tracker, unless the recording can have nothing for it.
 type Start = fn(&Metadata) -> Option<Box<dyn Tracker>>;
 
-const TRACKERS: &[Start] = &[
-    tracks::start,
-    marks::start,
-    calls::start,
-    heap::start,
-    arguments::start,
-    log::start,
-];
+const TRACKERS: &[Start] =
+    &[tracks::start, marks::start, calls::start, heap::start, arguments::start, log::start];
 
 pub fn start_all(metadata: &Metadata) -> Vec<Box<dyn Tracker>> {
     TRACKERS.iter().filter_map(|start| start(metadata)).collect()
@@ -53,13 +47,24 @@ pub trait Tracker {
 
 #[derive(Clone, Copy)]
 pub enum News<'a> {
-    Note { kind: Kind, tid: u32, bytes: &'a [u8] },
+    Note {
+        kind: Kind,
+        tid: u32,
+        bytes: &'a [u8],
+    },
     ThreadBegan(u32),
     ThreadEnded(u32),
     /// Its last thread has exited, or else it has started another program.
-    ProgramEnded { pid: u32, has_exited: bool },
+    ProgramEnded {
+        pid: u32,
+        has_exited: bool,
+    },
     /// The count is 0 if it is not known.
-    Lost { what: Lost, since_ns: u64, count: u64 },
+    Lost {
+        what: Lost,
+        since_ns: u64,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -40,7 +40,7 @@ impl Instrument for Flight {
 
     fn prepare(&self, stage: &mut Stage, _: &Facts, planned: &mut Planned) -> Result<()> {
         let verb = if stage.settings.is_detached { "stores" } else { "sends" };
-        let kept = units::duration(planned.plan.flight.as_ref().map_or(0, |it| it.keep_ns));
+        let kept = units::duration(planned.extras.flight.as_ref().map_or(0, |it| it.keep_ns));
         terminal::say(format_args!(
             "The board keeps the last {kept}, and {verb} them after each trigger."
         ));

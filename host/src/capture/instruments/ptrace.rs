@@ -23,7 +23,7 @@ impl Instrument for Ptrace {
 
     fn prepare(&self, _: &mut Stage, _: &Facts, planned: &mut Planned) -> Result<()> {
         planned.events.extend(waits(&planned.events[0]));
-        (planned.plan.ptrace, planned.plan.ring_bytes) = (true, 0);
+        (planned.extras.ptrace, planned.plan.ring_bytes) = (true, 0);
         Ok(())
     }
 

@@ -77,13 +77,7 @@ fn faster_build_and_exactly_the_limit_both_pass() {
 fn no_gate_passes_on_an_empty_cut_lossy_or_crashed_run() {
     let (mut cut, mut lossy) = (job(50, 50), job(50, 50));
     cut.health.finished = false;
-    lossy.gaps.push(Gap {
-        from_ns: 0,
-        to_ns: 0,
-        cpu: None,
-        cause: LossCause::Ring,
-        samples: 1,
-    });
+    lossy.gaps.push(Gap { from_ns: 0, to_ns: 0, cpu: None, cause: LossCause::Ring, samples: 1 });
     let mut crashed = job(50, 50);
     crashed.health.warnings.push(Warning::new(WarningCode::CommandFailed, "it was killed"));
     for bad in [job(0, 0), cut, lossy, crashed] {

@@ -5,7 +5,7 @@ use std::io::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stackwire_profile::examples::{HOSTILE, awkward};
-use stackwire_profile::{Gap, LossCause, Instant, Origin, StackId};
+use stackwire_profile::{Gap, Instant, LossCause, Origin, StackId};
 use tempfile::NamedTempFile;
 use xtask::viewers;
 
@@ -18,13 +18,7 @@ pub const MS: u64 = 1_000_000;
 pub fn eventful() -> Profile {
     let mut profile = awkward();
     let cause = LossCause::Ring;
-    profile.gaps.push(Gap {
-        from_ns: 11 * MS,
-        to_ns: 12 * MS,
-        cpu: None,
-        cause,
-        samples: 2,
-    });
+    profile.gaps.push(Gap { from_ns: 11 * MS, to_ns: 12 * MS, cpu: None, cause, samples: 2 });
     let (origin, text, fields) = (Origin::TRIGGER, HOSTILE.into(), Vec::new());
     profile.instants.push(Instant { offset_ns: 6 * MS, origin, thread: None, text, fields });
     profile

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
-use stackwire_profile::{Profile, Slices};
 use stackwire_profile::glob::glob;
 use stackwire_profile::spans::Span;
+use stackwire_profile::{Profile, Slices};
 
 use super::filter::some_of;
 
@@ -65,8 +65,7 @@ fn named(profile: &Profile, wanted: &str) -> Result<Vec<Span>> {
         wanted.rsplit_once('#').and_then(|(name, n)| Some((name, n.parse::<usize>().ok()?)));
     let numbered = numbered.filter(|_| !names.iter().any(|name| **name == *wanted));
     let pattern = numbered.map_or(wanted, |it| it.0);
-    let fits =
-        Vec::from_iter(names.iter().map(|name| **name == *pattern || glob(pattern, name)));
+    let fits = Vec::from_iter(names.iter().map(|name| **name == *pattern || glob(pattern, name)));
     let found = Vec::from_iter(spans.iter().copied().filter(|span| fits[span.name as usize]));
     let names = some_of(names.iter().map(|name| &**name));
     ensure!(!found.is_empty(), "this recording has no span `{pattern}`. It has: {names}");

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use stackwire_profile::{Instant, allocations};
 use stackwire_profile::glob::glob;
+use stackwire_profile::{Instant, allocations};
 use stackwire_profile::{Module, Profile, Sample, StackId, Thread, units};
 
 use crate::query::during::During;
@@ -196,7 +196,8 @@ impl Filter {
     }
 
     fn events(&self, profile: &Profile) -> Result<(Vec<bool>, Vec<&'static str>)> {
-        let of_instants = BTreeSet::from_iter(profile.instants.iter().filter_map(|it| it.origin.event));
+        let of_instants =
+            BTreeSet::from_iter(profile.instants.iter().filter_map(|it| it.origin.event));
         let of_samples = || profile.metadata.shown_events().map(|(_, event)| event.name.as_str());
         let names = || of_samples().chain(of_instants.iter().copied());
         let fits = |wanted: &str, name: &str| {
@@ -206,7 +207,8 @@ impl Filter {
             bail!("this recording has no event `{wanted}`. It has: {}", some_of(names()));
         }
         let kept = |name: &str| self.event.is_empty() || self.event.iter().any(|e| fits(e, name));
-        let events = profile.metadata.events.iter().map(|event| event.is_shown() && kept(&event.name));
+        let events =
+            profile.metadata.events.iter().map(|event| event.is_shown() && kept(&event.name));
         Ok((events.collect(), of_instants.iter().copied().filter(|name| kept(name)).collect()))
     }
 

@@ -87,7 +87,8 @@ impl<'a> Selection<'a> {
             .collect();
         // Viewers open on the first series, so it should have stacks and say where the time went.
         series.sort_by_key(|series| {
-            let event = profile.metadata.shown_events().find(|(_, event)| event.name == series.name);
+            let event =
+                profile.metadata.shown_events().find(|(_, event)| event.name == series.name);
             let is_aside = event.is_some_and(|(_, event)| {
                 profile.metadata.sched && (event.format.is_some() || !event.has_stacks)
             });

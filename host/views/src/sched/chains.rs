@@ -283,7 +283,12 @@ pub fn episodes(focus: &Focus) -> Vec<Episode> {
     waits.sort_by_key(|it| it.1.from);
     let episodes = waits.into_iter().filter_map(|(task, wait, chain)| {
         let text = format!("{}: {}", task.name(), chain.words(wait));
-        Some(Episode { thread: Some(*task.names.last()?), from_ns: wait.from, to_ns: wait.to, text })
+        Some(Episode {
+            thread: Some(*task.names.last()?),
+            from_ns: wait.from,
+            to_ns: wait.to,
+            text,
+        })
     });
     episodes.collect()
 }

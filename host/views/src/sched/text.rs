@@ -129,7 +129,8 @@ fn write_marks(
     style: Style,
 ) -> io::Result<()> {
     let (profile, window) = (report.focus.profile, &report.focus.scope.window);
-    let marks = profile.instants_of(Origin::TRIGGER).filter(|mark| window.contains(&mark.offset_ns));
+    let marks =
+        profile.instants_of(Origin::TRIGGER).filter(|mark| window.contains(&mark.offset_ns));
     let gaps = profile.gaps.in_events().filter(|gap| {
         gap.cause != LossCause::Evicted
             && gap.to_ns >= *window.start()

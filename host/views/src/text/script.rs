@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::Value;
 use stackwire_profile::text::printable;
-use stackwire_profile::{Context, End, Fields, Frame, Instant, LocationId, Profile, Sample, StackSource};
+use stackwire_profile::{
+    Context, End, Fields, Frame, Instant, LocationId, Profile, Sample, StackSource,
+};
 
 use crate::query::filter::Scope;
 use crate::query::frames::{JsonFrame, attributed, interrupt, marker};
@@ -60,7 +62,8 @@ impl<'a> Script<'a> {
     }
 
     pub fn write_all(&mut self, out: &mut impl Write, scope: &Scope) -> io::Result<()> {
-        let mut instants = self.profile.instants.iter().filter(|it| scope.keeps_instant(it)).peekable();
+        let mut instants =
+            self.profile.instants.iter().filter(|it| scope.keeps_instant(it)).peekable();
         for sample in self.profile.samples.iter().filter(|sample| scope.keeps(sample)) {
             while let Some(instant) = instants.next_if(|it| it.offset_ns < sample.offset_ns) {
                 self.write_instant(out, instant)?;
@@ -75,7 +78,11 @@ impl<'a> Script<'a> {
         let (profile, offset_ns, fields) = (self.profile, instant.offset_ns, self.fields);
         let thread = instant.thread.map(|thread| &profile.threads[thread as usize]);
         let event = instant.origin.event.unwrap_or_default();
-        let all = instant.fields.iter().map(|(name, value)| (*name, value)).chain([("text", &instant.text)]);
+        let all = instant
+            .fields
+            .iter()
+            .map(|(name, value)| (*name, value))
+            .chain([("text", &instant.text)]);
         let Some(clock) = self.clock else {
             let record = Record {
                 offset_ns,
@@ -101,7 +108,8 @@ impl<'a> Script<'a> {
             fields.has(Field::Time).then(|| clock.show(profile, offset_ns) + ":"),
             fields.has(Field::Event).then(|| format!("{event}:")),
         ];
-        let rest = all.filter(|_| fields.has(Field::Trace)).map(|(name, it)| format!("{name}={it}"));
+        let rest =
+            all.filter(|_| fields.has(Field::Trace)).map(|(name, it)| format!("{name}={it}"));
         let line = Vec::from_iter(head.into_iter().flatten().chain(rest)).join(" ");
         let has_blank_lines = fields.has_frames() && !self.hides_callers;
         writeln!(out, "{}{}", printable(&line), if has_blank_lines { "\n" } else { "" })

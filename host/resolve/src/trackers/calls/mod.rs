@@ -48,7 +48,8 @@ impl Tracker for TimedCalls {
                 self.stepping.end_process(pid);
             }
             News::Lost { what, since_ns, .. } if what.covers(Lost::Samples) => {
-                scene.profile.slices.faults.cut += self.calls.forget() + self.return_probes.forget();
+                scene.profile.slices.faults.cut +=
+                    self.calls.forget() + self.return_probes.forget();
                 self.spans.add_gap(since_ns..scene.now);
             }
             _ => {}
@@ -89,7 +90,8 @@ impl Tracker for TimedCalls {
         if let Some(user) = sample.user.filter(|_| self.calls.has_any_in(sample.tid)) {
             let (stacks, events) = (&scene.walker.store.stacks, &scene.profile.metadata.events);
             let stack = stacks.walk(resolved.user_stack).map(|it| *stacks.location(it));
-            let (moment, is_whole) = ((sample.tid, user.sp, scene.now), resolved.end == End::Complete);
+            let (moment, is_whole) =
+                ((sample.tid, user.sp, scene.now), resolved.end == End::Complete);
             self.calls.sample(moment, &Vec::from_iter(stack), is_whole, events);
         }
     }
@@ -111,11 +113,13 @@ impl Tracker for TimedCalls {
 impl TimedCalls {
     fn name(&mut self, event: u16, scene: &mut Scene) -> u32 {
         let (Profile { metadata, slices, .. }, event) = (&mut *scene.profile, usize::from(event));
-        *self.names[event].get_or_insert_with(|| scene.names.number(&metadata.events[event].name, slices))
+        *self.names[event]
+            .get_or_insert_with(|| scene.names.number(&metadata.events[event].name, slices))
     }
 
     fn repair(&self, owned: &mut OwnedSample, scene: &Scene) -> Option<()> {
-        let (arch, maps) = (scene.profile.metadata.arch.known()?, scene.tasks.maps(owned.get().pid));
+        let (arch, maps) =
+            (scene.profile.metadata.arch.known()?, scene.tasks.maps(owned.get().pid));
         let is_kernels = |map: &_| scene.walker.binaries.kind(map) == Kind::Probes;
         if self.return_probes.is_idle() {
             return self.stepping.repair(owned, arch, |pc| maps.find(pc).is_some_and(is_kernels));

@@ -7,9 +7,9 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
-use stackwire_profile::{Instant, Origin, Profile};
 use stackwire_profile::glob::glob;
 use stackwire_profile::spans::{Ending, Span};
+use stackwire_profile::{Instant, Origin, Profile};
 
 pub use output::{json, write_text};
 
@@ -96,9 +96,8 @@ impl<'a> Report<'a> {
                 "this recording has no span `{pattern}`. It has: {known}"
             );
         }
-        let is_wanted = |name: &str| {
-            options.names.is_empty() || options.names.iter().any(|it| fits(it, name))
-        };
+        let is_wanted =
+            |name: &str| options.names.is_empty() || options.names.iter().any(|it| fits(it, name));
         let is_named = Vec::from_iter(names.iter().map(|name| is_wanted(name)));
         let is_kept = |span: &Span| {
             is_named[span.name as usize]
@@ -160,7 +159,9 @@ impl<'a> Report<'a> {
             profile,
             kinds,
             slowest,
-            instants: instants.filter(|it| is_wanted(&it.text) && scope.has_moment_of(it)).collect(),
+            instants: instants
+                .filter(|it| is_wanted(&it.text) && scope.has_moment_of(it))
+                .collect(),
         })
     }
 }

@@ -72,7 +72,8 @@ fn slow(profile: &Profile, slow: &Slow) -> Value {
         });
         with_stack(profile, value, it.stack)
     };
-    let mut value = place(profile, profile.slices.name(&slow.span), slow.span.thread, slow.span.from_ns);
+    let mut value =
+        place(profile, profile.slices.name(&slow.span), slow.span.thread, slow.span.from_ns);
     value["number"] = slow.number.into();
     value["duration_ns"] = slow.span.length().into();
     if let Some([running, runnable, blocked]) = slow.activities.states {
