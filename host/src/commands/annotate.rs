@@ -1,8 +1,7 @@
 //! `stackwire annotate`
 
-use std::io::Write;
-
 use anyhow::{Result, bail};
+use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::sources::SourceArgs;
 use stackwire_views::sched::Weighing;
@@ -69,7 +68,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     annotation.source_warnings.iter().for_each(terminal::warn);
     output::to_stdout(|out| match args.json {
-        true => writeln!(out, "{}", annotate::json(&annotated)),
+        true => json::write_line(out, &annotate::json(&annotated)),
         false => annotate::write_text(out, &annotated, args.detail, args.layout.style()),
     })?;
     Ok(Exit::Done)

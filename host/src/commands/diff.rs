@@ -1,7 +1,7 @@
 //! `stackwire diff`
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +9,7 @@ use stackwire_profile::Profile;
 use stackwire_views::diff::gates::{Limits, Verdict};
 use stackwire_views::diff::history::History;
 use stackwire_views::diff::{self, Comparison, Counters, Run};
+use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
@@ -199,7 +200,7 @@ impl Args {
             }
         }
         output::to_path(&self.output, |out| match format {
-            Format::Json => writeln!(out, "{:#}", history.json(self.rows(usize::MAX))),
+            Format::Json => json::write_indented(out, &history.report(self.rows(usize::MAX))),
             _ => history.write_text(out, self.rows(TABLE_ROWS), self.layout.style()),
         })?;
         Ok(Exit::Done)
@@ -263,7 +264,9 @@ impl Args {
                 rows(TABLE_ROWS),
                 self.layout.applied_to(Style::default()),
             ),
-            Format::Json => writeln!(out, "{:#}", diff::json::json(comparison, rows(usize::MAX))),
+            Format::Json => {
+                json::write_indented(out, &diff::json::json(comparison, rows(usize::MAX)))
+            }
             Format::Markdown => diff::markdown::write(out, comparison, rows(TABLE_ROWS)),
             Format::Junit => diff::junit::write(out, comparison, rows(TABLE_ROWS)),
             Format::Svg => diff::flame::write(out, comparison),

@@ -1,8 +1,7 @@
 //! `stackwire info`
 
-use std::io::Write;
-
 use anyhow::Result;
+use stackwire_views::json;
 use stackwire_views::text::info;
 
 use super::input::Input;
@@ -23,7 +22,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
     output::caution(&profile);
     output::to_stdout(|out| match args.json {
-        true => writeln!(out, "{:#}", info::json(&profile)),
+        true => json::write_indented(out, &info::Info::new(&profile)),
         false => info::write_text(out, &profile, crate::terminal::stdout_style()),
     })?;
     Ok(Exit::Done)

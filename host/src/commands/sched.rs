@@ -1,8 +1,7 @@
 //! `stackwire sched`
 
-use std::io::Write;
-
 use anyhow::{Context, Result};
+use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
 use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED, locks};
@@ -69,11 +68,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let mut name = |module: &_, address| code.variable(module, address);
     let found = args.locks.then(|| locks::find(&focus, args.limit, &mut name));
     output::to_stdout(|out| match args.json {
-        true => {
-            let mut object = sched::json(&report);
-            found.iter().for_each(|found| object["locks"] = locks::json(&profile, found));
-            writeln!(out, "{object:#}")
-        }
+        true => json::write_indented(out, &sched::json(&report, found.as_deref())),
         false if let Some(found) = &found => locks::write_text(out, &profile, found, folding),
         false if args.latency => sched::write_latencies(out, &report, folding.style),
         false => sched::write_text(out, &report, args.clock.unwrap_or_default(), folding),

@@ -1,10 +1,9 @@
 //! `stackwire spans`
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
 use stackwire_profile::spans::Faults;
 use stackwire_profile::{Origin, Slices};
+use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Clock;
 use stackwire_views::sched::spans::{self, Options, Report};
@@ -76,7 +75,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let report = Report::new(&profile, &filter.scope(&profile)?, focus.as_ref(), &options)?;
     let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
     output::to_stdout(|out| match args.json {
-        true => writeln!(out, "{:#}", spans::json(&report)),
+        true => json::write_indented(out, &spans::json(&report)),
         false => spans::write_text(out, &report, args.clock.unwrap_or_default(), folding),
     })?;
     Ok(Exit::Done)

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 use stackwire_profile::text::printable;
+use stackwire_views::json;
 use stackwire_views::text::stat;
 
 use super::sampling::EventArgs;
@@ -85,21 +85,22 @@ impl Args {
     fn show(
         &self,
         Slice { offset_ns, thread, counted }: Slice,
-        threads: &Mutex<Vec<Value>>,
+        threads: &Mutex<Vec<stat::Part>>,
     ) -> Result<()> {
         let time = offset_ns.map(|ns| format!("{:.9}", ns as f64 / 1e9));
         let labels = Vec::from_iter(
             time.into_iter().chain(thread.as_ref().map(|(name, tid)| format!("{name}-{tid}"))),
         );
-        let (comm, tid) = thread.unzip();
-        let object = || json!({"offset_ns": offset_ns, "comm": comm, "tid": tid, "events": stat::json(&counted, true)["events"]});
+        let part = stat::Part::new(&counted, offset_ns, thread);
         output::to_stdout(|out| match &self.separator {
             Some(separator) => stat::separated(out, &counted, &labels, separator),
             None if !self.json => writeln!(out, "{}", printable(&labels.join("  ")))
                 .and_then(|()| stat::text(out, &counted)),
-            None if self.interval.is_some() => writeln!(out, "{}", object()),
+            None if self.interval.is_some() => json::write_line(out, &part),
             None => {
-                threads.lock().into_iter().for_each(|mut threads| threads.push(object()));
+                if let Ok(mut threads) = threads.lock() {
+                    threads.push(part);
+                }
                 Ok(())
             }
         })
@@ -131,15 +132,14 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let repeats = Repeats { warmup, runs, output_to_stderr, interval, per_thread, show: &show };
     let (counted, ending) = count::count(&device, &args.job, &events, &repeats)?;
     let failure = capture::failure_of(ending);
-    let mut object = stat::json(&counted, failure.is_none());
-    if per_thread && interval.is_none() {
-        object["threads"] = threads.into_inner().unwrap_or_default().into();
-    }
+    let threads =
+        (per_thread && interval.is_none()).then(|| threads.into_inner().unwrap_or_default());
+    let report = stat::Report::new(&counted, failure.is_none(), threads);
     output::to_stdout(|out| match &args.separator {
         Some(_) if is_sliced => Ok(()),
         Some(separator) => stat::separated(out, &counted, &[], separator),
-        None if args.json && interval.is_some() => writeln!(out, "{object}"),
-        None if args.json => writeln!(out, "{object:#}"),
+        None if args.json && interval.is_some() => json::write_line(out, &report),
+        None if args.json => json::write_indented(out, &report),
         None if is_sliced => writeln!(out, "In all").and_then(|()| stat::text(out, &counted)),
         None => stat::text(out, &counted),
     })?;

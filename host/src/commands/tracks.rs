@@ -1,11 +1,9 @@
 //! `stackwire tracks`
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
 use stackwire_profile::glob::glob;
 use stackwire_profile::{Track, WarningCode};
+use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::health;
 use stackwire_views::query::tracks::excerpts;
@@ -79,10 +77,7 @@ pub fn run(args: Args) -> Result<Exit> {
     });
     let shows_idle = args.all || !args.track.is_empty();
     output::to_stdout(|out| match args.json {
-        true => {
-            let tracks: Value = shown.iter().map(tracks::json).collect();
-            writeln!(out, "{}", json!({"tracks": tracks, "warnings": warnings}))
-        }
+        true => json::write_line(out, &tracks::json(&shown, &warnings)),
         false => tracks::write_text(out, &shown, &window, shows_idle, args.layout.style()),
     })?;
     Ok(Exit::Done)

@@ -1,13 +1,14 @@
 //! From a [`Profile`](stackwire_profile::Profile) to an answer.
 //!
-//! Each module uses only those before it: [`style`], [`query`], [`sched`], [`text`], `flame`,
-//! [`diff`] and [`export`]. They write to what they are given, and know nothing of boards.
+//! Each module uses only those before it: [`style`], [`query`], [`json`], [`sched`], [`text`],
+//! `flame`, [`diff`] and [`export`]. They write to what they are given, and know nothing of boards.
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
 pub mod diff;
 pub mod export;
 mod flame;
+pub mod json;
 pub mod query;
 pub mod sched;
 pub mod style;

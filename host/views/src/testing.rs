@@ -17,6 +17,11 @@ pub fn written<E: std::fmt::Debug>(write: impl FnOnce(&mut Vec<u8>) -> Result<()
     String::from_utf8(out).unwrap()
 }
 
+/// A report as a script sees it.
+pub fn parsed(report: impl serde::Serialize) -> serde_json::Value {
+    serde_json::to_value(report).unwrap()
+}
+
 /// `render` works at line 2, calls `checksum` at line 3, and calls itself twice over at line 5.
 pub fn planted() -> Profile {
     let mut builder = Builder::new();

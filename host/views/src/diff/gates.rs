@@ -1,5 +1,6 @@
 //! Limits on growth, and their verdicts.
 
+use serde::Serialize;
 use stackwire_profile::{Warning, WarningCode};
 
 use super::{Change, Comparison, EventChange};
@@ -22,6 +23,7 @@ fn function_limit(text: &str) -> Result<(String, f64), &'static str> {
     Ok((function.into(), parse_percent(percent)?))
 }
 
+#[derive(Serialize)]
 pub struct Gate {
     /// None if no event has the function.
     pub event: Option<String>,
@@ -32,7 +34,8 @@ pub struct Gate {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Passed,
     Failed,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::Unit;
 use stackwire_profile::glob::glob;
 use stackwire_profile::text::printable;
@@ -32,6 +32,33 @@ struct Event {
 pub struct History {
     names: Vec<String>,
     events: BTreeMap<String, Event>,
+}
+
+/// `diff --history` for scripts.
+#[derive(Serialize)]
+pub struct Report<'a> {
+    files: &'a [String],
+    events: Vec<EventRows<'a>>,
+}
+
+#[derive(Serialize)]
+struct EventRows<'a> {
+    event: &'a str,
+    unit: &'static str,
+    total: Row<'a>,
+    /// Those that moved most come first.
+    functions: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    /// None for the total.
+    function: Option<&'a str>,
+    values: Values,
+    drift_percent: Option<f64>,
+    steady: bool,
+    #[serde(skip)]
+    rise: f64,
 }
 
 /// The line that fits best.
@@ -95,9 +122,8 @@ impl History {
         }
     }
 
-    /// An event's total, and then its functions. Those that moved most come first.
-    fn rows<'a>(&self, event: &'a Event, limit: usize) -> Vec<(Option<&'a str>, Values, Drift)> {
-        let row = |name, values: &Values| {
+    fn rows<'a>(&self, name: &'a str, event: &'a Event, limit: usize) -> EventRows<'a> {
+        let row = |function, values: &Values| {
             let value = |run| {
                 event
                     .totals
@@ -108,23 +134,30 @@ impl History {
             };
             let values = Vec::from_iter((0..self.names.len()).map(value));
             let drift = Drift::of(&values);
-            (name, values, drift)
+            Row {
+                function,
+                values,
+                drift_percent: drift.percent(),
+                steady: drift.is_steady,
+                rise: drift.rise,
+            }
         };
-        let mut rows = Vec::from_iter(
+        let mut functions = Vec::from_iter(
             event.functions.iter().map(|(name, values)| row(Some(name.as_str()), values)),
         );
-        rows.sort_by(|a, b| b.2.rise.abs().total_cmp(&a.2.rise.abs()));
-        [row(None, &event.totals)].into_iter().chain(rows.into_iter().take(limit)).collect()
+        functions.sort_by(|a, b| b.rise.abs().total_cmp(&a.rise.abs()));
+        functions.truncate(limit);
+        EventRows {
+            event: name,
+            unit: event.unit.name(),
+            total: row(None, &event.totals),
+            functions,
+        }
     }
 
-    pub fn json(&self, limit: usize) -> Value {
-        let event = |(name, event): (&String, &Event)| {
-            let mut rows = self.rows(event, limit).into_iter().map(|(function, values, drift)| {
-                json!({"function": function, "values": values, "drift_percent": drift.percent(), "steady": drift.is_steady})
-            });
-            json!({"event": name, "unit": event.unit.name(), "total": rows.next(), "functions": rows.collect::<Value>()})
-        };
-        json!({"files": self.names, "events": self.events.iter().map(event).collect::<Value>()})
+    pub fn report(&self, limit: usize) -> Report<'_> {
+        let events = self.events.iter().map(|(name, event)| self.rows(name, event, limit));
+        Report { files: &self.names, events: events.collect() }
     }
 
     pub fn write_text(&self, out: &mut impl Write, limit: usize, style: Style) -> io::Result<()> {
@@ -144,14 +177,17 @@ impl History {
             style.bold(line(["First", "Last", "Drift", "Plot", "Event or function"]))
         )?;
         for (name, event) in &self.events {
-            for (function, values, drift) in self.rows(event, limit) {
+            let EventRows { total, functions, .. } = self.rows(name, event, limit);
+            for Row { function, values, drift_percent, steady, .. } in
+                [total].into_iter().chain(functions)
+            {
                 let amount = |it: Option<&Option<f64>>| {
                     it.copied()
                         .flatten()
                         .map_or("-".into(), |it| event.unit.amount(it.round() as u64))
                 };
-                let percent = drift.percent().map_or("new".into(), |it| format!("{it:+.1}%"));
-                let percent = percent + if drift.is_steady { "*" } else { " " };
+                let percent = drift_percent.map_or("new".into(), |it| format!("{it:+.1}%"));
+                let percent = percent + if steady { "*" } else { " " };
                 let name =
                     function.map_or(printable(name).into(), |it| format!("  {}", printable(it)));
                 let line = line([

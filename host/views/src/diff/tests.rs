@@ -157,5 +157,8 @@ fn hostile_name_stays_text_in_every_format() {
 
     let markdown = written(|out| markdown::write(out, &comparison, 9));
     assert!(markdown.contains("| `` a;b </script><i>&\"'\\|`*\\x1b[2J\\x0a"), "{markdown}");
-    assert_eq!(json::json(&comparison, 9)["events"][0]["functions"][0]["function"], HOSTILE);
+    assert_eq!(
+        crate::testing::parsed(json::json(&comparison, 9))["events"][0]["functions"][0]["function"],
+        HOSTILE
+    );
 }

@@ -11,7 +11,7 @@ use xtask::viewers;
 
 use super::*;
 use crate::query::schedule::{Repeats, Span, ThreadState, Wait};
-use crate::testing::everything;
+use crate::testing::{everything, written};
 
 pub const MS: u64 = 1_000_000;
 
@@ -82,8 +82,8 @@ fn pprof_reads_every_sample_with_its_lines_and_inlined_frames() {
 fn firefox_profiler_reads_every_sample_with_names_and_markers() {
     let profile = eventful();
     let file = saved(".json", |out| firefox::write(out, &scheduled(&profile), "app"));
-    let written: Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
-    let lengths = written["threads"].as_array().unwrap().iter().map(|t| &t["samples"]["length"]);
+    let document: Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
+    let lengths = document["threads"].as_array().unwrap().iter().map(|t| &t["samples"]["length"]);
     assert_eq!(lengths.collect::<Vec<_>>(), [8, 3, 1, 1]);
     let queries = ["thread functions --thread t-0 --json", "thread markers --thread t-0"];
     let [functions, markers] = viewers::firefox(file.path(), queries).unwrap();
@@ -94,6 +94,22 @@ fn firefox_profiler_reads_every_sample_with_names_and_markers() {
         "{functions}"
     );
     assert!(markers.contains("Lost data") && markers.contains("Worst waits"), "{markers}");
+}
+
+#[test]
+fn firefox_export_keeps_files_lines_inlining_and_waits_below_a_millisecond() {
+    let profile = eventful();
+    let mut selection = everything(&profile);
+    selection.series[0].sampled = false;
+    selection.series[0].samples[0].sample.period = MS / 4;
+    let text = written(|out| firefox::write(out, &selection, "app"));
+    let thread = &text.parse::<Value>().unwrap()["threads"][0];
+    let (frames, functions) = (&thread["frameTable"], &thread["funcTable"]);
+    let string =
+        |column: &str| &thread["stringArray"][functions[column][2].as_u64().unwrap() as usize];
+    assert_eq!([string("name"), string("fileName")], ["next_token", "/usr/src/debug/app/app.c"]);
+    assert_eq!([&frames["func"][2], &frames["line"][2], &frames["inlineDepth"][2]], [2, 2, 1]);
+    assert_eq!(thread["samples"]["weight"][0], 0.25);
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use serde::{Serialize, Serializer};
 use stackwire_profile::{Context, End, Frame, Sample, StackId};
 
 /// The kind of interrupt that a sample was taken in, if any.
@@ -32,38 +31,5 @@ pub fn function_name<'a>(frame: &Frame<'a>) -> Cow<'a, str> {
         (Some(name), _) => name.into(),
         (None, "" | "unknown") => "[unknown]".into(),
         (None, module) => format!("[unknown in {module}]").into(),
-    }
-}
-
-/// A frame in JSON output.
-#[derive(Serialize)]
-pub struct JsonFrame<'a> {
-    function: Option<&'a str>,
-    module: &'a str,
-    #[serde(serialize_with = "hex")]
-    address: u64,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    inlined: bool,
-    kernel: bool,
-    via: &'static str,
-}
-
-fn hex<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{address:#x}"))
-}
-
-impl<'a> From<Frame<'a>> for JsonFrame<'a> {
-    fn from(frame: Frame<'a>) -> Self {
-        Self {
-            function: frame.symbol.function.as_deref(),
-            module: &frame.module.path,
-            address: frame.location.address,
-            file: frame.symbol.file.as_deref(),
-            line: frame.symbol.line,
-            inlined: frame.inlined,
-            kernel: frame.module.kernel,
-            via: frame.location.via.name(),
-        }
     }
 }

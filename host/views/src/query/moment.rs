@@ -3,8 +3,6 @@
 use std::str::FromStr;
 
 use chrono::{DateTime, Days, FixedOffset, Local, NaiveDate, NaiveTime, TimeZone, Utc};
-use serde_json::{Value, json};
-use stackwire_profile::Origin;
 use stackwire_profile::{Profile, units};
 
 const SECOND: i64 = 1_000_000_000;
@@ -172,15 +170,6 @@ impl Clock {
             _ => decimal_seconds(offset_ns as i64),
         }
     }
-}
-
-/// The flight recorder's triggers, in JSON.
-pub fn triggers(profile: &Profile) -> Value {
-    let triggers = profile.instants_of(Origin::TRIGGER).map(|mark| {
-        let time_ns = profile.clock.unix_ns(mark.offset_ns);
-        json!({"offset_ns": mark.offset_ns, "time_ns": time_ns, "text": *mark.text})
-    });
-    triggers.collect()
 }
 
 /// As `2017-02-26 15:55:56.773784 UTC`.

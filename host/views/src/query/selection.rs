@@ -3,7 +3,6 @@
 use std::ops::{AddAssign, RangeInclusive};
 
 use anyhow::Result;
-use serde_json::{Value, json};
 use stackwire_profile::{Context, Profile, Role, Sample, Unit};
 
 use crate::query::filter::Filter;
@@ -192,10 +191,6 @@ impl Cost {
     /// By weight.
     pub fn percent_of(self, whole: Self) -> f64 {
         100.0 * self.weight as f64 / whole.weight.max(1) as f64
-    }
-
-    pub fn json(self, whole: Self) -> Value {
-        json!({"samples": self.samples, "weight": self.weight, "percent": self.percent_of(whole)})
     }
 }
 

@@ -1,133 +1,267 @@
 //! `sched --json`. docs/scheduling.md describes it.
 
-use serde_json::{Value, json};
-use stackwire_profile::Profile;
+use serde::Serialize;
+use stackwire_profile::{End, Profile};
 
-use super::Report;
 use super::chains::Lateness;
-use super::explain::{Actor, Explained, Stack};
-use super::history::Ending;
-use super::totals::{self, Totals};
-use crate::query::frames::JsonFrame;
+use super::explain::{self, Explained};
+use super::history::{Ending, Task};
+use super::locks::{self, Lock};
+use super::totals::{self, Bucket, Totals};
+use crate::json::{self, StateTimes, Thread, Time, Trigger};
 
-pub fn json(report: &Report) -> Value {
+#[derive(Serialize)]
+struct Report<'a> {
+    threads: Vec<ThreadTotals>,
+    worst: Vec<Wait<'a>>,
+    groups: Vec<Group<'a>>,
+    interrupts: Vec<Interrupt<'a>>,
+    gaps: Vec<Gap>,
+    triggers: Vec<Trigger<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    locks: Option<Vec<locks::Json<'a>>>,
+}
+
+#[derive(Serialize)]
+struct ThreadTotals {
+    #[serde(flatten)]
+    thread: Thread<'static>,
+    priority: i32,
+    #[serde(flatten)]
+    times: StateTimes,
+    wakeups: usize,
+    preemptions: u64,
+    latency: Latency,
+}
+
+#[derive(Serialize)]
+struct Latency {
+    p50_ns: Option<u64>,
+    p90_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    p999_ns: Option<u64>,
+    max_ns: Option<u64>,
+    histogram: Vec<Bucket>,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    count: u64,
+    total_ns: u64,
+    worst: Wait<'a>,
+}
+
+#[derive(Serialize)]
+struct Interrupt<'a> {
+    context: &'static str,
+    name: &'a str,
+    total_ns: u64,
+    max_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Gap {
+    #[serde(flatten)]
+    time: Time,
+    duration_ns: u64,
+    cause: &'static str,
+    cpu: Option<u16>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Wait<'a> {
+    kind: &'static str,
+    #[serde(flatten)]
+    time: Time,
+    duration_ns: u64,
+    unfinished: bool,
+    #[serde(flatten)]
+    thread: Thread<'static>,
+    priority: i32,
+    cpu: u16,
+    priority_inversion: bool,
+    waker: Option<Waker<'a>>,
+    ran_instead: Vec<RanInstead<'a>>,
+    idle_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chain: Option<Vec<Link>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    late_timer: Option<LateTimer<'a>>,
+    #[serde(flatten)]
+    stack: Stack<'a>,
+}
+
+#[derive(Serialize)]
+struct Actor<'a> {
+    context: &'static str,
+    #[serde(flatten)]
+    thread: Thread<'static>,
+    handler: Option<&'a str>,
+    priority: Option<i32>,
+    cpu: u16,
+    #[serde(flatten)]
+    stack: Stack<'a>,
+}
+
+#[derive(Serialize)]
+struct Waker<'a> {
+    #[serde(flatten)]
+    actor: Actor<'a>,
+    meanwhile: Option<Meanwhile<'a>>,
+}
+
+#[derive(Serialize)]
+struct Meanwhile<'a> {
+    #[serde(flatten)]
+    times: StateTimes,
+    #[serde(flatten)]
+    stack: Stack<'a>,
+}
+
+#[derive(Serialize)]
+struct RanInstead<'a> {
+    #[serde(flatten)]
+    actor: Actor<'a>,
+    duration_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Link {
+    kind: &'static str,
+    name: Option<String>,
+    offset_ns: u64,
+    duration_ns: u64,
+}
+
+#[derive(Serialize)]
+struct LateTimer<'a> {
+    cause: &'static str,
+    duration_ns: u64,
+    #[serde(flatten)]
+    stack: Stack<'a>,
+}
+
+/// A stack that may be missing, or come from another moment.
+#[derive(Serialize)]
+pub(super) struct Stack<'a> {
+    #[serde(flatten)]
+    stack: json::Stack<'a>,
+    stack_source: Option<&'static str>,
+}
+
+impl<'a> Stack<'a> {
+    pub fn new(profile: &'a Profile, stack: Option<explain::Stack>) -> Self {
+        let frames = stack.into_iter().flat_map(|stack| stack.frames(profile));
+        let end = stack.map_or(End::NotRecorded, |stack| stack.end);
+        Self { stack: json::Stack::new(frames, end), stack_source: stack.map(|stack| stack.source) }
+    }
+}
+
+pub fn json<'a>(report: &super::Report<'a>, locks: Option<&'a [Lock]>) -> impl Serialize + use<'a> {
     let profile = report.focus.profile;
     let interrupts = totals::of_interrupts(report.focus).into_iter();
-    let interrupts = interrupts.map(|((context, name), total, longest)| {
-        json!({"context": context.name(), "name": name, "total_ns": total, "max_ns": longest})
+    let interrupts = interrupts.map(|((context, name), total_ns, max_ns)| Interrupt {
+        context: context.name(),
+        name,
+        total_ns,
+        max_ns,
     });
-    let gaps = profile.gaps.in_events().map(|gap| {
-        json!({
-            "offset_ns": gap.from_ns,
-            "time_ns": profile.clock.unix_ns(gap.from_ns),
-            "duration_ns": gap.to_ns.saturating_sub(gap.from_ns),
-            "cause": gap.cause.name(),
-            "cpu": gap.cpu,
-        })
+    let gaps = profile.gaps.in_events().map(|gap| Gap {
+        time: Time::at(profile, gap.from_ns),
+        duration_ns: gap.to_ns.saturating_sub(gap.from_ns),
+        cause: gap.cause.name(),
+        cpu: gap.cpu,
     });
     let worst = report.waits.iter().take(report.limit);
     let worst = worst.map(|&(task, of)| wait(profile, &Explained::new(report.focus, task, of)));
-    let groups = report.groups.iter().map(|(worst, repeats)| {
-        json!({"count": repeats.count, "total_ns": repeats.total_ns, "worst": wait(profile, worst)})
+    let groups = report.groups.iter().map(|(worst, repeats)| Group {
+        count: repeats.count,
+        total_ns: repeats.total_ns,
+        worst: wait(profile, worst),
     });
-    json!({
-        "threads": report.threads.iter().map(thread).collect::<Value>(),
-        "worst": worst.collect::<Value>(),
-        "groups": groups.collect::<Value>(),
-        "interrupts": interrupts.collect::<Value>(),
-        "gaps": gaps.collect::<Value>(),
-        "triggers": crate::query::moment::triggers(profile),
-    })
+    Report {
+        threads: report.threads.iter().map(thread_totals).collect(),
+        worst: worst.collect(),
+        groups: groups.collect(),
+        interrupts: interrupts.collect(),
+        gaps: gaps.collect(),
+        triggers: Trigger::all(profile),
+        locks: locks.map(|locks| locks.iter().map(|lock| lock.json(profile)).collect()),
+    }
 }
 
-fn thread(totals: &Totals) -> Value {
-    let [running, runnable, blocked] = totals.time;
-    json!({
-        "pid": totals.task.pid,
-        "tid": totals.task.tid,
-        "comm": totals.task.name(),
-        "priority": totals.priority,
-        "running_ns": running,
-        "runnable_ns": runnable,
-        "blocked_ns": blocked,
-        "wakeups": totals.latencies.len(),
-        "preemptions": totals.preemptions,
-        "latency": {
-            "p50_ns": totals.latency(500),
-            "p90_ns": totals.latency(900),
-            "p99_ns": totals.latency(990),
-            "p999_ns": totals.latency(999),
-            "max_ns": totals.latency(1000),
-            "histogram": totals::histogram(&totals.latencies),
+fn thread(task: &Task) -> Thread<'static> {
+    Thread { comm: Some(task.name().into()), pid: task.pid, tid: Some(task.tid) }
+}
+
+fn thread_totals(totals: &Totals) -> ThreadTotals {
+    ThreadTotals {
+        thread: thread(totals.task),
+        priority: totals.priority,
+        times: totals.time.into(),
+        wakeups: totals.latencies.len(),
+        preemptions: totals.preemptions,
+        latency: Latency {
+            p50_ns: totals.latency(500),
+            p90_ns: totals.latency(900),
+            p99_ns: totals.latency(990),
+            p999_ns: totals.latency(999),
+            max_ns: totals.latency(1000),
+            histogram: totals::histogram(&totals.latencies),
         },
-    })
+    }
 }
 
-pub(super) fn wait(profile: &Profile, explained: &Explained) -> Value {
+pub(super) fn wait<'a>(profile: &'a Profile, explained: &Explained<'a>) -> Wait<'a> {
     let Explained { task, wait, .. } = explained;
-    let waker = explained.waker.as_ref().map(|waker| {
-        let mut value = actor(profile, &waker.actor);
-        value["meanwhile"] = json!(waker.meanwhile.map(|([running, runnable, blocked], stack)| {
-            let time =
-                json!({"running_ns": running, "runnable_ns": runnable, "blocked_ns": blocked});
-            with_stack(profile, time, stack)
-        }));
-        value
+    let waker = explained.waker.as_ref().map(|waker| Waker {
+        actor: actor(profile, &waker.actor),
+        meanwhile: (waker.meanwhile)
+            .map(|(time, at)| Meanwhile { times: time.into(), stack: Stack::new(profile, at) }),
     });
-    let ran_instead = explained.ran_instead.iter().map(|(other, time)| {
-        let mut value = actor(profile, other);
-        value["duration_ns"] = json!(time);
-        value
-    });
-    let mut value = json!({
-        "kind": wait.state.name(),
-        "offset_ns": wait.from,
-        "time_ns": profile.clock.unix_ns(wait.from),
-        "duration_ns": wait.length(),
-        "unfinished": wait.ending == Ending::Unfinished,
-        "pid": task.pid,
-        "tid": task.tid,
-        "comm": task.name(),
-        "priority": wait.priority,
-        "cpu": wait.cpu,
-        "priority_inversion": explained.is_inversion,
-        "waker": waker,
-        "ran_instead": ran_instead.collect::<Value>(),
-        "idle_ns": explained.idle_ns,
-    });
-    if let Some(chain) = explained.chain {
-        let links = chain.timed(wait).into_iter().map(|(link, length)| {
-            let name = Some(&*link.name).filter(|name| !name.is_empty());
-            json!({"kind": link.step.name(), "name": name, "offset_ns": link.from, "duration_ns": length})
+    let ran_instead = (explained.ran_instead.iter())
+        .map(|(other, time)| RanInstead { actor: actor(profile, other), duration_ns: *time });
+    let chain = explained.chain.map(|chain| {
+        let links = chain.timed(wait).into_iter().map(|(link, duration_ns)| Link {
+            kind: link.step.name(),
+            name: Some(link.name.to_string()).filter(|name| !name.is_empty()),
+            offset_ns: link.from,
+            duration_ns,
         });
-        value["chain"] = links.collect();
-    }
-    if let Some((why, late)) = &explained.lateness {
-        let place =
-            if let Lateness::InterruptsOff(Some(at)) = why { Some(Stack::of(at)) } else { None };
-        value["late_timer"] =
-            with_stack(profile, json!({"cause": why.name(), "duration_ns": late}), place);
-    }
-    with_stack(profile, value, explained.stack)
-}
-
-fn actor(profile: &Profile, actor: &Actor) -> Value {
-    let value = json!({
-        "context": actor.context.name(),
-        "pid": actor.task.and_then(|task| task.pid),
-        "tid": actor.task.map(|task| task.tid),
-        "comm": actor.task.map(|task| task.name()),
-        "handler": actor.handler,
-        "priority": actor.priority,
-        "cpu": actor.cpu,
+        links.collect()
     });
-    with_stack(profile, value, actor.stack)
+    let late_timer = explained.lateness.as_ref().map(|(why, late)| {
+        let place = match why {
+            Lateness::InterruptsOff(Some(at)) => Some(explain::Stack::of(at)),
+            _ => None,
+        };
+        LateTimer { cause: why.name(), duration_ns: *late, stack: Stack::new(profile, place) }
+    });
+    Wait {
+        kind: wait.state.name(),
+        time: Time::at(profile, wait.from),
+        duration_ns: wait.length(),
+        unfinished: wait.ending == Ending::Unfinished,
+        thread: thread(task),
+        priority: wait.priority,
+        cpu: wait.cpu,
+        priority_inversion: explained.is_inversion,
+        waker,
+        ran_instead: ran_instead.collect(),
+        idle_ns: explained.idle_ns,
+        chain,
+        late_timer,
+        stack: Stack::new(profile, explained.stack),
+    }
 }
 
-pub(super) fn with_stack(profile: &Profile, mut value: Value, stack: Option<Stack>) -> Value {
-    let frames = stack.into_iter().flat_map(|stack| stack.frames(profile)).map(JsonFrame::from);
-    value["frames"] = json!(frames.collect::<Vec<_>>());
-    value["stack_source"] = json!(stack.map(|stack| stack.source));
-    value["end"] = json!(stack.map_or("not-recorded", |stack| stack.end.name()));
-    value
+fn actor<'a>(profile: &'a Profile, actor: &explain::Actor<'a>) -> Actor<'a> {
+    Actor {
+        context: actor.context.name(),
+        thread: actor.task.map(thread).unwrap_or_default(),
+        handler: actor.handler,
+        priority: actor.priority,
+        cpu: actor.cpu,
+        stack: Stack::new(profile, actor.stack),
+    }
 }

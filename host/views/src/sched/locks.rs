@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{counted, duration};
 use stackwire_profile::{Argument, Module, Profile, StackId, StackSource};
 
 use super::explain::{Stack, own_stack};
 use super::history::{Ending, Interval, Task};
-use super::json::with_stack;
-use super::{Focus, Folding, text, worst};
+use super::{Focus, Folding, json, text, worst};
+use crate::json::Hex;
 use crate::query::schedule::ThreadState;
 
 const STACKS_SHOWN: usize = 3;
@@ -114,24 +114,49 @@ pub fn find<'a>(focus: &Focus<'a>, limit: usize, name: Namer) -> Vec<Lock<'a>> {
     locks
 }
 
-pub fn json(profile: &Profile, locks: &[Lock]) -> Value {
-    let party = |it: &Party| {
-        let value = json!({"tid": it.task.tid, "comm": it.task.name(), "waits": it.waits, "total_ns": it.total_ns});
-        with_stack(profile, value, Some(it.stack))
-    };
-    let lock = |lock: &Lock| {
-        json!({
-            "address": lock.argument.map(|it| format!("{:#x}", it.value)),
-            "name": lock.name,
-            "pid": lock.pid,
-            "waits": lock.waits,
-            "total_ns": lock.total_ns,
-            "max_ns": lock.max_ns,
-            "waiters": lock.waiters.iter().map(party).collect::<Value>(),
-            "holders": lock.holders.iter().map(party).collect::<Value>(),
-        })
-    };
-    locks.iter().map(lock).collect()
+/// A lock in `sched --json`.
+#[derive(Serialize)]
+pub(super) struct Json<'a> {
+    address: Option<Hex>,
+    name: Option<&'a str>,
+    pid: Option<u32>,
+    waits: u64,
+    total_ns: u64,
+    max_ns: u64,
+    waiters: Vec<PartyJson<'a>>,
+    holders: Vec<PartyJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PartyJson<'a> {
+    tid: u32,
+    comm: String,
+    waits: u64,
+    total_ns: u64,
+    #[serde(flatten)]
+    stack: json::Stack<'a>,
+}
+
+impl Lock<'_> {
+    pub(super) fn json<'a>(&'a self, profile: &'a Profile) -> Json<'a> {
+        let party = |it: &Party| PartyJson {
+            tid: it.task.tid,
+            comm: it.task.name(),
+            waits: it.waits,
+            total_ns: it.total_ns,
+            stack: json::Stack::new(profile, Some(it.stack)),
+        };
+        Json {
+            address: self.argument.map(|it| Hex(it.value)),
+            name: self.name.as_deref(),
+            pid: self.pid,
+            waits: self.waits,
+            total_ns: self.total_ns,
+            max_ns: self.max_ns,
+            waiters: self.waiters.iter().map(party).collect(),
+            holders: self.holders.iter().map(party).collect(),
+        }
+    }
 }
 
 pub fn write_text(

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::units::duration;
 
 use super::Focus;
 use super::explain::{Stack, commonest, own_stack};
 use super::history::Task;
+use crate::json::StateTimes;
 use crate::query::names::bare;
 use crate::query::schedule::{Episode, Process, ThreadState};
 use crate::query::selection::Selection;
@@ -103,25 +104,30 @@ fn mostly(focus: &Focus, task: &Task) -> String {
     reasons.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0))).unwrap_or_default().0
 }
 
-pub fn json(selection: &Selection) -> Option<Value> {
-    let process = |it: &Process| {
-        json!({
-            "pid": it.pid,
-            "comm": it.life.text,
-            "depth": it.depth,
-            "offset_ns": it.life.from_ns,
-            "duration_ns": it.life.to_ns - it.life.from_ns,
-            "running_ns": it.time[0],
-            "runnable_ns": it.time[1],
-            "blocked_ns": it.time[2],
-            "mostly": it.mostly,
-        })
+/// A process, for the text and for JSON.
+#[derive(Serialize)]
+pub struct Row<'a> {
+    pid: u32,
+    comm: &'a str,
+    depth: usize,
+    offset_ns: u64,
+    duration_ns: u64,
+    #[serde(flatten)]
+    times: StateTimes,
+    mostly: &'a str,
+}
+
+pub fn rows<'a>(selection: &'a Selection) -> Vec<Row<'a>> {
+    let row = |Process { pid, life, depth, time, mostly }: &'a Process| Row {
+        pid: *pid,
+        comm: &life.text,
+        depth: *depth,
+        offset_ns: life.from_ns,
+        duration_ns: life.to_ns - life.from_ns,
+        times: (*time).into(),
+        mostly,
     };
-    selection
-        .profile
-        .metadata
-        .boot
-        .then(|| selection.schedule.processes.iter().map(process).collect())
+    selection.schedule.processes.iter().map(row).collect()
 }
 
 pub fn write_text(out: &mut impl Write, selection: &Selection, style: Style) -> io::Result<()> {
@@ -136,10 +142,9 @@ pub fn write_text(out: &mut impl Write, selection: &Selection, style: Style) -> 
         )
     };
     writeln!(out, "{}", style.bold(row(["Start-up", "began", "lasted", "running", "mostly"])))?;
-    for Process { pid, life, depth, time, mostly } in &selection.schedule.processes {
-        let name = format!("{}{} ({pid})", "  ".repeat(*depth), life.text);
-        let [start, length, running] =
-            [life.from_ns, life.to_ns - life.from_ns, time[0]].map(duration);
+    for Row { pid, comm, depth, offset_ns, duration_ns, times, mostly } in rows(selection) {
+        let name = format!("{}{comm} ({pid})", "  ".repeat(depth));
+        let [start, length, running] = [offset_ns, duration_ns, times.running_ns].map(duration);
         writeln!(out, "{}", row([&name, &start, &length, &running, mostly]))?;
     }
     writeln!(out)

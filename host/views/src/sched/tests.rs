@@ -7,6 +7,7 @@ use stackwire_profile::{Context, Gap, LossCause, Sample};
 use super::*;
 use crate::query::moment::Clock;
 use crate::style::Style;
+use crate::testing::parsed;
 use crate::testing::written;
 
 const MS: u64 = 1_000_000;
@@ -115,7 +116,7 @@ fn analysed<T>(profile: &Profile, look: impl FnOnce(&Focus) -> T) -> T {
 }
 
 fn report(profile: &Profile) -> Value {
-    analysed(profile, |focus| json(&focus.report(3)))
+    analysed(profile, |focus| parsed(json(&focus.report(3), None)))
 }
 
 fn text(profile: &Profile, all_frames: bool) -> String {
@@ -279,7 +280,7 @@ proptest! {
             });
             let weights = focus.series(true).samples.into_iter().map(|of| of.sample.period);
             assert_eq!(intervals.map(Interval::length).sum::<u64>(), weights.sum::<u64>());
-            assert!(json(&focus.report(99))["worst"].is_array());
+            assert!(parsed(json(&focus.report(99), None))["worst"].is_array());
         });
     }
 }

@@ -1,64 +1,119 @@
 //! What was recorded, and how well.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 use stackwire_profile::text::printable;
-use stackwire_profile::{End, Origin, Profile, units};
+use stackwire_profile::{End, Profile, Warning, units};
 
+use crate::json::Trigger;
 use crate::query::{health, moment};
 use crate::style::Style;
 
-pub fn json(profile: &Profile) -> Value {
-    let Profile { metadata, health, gaps, .. } = profile;
-    let names = metadata.shown_events().map(|(_, event)| event.name.clone());
-    let samples_by_event: Map<_, _> =
-        names.clone().zip(samples_by_event(profile).into_iter().map(Value::from)).collect();
-    let lost_by: Map<_, _> =
-        gaps.lost_by().into_iter().map(|(cause, n)| (cause.name().into(), n.into())).collect();
-    let ends = health::stack_ends(profile).into_iter();
-    let ends: Map<_, _> = ends.map(|(end, count)| (end.name().into(), count.into())).collect();
-    let modules = profile.stacks.modules().iter();
-    let modules: Vec<_> = modules
-        .map(|module| json!({"path": module.path, "build_id": module.build_id, "kernel": module.kernel}))
-        .collect();
-    let steps = profile.clock.steps().map(|(at, by)| json!({"offset_ns": at, "step_ns": by}));
-    let offset = (metadata.clock_offset)
-        .map(|of| json!({"board_ahead_ns": of.board_ahead_ns, "error_ns": of.error_ns}));
-    let mut info = json!({
-        "format_version": profile.format_version,
-        "target": metadata.target,
-        "hostname": metadata.hostname,
-        "board": metadata.board,
-        "arch": metadata.arch.name(),
-        "kernel": metadata.kernel,
-        "cpus": metadata.cpus,
-        "command": metadata.command,
-        "start_time_ns": profile.clock.unix_ns(0),
-        "clock_offset": offset,
-        "clock_steps": steps.collect::<Value>(),
-        "triggers": moment::triggers(profile),
-        "duration_s": profile.duration_ns as f64 / 1e9,
-        "events": names.collect::<Vec<_>>(),
-        "samples": profile.samples.len(),
-        "samples_by_event": samples_by_event,
-        "lost": gaps.lost(),
-        "lost_by": lost_by,
-        "threads": thread_count(profile),
-        "stack_size": metadata.stack_size,
-        "user_stacks": profile.user_stacks(),
-        "complete_stacks": profile.complete_stacks(),
-        "stack_ends": ends,
-        "modules": modules,
-        "wire_bytes": health.wire_bytes,
-        "finished": health.finished,
-        "warnings": health::warnings(profile),
-    });
-    if let Some(cost) = health.cost {
-        info["cost"] = json!({"agent_cpu_ns": cost.agent_ns, "link_cpu_ns": cost.link_ns});
+#[derive(Serialize)]
+pub struct Info<'a> {
+    format_version: u32,
+    target: &'a str,
+    hostname: &'a str,
+    board: Option<&'a str>,
+    arch: &'a str,
+    kernel: &'a str,
+    cpus: &'a [u32],
+    command: &'a [String],
+    start_time_ns: Option<i64>,
+    clock_offset: Option<ClockOffset>,
+    clock_steps: Vec<ClockStep>,
+    triggers: Vec<Trigger<'a>>,
+    duration_s: f64,
+    events: Vec<&'a str>,
+    samples: u64,
+    samples_by_event: BTreeMap<&'a str, u64>,
+    lost: u64,
+    lost_by: BTreeMap<&'static str, u64>,
+    threads: u64,
+    stack_size: u32,
+    user_stacks: u64,
+    complete_stacks: u64,
+    stack_ends: BTreeMap<&'static str, u64>,
+    modules: Vec<Module<'a>>,
+    wire_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Cost>,
+    finished: bool,
+    warnings: Vec<Warning>,
+}
+
+#[derive(Serialize)]
+struct ClockOffset {
+    board_ahead_ns: i64,
+    error_ns: u64,
+}
+
+#[derive(Serialize)]
+struct ClockStep {
+    offset_ns: u64,
+    step_ns: i64,
+}
+
+#[derive(Serialize)]
+struct Module<'a> {
+    path: &'a str,
+    build_id: Option<&'a str>,
+    kernel: bool,
+}
+
+#[derive(Serialize)]
+struct Cost {
+    agent_cpu_ns: u64,
+    link_cpu_ns: u64,
+}
+
+impl<'a> Info<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let Profile { metadata, health, gaps, .. } = profile;
+        let names = metadata.shown_events().map(|(_, event)| event.name.as_str());
+        let steps = profile.clock.steps();
+        let ends = health::stack_ends(profile).into_iter();
+        let modules = profile.stacks.modules().iter().map(|module| Module {
+            path: &module.path,
+            build_id: module.build_id.as_deref(),
+            kernel: module.kernel,
+        });
+        Self {
+            format_version: profile.format_version,
+            target: &metadata.target,
+            hostname: &metadata.hostname,
+            board: metadata.board.as_deref(),
+            arch: metadata.arch.name(),
+            kernel: &metadata.kernel,
+            cpus: &metadata.cpus,
+            command: &metadata.command,
+            start_time_ns: profile.clock.unix_ns(0),
+            clock_offset: (metadata.clock_offset)
+                .map(|it| ClockOffset { board_ahead_ns: it.board_ahead_ns, error_ns: it.error_ns }),
+            clock_steps: steps
+                .map(|(offset_ns, step_ns)| ClockStep { offset_ns, step_ns })
+                .collect(),
+            triggers: Trigger::all(profile),
+            duration_s: profile.duration_ns as f64 / 1e9,
+            events: names.clone().collect(),
+            samples: profile.samples.len() as u64,
+            samples_by_event: names.zip(samples_by_event(profile)).collect(),
+            lost: gaps.lost(),
+            lost_by: gaps.lost_by().into_iter().map(|(cause, n)| (cause.name(), n)).collect(),
+            threads: thread_count(profile) as u64,
+            stack_size: metadata.stack_size,
+            user_stacks: profile.user_stacks(),
+            complete_stacks: profile.complete_stacks(),
+            stack_ends: ends.map(|(end, count)| (end.name(), count)).collect(),
+            modules: modules.collect(),
+            wire_bytes: health.wire_bytes,
+            cost: health.cost.map(|it| Cost { agent_cpu_ns: it.agent_ns, link_cpu_ns: it.link_ns }),
+            finished: health.finished,
+            warnings: health::warnings(profile),
+        }
     }
-    info
 }
 
 fn clock_rows(profile: &Profile) -> impl Iterator<Item = (&'static str, String)> {
@@ -108,8 +163,8 @@ pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
         ),
     ];
     rows.extend(clock_rows(profile));
-    for mark in profile.instants_of(Origin::TRIGGER) {
-        rows.push(("Mark", format!("{} after {}", mark.text, units::duration(mark.offset_ns))));
+    for Trigger { time, text } in Trigger::all(profile) {
+        rows.push(("Mark", format!("{text} after {}", units::duration(time.offset_ns))));
     }
     rows.push(("Samples", units::count(samples)));
     for ((_, event), count) in metadata.shown_events().zip(samples_by_event(profile)) {
@@ -165,7 +220,7 @@ mod tests {
     use stackwire_profile::{Gap, LossCause};
 
     use super::*;
-    use crate::testing::written;
+    use crate::testing::{parsed, written};
 
     #[test]
     fn cut_and_lossy_recording_is_counted_exactly_and_warned_of() {
@@ -177,7 +232,7 @@ mod tests {
         let gap = Gap { from_ns: 0, to_ns: 1, cpu: None, cause: LossCause::Link, samples: 2 };
         profile.gaps.push(gap);
 
-        let info = json(&profile);
+        let info = parsed(Info::new(&profile));
         let counts = ["samples", "user_stacks", "complete_stacks", "lost"].map(|key| &info[key]);
         assert_eq!(counts, [6, 4, 3, 2]);
         assert_eq!(info["lost_by"]["link"], 2);

@@ -1,13 +1,14 @@
 //! The output of `report --leaks`.
 
+use std::borrow::Cow;
 use std::io::{Result, Write};
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, size};
 use stackwire_profile::{Profile, Unit};
 
-use crate::query::frames::JsonFrame;
+use crate::json::Stack;
 use crate::query::heap::{Site, Trend};
 use crate::query::names::shorten;
 use crate::sched::Folding;
@@ -25,19 +26,29 @@ pub fn caveat(profile: &Profile, unit: Unit) -> Option<String> {
     ))
 }
 
-pub fn json(profile: &Profile, sites: &[Site]) -> Value {
-    let site = |site: &Site| {
-        json!({
-            "function": site.function,
-            "bytes": site.held.weight,
-            "samples": site.held.samples,
-            "trend": site.trend.name(),
-            "levels": site.levels,
-            "frames": Vec::from_iter(profile.frames(&site.sample).map(JsonFrame::from)),
-            "end": site.sample.end.name(),
-        })
-    };
-    sites.iter().map(site).collect()
+/// A site in JSON.
+#[derive(Serialize)]
+pub struct Leak<'a> {
+    function: Cow<'a, str>,
+    bytes: u64,
+    samples: u64,
+    trend: &'static str,
+    levels: Vec<u64>,
+    #[serde(flatten)]
+    stack: Stack<'a>,
+}
+
+impl<'a> Leak<'a> {
+    pub fn new(profile: &'a Profile, site: Site<'a>) -> Self {
+        Self {
+            function: site.function,
+            bytes: site.held.weight,
+            samples: site.held.samples,
+            trend: site.trend.name(),
+            levels: site.levels.into(),
+            stack: Stack::new(profile.frames(&site.sample), site.sample.end),
+        }
+    }
 }
 
 pub fn write_text(

@@ -4,21 +4,21 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use serde_json::Value;
 use stackwire_profile::text::printable;
 use stackwire_profile::{
     Context, End, Fields, Frame, Instant, LocationId, Profile, Sample, StackSource,
 };
 
+use crate::json::{self, Thread};
 use crate::query::filter::Scope;
-use crate::query::frames::{JsonFrame, attributed, interrupt, marker};
+use crate::query::frames::{attributed, interrupt, marker};
 use crate::query::moment::Clock;
 use crate::query::selection::Owner;
 use crate::text::script_fields::{Field, FieldSet};
 
-/// A sample in JSON, but for its frames.
+/// A sample in JSON, but for its frames. It is streamed, so its keys have this order.
 #[derive(Serialize)]
-struct Record<'a> {
+struct Record<'a, F> {
     offset_ns: u64,
     time_ns: Option<i64>,
     pid: Option<u32>,
@@ -29,8 +29,8 @@ struct Record<'a> {
     period: u64,
     context: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    interrupted: Option<Value>,
-    fields: Fields,
+    interrupted: Option<Thread<'a>>,
+    fields: F,
     stack_source: &'static str,
     end: &'static str,
 }
@@ -39,6 +39,8 @@ struct Record<'a> {
 pub struct Script<'a> {
     profile: &'a Profile,
     rendered: FxHashMap<LocationId, Vec<u8>>,
+    /// The start of the JSON line at hand, kept for its capacity.
+    head: Vec<u8>,
     /// None for JSON.
     clock: Option<Clock>,
     pub fields: FieldSet,
@@ -51,6 +53,7 @@ impl<'a> Script<'a> {
         Self {
             profile,
             rendered: FxHashMap::default(),
+            head: Vec::new(),
             clock: None,
             fields: FieldSet::ALL,
             hides_callers: false,
@@ -95,7 +98,7 @@ impl<'a> Script<'a> {
                 period: 0,
                 context: None,
                 interrupted: None,
-                fields: all.map(|(name, value)| (name.into(), (**value).into())).collect(),
+                fields: Fields::from_iter(all.map(|(name, value)| (name.into(), (**value).into()))),
                 stack_source: StackSource::Sampled.name(),
                 end: End::NotRecorded.name(),
             };
@@ -127,11 +130,11 @@ impl<'a> Script<'a> {
         &mut self,
         out: &mut impl Write,
         sample: &Sample,
-        fields: Fields,
+        fields: impl Serialize,
     ) -> io::Result<()> {
         let (profile, thread) = (self.profile, self.profile.thread(sample));
         let owner = interrupt(sample).is_none().then_some(thread);
-        let mut object = serde_json::to_vec(&Record {
+        let record = Record {
             offset_ns: sample.offset_ns,
             time_ns: profile.clock.unix_ns(sample.offset_ns),
             pid: owner.map(|thread| thread.pid),
@@ -141,23 +144,21 @@ impl<'a> Script<'a> {
             event: &profile.event(sample).name,
             period: sample.period,
             context: sample.context.map(Context::name),
-            interrupted: interrupt(sample).map(
-                |_| serde_json::json!({"pid": thread.pid, "tid": thread.tid, "comm": thread.comm}),
-            ),
+            interrupted: owner.is_none().then(|| thread.into()),
             fields,
             stack_source: sample.stack_source.name(),
             end: sample.end.name(),
-        })?;
+        };
+        self.head.clear();
+        serde_json::to_writer(&mut self.head, &record)?;
         // The frames go in before the closing brace.
-        object.pop();
-        object.extend(br#","frames":["#);
-        self.write_frames(&mut object, sample, |out, frame| {
-            serde_json::to_writer(&mut *out, &JsonFrame::from(frame))?;
-            out.write_all(b",")
+        self.head.pop();
+        self.head.extend(br#","frames":["#);
+        out.write_all(&self.head)?;
+        self.write_frames(out, sample, b",", |out, frame| {
+            Ok(serde_json::to_writer(out, &json::Frame::from(frame))?)
         })?;
-        object.pop_if(|last| *last == b',');
-        object.extend(b"]}\n");
-        out.write_all(&object)
+        out.write_all(b"]}\n")
     }
 
     fn write_text(
@@ -198,7 +199,7 @@ impl<'a> Script<'a> {
 
     pub fn write_stack(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
         let fields = self.fields;
-        self.write_frames(out, sample, |out, frame| {
+        self.write_frames(out, sample, b"", |out, frame| {
             writeln!(out, "\t{}", frame_line(&frame, fields))
         })?;
         if let Some(marker) = marker(sample).filter(|_| sample.end.has_user_stack()) {
@@ -211,15 +212,23 @@ impl<'a> Script<'a> {
         &mut self,
         out: &mut impl Write,
         sample: &Sample,
+        separator: &[u8],
         render: impl Fn(&mut Vec<u8>, Frame) -> io::Result<()>,
     ) -> io::Result<()> {
-        let stacks = &self.profile.stacks;
+        let (stacks, mut skipped) = (&self.profile.stacks, separator.len());
         for location in stacks.walk(sample.kernel_stack).chain(stacks.walk(sample.user_stack)) {
             let bytes = self.rendered.entry(location).or_default();
             if bytes.is_empty() {
-                stacks.frames_at(location).try_for_each(|frame| render(bytes, frame))?;
+                stacks.frames_at(location).try_for_each(|frame| {
+                    bytes.extend(separator);
+                    render(bytes, frame)
+                })?;
             }
-            out.write_all(bytes)?;
+            // Each frame has a separator before it, and the first must lose its own.
+            if let Some(frames) = bytes.get(skipped..) {
+                out.write_all(frames)?;
+                skipped = 0;
+            }
         }
         Ok(())
     }
@@ -243,7 +252,7 @@ fn frame_line(frame: &Frame, fields: FieldSet) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
     use stackwire_profile::End;
     use stackwire_profile::examples::Builder;
 

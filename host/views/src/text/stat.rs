@@ -1,8 +1,9 @@
 //! The output of `stat`.
 
+use std::collections::BTreeMap;
 use std::io::{Result, Write};
 
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{Counted, Series, Unit};
@@ -26,30 +27,98 @@ fn derived(all: &Counted, name: &str) -> Option<(&'static str, f64, &'static str
     Some((key, mean(name)? / divisor, words))
 }
 
-pub fn json(all: &Counted, finished: bool) -> Value {
-    let describe = |series: &Series| {
-        let ([min, max], unit) =
-            (series.range(), if series.unit == Unit::Nanoseconds { "ns" } else { "count" });
-        let mut event = json!({"unit": unit, "values": series.values, "mean": series.mean(),
-            "stddev": series.stddev(), "min": min, "max": max,
-            "running_fraction": series.running_fraction, "doubts": series.doubts});
-        if !series.by_core_kind.is_empty() {
-            event["by_core_kind"] = series.by_core_kind.iter().cloned().collect();
+/// `stat --json`. docs/stat.md describes it.
+#[derive(Serialize)]
+pub struct Report {
+    runs: usize,
+    arch: &'static str,
+    finished: bool,
+    events: BTreeMap<String, Event>,
+    derived: BTreeMap<&'static str, f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    threads: Option<Vec<Part>>,
+}
+
+/// The counts of one interval, of one thread, or of both.
+#[derive(Serialize)]
+pub struct Part {
+    offset_ns: Option<u64>,
+    comm: Option<String>,
+    tid: Option<u32>,
+    events: BTreeMap<String, Event>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Event {
+    Unsupported {
+        unsupported: String,
+    },
+    Counted {
+        unit: &'static str,
+        values: Vec<u64>,
+        mean: f64,
+        stddev: f64,
+        min: u64,
+        max: u64,
+        running_fraction: f64,
+        doubts: Vec<String>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        by_core_kind: BTreeMap<String, u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        scaled: Option<Scaled>,
+    },
+}
+
+#[derive(Serialize)]
+struct Scaled {
+    mean: f64,
+    unit: String,
+}
+
+impl Report {
+    pub fn new(all: &Counted, finished: bool, threads: Option<Vec<Part>>) -> Self {
+        let derived = all.events.iter().filter_map(|(name, _)| derived(all, name));
+        let derived = derived.map(|(key, value, _)| (key, value)).collect();
+        Self {
+            runs: all.runs,
+            arch: all.arch.name(),
+            finished,
+            events: events(all),
+            derived,
+            threads,
         }
-        if let Some((mean, unit)) = series.in_its_unit(series.mean()) {
-            event["scaled"] = json!({"mean": mean, "unit": unit});
+    }
+}
+
+impl Part {
+    pub fn new(counted: &Counted, offset_ns: Option<u64>, thread: Option<(String, u32)>) -> Self {
+        let (comm, tid) = thread.unzip();
+        Self { offset_ns, comm, tid, events: events(counted) }
+    }
+}
+
+fn events(all: &Counted) -> BTreeMap<String, Event> {
+    let counted = |series: &Series| {
+        let ([min, max], scaled) = (series.range(), series.in_its_unit(series.mean()));
+        Event::Counted {
+            unit: if series.unit == Unit::Nanoseconds { "ns" } else { "count" },
+            values: series.values.clone(),
+            mean: series.mean(),
+            stddev: series.stddev(),
+            min,
+            max,
+            running_fraction: series.running_fraction,
+            doubts: series.doubts.clone(),
+            by_core_kind: series.by_core_kind.iter().cloned().collect(),
+            scaled: scaled.map(|(mean, unit)| Scaled { mean, unit: unit.into() }),
         }
-        event
     };
-    let events = all.events.iter().map(|(name, series)| {
-        (name.clone(), series.as_ref().map_or_else(|why| json!({"unsupported": why}), describe))
-    });
-    let derived = all
-        .events
-        .iter()
-        .filter_map(|(name, _)| derived(all, name))
-        .map(|(key, value, _)| (key.into(), value.into()));
-    json!({"runs": all.runs, "arch": all.arch.name(), "finished": finished, "events": Map::from_iter(events), "derived": Map::from_iter(derived)})
+    let refused = |why: &String| Event::Unsupported { unsupported: why.clone() };
+    let events = all.events.iter();
+    events
+        .map(|(name, series)| (name.clone(), series.as_ref().map_or_else(refused, counted)))
+        .collect()
 }
 
 pub fn text(out: &mut dyn Write, all: &Counted) -> Result<()> {
@@ -149,7 +218,10 @@ fn remarks(all: &Counted, name: &str, series: &Series) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::testing::parsed;
 
     #[test]
     fn spread_ratios_scaling_and_refusals_are_all_shown() {
@@ -174,7 +246,10 @@ mod tests {
      not counted  r68           no PMU
 ";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
-        assert_eq!(json(&all, true)["events"]["r68"], json!({"unsupported": "no PMU"}));
+        assert_eq!(
+            parsed(Report::new(&all, true, None))["events"]["r68"],
+            json!({"unsupported": "no PMU"})
+        );
     }
 
     #[test]
@@ -193,7 +268,7 @@ mod tests {
         text(&mut out, &all).unwrap();
         let expected = "200.00 MiB  reads  cortex-a53 25.0%   cortex-a72 75.0%   (in part)";
         assert_eq!(String::from_utf8(out).unwrap().trim(), expected);
-        let reads = &json(&all, true)["events"]["reads"];
+        let reads = &parsed(Report::new(&all, true, None))["events"]["reads"];
         assert_eq!(reads["by_core_kind"], json!({"cortex-a53": 100, "cortex-a72": 300}));
         assert_eq!(
             (&reads["scaled"]["mean"], &reads["doubts"][0]),

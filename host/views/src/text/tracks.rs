@@ -3,7 +3,8 @@
 use std::io::{Result, Write};
 use std::ops::RangeInclusive;
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use stackwire_profile::Warning;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 
@@ -13,20 +14,42 @@ use crate::style::{BARS, Style, fitted};
 const FIGURE_WIDTH: usize = 11;
 const PLOT_WIDTHS: RangeInclusive<usize> = 16..=60;
 
-pub fn json(excerpt: &Excerpt) -> Value {
-    let (track, spread) = (excerpt.track, excerpt.spread());
-    let points = excerpt.points.iter().map(|point| json!([point.offset_ns, point.value]));
-    json!({
-        "name": track.name,
-        "unit": track.unit,
-        "cpu": track.cpu,
-        "pid": track.pid,
-        "min": spread.map(|it| it.min),
-        "mean": spread.map(|it| it.mean),
-        "max": spread.map(|it| it.max),
-        "points": points.collect::<Value>(),
-        "gaps": Vec::from_iter(excerpt.gaps()),
-    })
+/// `tracks --json`. docs/tracks.md describes it.
+#[derive(Serialize)]
+struct Report<'a> {
+    tracks: Vec<Readings<'a>>,
+    warnings: &'a [Warning],
+}
+
+#[derive(Serialize)]
+struct Readings<'a> {
+    name: &'a str,
+    unit: &'a str,
+    cpu: Option<u32>,
+    pid: Option<u32>,
+    min: Option<f64>,
+    mean: Option<f64>,
+    max: Option<f64>,
+    points: Vec<(u64, f64)>,
+    gaps: Vec<[u64; 2]>,
+}
+
+pub fn json<'a>(excerpts: &[Excerpt<'a>], warnings: &'a [Warning]) -> impl Serialize + use<'a> {
+    let readings = |excerpt: &Excerpt<'a>| {
+        let (track, spread) = (excerpt.track, excerpt.spread());
+        Readings {
+            name: &track.name,
+            unit: &track.unit,
+            cpu: track.cpu,
+            pid: track.pid,
+            min: spread.map(|it| it.min),
+            mean: spread.map(|it| it.mean),
+            max: spread.map(|it| it.max),
+            points: excerpt.points.iter().map(|point| (point.offset_ns, point.value)).collect(),
+            gaps: excerpt.gaps().collect(),
+        }
+    };
+    Report { tracks: excerpts.iter().map(readings).collect(), warnings }
 }
 
 /// Unless it `shows_idle` ones, tracks that stayed at zero get one line between them.
@@ -97,11 +120,12 @@ fn plot(excerpt: &Excerpt, spread: Spread, window: &RangeInclusive<u64>, width: 
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
     use stackwire_profile::{Profile, Track};
 
     use super::*;
     use crate::query::tracks::excerpts;
-    use crate::testing::{track, written};
+    use crate::testing::{parsed, track, written};
 
     #[test]
     fn a_step_a_gap_and_a_track_with_no_reading_show_and_idle_ones_are_only_counted() {
@@ -119,7 +143,8 @@ fifo                   -           -           -  no reading
 A bar is the peak of 100.0 ms. A blank is a gap.
 ";
         assert_eq!(written(|out| write_text(out, &all, &window, false, style)), expected);
-        assert_eq!(json(&all[0])["gaps"], json!([[200_000_000, 700_000_000]]));
-        assert_eq!(json(&all[1])["mean"], Value::Null);
+        let tracks = &parsed(json(&all, &[]))["tracks"];
+        assert_eq!(tracks[0]["gaps"], json!([[200_000_000, 700_000_000]]));
+        assert_eq!(tracks[1]["mean"], Value::Null);
     }
 }

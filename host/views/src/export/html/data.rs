@@ -1,6 +1,4 @@
 //! The page's data, which `data.js` reads: a line of JSON, then columns of varints, all deflated.
-//!
-//! The JSON refers to a column by its position.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -8,12 +6,13 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
 use stackwire_profile::End;
 use stackwire_profile::text::printable;
 
+use super::header::{self, Column, Header, Lane, Lines, Note, Spans};
 use super::listings::{self, Listings};
 use super::{Page, facts};
+use crate::json;
 use crate::query::lines::{self, Line};
 use crate::query::names::shortened;
 use crate::query::numbering::Numbering;
@@ -40,44 +39,54 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         lanes: Numbering::default(),
     };
     let series = selection.series.iter().enumerate();
-    let series: Value =
+    let series =
         series.map(|(index, it)| packer.series(it, page, index < SERIES_WITH_CODE)).collect();
     let spans = packer.spans();
     let waits = selection.schedule.explained.iter().map(|wait| {
         let lane = packer.lanes.number(Owner::Thread(wait.span.thread));
         facts::wait(profile, wait, lane, page.all_frames)
     });
-    let waits: Value = waits.collect();
+    let waits = waits.collect();
     let episodes =
-        super::episodes::json(selection, |thread| packer.lanes.number(Owner::Thread(thread)));
+        super::episodes::rows(selection, |thread| packer.lanes.number(Owner::Thread(thread)));
     let lanes = packer.lanes.items.iter().map(|&owner| {
         let tid = owner.ids(profile).map(|ids| ids.1);
-        json!({"name": printable(owner.name(profile)), "tid": tid, "isOfJob": selection.is_of_job(owner)})
+        Lane {
+            name: printable(owner.name(profile)).into(),
+            tid,
+            is_of_job: selection.is_of_job(owner),
+        }
     });
-    let notes = crate::export::annotations(selection).into_iter().map(|note| {
-        json!({"kind": note.kind, "from": note.from_ns, "to": note.to_ns, "text": printable(&note.text)})
+    let notes = crate::export::annotations(selection).into_iter().map(|note| Note {
+        kind: note.kind,
+        from: note.from_ns,
+        to: note.to_ns,
+        text: printable(&note.text).into(),
     });
     let (warnings, rows) = facts::warnings_and_rows(profile);
-    let header = json!({
-        "start": start,
-        "end": end,
-        "tick": packer.tick_ns,
-        "system": facts::system(profile),
-        "lost": profile.gaps.lost(),
-        "warnings": warnings,
-        "facts": rows,
-        "series": series,
-        "wholeRows": listings::WHOLE_ROWS,
-        "nearRows": listings::NEAR_ROWS,
-        "lanes": lanes.collect::<Value>(),
-        "spans": spans,
-        "notes": notes.collect::<Value>(),
-        "waits": waits,
-        "episodes": episodes,
-        "tracks": super::tracks::json(selection),
-    });
+    let header = Header {
+        start,
+        end,
+        tick: packer.tick_ns,
+        system: facts::system(profile),
+        lost: profile.gaps.lost(),
+        warnings,
+        facts: rows,
+        series,
+        whole_rows: listings::WHOLE_ROWS,
+        near_rows: listings::NEAR_ROWS,
+        lanes: lanes.collect(),
+        spans,
+        notes: notes.collect(),
+        waits,
+        episodes,
+        tracks: super::tracks::plots(selection),
+    };
     let mut deflater = ZlibEncoder::new(Vec::new(), Compression::default());
-    deflater.write_all(format!("{header}\n").as_bytes())?;
+    // The deflater is slow to take the many small writes of a serializer.
+    let mut line = Vec::new();
+    json::write_line(&mut line, &header)?;
+    deflater.write_all(&line)?;
     packer.columns.iter().try_for_each(|column| deflater.write_all(column))?;
     deflater.finish()
 }
@@ -101,17 +110,17 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    fn column(&mut self, values: impl ExactSizeIterator<Item = u64>) -> usize {
+    fn column(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Column {
         let mut bytes = Vec::new();
         for value in [values.len() as u64].into_iter().chain(values) {
             prost::encoding::encode_varint(value, &mut bytes);
         }
         self.columns.push(bytes);
-        self.columns.len() - 1
+        Column(self.columns.len() - 1)
     }
 
     /// Times that never fall, as the steps between them.
-    fn steps(&mut self, times: impl ExactSizeIterator<Item = u64>, tick_ns: u64) -> usize {
+    fn steps(&mut self, times: impl ExactSizeIterator<Item = u64>, tick_ns: u64) -> Column {
         let (start, mut last) = (*self.selection.window.start(), 0);
         self.column(times.map(|time| {
             let step = (time.saturating_sub(start) / tick_ns).saturating_sub(last);
@@ -120,7 +129,7 @@ impl Packer<'_> {
         }))
     }
 
-    fn series(&mut self, series: &Series, page: &mut Page, has_code: bool) -> Value {
+    fn series(&mut self, series: &Series, page: &mut Page, has_code: bool) -> header::Series {
         let profile = self.selection.profile;
         let mut builder = TreeBuilder::new(profile);
         let nodes: Vec<_> =
@@ -167,40 +176,39 @@ impl Packer<'_> {
         let names: Vec<_> = tree.functions.iter().map(|function| &*function.name).collect();
         let functions =
             tree.functions.iter().zip(shortened(&names, facts::NAME_WIDTH)).map(|(it, short)| {
-                let name = printable(&it.name);
-                json!([
-                    name,
-                    printable(&it.module),
-                    it.kind as u8,
-                    Some(short).filter(|short| *short != name)
-                ])
+                let name = printable(&it.name).into_owned();
+                let short = Some(short).filter(|short| *short != name);
+                (name, printable(&it.module).into(), it.kind as u8, short)
             });
         let sets = &listings.sets.items;
-        json!({
-            "name": printable(&series.name),
-            "unit": series.unit.name(),
-            "sampled": series.sampled,
-            "functions": functions.collect::<Value>(),
-            "nodeFunction": self.column(order.iter().map(|&node| tree.nodes[node].function as u64)),
-            "nodeRise": self.column(rises.into_iter()),
-            "siteNode": self.column(sites.iter().map(|site| site.node)),
-            "siteLine": self.column(sites.iter().map(|site| site.line)),
-            "siteEnding": self.column(sites.iter().map(|site| site.ending)),
-            "siteSpots": self.column(sites.iter().map(|site| site.spots as u64)),
-            "endings": endings.items.iter().map(|it| facts::ending(profile, it)).collect::<Value>(),
-            "listings": listings.json(),
-            "spots": listings.spots(),
-            "spotSetLengths": self.column(sets.iter().map(|set| set.len() as u64)),
-            "spotSets": self.column(sets.concat().into_iter()),
-            "site": self.column(site_numbers.iter().map(|&number| ranks[number])),
-            "lane": self.column(lanes.into_iter()),
-            "time": self.steps(series.samples.iter().map(|weighted| weighted.sample.offset_ns), self.tick_ns),
-            "weight": self.column(periods.map(|period| if exact { period } else { rounded(period) })),
-            "lines": self.lines(series, &tree, &lines.items, page),
-        })
+        header::Series {
+            name: printable(&series.name).into(),
+            unit: series.unit.name(),
+            sampled: series.sampled,
+            functions: functions.collect(),
+            node_function: self.column(order.iter().map(|&node| tree.nodes[node].function as u64)),
+            node_rise: self.column(rises.into_iter()),
+            site_node: self.column(sites.iter().map(|site| site.node)),
+            site_line: self.column(sites.iter().map(|site| site.line)),
+            site_ending: self.column(sites.iter().map(|site| site.ending)),
+            site_spots: self.column(sites.iter().map(|site| site.spots as u64)),
+            endings: endings.items.iter().map(|it| facts::ending(profile, it)).collect(),
+            listings: listings.by_function(),
+            spots: listings.spots.items.clone(),
+            spot_set_lengths: self.column(sets.iter().map(|set| set.len() as u64)),
+            spot_sets: self.column(sets.concat().into_iter()),
+            site: self.column(site_numbers.iter().map(|&number| ranks[number])),
+            lane: self.column(lanes.into_iter()),
+            time: self.steps(
+                series.samples.iter().map(|weighted| weighted.sample.offset_ns),
+                self.tick_ns,
+            ),
+            weight: self.column(periods.map(|period| if exact { period } else { rounded(period) })),
+            lines: self.lines(series, &tree, &lines.items, page),
+        }
     }
 
-    fn lines(&self, series: &Series, tree: &CallTree, lines: &[Line], page: &mut Page) -> Value {
+    fn lines(&self, series: &Series, tree: &CallTree, lines: &[Line], page: &mut Page) -> Lines {
         let hottest =
             lines::line_costs(self.selection.profile, series, |all| 0..all.len()).into_iter();
         let places = hottest.filter_map(|(line, _)| line.place).take(QUOTED_LINES);
@@ -213,14 +221,14 @@ impl Packer<'_> {
         let mut files = Numbering::default();
         let rows = lines.iter().map(|line| {
             let (file, number) = line.place.unwrap_or_default();
-            let text = texts.get(&(file, number)).map(|text| printable(text));
-            json!([functions[&(&*line.function, line.module)], files.number(file), number, text])
+            let text = texts.get(&(file, number)).map(|text| printable(text).into());
+            (functions[&(&*line.function, line.module)], files.number(file), number, text)
         });
-        let rows: Value = rows.collect();
-        json!({"rows": rows, "files": files.items.iter().map(|file| printable(file)).collect::<Value>()})
+        let rows = rows.collect();
+        Lines { rows, files: files.items.iter().map(|file| printable(file).into()).collect() }
     }
 
-    fn spans(&mut self) -> Value {
+    fn spans(&mut self) -> Spans {
         let (start, end) = self.selection.window.clone().into_inner();
         let mut spans: Vec<_> = self
             .selection
@@ -235,12 +243,12 @@ impl Packer<'_> {
         let lengths = spans
             .iter()
             .map(|span| span.to_ns.saturating_sub(span.from_ns.max(start)).div_ceil(1000));
-        json!({
-            "lane": self.column(lanes.into_iter()),
-            "state": self.column(spans.iter().map(|span| span.state as u64)),
-            "from": self.steps(spans.iter().map(|span| span.from_ns), 1000),
-            "length": self.column(lengths),
-        })
+        Spans {
+            lane: self.column(lanes.into_iter()),
+            state: self.column(spans.iter().map(|span| span.state as u64)),
+            from: self.steps(spans.iter().map(|span| span.from_ns), 1000),
+            length: self.column(lengths),
+        }
     }
 }
 

@@ -1,14 +1,13 @@
 //! What the page says in words: of the recording, of its waits, and of stacks that are not whole.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::text::printable;
 use stackwire_profile::{End, ModuleId, Profile, Warning, WarningCode};
 
 use crate::query::frames::function_name;
 use crate::query::names::shorten;
 use crate::query::own_code::own_frames;
-use crate::query::schedule::Wait;
-use crate::query::{health, moment};
+use crate::query::{health, moment, schedule};
 use crate::text::info;
 
 /// Of a name, outside its tooltip.
@@ -41,16 +40,44 @@ pub fn warnings_and_rows(profile: &Profile) -> (Vec<String>, Vec<(&'static str, 
     (warnings.iter().map(one_line).collect(), rows.collect())
 }
 
-/// How a stack ended, and the module of its last frame.
-pub type Ending = (End, Option<ModuleId>);
+/// Why some stacks end where they do.
+#[derive(Serialize)]
+pub struct Ending {
+    reason: &'static str,
+    /// That of their last frame.
+    module: Option<String>,
+    advice: &'static str,
+}
 
-pub fn ending(profile: &Profile, &(end, module): &Ending) -> Value {
-    let module = module.map(|module| printable(profile.stacks.module(module).name()));
-    json!({"reason": end.name(), "module": module, "advice": health::advice(end)})
+pub fn ending(profile: &Profile, &(end, module): &(End, Option<ModuleId>)) -> Ending {
+    let module = module.map(|module| printable(profile.stacks.module(module).name()).into());
+    Ending { reason: end.name(), module, advice: health::advice(end) }
+}
+
+#[derive(Serialize)]
+pub struct Wait {
+    lane: usize,
+    heading: String,
+    from: u64,
+    to: u64,
+    times: u64,
+    total: u64,
+    frames: Vec<Frame>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Frame {
+    name: String,
+    short: String,
+    place: Option<String>,
+    is_own: bool,
+    is_folded: bool,
 }
 
 /// Folded away is what is not the user's own, but for the one call that leaves it.
-pub fn wait(profile: &Profile, wait: &Wait, lane: usize, all_frames: bool) -> Value {
+pub fn wait(profile: &Profile, wait: &schedule::Wait, lane: usize, all_frames: bool) -> Wait {
     let stacks = &profile.stacks;
     let frames: Vec<_> =
         stacks.frames(wait.kernel_stack).chain(stacks.frames(wait.user_stack)).collect();
@@ -63,22 +90,22 @@ pub fn wait(profile: &Profile, wait: &Wait, lane: usize, all_frames: bool) -> Va
         let place = frame.symbol.file.as_deref().zip(frame.symbol.line).map(|(file, line)| {
             format!("{}:{line}", printable(file.rsplit('/').next().unwrap_or(file)))
         });
-        json!({
-            "name": printable(&name),
-            "short": shorten(&name, NAME_WIDTH),
-            "place": place,
-            "isOwn": is_own,
-            "isFolded": !(is_shown || all_frames),
-        })
+        Frame {
+            name: printable(&name).into(),
+            short: shorten(&name, NAME_WIDTH),
+            place,
+            is_own,
+            is_folded: !(is_shown || all_frames),
+        }
     });
-    json!({
-        "lane": lane,
-        "heading": printable(&wait.heading),
-        "from": wait.span.from_ns,
-        "to": wait.span.to_ns,
-        "times": wait.repeats.count,
-        "total": wait.repeats.total_ns,
-        "frames": entries.collect::<Value>(),
-        "notes": wait.notes.iter().map(|note| printable(note)).collect::<Value>(),
-    })
+    Wait {
+        lane,
+        heading: printable(&wait.heading).into(),
+        from: wait.span.from_ns,
+        to: wait.span.to_ns,
+        times: wait.repeats.count,
+        total: wait.repeats.total_ns,
+        frames: entries.collect(),
+        notes: wait.notes.iter().map(|note| printable(note).into()).collect(),
+    }
 }

@@ -2,8 +2,10 @@
 //!
 //! A *spot* is a line and an instruction in one of them, and each sample has a set of spots.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 use stackwire_profile::listing::Disassembler;
 use stackwire_profile::text::printable;
 use stackwire_profile::{LocationId, Profile, StackId};
@@ -24,14 +26,23 @@ pub const WHOLE_ROWS: usize = 80;
 pub const NEAR_ROWS: usize = 4;
 
 /// The function, its line and its instruction, and whether it has the sample's self cost.
-type Spot = (usize, Option<usize>, Option<usize>, bool);
+pub type Spot = (usize, Option<usize>, Option<usize>, bool);
+
+#[derive(Serialize)]
+pub struct Listing {
+    /// A file, a number and a text.
+    lines: Vec<(Option<String>, Option<u32>, Option<String>)>,
+    /// An address, an instruction, and an index into the lines.
+    rows: Vec<(String, String, Option<usize>)>,
+    notes: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Listings {
     annotations: Vec<(usize, Annotation)>,
     /// Each is marked as it would be if its location were the leaf.
     at_location: FxHashMap<LocationId, Vec<Spot>>,
-    spots: Numbering<Spot>,
+    pub spots: Numbering<Spot>,
     pub sets: Numbering<Vec<u64>>,
     set_of: FxHashMap<(StackId, StackId, bool), usize>,
 }
@@ -95,18 +106,14 @@ impl Listings {
         })
     }
 
-    pub fn spots(&self) -> Value {
-        json!(self.spots.items)
-    }
-
-    /// By the function's number.
-    pub fn json(&self) -> Value {
+    pub fn by_function(&self) -> BTreeMap<usize, Listing> {
         let sampled: FxHashSet<_> =
             self.spots.items.iter().filter_map(|spot| Some((spot.0, spot.2?))).collect();
         let listings = self.annotations.iter().map(|(function, annotation)| {
             let lines = annotation.lines.iter().map(|line| {
-                let (file, number) = line.place.as_ref().map(|it| (printable(&it.0), it.1)).unzip();
-                json!([file, number, line.text.as_deref().map(printable)])
+                let (file, number) =
+                    line.place.as_ref().map(|it| (printable(&it.0).into(), it.1)).unzip();
+                (file, number, line.text.as_deref().map(|text| printable(text).into()))
             });
             let is_ever_shown = |index: usize| {
                 let mut near = index.saturating_sub(NEAR_ROWS)..=index + NEAR_ROWS;
@@ -115,22 +122,18 @@ impl Listings {
             };
             let rows = annotation.instructions.iter().enumerate().map(|(index, row)| {
                 if is_ever_shown(index) {
-                    json!([format!("{:x}", row.address), printable(&row.text), row.line])
+                    (format!("{:x}", row.address), printable(&row.text).into(), row.line)
                 } else {
-                    json!(["", "", row.line])
+                    (String::new(), String::new(), row.line)
                 }
             });
             let absence =
                 annotation.why_no_instructions.iter().map(|why| format!("no instructions: {why}."));
             let notes = annotation.source_warnings.iter().cloned().chain(absence);
-            let listing = json!({
-                "lines": lines.collect::<Value>(),
-                "rows": rows.collect::<Value>(),
-                "notes": notes.map(|note| printable(&note).into_owned()).collect::<Value>(),
-            });
-            (function.to_string(), listing)
+            let notes = notes.map(|note| printable(&note).into()).collect();
+            (*function, Listing { lines: lines.collect(), rows: rows.collect(), notes })
         });
-        Map::from_iter(listings).into()
+        listings.collect()
     }
 }
 

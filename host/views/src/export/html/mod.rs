@@ -3,6 +3,7 @@
 mod data;
 mod episodes;
 mod facts;
+mod header;
 mod listings;
 #[cfg(test)]
 mod tests;

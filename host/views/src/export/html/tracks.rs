@@ -1,6 +1,6 @@
 //! The tracks, for `tracks.js`.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use stackwire_profile::Point;
 use stackwire_profile::text::printable;
 
@@ -10,13 +10,26 @@ use crate::query::tracks::{Excerpt, excerpts};
 /// A page has about so many points in all. A longer recording's are averaged to fit.
 const MOST_POINTS: usize = 400_000;
 
-pub fn json(selection: &Selection) -> Value {
-    let all = excerpts(selection.profile, &selection.window);
-    let points: usize = all.iter().map(|it| it.points.len()).sum();
-    all.iter().map(|it| of_one(it, points.div_ceil(MOST_POINTS).max(1))).collect()
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plot {
+    name: String,
+    unit: String,
+    ceiling: Option<f64>,
+    is_averaged: bool,
+    is_idle: bool,
+    steps: Vec<u64>,
+    value: Vec<f64>,
+    weight: Vec<f64>,
 }
 
-fn of_one(excerpt: &Excerpt, merged: usize) -> Value {
+pub fn plots(selection: &Selection) -> Vec<Plot> {
+    let all = excerpts(selection.profile, &selection.window);
+    let points: usize = all.iter().map(|it| it.points.len()).sum();
+    all.iter().map(|it| plot(it, points.div_ceil(MOST_POINTS).max(1))).collect()
+}
+
+fn plot(excerpt: &Excerpt, merged: usize) -> Plot {
     let runs = excerpt.points.chunk_by(|last, next| last.offset_ns == next.from_ns);
     let points = Vec::from_iter(runs.flat_map(|run| run.chunks(merged)).map(mean));
     // Microseconds since the last of these times, which repeat and so deflate well.
@@ -27,16 +40,16 @@ fn of_one(excerpt: &Excerpt, merged: usize) -> Value {
         step
     });
     let short = |number: f64| format!("{number:.6e}").parse().unwrap_or(number);
-    json!({
-        "name": printable(&excerpt.label()),
-        "unit": printable(&excerpt.track.unit),
-        "ceiling": excerpt.track.ceiling,
-        "isAveraged": excerpt.track.is_averaged,
-        "isIdle": excerpt.is_idle(),
-        "steps": Vec::from_iter(steps),
-        "value": Vec::from_iter(points.iter().map(|it| short(it.value))),
-        "weight": Vec::from_iter(points.iter().map(|it| short(it.weight))),
-    })
+    Plot {
+        name: printable(&excerpt.label()).into(),
+        unit: printable(&excerpt.track.unit).into(),
+        ceiling: excerpt.track.ceiling,
+        is_averaged: excerpt.track.is_averaged,
+        is_idle: excerpt.is_idle(),
+        steps: steps.collect(),
+        value: points.iter().map(|it| short(it.value)).collect(),
+        weight: points.iter().map(|it| short(it.weight)).collect(),
+    }
 }
 
 fn mean(points: &[Point]) -> Point {

@@ -1,6 +1,7 @@
 //! How long spans took, and what the slowest did that a usual one does not.
 
 mod activity;
+mod json;
 mod output;
 
 use std::cmp::Reverse;
@@ -11,7 +12,8 @@ use stackwire_profile::glob::glob;
 use stackwire_profile::spans::{Ending, Span};
 use stackwire_profile::{Instant, Origin, Profile};
 
-pub use output::{json, write_text};
+pub use json::json;
+pub use output::write_text;
 
 use super::Focus;
 use super::explain::{Explained, Stack};

@@ -1,91 +1,24 @@
-//! `spans` for people and for scripts.
+//! `spans` for people.
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
 use stackwire_profile::Profile;
 use stackwire_profile::spans::{Ending, Faults};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
 
 use super::activity::Cause;
+use super::json::Figures;
 use super::{Difference, Kind, Report, Slow};
-use crate::query::health;
 use crate::query::moment::Clock;
 use crate::query::names::shorten;
-use crate::sched::json::{wait, with_stack};
-use crate::sched::totals::{histogram, percentile};
+use crate::sched::totals::histogram;
 use crate::sched::{Folding, text};
 use crate::style::fitted;
 
 const MAX_ROWS: usize = 20;
 const MAX_HISTOGRAMS: usize = 2;
 const MAX_DIFFERENCES: usize = 3;
-
-pub fn json(report: &Report) -> Value {
-    let profile = report.profile;
-    let kind = |kind: &Kind| {
-        json!({
-            "name": kind.name,
-            "count": kind.lengths.len(),
-            "total_ns": kind.lengths.iter().sum::<u64>(),
-            "p50_ns": percentile(&kind.lengths, 500),
-            "p90_ns": percentile(&kind.lengths, 900),
-            "p99_ns": percentile(&kind.lengths, 990),
-            "max_ns": kind.lengths.last(),
-            "deadline_ns": kind.deadline,
-            "missed": kind.missed(),
-            "ended_at_jump": kind.jumped,
-            "left_without_return": kind.left,
-            "histogram": histogram(&kind.lengths),
-        })
-    };
-    json!({
-        "spans": report.kinds.iter().map(kind).collect::<Value>(),
-        "slowest": report.slowest.iter().map(|it| slow(profile, it)).collect::<Value>(),
-        "instants": report.instants.iter().filter_map(|it| Some(place(profile, &it.text, it.thread?, it.offset_ns))).collect::<Value>(),
-        "faults": profile.slices.faults,
-        "warnings": health::warnings(profile),
-    })
-}
-
-fn place(profile: &Profile, name: &str, thread: u32, offset_ns: u64) -> Value {
-    let thread = &profile.threads[thread as usize];
-    json!({
-        "name": name,
-        "pid": thread.pid,
-        "tid": thread.tid,
-        "comm": thread.comm,
-        "offset_ns": offset_ns,
-        "time_ns": profile.clock.unix_ns(offset_ns),
-    })
-}
-
-fn slow(profile: &Profile, slow: &Slow) -> Value {
-    let difference = |it: &Difference| {
-        let value = json!({
-            "cause": it.cause.name(),
-            "function": it.function,
-            "extra_ns": it.extra_ns,
-            "usual_ns": it.usual_ns,
-            "wait": it.wait.as_ref().map(|explained| wait(profile, explained)),
-        });
-        with_stack(profile, value, it.stack)
-    };
-    let mut value =
-        place(profile, profile.slices.name(&slow.span), slow.span.thread, slow.span.from_ns);
-    value["number"] = slow.number.into();
-    value["duration_ns"] = slow.span.length().into();
-    if let Some([running, runnable, blocked]) = slow.activities.states {
-        value["running_ns"] = running.into();
-        value["runnable_ns"] = runnable.into();
-        value["blocked_ns"] = blocked.into();
-        value["interrupts_ns"] =
-            json!(profile.metadata.irq.then_some(slow.activities.interrupts_ns));
-    }
-    value["differences"] = slow.differences.iter().map(difference).collect();
-    value
-}
 
 pub fn write_text(
     out: &mut impl Write,
@@ -100,19 +33,12 @@ pub fn write_text(
     let titles = ["count", "median", "90%", "99%", "max", "deadline", "missed"];
     writeln!(out, "{}", style.bold(row("span", titles.map(String::from))))?;
     for kind in report.kinds.iter().take(MAX_ROWS) {
-        let time = |ns: Option<u64>| ns.map_or("-".into(), duration);
-        let [median, high, higher, max] =
-            [500, 900, 990, 1000].map(|it| time(percentile(&kind.lengths, it)));
-        let missed = kind.deadline.map_or("-".into(), |_| count(kind.missed() as u64));
-        let cells = [
-            count(kind.lengths.len() as u64),
-            median,
-            high,
-            higher,
-            max,
-            time(kind.deadline),
-            missed,
-        ];
+        let it = Figures::of(kind);
+        let [median, high, higher, max, deadline] =
+            [it.p50_ns, it.p90_ns, it.p99_ns, it.max_ns, it.deadline_ns]
+                .map(|ns| ns.map_or("-".into(), duration));
+        let missed = it.deadline_ns.map_or("-".into(), |_| count(it.missed));
+        let cells = [count(it.count), median, high, higher, max, deadline, missed];
         writeln!(out, "{}", row(kind.name, cells))?;
     }
     if let more @ 1.. = report.kinds.len().saturating_sub(MAX_ROWS) {

@@ -1,23 +1,51 @@
 //! `annotate` for scripts. Lines and instructions come hottest first.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::Annotated;
+use crate::json::{Hex, Shares};
 use crate::query::annotation::{Place, hottest_first};
-use crate::query::tally::Costs;
 
-pub fn json(Annotated { function, series, whole, annotation }: &Annotated) -> Value {
-    let entry = |mut entry: Value, place: Option<&Place>, costs: Costs| {
-        entry["file"] = json!(place.map(|place| &place.0));
-        entry["line"] = json!(place.map(|place| place.1));
-        (entry["self"], entry["total"]) = (costs.own.json(*whole), costs.total.json(*whole));
-        entry
+#[derive(Serialize)]
+struct Report<'a> {
+    function: &'a str,
+    module: &'a str,
+    event: &'a str,
+    #[serde(flatten)]
+    shares: Shares,
+    lines: Vec<Entry<'a>>,
+    instructions: Vec<Instruction<'a>>,
+}
+
+/// A line or an instruction.
+#[derive(Serialize)]
+struct Entry<'a> {
+    file: Option<&'a str>,
+    line: Option<u32>,
+    text: Option<&'a str>,
+    #[serde(flatten)]
+    shares: Shares,
+}
+
+#[derive(Serialize)]
+struct Instruction<'a> {
+    address: Hex,
+    inlined: Option<&'a str>,
+    #[serde(flatten)]
+    entry: Entry<'a>,
+}
+
+pub fn json<'a>(annotated: &'a Annotated) -> impl Serialize + use<'a> {
+    let Annotated { function, series, whole, annotation } = annotated;
+    let entry = |place: Option<&'a Place>, text, costs| {
+        let (file, line) = place.map(|(file, line)| (file.as_str(), *line)).unzip();
+        Entry { file, line, text, shares: Shares::new(costs, *whole) }
     };
     let (lines, rows) = (&annotation.lines, &annotation.instructions);
     let ranked_lines =
         hottest_first(lines.iter().map(|line| line.costs)).into_iter().map(|index| {
             let line = &lines[index];
-            entry(json!({"text": line.text}), line.place.as_ref(), line.costs)
+            entry(line.place.as_ref(), line.text.as_deref(), line.costs)
         });
     // A loop spreads its cost over instructions and a call does not, so they follow their lines.
     let mut ranked_rows = hottest_first(rows.iter().map(|row| row.costs));
@@ -27,21 +55,16 @@ pub fn json(Annotated { function, series, whole, annotation }: &Annotated) -> Va
     });
     let ranked_rows = ranked_rows.into_iter().map(|index| {
         let row = &rows[index];
-        let address = format!("{:#x}", row.address);
         let place = row.line.and_then(|line| lines[line].place.as_ref());
-        entry(
-            json!({"address": address, "text": row.text, "inlined": row.inlined}),
-            place,
-            row.costs,
-        )
+        let entry = entry(place, Some(&row.text), row.costs);
+        Instruction { address: Hex(row.address), inlined: row.inlined.as_deref(), entry }
     });
-    json!({
-        "function": function.name,
-        "module": function.module,
-        "event": series.name,
-        "self": annotation.costs.own.json(*whole),
-        "total": annotation.costs.total.json(*whole),
-        "lines": ranked_lines.collect::<Value>(),
-        "instructions": ranked_rows.collect::<Value>(),
-    })
+    Report {
+        function: &function.name,
+        module: &function.module,
+        event: &series.name,
+        shares: Shares::new(annotation.costs, *whole),
+        lines: ranked_lines.collect(),
+        instructions: ranked_rows.collect(),
+    }
 }

@@ -5,7 +5,7 @@ use stackwire_profile::examples::{HOSTILE, awkward};
 use super::*;
 use crate::query::sources::SourceArgs;
 use crate::style::Style;
-use crate::testing::{FakeCode, NoCode, everything, planted, written};
+use crate::testing::{FakeCode, NoCode, everything, parsed, planted, written};
 
 fn annotated<T>(
     profile: &Profile,
@@ -25,7 +25,7 @@ fn samples(entries: &Value) -> Value {
 #[test]
 fn line_that_calls_carries_the_call_and_recursion_counts_a_line_once() {
     let profile = planted();
-    let answer = annotated(&profile, "render", &mut FakeCode(&profile), json);
+    let answer = annotated(&profile, "render", &mut FakeCode(&profile), |it| parsed(json(it)));
     let expected = json!([[2, 6, 6], [3, 0, 3], [5, 1, 1]]);
     assert_eq!(samples(&answer["lines"]), expected);
     assert_eq!(samples(&answer["instructions"]), expected);
@@ -35,7 +35,7 @@ fn line_that_calls_carries_the_call_and_recursion_counts_a_line_once() {
 #[test]
 fn lines_need_no_binary_and_missing_source_is_said_to_be_so() {
     annotated(&planted(), "render", &mut NoCode, |annotated| {
-        assert_eq!(json(annotated)["lines"][0]["self"]["samples"], 6);
+        assert_eq!(parsed(json(annotated))["lines"][0]["self"]["samples"], 6);
         assert!(annotated.annotation.why_no_instructions.is_some());
         assert!(annotated.annotation.source_warnings[0].contains("--source-dir"));
     });

@@ -1,167 +1,226 @@
 //! The report for scripts.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use stackwire_profile::{Unit, Warning};
 
-use super::{Report, Section};
+use super::Section;
+use crate::json::{self, Function, Share, Shares, Thread};
 use crate::query::branches::{self, Row, Toward};
 use crate::query::functions::call_costs;
 use crate::query::health;
 use crate::query::selection::Cost;
 use crate::query::sources::Sources;
-use crate::query::tree::{CallTree, Kind};
+use crate::query::tree::CallTree;
+use crate::sched::startup;
+use crate::text::leaks::{self, Leak};
 
-pub fn write_json(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let events: Vec<_> = report.sections.iter().map(event).collect();
-    let mut object = json!({
-        "samples": report.selection.sample_count(),
-        "events": events,
-        "warnings": health::warnings(report.selection.profile),
-    });
-    if let Some(processes) = crate::sched::startup::json(report.selection) {
-        object["processes"] = processes;
-    }
-    serde_json::to_writer(&mut *out, &object)?;
-    writeln!(out)
+#[derive(Serialize)]
+struct Report<'a> {
+    samples: u64,
+    events: Vec<Event<'a>>,
+    warnings: Vec<Warning>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    processes: Option<Vec<startup::Row<'a>>>,
 }
 
-fn event(section: &Section) -> Value {
+#[derive(Serialize)]
+struct Event<'a> {
+    event: &'a str,
+    unit: &'static str,
+    samples: u64,
+    weight: u64,
+    threads: Vec<Total<Thread<'a>>>,
+    functions: Vec<Ranked<'a>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    by_core_kind: BTreeMap<&'a str, Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Vec<Branch<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callers: Option<Vec<Branch<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callees: Option<Vec<Branch<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lines: Option<Vec<Line<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<Vec<Group<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leaks: Option<Vec<Leak<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimated: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    over_time: Option<Vec<Phase<'a>>>,
+}
+
+/// A thread or a function, with its cost.
+#[derive(Serialize)]
+struct Total<T> {
+    #[serde(flatten)]
+    of: T,
+    total: Share,
+}
+
+#[derive(Serialize)]
+struct Ranked<'a> {
+    #[serde(flatten)]
+    function: Total<Function<'a>>,
+    #[serde(rename = "self")]
+    own: Share,
+    callers: Vec<Total<Function<'a>>>,
+    callees: Vec<Total<Function<'a>>>,
+}
+
+/// Trees are flat, because JSON parsers refuse the nesting that a deep stack would need.
+#[derive(Serialize)]
+struct Branch<'a> {
+    #[serde(flatten)]
+    function: Total<Function<'a>>,
+    depth: usize,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    function: Cow<'a, str>,
+    module: &'a str,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    local_file: Option<String>,
+    text: Option<String>,
+    #[serde(flatten)]
+    shares: Shares,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    #[serde(flatten)]
+    thread: Thread<'a>,
+    cpu: Option<u16>,
+    module: Option<&'a str>,
+    file: Option<&'a str>,
+    function: Option<Cow<'a, str>>,
+    #[serde(flatten)]
+    shares: Shares,
+}
+
+#[derive(Serialize)]
+struct Phase<'a> {
+    offset_ns: u64,
+    duration_ns: u64,
+    total: Share,
+    path: Vec<Cow<'a, str>>,
+    hottest: Option<Cow<'a, str>>,
+}
+
+pub fn write_json(out: &mut impl Write, report: &super::Report) -> io::Result<()> {
+    let selection = report.selection;
+    let report = Report {
+        samples: selection.sample_count(),
+        events: report.sections.iter().map(event).collect(),
+        warnings: health::warnings(selection.profile),
+        processes: selection.profile.metadata.boot.then(|| startup::rows(selection)),
+    };
+    json::write_line(out, &report)
+}
+
+fn event<'a>(section: &'a Section) -> Event<'a> {
     let (profile, options, tree) = (section.selection.profile, section.options, &section.tree);
-    let threads = section.owners().into_iter().map(|(owner, total)| {
-        let (pid, tid) = owner.ids(profile).unzip();
-        json!({"pid": pid, "tid": tid, "comm": owner.name(profile), "total": cost(tree, total)})
-    });
-    let mut event = json!({
-        "event": section.series.name,
-        "unit": section.series.unit.name(),
-        "samples": tree.total().samples,
-        "weight": tree.total().weight,
-        "threads": threads.collect::<Value>(),
-        "functions": functions(section, options.rows(usize::MAX)),
-    });
-    for (kind, total) in section.core_kinds() {
-        event["by_core_kind"][kind] = cost(tree, total);
+    let (unit, share) = (section.series.unit, |cost| Share::new(cost, tree.total()));
+    let thread = |(owner, cost)| Total { of: Thread::of_owner(profile, owner), total: share(cost) };
+    let around = |wanted: &Option<String>, toward| {
+        Some(branches(tree, &section.around(wanted.as_ref()?, toward)))
+    };
+    let from_roots = || branches::from_roots(tree, options.limits(usize::MAX));
+    let leak = |site| Leak::new(profile, site);
+    Event {
+        event: &section.series.name,
+        unit: unit.name(),
+        samples: tree.total().samples,
+        weight: tree.total().weight,
+        threads: section.owners().into_iter().map(thread).collect(),
+        functions: functions(section),
+        by_core_kind: section.core_kinds().into_iter().map(|it| (it.0, share(it.1))).collect(),
+        tree: options.tree.then(|| branches(tree, &from_roots())),
+        callers: around(&options.callers, Toward::Callers),
+        callees: around(&options.callees, Toward::Callees),
+        lines: options.lines.then(|| lines(section)),
+        groups: (!options.traits().is_empty()).then(|| groups(section)),
+        leaks: options.leaks.then(|| section.leaks(usize::MAX).into_iter().map(leak).collect()),
+        estimated: (unit == Unit::Bytes).then(|| leaks::caveat(profile, unit).is_some()),
+        over_time: options.over_time.then(|| phases(section)),
     }
-    if options.tree {
-        event["tree"] = rows(tree, &branches::from_roots(tree, options.limits(usize::MAX)));
-    }
-    if let Some(wanted) = &options.callers {
-        event["callers"] = rows(tree, &section.around(wanted, Toward::Callers));
-    }
-    if let Some(wanted) = &options.callees {
-        event["callees"] = rows(tree, &section.around(wanted, Toward::Callees));
-    }
-    if options.lines {
-        event["lines"] = lines(section);
-    }
-    if !options.traits().is_empty() {
-        event["groups"] = groups(section);
-    }
-    if options.leaks {
-        event["leaks"] = crate::text::leaks::json(profile, &section.leaks(usize::MAX));
-    }
-    if section.series.unit == stackwire_profile::Unit::Bytes {
-        event["estimated"] =
-            crate::text::leaks::caveat(profile, section.series.unit).is_some().into();
-    }
-    if options.over_time {
-        event["over_time"] = phases(section);
-    }
-    event
 }
 
-fn cost(tree: &CallTree, cost: Cost) -> Value {
-    cost.json(tree.total())
+fn function(tree: &CallTree, function: usize, total: Cost) -> Total<Function<'_>> {
+    Total { of: (&tree.functions[function]).into(), total: Share::new(total, tree.total()) }
 }
 
-fn function(tree: &CallTree, function: usize, total: Cost) -> Value {
-    let function = &tree.functions[function];
-    json!({
-        "function": function.name,
-        "module": Some(&function.module).filter(|module| !module.is_empty()),
-        "kernel": function.kind == Kind::Kernel,
-        "total": cost(tree, total),
-    })
-}
-
-fn functions(section: &Section, limit: usize) -> Value {
+fn functions<'a>(section: &'a Section) -> Vec<Ranked<'a>> {
     let tree = &section.tree;
     let mut calls = vec![(Vec::new(), Vec::new()); tree.functions.len()];
     for ((caller, callee), total) in call_costs(tree) {
         calls[callee].0.push((caller, total));
         calls[caller].1.push((callee, total));
     }
-    let list = |calls: &[(usize, Cost)]| -> Value {
+    let list = |calls: &[(usize, Cost)]| {
         calls.iter().map(|&(other, total)| function(tree, other, total)).collect()
     };
-    let entries = section.functions().into_iter().take(limit).map(|costs| {
-        let mut entry = function(tree, costs.function, costs.total);
-        entry["self"] = cost(tree, costs.own);
-        entry["callers"] = list(&calls[costs.function].0);
-        entry["callees"] = list(&calls[costs.function].1);
-        entry
+    let ranked = section.functions().into_iter().take(section.options.rows(usize::MAX));
+    let entries = ranked.map(|costs| Ranked {
+        function: function(tree, costs.function, costs.total),
+        own: Share::new(costs.own, tree.total()),
+        callers: list(&calls[costs.function].0),
+        callees: list(&calls[costs.function].1),
     });
     entries.collect()
 }
 
-/// Flat, because JSON parsers refuse the nesting that a deep stack would need.
-fn rows(tree: &CallTree, rows: &[Row]) -> Value {
-    let entries = rows.iter().map(|row| {
-        let mut entry = function(tree, row.function, row.cost);
-        entry["depth"] = row.depth.into();
-        entry
-    });
-    entries.collect()
+fn branches<'a>(tree: &'a CallTree, rows: &[Row]) -> Vec<Branch<'a>> {
+    let branch =
+        |row: &Row| Branch { function: function(tree, row.function, row.cost), depth: row.depth };
+    rows.iter().map(branch).collect()
 }
 
-fn groups(section: &Section) -> Value {
+fn groups<'a>(section: &Section<'a>) -> Vec<Group<'a>> {
     let groups = section.groups().into_iter().take(section.options.rows(usize::MAX));
-    let entries = groups.map(|(group, costs)| {
-        let (pid, tid) = group.ids.unzip();
-        json!({
-            "comm": group.comm,
-            "pid": pid,
-            "tid": tid,
-            "cpu": group.cpu,
-            "module": group.module,
-            "file": group.file,
-            "function": group.function,
-            "self": cost(&section.tree, costs.own),
-            "total": cost(&section.tree, costs.total),
-        })
+    let entries = groups.map(|(group, costs)| Group {
+        thread: Thread::new(group.comm, group.ids),
+        cpu: group.cpu,
+        module: group.module,
+        file: group.file,
+        function: group.function,
+        shares: Shares::new(costs, section.tree.total()),
     });
     entries.collect()
 }
 
-fn phases(section: &Section) -> Value {
-    let entries = section.phases().into_iter().map(|phase| {
-        json!({
-            "offset_ns": phase.time.start,
-            "duration_ns": phase.time.end - phase.time.start,
-            "total": cost(&section.tree, phase.cost),
-            "path": phase.path,
-            "hottest": phase.hottest.map(|hottest| hottest.0),
-        })
+fn phases<'a>(section: &Section<'a>) -> Vec<Phase<'a>> {
+    let entries = section.phases().into_iter().map(|phase| Phase {
+        offset_ns: phase.time.start,
+        duration_ns: phase.time.end - phase.time.start,
+        total: Share::new(phase.cost, section.tree.total()),
+        path: phase.path,
+        hottest: phase.hottest.map(|hottest| hottest.0),
     });
     entries.collect()
 }
 
-fn lines(section: &Section) -> Value {
+fn lines<'a>(section: &Section<'a>) -> Vec<Line<'a>> {
     let mut sources = Sources::new(&section.options.sources);
     let lines = section.lines().into_iter().take(section.options.rows(usize::MAX));
     let entries = lines.map(|(line, costs)| {
         let (file, number) = line.place.unzip();
-        json!({
-            "function": line.function,
-            "module": line.module,
-            "file": file,
-            "line": number,
-            "local_file": file.and_then(|file| sources.path(file)),
-            "text": line.place.and_then(|(file, number)| sources.text(file, number)),
-            "self": cost(&section.tree, costs.own),
-            "total": cost(&section.tree, costs.total),
-        })
+        Line {
+            function: line.function,
+            module: line.module,
+            file,
+            line: number,
+            local_file: file.and_then(|file| sources.path(file)),
+            text: line.place.and_then(|(file, number)| sources.text(file, number)),
+            shares: Shares::new(costs, section.tree.total()),
+        }
     });
     entries.collect()
 }

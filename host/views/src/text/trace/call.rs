@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 use stackwire_profile::syscalls::{self, Abi};
 use stackwire_profile::text::{lossless, printable};
-use stackwire_profile::{Fields, Profile, Sample, StackId, units};
+use stackwire_profile::{Profile, Sample, StackId, units};
 use stackwire_stream::pointees;
+
+use crate::json::Hex;
 
 const AT_FDCWD: i64 = -100;
 const MAX_ERRNO: i64 = 4095;
@@ -33,6 +35,29 @@ enum Argument {
     Address(String),
     /// The address in a `msghdr`.
     Message(String),
+}
+
+impl Serialize for Argument {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Number(number) => number.serialize(to),
+            Self::Hex(word) => Hex(*word).serialize(to),
+            Self::Mode(mode) => mode.serialize(to),
+            Self::CurrentFolder => AT_FDCWD.serialize(to),
+            Self::Path(text) | Self::Address(text) | Self::Message(text) => text.serialize(to),
+        }
+    }
+}
+
+/// What a call has in place of a tracepoint's fields. They are streamed, and sorted as those are.
+#[derive(Serialize)]
+struct Fields {
+    args: Vec<Argument>,
+    duration_ns: Option<u64>,
+    errno: Option<&'static str>,
+    name: Cow<'static, str>,
+    number: u32,
+    result: Option<i64>,
 }
 
 impl Call {
@@ -122,25 +147,15 @@ impl Call {
         syscalls::signature(&self.name()).chars().map_while(argument).collect()
     }
 
-    pub fn fields(&self, profile: &Profile) -> Fields {
-        let arguments = self.arguments(profile.payload(&self.entry)).into_iter();
-        let arguments = arguments.map(|argument| match argument {
-            Argument::Number(number) => json!(number),
-            Argument::Hex(word) => json!(format!("{word:#x}")),
-            Argument::Mode(mode) => json!(mode),
-            Argument::CurrentFolder => json!(AT_FDCWD),
-            Argument::Path(text) | Argument::Address(text) | Argument::Message(text) => json!(text),
-        });
-        let errno = self.errno().and_then(syscalls::errno).map(|(name, _)| name);
-        let fields = [
-            ("name", json!(self.name())),
-            ("number", json!(self.number)),
-            ("args", arguments.collect::<Value>()),
-            ("result", json!(self.exit.map(|(_, result)| result))),
-            ("errno", json!(errno)),
-            ("duration_ns", json!(self.duration_ns())),
-        ];
-        fields.into_iter().map(|(key, value)| (key.into(), value)).collect()
+    pub fn fields(&self, profile: &Profile) -> impl Serialize {
+        Fields {
+            args: self.arguments(profile.payload(&self.entry)),
+            duration_ns: self.duration_ns(),
+            errno: self.errno().and_then(syscalls::errno).map(|(name, _)| name),
+            name: self.name(),
+            number: self.number,
+            result: self.exit.map(|(_, result)| result),
+        }
     }
 
     pub fn text(&self, profile: &Profile) -> String {

@@ -9,9 +9,15 @@ use serde::Serialize;
 use stackwire_profile::units::{count, duration};
 
 use super::Call;
+use crate::json;
 
 #[derive(Default)]
 pub struct Summary(BTreeMap<Cow<'static, str>, Row>);
+
+#[derive(Serialize)]
+struct Report<'a> {
+    summary: Vec<&'a Row>,
+}
 
 #[derive(Default, Serialize)]
 struct Row {
@@ -43,7 +49,7 @@ impl Summary {
     }
 
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "{}", serde_json::json!({"summary": self.rows()}))
+        json::write_line(out, &Report { summary: self.rows() })
     }
 
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
