@@ -2,13 +2,11 @@
 
 use anyhow::{Result, bail};
 use stackwire_views::json;
-use stackwire_views::query::filter::Filter;
-use stackwire_views::query::sources::SourceArgs;
-use stackwire_views::sched::Weighing;
 use stackwire_views::text::annotate::{self, Annotated, Detail};
 
 use super::input::Input;
 use super::layout::Layout;
+use super::options::{FilterArgs, SourceArgs, WeighingArgs};
 use super::report::Subject;
 use super::{Exit, output};
 use crate::terminal;
@@ -33,8 +31,12 @@ pub struct Args {
     /// Accepted for those who come from perf
     #[arg(long, hide = true)]
     stdio: bool,
-    #[command(flatten)]
-    detail: Detail,
+    /// Show the instructions between the lines
+    #[arg(long)]
+    asm: bool,
+    /// Show all of a long function, and not only what lies near a sample
+    #[arg(long)]
+    whole: bool,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
@@ -42,20 +44,21 @@ pub struct Args {
     #[command(flatten)]
     sources: SourceArgs,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeighingArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let (profile, mut code) = args.input.open_with_code()?;
-    let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
-    let mut sources = args.input.sources(&args.sources, &profile);
+    let selection =
+        args.subject.select(&profile, &args.filter.filter(), args.weighing.weighing())?;
+    let mut sources = args.input.sources(args.sources.paths(), &profile);
     let annotated = Annotated::new(&selection, &args.function, &mut code, &mut sources)?;
     let annotation = &annotated.annotation;
     let has_lines = annotation.lines.iter().any(|line| line.place.is_some());
     match &annotation.why_no_instructions {
-        Some(why) if args.detail.asm => bail!("cannot show instructions: {why}."),
+        Some(why) if args.asm => bail!("cannot show instructions: {why}."),
         Some(why) if args.json || !has_lines => {
             terminal::warn(format_args!("no instructions: {why}."))
         }
@@ -67,9 +70,10 @@ pub fn run(args: Args) -> Result<Exit> {
         );
     }
     annotation.source_warnings.iter().for_each(terminal::warn);
+    let detail = Detail { asm: args.asm, whole: args.whole };
     output::to_stdout(|out| match args.json {
         true => json::write_line(out, &annotate::json(&annotated)),
-        false => annotate::write_text(out, &annotated, args.detail, args.layout.style()),
+        false => annotate::write_text(out, &annotated, detail, args.layout.style()),
     })?;
     Ok(Exit::Done)
 }

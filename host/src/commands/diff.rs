@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use stackwire_profile::Profile;
-use stackwire_views::diff::gates::{Limits, Verdict};
+use stackwire_views::diff::gates::Verdict;
 use stackwire_views::diff::history::History;
 use stackwire_views::diff::{self, Comparison, Counters, Run};
 use stackwire_views::json;
-use stackwire_views::query::filter::Filter;
 use stackwire_views::query::health;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::style::Style;
 
 use super::input::SymbolArgs;
 use super::layout::Layout;
+use super::options::{FilterArgs, LimitArgs};
 use super::{Exit, output, usage, warn_if};
 use crate::terminal;
 
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long = "new", value_name = "FILE", num_args = 1.., requires = "olds")]
     news: Vec<PathBuf>,
     /// In place of both: several measurements, oldest first, as a table and a plot of each function's drift
-    #[arg(long, value_name = "FILE", num_args = 2.., conflicts_with_all = ["old", "olds", "news", "Limits"])]
+    #[arg(long, value_name = "FILE", num_args = 2.., conflicts_with_all = ["old", "olds", "news", "LimitArgs"])]
     history: Vec<PathBuf>,
     /// The format [default: by the output's extension, else text]
     #[arg(short, long, value_enum)]
@@ -70,9 +70,9 @@ pub struct Args {
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitArgs,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -128,7 +128,7 @@ pub fn run(args: Args) -> Result<Exit> {
             return Ok(Exit::NotComparable);
         }
     };
-    comparison.judge(&args.limits);
+    comparison.judge(&args.limits.limits());
     for warning in comparison.defects.iter().chain(&comparison.warnings) {
         terminal::warn(&warning.message);
     }
@@ -186,14 +186,14 @@ impl Args {
             let name = path.display().to_string();
             match self.open(path)? {
                 Measurement::Counters(counters) => {
-                    history.add_counters(name, &counters, &self.filter.event)
+                    history.add_counters(name, &counters, &self.filter.filter().event)
                 }
                 Measurement::Recording(profile) => {
                     health::defects(&profile)
                         .iter()
                         .for_each(|it| terminal::warn(format_args!("{name}: {}", it.message)));
                     let mut selection =
-                        Selection::new(&profile, &self.filter).context(name.clone())?;
+                        Selection::new(&profile, &self.filter.filter()).context(name.clone())?;
                     selection.drop_scheduler_events();
                     history.add_recording(&Run { name, selection });
                 }
@@ -217,11 +217,15 @@ impl Args {
         let [old_paths, new_paths] = self.paths();
         if let ([Measurement::Counters(old)], [Measurement::Counters(new)]) = (&old[..], &new[..]) {
             ensure!(
-                !self.filter.picks_samples(),
+                !self.filter.filter().picks_samples(),
                 "results of `stat` can be filtered by event only"
             );
             let names = [old_paths, new_paths].map(|paths| paths[0].display().to_string());
-            return diff::compare_counters([&names[0], &names[1]], [old, new], &self.filter.event);
+            return diff::compare_counters(
+                [&names[0], &names[1]],
+                [old, new],
+                &self.filter.filter().event,
+            );
         }
         let has_recordings =
             old.iter().chain(new).any(|it| matches!(it, Measurement::Recording(_)));
@@ -239,7 +243,7 @@ impl Args {
             };
             let name = path.display().to_string();
             Ok(Run {
-                selection: Selection::new(profile, &self.filter).context(name.clone())?,
+                selection: Selection::new(profile, &self.filter.filter()).context(name.clone())?,
                 name,
             })
         };

@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use stackwire_profile::units::counted;
 use stackwire_views::export::{self, firefox, folded, html::Page, perfetto, pprof, svg};
-use stackwire_views::query::filter::Filter;
-use stackwire_views::query::sources::SourceArgs;
-use stackwire_views::sched::Weighing;
 
 use super::input::Input;
+use super::options::{FilterArgs, SourceArgs, WeighingArgs};
 use super::{Exit, output, usage, warn_if};
 use crate::terminal;
 
@@ -42,9 +40,9 @@ pub struct Args {
     #[arg(long)]
     all_frames: bool,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeighingArgs,
     #[command(flatten)]
     sources: SourceArgs,
 }
@@ -94,7 +92,7 @@ pub fn run(args: Args) -> Result<Exit> {
         "on this format, which always weighs by period",
     );
     warn_if(
-        args.sources.is_given() && format != Format::Html,
+        args.sources.paths().is_given() && format != Format::Html,
         "--source-dir or --source-map",
         "on this format, which quotes no source",
     );
@@ -105,11 +103,15 @@ pub fn run(args: Args) -> Result<Exit> {
     );
     output::refuse_to_overwrite(args.input.file(), &args.output)?;
     let (profile, mut code) = args.input.open_with_code()?;
-    let mut selection =
-        stackwire_views::sched::select(&profile, &args.filter, args.weighing, false)?;
+    let mut selection = stackwire_views::sched::select(
+        &profile,
+        &args.filter.filter(),
+        args.weighing.weighing(),
+        false,
+    )?;
     output::explain(&selection);
     let title = args.title.unwrap_or_else(|| export::title(&profile));
-    let sources = args.input.sources(&args.sources, &profile);
+    let sources = args.input.sources(args.sources.paths(), &profile);
     let write = |out: &mut output::Output| match format {
         Format::Folded => folded::write(out, &selection, args.period),
         Format::Svg => svg::write(out, &selection, &title),

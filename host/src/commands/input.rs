@@ -8,7 +8,7 @@ use stackwire_profile::{Profile, WarningCode};
 use stackwire_resolve::Opened;
 use stackwire_resolve::symbols::code::Code;
 use stackwire_resolve::symbols::{Finder, build_trees};
-use stackwire_views::query::sources::{SourceArgs, Sources};
+use stackwire_views::query::sources::{SourcePaths, Sources};
 
 use super::config;
 use crate::terminal::{self, Progress};
@@ -80,7 +80,7 @@ impl Input {
     }
 
     /// Those of the recording's target in stackwire.toml, and of any build tree.
-    pub fn more_sources(&self, profile: &Profile) -> SourceArgs {
+    pub fn more_sources(&self, profile: &Profile) -> SourcePaths {
         let target = config::of_recording(&profile.metadata).unwrap_or_default();
         let trees = self.symbols.symbols.iter().chain(&target.symbols);
         let mut sources = target.sources.clone();
@@ -89,16 +89,15 @@ impl Input {
     }
 
     /// They know when the recording was made, by this machine's clock.
-    pub fn sources<'a>(&self, args: &'a SourceArgs, profile: &Profile) -> Sources<'a> {
+    pub fn sources(&self, mut paths: SourcePaths, profile: &Profile) -> Sources {
         let written = self.file().metadata().and_then(|file| file.modified()).ok();
         let ended = profile.metadata.clock_offset.and_then(|offset| {
             let unix_ns =
                 profile.clock.unix_ns(profile.duration_ns)?.checked_sub(offset.board_ahead_ns)?;
             Some(UNIX_EPOCH + Duration::from_nanos(unix_ns.try_into().ok()?))
         });
-        Sources::new(args)
-            .also_in(self.more_sources(profile))
-            .recorded_at(written.into_iter().chain(ended).min())
+        paths.add(self.more_sources(profile));
+        Sources::new(paths).recorded_at(written.into_iter().chain(ended).min())
     }
 }
 

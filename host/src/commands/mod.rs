@@ -17,6 +17,7 @@ mod input;
 mod instruments;
 mod layout;
 mod list;
+mod options;
 mod output;
 mod perf;
 mod record;

@@ -5,10 +5,11 @@ use stackwire_profile::{Profile, allocations};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Weighing;
-use stackwire_views::text::report::{self, Options, Report};
+use stackwire_views::text::report::{self, Report};
 
 use super::input::Input;
 use super::layout::Layout;
+use super::options::{FilterArgs, ReportArgs, WeighingArgs};
 use super::{Exit, output, warn_if};
 use crate::terminal;
 
@@ -38,11 +39,11 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
-    options: Options,
+    options: ReportArgs,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeighingArgs,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -78,19 +79,20 @@ impl Subject {
     }
 }
 
-pub fn run(mut args: Args) -> Result<Exit> {
+pub fn run(args: Args) -> Result<Exit> {
     args.options.idle_flags(args.json).into_iter().for_each(terminal::warn);
     let profile = args.input.open()?;
-    args.options.sources.add(args.input.more_sources(&profile));
-    if args.options.leaks {
+    let (mut options, mut filter) = (args.options.options(), args.filter.filter());
+    options.sources.add(args.input.more_sources(&profile));
+    if options.leaks {
         ensure!(
             profile.metadata.heap_interval.is_some(),
             "--leaks needs a recording made with `stackwire record --heap`."
         );
-        args.filter.event = vec![allocations::LIVE.into()];
+        filter.event = vec![allocations::LIVE.into()];
     }
-    let selection = args.subject.select(&profile, &args.filter, args.weighing)?;
-    let report = Report::new(&selection, &args.options)?;
+    let selection = args.subject.select(&profile, &filter, args.weighing.weighing())?;
+    let report = Report::new(&selection, &options)?;
     output::to_stdout(|out| match args.json {
         true => report::write_json(out, &report),
         false => report::write_text(out, &report, args.layout.style()),

@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result};
 use stackwire_views::json;
-use stackwire_views::query::filter::Filter;
-use stackwire_views::query::moment::Clock;
 use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED, locks};
 
 use super::input::Input;
 use super::layout::Layout;
+use super::options::{ClockName, FilterArgs};
 use super::{Exit, output, warn_if};
 
 const EXAMPLES: &str = "\
@@ -44,17 +43,18 @@ pub struct Args {
     locks: bool,
     /// How to show times [default: offset]
     #[arg(long, value_enum)]
-    clock: Option<Clock>,
+    clock: Option<ClockName>,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
+    let filter = args.filter.filter();
     warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
-    warn_if(!args.filter.event.is_empty(), "-e", "on `sched`, which needs all of its events");
-    warn_if(!args.filter.module.is_empty(), "--module", "on `sched`");
+    warn_if(!filter.event.is_empty(), "-e", "on `sched`, which needs all of its events");
+    warn_if(!filter.module.is_empty(), "--module", "on `sched`");
     let (profile, mut code) = args.input.open_with_code()?;
     output::caution(&profile);
     output::point_out_bends(&profile);
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<Exit> {
     if profile.samples.is_empty() {
         output::explain_emptiness(&profile);
     }
-    let focus = Focus::new(&profile, &history, &args.filter, args.all)?;
+    let focus = Focus::new(&profile, &history, &filter, args.all)?;
     let report = focus.report(args.limit);
     let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
     let mut name = |module: &_, address| code.variable(module, address);
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<Exit> {
         true => json::write_indented(out, &sched::json(&report, found.as_deref())),
         false if let Some(found) = &found => locks::write_text(out, &profile, found, folding),
         false if args.latency => sched::write_latencies(out, &report, folding.style),
-        false => sched::write_text(out, &report, args.clock.unwrap_or_default(), folding),
+        false => sched::write_text(out, &report, args.clock.unwrap_or_default().into(), folding),
     })?;
     Ok(Exit::Done)
 }

@@ -1,13 +1,12 @@
 //! `stackwire script`
 
 use anyhow::Result;
-use stackwire_views::query::filter::Filter;
-use stackwire_views::query::moment::Clock;
 use stackwire_views::text::script::Script;
 use stackwire_views::text::script_fields::FieldSet;
 use stackwire_views::text::trace;
 
 use super::input::Input;
+use super::options::{ClockName, FilterArgs};
 use super::{Exit, output, warn_if};
 
 const EXAMPLES: &str = "\
@@ -28,7 +27,7 @@ pub struct Args {
     json: bool,
     /// How to show times [default: offset]
     #[arg(long, value_enum)]
-    clock: Option<Clock>,
+    clock: Option<ClockName>,
     /// As in perf: of comm, pid, tid, cpu, time, period, event, trace, ip, sym, dso and srcline
     #[arg(short = 'F', long, conflicts_with = "json", allow_hyphen_values = true)]
     fields: Option<FieldSet>,
@@ -36,15 +35,15 @@ pub struct Args {
     #[arg(short = 'G', long, conflicts_with = "json")]
     hide_call_graph: bool,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
-    let clock = args.clock.unwrap_or_default();
+    let clock = args.clock.unwrap_or_default().into();
     let profile = args.input.open()?;
     output::caution(&profile);
-    let scope = args.filter.scope(&profile)?;
+    let scope = args.filter.filter().scope(&profile)?;
     if !profile.samples.iter().any(|sample| scope.keeps(sample))
         && !profile.instants.iter().any(|instant| scope.keeps_instant(instant))
     {

@@ -5,12 +5,12 @@ use stackwire_profile::spans::Faults;
 use stackwire_profile::{Origin, Slices};
 use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
-use stackwire_views::query::moment::Clock;
 use stackwire_views::sched::spans::{self, Options, Report};
 use stackwire_views::sched::{Focus, Folding, History};
 
 use super::input::Input;
 use super::layout::Layout;
+use super::options::{ClockName, FilterArgs};
 use super::{Exit, output, warn_if};
 
 const EXAMPLES: &str = "\
@@ -42,15 +42,15 @@ pub struct Args {
     all_frames: bool,
     /// How to show times [default: offset]
     #[arg(long, value_enum)]
-    clock: Option<Clock>,
+    clock: Option<ClockName>,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let filter = &args.filter;
+    let filter = args.filter.filter();
     warn_if(args.json && args.clock.is_some(), "--clock", "on JSON, which has both times");
     warn_if(
         !(filter.event.is_empty() && filter.module.is_empty() && filter.cpu.is_empty()),
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
     output::to_stdout(|out| match args.json {
         true => json::write_indented(out, &spans::json(&report)),
-        false => spans::write_text(out, &report, args.clock.unwrap_or_default(), folding),
+        false => spans::write_text(out, &report, args.clock.unwrap_or_default().into(), folding),
     })?;
     Ok(Exit::Done)
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use stackwire_profile::{Profile, Sample, WarningCode, units};
 use stackwire_resolve::{Retention, Sink};
-use stackwire_views::text::report::Sort;
 use stackwire_views::text::top::Screen;
 
 use super::input::SymbolArgs;
+use super::options::SortName;
 use super::sampling::SamplingArgs;
 use super::{Exit, output, sampler};
 use crate::board::Device;
@@ -42,7 +42,7 @@ pub struct Args {
     target: TargetArgs,
     /// What to rank functions by
     #[arg(short, long, value_enum, default_value_t)]
-    sort: Sort,
+    sort: SortName,
     /// The time between updates
     #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = units::parse_duration)]
     delay: Duration,
@@ -130,8 +130,12 @@ impl Args {
         let room = |cells: u16| usize::from(cells).saturating_sub(1);
         let (rows, columns) = size
             .map_or((ROWS_INTO_A_PIPE, usize::MAX), |(rows, columns)| (room(rows), room(columns)));
-        let screen =
-            Screen { rows, columns, sort: self.sort, style: crate::terminal::stdout_style() };
+        let screen = Screen {
+            rows,
+            columns,
+            sort: self.sort.into(),
+            style: crate::terminal::stdout_style(),
+        };
         let lines =
             screen.draw(profile, now_ns.saturating_sub(self.window.as_nanos() as u64), now_ns);
         output::to_stdout(|out| match size {

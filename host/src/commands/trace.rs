@@ -9,10 +9,10 @@ use stackwire_profile::recording::Writer;
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{Profile, Sample};
 use stackwire_resolve::{Retention, Sink};
-use stackwire_views::query::moment::Clock;
 use stackwire_views::text::trace::{self, Item, Pairing, Summary};
 
 use super::input::SymbolArgs;
+use super::options::ClockName;
 use super::sampling::{parse_memory, parse_stack_size};
 use super::{Exit, output};
 use crate::board::Device;
@@ -57,7 +57,7 @@ pub struct Args {
     json: bool,
     /// How to show times
     #[arg(long, value_enum, default_value = "unix")]
-    clock: Clock,
+    clock: ClockName,
     /// Also keep a recording, for `stackwire script`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -102,7 +102,7 @@ impl Args {
             }
             is_kept && !self.summary
         });
-        let clock = (!self.json).then_some(self.clock);
+        let clock = (!self.json).then_some(self.clock.into());
         output::to_stdout(|out| trace::write_items(out, profile, &items, clock))
     }
 }

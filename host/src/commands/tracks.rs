@@ -11,6 +11,7 @@ use stackwire_views::text::tracks;
 
 use super::input::Input;
 use super::layout::Layout;
+use super::options::FilterArgs;
 use super::{Exit, output, warn_if};
 use crate::terminal;
 
@@ -38,11 +39,11 @@ pub struct Args {
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let filter = &args.filter;
+    let filter = args.filter.filter();
     warn_if(!filter.event.is_empty(), "-e", "on `tracks`. Use --track");
     warn_if(!filter.module.is_empty(), "--module", "on `tracks`");
     let profile = args.input.open()?;

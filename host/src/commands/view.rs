@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use stackwire_views::export::{self, html::Page};
-use stackwire_views::query::filter::Filter;
-use stackwire_views::query::sources::SourceArgs;
-use stackwire_views::sched::Weighing;
 
 use super::input::Input;
+use super::options::{FilterArgs, SourceArgs, WeighingArgs};
 use super::{Exit, output};
 use crate::terminal;
 
@@ -34,20 +32,25 @@ pub struct Args {
     #[arg(long)]
     all_frames: bool,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterArgs,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeighingArgs,
     #[command(flatten)]
     sources: SourceArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let (profile, mut code) = args.input.open_with_code()?;
-    let mut selection =
-        stackwire_views::sched::select(&profile, &args.filter, args.weighing, false)?;
+    let mut selection = stackwire_views::sched::select(
+        &profile,
+        &args.filter.filter(),
+        args.weighing.weighing(),
+        false,
+    )?;
     output::explain(&selection);
     let page = page_path(args.input.file())?;
-    let (title, sources) = (&export::title(&profile), args.input.sources(&args.sources, &profile));
+    let (title, sources) =
+        (&export::title(&profile), args.input.sources(args.sources.paths(), &profile));
     let contents = Page { title, sources, code: &mut code, all_frames: args.all_frames };
     output::to_path(&page, |out| contents.write(out, &mut selection))?;
     terminal::say(format_args!("Wrote {}", page.display()));

@@ -71,11 +71,3 @@ impl Style {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_string() }
     }
 }
-
-/// Takes `2`, `2.5` and `2%`.
-pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
-    number
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .ok_or("expected a percentage such as 2 or 0.5%")
-}

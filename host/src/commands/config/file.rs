@@ -9,7 +9,7 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use serde::Deserialize;
 use stackwire_boards::Board;
-use stackwire_views::query::sources::SourceArgs;
+use stackwire_views::query::sources::SourcePaths;
 use toml::Spanned;
 
 use crate::commands::Cli;
@@ -67,7 +67,7 @@ pub struct Named {
     pub target: String,
     pub sysroot: Vec<PathBuf>,
     pub symbols: Vec<PathBuf>,
-    pub sources: SourceArgs,
+    pub sources: SourcePaths,
     board: Option<PathBuf>,
     flags: Vec<Flag>,
 }
@@ -114,7 +114,7 @@ fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
         let target = address(table.target.get_ref(), table.board.as_deref());
         let target = target.map_err(|why| mistake(table.target.span().start, &why))?;
         let mut sources =
-            SourceArgs { source_dir: places(table.source_dir), ..SourceArgs::default() };
+            SourcePaths { source_dir: places(table.source_dir), ..SourcePaths::default() };
         if let Some((start, pairs)) =
             table.source_map.map(|it| (it.span().start, it.into_inner().all()))
         {

@@ -4,23 +4,14 @@ use serde::Serialize;
 use stackwire_profile::{Warning, WarningCode};
 
 use super::{Change, Comparison, EventChange};
-use crate::style::parse_percent;
 
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Gates")]
+/// How much may grow, in percent.
+#[derive(Clone, Default)]
 pub struct Limits {
-    /// Exit 3 if an event's total grew by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    /// Each event's total.
     pub fail_above: Option<f64>,
-    /// Exit 3 if this function, with all that it calls, grew by more than this
-    #[arg(long, value_name = "FUNCTION=PERCENT", value_parser = function_limit)]
+    /// A function, with all that it calls.
     pub fail_function: Vec<(String, f64)>,
-}
-
-fn function_limit(text: &str) -> Result<(String, f64), &'static str> {
-    let (function, percent) =
-        text.rsplit_once('=').ok_or("expected FUNCTION=PERCENT, as in mix=5")?;
-    Ok((function.into(), parse_percent(percent)?))
 }
 
 #[derive(Serialize)]

@@ -1,4 +1,4 @@
-//! The flags that pick samples by event, thread, CPU, module and time. Every view shares them.
+//! Picks samples by event, thread, CPU, module and time, for every view.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -14,44 +14,25 @@ use crate::query::during::During;
 use crate::query::frames::interrupt;
 use crate::query::moment::{self, Moment};
 
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Filters")]
+/// An empty list keeps everything. Names may have `*` in them.
+#[derive(Clone, Default)]
 pub struct Filter {
-    /// Only this event; * matches anything
-    #[arg(short, long, value_name = "EVENT", value_delimiter = ',')]
     pub event: Vec<String>,
-    /// Only this process, with all its threads
-    #[arg(short, long, value_name = "PID|NAME", value_delimiter = ',')]
+    /// Ids or names, like the next.
     pub pid: Vec<String>,
-    /// Only this thread; * matches anything
-    #[arg(short, long, visible_aliases = ["tid", "comm"], value_name = "TID|NAME")]
     pub thread: Vec<String>,
-    /// Only these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
     pub cpu: Vec<RangeInclusive<u16>>,
-    /// Only samples taken in these programs or libraries; * matches anything
-    #[arg(long, visible_alias = "dsos", value_name = "MODULE", value_delimiter = ',')]
+    /// Where a sample's leaf must be.
     pub module: Vec<String>,
-    /// Start here: an offset (1.5s), Unix seconds, or a time as Wireshark or tcpdump prints it
-    #[arg(long, value_name = "TIME")]
     pub from: Option<Moment>,
-    /// Stop here
-    #[arg(long, value_name = "TIME")]
     pub to: Option<Moment>,
-    /// Both at once, as perf takes them; either can be left out
-    #[arg(long, value_name = "FROM,TO", value_parser = time_range, conflicts_with_all = ["from", "to"])]
-    pub time: Option<(Option<Moment>, Option<Moment>)>,
-    /// Only what happened close to this time
-    #[arg(long, value_name = "TIME", conflicts_with_all = ["from", "to", "time"])]
+    /// The middle of a window, in place of its two ends.
     pub at: Option<Moment>,
-    /// How close to --at, on either side [default: 5ms]
-    #[arg(long, value_name = "DURATION", requires = "at", value_parser = units::parse_duration)]
+    /// How far that window reaches on either side.
     pub within: Option<Duration>,
-    /// Only what a thread did inside its spans of this name, or in one of them: frame#812
-    #[arg(long, value_name = "SPAN")]
+    /// Names of spans, or single spans such as `frame#812`.
     pub during: Vec<String>,
-    /// In a --heap recording: stop at the moment when the most was held
-    #[arg(long, conflicts_with_all = ["to", "time", "at"])]
+    /// Stop at the moment when the heap held most.
     pub peak: bool,
 }
 
@@ -131,10 +112,8 @@ impl Scope {
 impl Filter {
     /// Whether it asks for more than events.
     pub fn picks_samples(&self) -> bool {
-        let has_window = self.from.or(self.to).or(self.at).is_some()
-            || self.time.is_some()
-            || self.peak
-            || !self.during.is_empty();
+        let has_window =
+            self.from.or(self.to).or(self.at).is_some() || self.peak || !self.during.is_empty();
         has_window || self.picks_threads() || !(self.cpu.is_empty() && self.module.is_empty())
     }
 
@@ -248,10 +227,7 @@ impl Filter {
                 let within = self.within() as i64;
                 (at.saturating_sub(within), at.saturating_add(within))
             }
-            None => {
-                let (from, to) = self.time.unwrap_or((self.from, self.to));
-                (offset(from)?.unwrap_or(i64::MIN), offset(to)?.unwrap_or(i64::MAX))
-            }
+            None => (offset(self.from)?.unwrap_or(i64::MIN), offset(self.to)?.unwrap_or(i64::MAX)),
         };
         ensure!(from <= to, "the time window ends before it starts");
         if to < 0 || from.max(0) as u64 > profile.duration_ns {
@@ -285,76 +261,4 @@ pub fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
         *last = "...".into();
     }
     if names.is_empty() { "none".into() } else { names.join(", ") }
-}
-
-fn cpu_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    match (first.trim().parse(), last.trim().parse()) {
-        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
-        _ => Err("expected CPU numbers such as 0,2-3"),
-    }
-}
-
-/// Wireshark's dates hold commas of their own, so each comma is tried as the divider.
-fn time_range(text: &str) -> Result<(Option<Moment>, Option<Moment>), &'static str> {
-    let end = |text: &str| match text.trim() {
-        "" => Some(None),
-        text => text.parse().ok().map(Some),
-    };
-    text.match_indices("..")
-        .chain(text.match_indices(','))
-        .find_map(|(at, divider)| Some((end(&text[..at])?, end(&text[at + divider.len()..])?)))
-        .ok_or("expected FROM,TO such as 1.5,2 or 15:55:56.7,15:55:57; --at takes one time")
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-    use stackwire_profile::Context;
-    use stackwire_profile::examples::Builder;
-
-    use super::*;
-
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        filter: Filter,
-    }
-
-    /// The milliseconds at which the kept samples were taken.
-    fn kept(flags: &[&str]) -> Result<Vec<u64>> {
-        let mut builder = Builder::new();
-        builder.add("main", 2).thread(100, 101, "audio").add("mix", 2);
-        builder.event("net:net_dev_xmit").add("send", 1).add("timer_[k]", 1);
-        builder.last().context = Some(Context::Softirq);
-        let profile = builder.finish();
-        let scope = Line::try_parse_from([&["x"], flags].concat())?.filter.scope(&profile)?;
-        let samples = profile.samples.iter().filter(|sample| scope.keeps(sample));
-        Ok(samples.map(|sample| sample.offset_ns / 1_000_000).collect())
-    }
-
-    #[test]
-    fn thread_filters_never_keep_the_interrupts_that_landed_on_it() {
-        assert_eq!(kept(&["-t", "aud*"]).unwrap(), [2, 3, 4]);
-        assert_eq!(kept(&["--tid", "101"]).unwrap(), [2, 3, 4]);
-        assert_eq!(kept(&["-p", "app"]).unwrap(), [0, 1, 2, 3, 4]);
-        assert_eq!(kept(&["-e", "net_dev_xmit"]).unwrap(), [4, 5]);
-    }
-
-    #[test]
-    fn windows_take_offsets_and_wall_clock_times() {
-        assert_eq!(kept(&["--from", "1ms", "--to", "0.003"]).unwrap(), [1, 2, 3]);
-        assert_eq!(kept(&["--time", "4ms,"]).unwrap(), [4, 5]);
-        assert_eq!(kept(&["--at", "1488124550.002", "--within", "1ms"]).unwrap(), [1, 2, 3]);
-        let dates = "Feb 26, 2017 15:55:50.001 UTC,Feb 26, 2017 15:55:50.002 UTC";
-        assert_eq!(kept(&["--time", dates]).unwrap(), [1, 2]);
-    }
-
-    #[test]
-    fn filter_that_misses_says_what_the_recording_has() {
-        let message = |flags| kept(flags).unwrap_err().to_string();
-        assert!(message(&["-e", "cycles"]).ends_with("It has: cpu-clock, net:net_dev_xmit"));
-        assert!(message(&["-t", "video"]).ends_with("app (100), audio (101)"));
-        assert!(message(&["--at", "1600000000"]).contains("2017-02-26 15:55:50.000000 UTC"));
-    }
 }

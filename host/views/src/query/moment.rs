@@ -150,14 +150,11 @@ fn unix_to_offset(profile: &Profile, unix: i64) -> Option<i64> {
     })
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+/// How times are shown. The last two are by the board's clock.
+#[derive(Clone, Copy)]
 pub enum Clock {
-    /// Seconds since the recording began
-    #[default]
     Offset,
-    /// Unix seconds by the board's clock
     Unix,
-    /// Date and time in UTC by the board's clock
     Date,
 }
 

@@ -3,7 +3,6 @@
 //! Those paths come from a board, and their text ends up in pages that people send around. So only
 //! files below a folder that the user named, or below the current one, are ever read.
 
-use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,29 +13,17 @@ const LARGEST_FILE: u64 = 64 << 20;
 /// Only generated code has longer lines.
 const LONGEST_LINE: usize = 2000;
 
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Source code")]
-pub struct SourceArgs {
-    /// Your source folder; a build path is found in it by its longest matching end
-    #[arg(long, value_name = "DIR", value_parser = folder)]
+/// Where to look for source files.
+#[derive(Clone, Default)]
+pub struct SourcePaths {
+    /// A build path is found in one of these by its longest matching end.
     pub source_dir: Vec<PathBuf>,
-    /// Replace the start of build paths, such as /usr/src/debug/app/1.0=src
-    #[arg(long, value_name = "FROM=TO", value_parser = mapping)]
+    /// The start of a build path, and the folder that replaces it.
     pub source_map: Vec<(PathBuf, PathBuf)>,
 }
 
-fn folder(text: &str) -> Result<PathBuf, String> {
-    let is_folder = Path::new(text).is_dir();
-    is_folder.then(|| text.into()).ok_or_else(|| format!("there is no folder {text}"))
-}
-
-fn mapping(text: &str) -> Result<(PathBuf, PathBuf), String> {
-    let (from, to) = text.split_once('=').ok_or("expected FROM=TO")?;
-    Ok((from.into(), folder(to)?))
-}
-
-pub struct Sources<'a> {
-    args: Cow<'a, SourceArgs>,
+pub struct Sources {
+    paths: SourcePaths,
     files: FxHashMap<String, Option<SourceFile>>,
     /// The binary at hand was built by the earlier of these.
     pub built: Option<SystemTime>,
@@ -48,14 +35,9 @@ struct SourceFile {
     lines: Vec<String>,
 }
 
-impl<'a> Sources<'a> {
-    pub fn new(args: &'a SourceArgs) -> Self {
-        Self { args: Cow::Borrowed(args), files: FxHashMap::default(), built: None, recorded: None }
-    }
-
-    pub fn also_in(mut self, more: SourceArgs) -> Self {
-        self.args.to_mut().add(more);
-        self
+impl Sources {
+    pub fn new(paths: SourcePaths) -> Self {
+        Self { paths, files: FxHashMap::default(), built: None, recorded: None }
     }
 
     pub fn recorded_at(self, recorded: Option<SystemTime>) -> Self {
@@ -92,7 +74,7 @@ impl<'a> Sources<'a> {
 
     fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
         let load = || {
-            let path = self.args.find(&normalized(Path::new(build_path)))?;
+            let path = self.paths.find(&normalized(Path::new(build_path)))?;
             let bytes = std::fs::read(&path).ok()?;
             let lines = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
             Some(SourceFile { path, lines })
@@ -101,7 +83,7 @@ impl<'a> Sources<'a> {
     }
 }
 
-impl SourceArgs {
+impl SourcePaths {
     pub fn add(&mut self, more: Self) {
         self.source_dir.extend(more.source_dir);
         self.source_map.extend(more.source_map);
@@ -168,10 +150,10 @@ mod tests {
     fn build_paths_are_found_by_their_longest_ending_or_by_a_mapping() {
         let root = checkout();
         let app = root.path().join("app");
-        let by_ending = SourceArgs { source_dir: vec![app.clone()], ..SourceArgs::default() };
+        let by_ending = SourcePaths { source_dir: vec![app.clone()], ..SourcePaths::default() };
         let source_map = vec![("/usr/src/debug/app/1.0".into(), app)];
-        for args in [by_ending, SourceArgs { source_map, ..SourceArgs::default() }] {
-            let text = Sources::new(&args).text("/usr/src/debug/app/1.0/build/../dsp/mix.c", 2);
+        for paths in [by_ending, SourcePaths { source_map, ..SourcePaths::default() }] {
+            let text = Sources::new(paths).text("/usr/src/debug/app/1.0/build/../dsp/mix.c", 2);
             assert_eq!(text.as_deref(), Some("sum += x;"));
         }
     }
@@ -179,8 +161,8 @@ mod tests {
     #[test]
     fn source_that_is_missing_or_newer_than_the_binary_is_said_to_be_so() {
         let root = checkout();
-        let args = SourceArgs { source_dir: vec![root.path().join("app")], source_map: vec![] };
-        let mut sources = Sources::new(&args);
+        let paths = SourcePaths { source_dir: vec![root.path().join("app")], source_map: vec![] };
+        let mut sources = Sources::new(paths);
         assert!(sources.warning("/build/gone.c").unwrap().contains("was not found"));
         sources.recorded = Some(SystemTime::now() + std::time::Duration::from_secs(60));
         assert_eq!(sources.warning("/build/mix.c"), None);
@@ -191,9 +173,9 @@ mod tests {
     #[test]
     fn path_from_a_board_cannot_reach_hidden_files_or_leave_the_source_folder() {
         let root = checkout();
-        let args = SourceArgs { source_dir: vec![root.path().join("app")], source_map: vec![] };
+        let paths = SourcePaths { source_dir: vec![root.path().join("app")], source_map: vec![] };
         for path in ["../secret", root.path().join("secret").to_str().unwrap(), ".env"] {
-            assert_eq!(Sources::new(&args).text(path, 1), None, "{path}");
+            assert_eq!(Sources::new(paths.clone()).text(path, 1), None, "{path}");
         }
     }
 }

@@ -8,14 +8,12 @@ use crate::query::filter::Scope;
 use crate::query::schedule::ThreadState;
 use crate::query::selection::{Series, Weighted};
 
-#[derive(Clone, Copy, Default, clap::Args)]
-#[command(next_help_heading = "Time off the CPU (needs record --sched or --sampler ptrace)")]
+/// With neither, stacks are weighed by their samples.
+#[derive(Clone, Copy, Default)]
 pub struct Weighing {
-    /// Weigh stacks by how long threads were blocked or runnable at them
-    #[arg(long, conflicts_with_all = ["wall", "event"])]
+    /// By how long threads were blocked or runnable at them.
     pub off_cpu: bool,
-    /// Weigh stacks by all of each thread's time, on the CPU and off it
-    #[arg(long, visible_alias = "wall-clock", conflicts_with = "event")]
+    /// By all of each thread's time.
     pub wall: bool,
 }
 

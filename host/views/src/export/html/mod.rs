@@ -46,7 +46,7 @@ const MODULES: [&str; 21] = [
 
 pub struct Page<'a> {
     pub title: &'a str,
-    pub sources: Sources<'a>,
+    pub sources: Sources,
     pub code: &'a mut dyn Disassembler,
     /// Keep the tracer's frames, and those of libraries in waits.
     pub all_frames: bool,

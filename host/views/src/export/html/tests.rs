@@ -12,7 +12,7 @@ use crate::diff::{self, Run};
 use crate::export::tests::{MS, eventful, saved, scheduled};
 use crate::export::{svg, title};
 use crate::query::schedule::ThreadState;
-use crate::query::sources::SourceArgs;
+use crate::query::sources::SourcePaths;
 use crate::testing::{FakeCode, everything, written};
 use crate::text::report::{self, Options, Report};
 
@@ -22,8 +22,8 @@ fn page_with_code(mut selection: Selection, code: &mut dyn Disassembler) -> Name
     let lines =
         (1..20).map(|line| format!("sum += {}0; /* end of {line} */\n", "weight[i] * ".repeat(30)));
     std::fs::write(folder.path().join("app.c"), lines.collect::<String>()).unwrap();
-    let sources = SourceArgs { source_dir: vec![folder.path().into()], source_map: vec![] };
-    let (title, sources) = (&title(profile), Sources::new(&sources));
+    let sources = SourcePaths { source_dir: vec![folder.path().into()], source_map: vec![] };
+    let (title, sources) = (&title(profile), Sources::new(sources));
     let page = Page { title, sources, code, all_frames: false };
     saved(".html", |out| page.write(out, &mut selection))
 }

@@ -3,7 +3,7 @@ use stackwire_profile::Profile;
 use stackwire_profile::examples::{HOSTILE, awkward};
 
 use super::*;
-use crate::query::sources::SourceArgs;
+use crate::query::sources::SourcePaths;
 use crate::style::Style;
 use crate::testing::{FakeCode, NoCode, everything, parsed, planted, written};
 
@@ -13,8 +13,8 @@ fn annotated<T>(
     code: &mut dyn Disassembler,
     look: impl FnOnce(&Annotated) -> T,
 ) -> T {
-    let (selection, sources) = (everything(profile), SourceArgs::default());
-    look(&Annotated::new(&selection, wanted, code, &mut Sources::new(&sources)).unwrap())
+    let (selection, sources) = (everything(profile), SourcePaths::default());
+    look(&Annotated::new(&selection, wanted, code, &mut Sources::new(sources)).unwrap())
 }
 
 fn samples(entries: &Value) -> Value {

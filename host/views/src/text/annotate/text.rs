@@ -20,13 +20,11 @@ const NEAR_ROWS: usize = 4;
 /// The two shares, and the spaces after them.
 const COST_COLUMNS: usize = 18;
 
-#[derive(Clone, Copy, Default, clap::Args)]
+#[derive(Clone, Copy, Default)]
 pub struct Detail {
-    /// Show the instructions between the lines
-    #[arg(long)]
+    /// Show the instructions between the lines.
     pub asm: bool,
-    /// Show all of a long function, and not only what lies near a sample
-    #[arg(long)]
+    /// Show all of a long function, and not only what lies near a sample.
     pub whole: bool,
 }
 

@@ -146,7 +146,7 @@ fn event<'a>(section: &'a Section) -> Event<'a> {
         callers: around(&options.callers, Toward::Callers),
         callees: around(&options.callees, Toward::Callees),
         lines: options.lines.then(|| lines(section)),
-        groups: (!options.traits().is_empty()).then(|| groups(section)),
+        groups: (!options.traits.is_empty()).then(|| groups(section)),
         leaks: options.leaks.then(|| section.leaks(usize::MAX).into_iter().map(leak).collect()),
         estimated: (unit == Unit::Bytes).then(|| leaks::caveat(profile, unit).is_some()),
         over_time: options.over_time.then(|| phases(section)),
@@ -208,7 +208,7 @@ fn phases<'a>(section: &Section<'a>) -> Vec<Phase<'a>> {
 }
 
 fn lines<'a>(section: &Section<'a>) -> Vec<Line<'a>> {
-    let mut sources = Sources::new(&section.options.sources);
+    let mut sources = Sources::new(section.options.sources.clone());
     let lines = section.lines().into_iter().take(section.options.rows(usize::MAX));
     let entries = lines.map(|(line, costs)| {
         let (file, number) = line.place.unzip();

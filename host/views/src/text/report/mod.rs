@@ -13,7 +13,7 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use json::write_json;
-pub use options::{Key, Options, Sort};
+pub use options::{Options, Sort};
 pub use table::function_table;
 pub use text::write_text;
 
@@ -85,7 +85,7 @@ impl<'a> Section<'a> {
 
     /// Puts the costliest first, and leaves out what is below `--min-percent`.
     fn rank<T>(&self, rows: &mut Vec<T>, usually: Sort, costs: impl Fn(&T) -> Costs) {
-        let cost = |row: &T| match self.options.ranking().unwrap_or(usually) {
+        let cost = |row: &T| match self.options.ranking.unwrap_or(usually) {
             Sort::Own => costs(row).own,
             Sort::Total => costs(row).total,
         };
@@ -101,7 +101,7 @@ impl<'a> Section<'a> {
     }
 
     fn groups(&self) -> Vec<(Group<'a>, Costs)> {
-        let mut groups = group_costs(self.selection.profile, self.series, &self.options.traits());
+        let mut groups = group_costs(self.selection.profile, self.series, &self.options.traits);
         groups.sort_by_key(|group| Reverse(group.1.total.weight));
         self.rank(&mut groups, Sort::Own, |group| group.1);
         groups
@@ -129,7 +129,7 @@ impl<'a> Section<'a> {
         };
         let mut lines = line_costs(self.selection.profile, self.series, counted);
         let usually = if callers.is_some() || callees.is_some() { Sort::Total } else { Sort::Own };
-        if self.options.ranking().unwrap_or(usually) == Sort::Own {
+        if self.options.ranking.unwrap_or(usually) == Sort::Own {
             lines.retain(|line| line.1.own.samples > 0);
         }
         self.rank(&mut lines, usually, |line| line.1);

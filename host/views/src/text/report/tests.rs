@@ -3,6 +3,7 @@ use stackwire_profile::Profile;
 use stackwire_profile::examples::{Builder, awkward};
 
 use super::*;
+use crate::query::groups::Trait;
 use crate::query::names::tag;
 use crate::style::Style;
 use crate::testing::{everything, planted, written};
@@ -114,7 +115,7 @@ fn line_that_makes_a_call_carries_its_cost() {
         column(&json(&planted(), Options { lines: true, ..options }), "lines", "line", "total")
     };
     assert_eq!(lines(Options::default()), json!([[2, 6], [4, 3], [5, 1]]));
-    let by_total = lines(Options { sort: vec![Key::Total], ..Options::default() });
+    let by_total = lines(Options { ranking: Some(Sort::Total), ..Options::default() });
     assert_eq!(by_total, json!([[1, 10], [2, 6], [4, 3], [3, 3], [5, 1]]));
     let below = lines(Options { callees: Some("render".into()), ..Options::default() });
     assert_eq!(below, json!([[2, 6], [4, 3], [3, 3], [5, 1]]));
@@ -136,17 +137,20 @@ fn costs_are_summed_by_module_thread_cpu_and_file() {
     let profile = builder.finish();
     let by = |key, name, cost| {
         column(
-            &json(&profile, Options { sort: vec![key], ..Options::default() }),
+            &json(&profile, Options { traits: vec![key], ..Options::default() }),
             "groups",
             name,
             cost,
         )
     };
-    assert_eq!(by(Key::Module, "module", "self"), json!([["[kernel]", 3], ["app", 2]]));
-    assert_eq!(by(Key::Module, "module", "total"), json!([["[kernel]", 3], ["app", 5]]));
-    assert_eq!(by(Key::Thread, "tid", "self"), json!([[100, 3], [101, 2]]));
-    assert_eq!(by(Key::Cpu, "cpu", "self"), json!([[0, 4], [1, 1]]));
-    assert_eq!(by(Key::File, "file", "self"), json!([[null, 3], ["/usr/src/debug/app/app.c", 2]]));
+    assert_eq!(by(Trait::Module, "module", "self"), json!([["[kernel]", 3], ["app", 2]]));
+    assert_eq!(by(Trait::Module, "module", "total"), json!([["[kernel]", 3], ["app", 5]]));
+    assert_eq!(by(Trait::Thread, "tid", "self"), json!([[100, 3], [101, 2]]));
+    assert_eq!(by(Trait::Cpu, "cpu", "self"), json!([[0, 4], [1, 1]]));
+    assert_eq!(
+        by(Trait::File, "file", "self"),
+        json!([[null, 3], ["/usr/src/debug/app/app.c", 2]])
+    );
 }
 
 #[test]

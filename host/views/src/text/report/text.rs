@@ -38,7 +38,7 @@ pub fn write_text(out: &mut impl Write, report: &Report, style: Style) -> io::Re
             || options.lines
             || options.callers.is_some()
             || options.callees.is_some()
-            || !options.traits().is_empty();
+            || !options.traits.is_empty();
         if options.leaks && !has_a_view && !section.series.samples.is_empty() {
             crate::text::leaks::write_text(out, profile, &section.leaks(20), style)?;
         } else if !section.series.samples.is_empty() {
@@ -83,7 +83,7 @@ impl Page<'_> {
     fn blocks(&self) -> Vec<Vec<String>> {
         let Section { options, tree, .. } = self.section;
         let mut blocks = Vec::new();
-        blocks.extend((!options.traits().is_empty()).then(|| self.groups()));
+        blocks.extend((!options.traits.is_empty()).then(|| self.groups()));
         blocks.extend(options.over_time.then(|| self.phases()));
         blocks.extend(options.lines.then(|| self.lines()));
         let whole_tree = |rows| branches::from_roots(tree, options.limits(rows));
@@ -140,7 +140,7 @@ impl Page<'_> {
     }
 
     fn groups(&self) -> Vec<String> {
-        let (traits, groups) = (self.section.options.traits(), self.section.groups());
+        let (traits, groups) = (&self.section.options.traits, self.section.groups());
         let column = |of: &Trait, group: &Group| match of {
             Trait::Module => ("Module", group.module.map(String::from)),
             Trait::Thread | Trait::Comm => {
@@ -232,7 +232,7 @@ impl Page<'_> {
 
     fn lines(&self) -> Vec<String> {
         let (lines, mut sources) =
-            (self.section.lines(), Sources::new(&self.section.options.sources));
+            (self.section.lines(), Sources::new(self.section.options.sources.clone()));
         let (shown, more) = self.first(&lines, TABLE_ROWS);
         let rows = shown.iter().map(|(line, costs)| {
             let place = match line.place {
