@@ -6,11 +6,11 @@ pub struct Counted {
     pub arch: Arch,
     pub runs: usize,
     /// By name. An error says why the event cannot be counted.
-    pub events: Vec<(String, Result<Series, String>)>,
+    pub events: Vec<(String, Result<Counts, String>)>,
 }
 
 #[derive(Default)]
-pub struct Series {
+pub struct Counts {
     pub unit: Unit,
     /// One for each run, scaled up if the counter was shared.
     pub values: Vec<u64>,
@@ -23,7 +23,7 @@ pub struct Series {
     pub doubts: Vec<String>,
 }
 
-impl Series {
+impl Counts {
     pub fn in_its_unit(&self, value: f64) -> Option<(f64, &str)> {
         self.scale.as_ref().map(|(factor, unit)| (value * factor, unit.as_str()))
     }

@@ -25,7 +25,7 @@ pub mod units;
 mod warning;
 
 pub use clock::{ClockOffset, WallClock};
-pub use counted::{Counted, Series};
+pub use counted::{Counted, Counts};
 pub use event::{Event, Fields, Role, Unit};
 pub use health::{Cost, Health};
 pub use metadata::{Machine, Metadata};

@@ -38,7 +38,7 @@ impl Contents {
                 Block::Kernel(kernel) => contents.kernel = kernel,
                 Block::FileHash(file, hash) => drop(contents.store.file_hashes.insert(file, hash)),
                 Block::Warning(warning) => contents.health.add_warning(warning),
-                Block::Ending(ending) => {
+                Block::Footer(ending) => {
                     let health = &mut contents.health;
                     (health.finished, health.wire_bytes, health.cost) =
                         (true, ending.wire_bytes, ending.cost())

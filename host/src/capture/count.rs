@@ -5,15 +5,15 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use stackwire_boards::Quirk;
-use stackwire_profile::{Counted, Series, Unit, units};
+use stackwire_profile::{Counted, Counts, Unit, units};
 use stackwire_protocol::attr::{Attr, flag, kind};
 use stackwire_protocol::extras::{Extra, Extras};
 use stackwire_protocol::message::{Activity, Ending, Job, Outcome, Request};
 
-use super::follow::Follower;
-use super::slices::{Slice, Slicer};
+use super::follow::LiveResolver;
+use super::slices::{CountsOfStretch, Slicer};
 use super::streams::Input;
-use super::tally::Tally;
+use super::tally::CounterSums;
 use super::{JobArgs, usage};
 use crate::board::facts::{Abilities, Pmu};
 use crate::board::spec::{self, Spec};
@@ -34,7 +34,7 @@ pub struct Repeats<'a> {
     pub interval: Option<std::time::Duration>,
     pub per_thread: bool,
     /// Gets each interval as it passes, and each thread.
-    pub show: &'a (dyn Fn(Slice) + Sync),
+    pub show: &'a (dyn Fn(CountsOfStretch) + Sync),
 }
 
 /// Also gives how the last run ended.
@@ -74,7 +74,7 @@ pub fn count(
     extend(device, args, spec::leaders(counters.iter().map(of_counter)))?;
     let describe = |outcome: &Outcome| {
         let outcomes = std::slice::from_ref(outcome);
-        let tally = Tally { basics, job: &job, counters: &counters, outcomes, may_wrap };
+        let tally = CounterSums { basics, job: &job, counters: &counters, outcomes, may_wrap };
         let series = |(name, place): &(String, Result<usize, String>)| {
             (name.clone(), place.clone().and_then(|index| tally.series(index, &opening[index][0])))
         };
@@ -84,7 +84,8 @@ pub fn count(
     let slicer = Slicer { device, delay: args.delay, repeats, describe: &describe };
     let (outcomes, ending) = run_all(device, args, &slicer, &start)?;
 
-    let tally = Tally { basics, job: &job, counters: &counters, outcomes: &outcomes, may_wrap };
+    let tally =
+        CounterSums { basics, job: &job, counters: &counters, outcomes: &outcomes, may_wrap };
     let mut counted = Counted { arch: basics.arch, runs: outcomes.len(), events: Vec::new() };
     for (name, place) in named {
         let series = match place {
@@ -132,19 +133,19 @@ fn count_without_perf(
     }
     let events = kept.into_iter().map(|(name, place)| {
         let found = place
-            .map(|(unit, of)| Series { doubts: doubts.clone(), ..series(&outcomes, unit, of) });
+            .map(|(unit, of)| Counts { doubts: doubts.clone(), ..series(&outcomes, unit, of) });
         (name.into(), found.ok_or_else(|| "it takes perf events.".into()))
     });
     let events = events.chain(times).collect();
     Ok((Counted { arch: device.basics.arch, runs: outcomes.len(), events }, ending))
 }
 
-fn series(outcomes: &[Outcome], unit: Unit, of: fn(&Outcome) -> u64) -> Series {
+fn series(outcomes: &[Outcome], unit: Unit, of: fn(&Outcome) -> u64) -> Counts {
     let values = outcomes.iter().map(of).collect();
-    Series { unit, values, running_fraction: 1.0, ..Series::default() }
+    Counts { unit, values, running_fraction: 1.0, ..Counts::default() }
 }
 
-fn times(args: &JobArgs, outcomes: &[Outcome]) -> [(String, Result<Series, String>); 3] {
+fn times(args: &JobArgs, outcomes: &[Outcome]) -> [(String, Result<Counts, String>); 3] {
     let time = |of| series(outcomes, Unit::Nanoseconds, of);
     let mut elapsed = time(|outcome| outcome.elapsed_ns);
     elapsed.doubts.extend(super::coverage::suspended_ns(outcomes).map(|asleep| {
@@ -221,7 +222,7 @@ fn run_all(
 ) -> Result<(Vec<Outcome>, Ending)> {
     let repeats = slicer.repeats;
     let (interrupt, progress) = (Graceful::begin(), Progress::status());
-    let follower = Follower {
+    let follower = LiveResolver {
         device,
         interrupt: &interrupt,
         stop: &AtomicBool::new(false),
@@ -267,10 +268,10 @@ fn open(
 /// An event's values over the runs, or why they cannot be believed.
 fn judge(
     device: &Device,
-    tally: &Tally,
+    tally: &CounterSums,
     index: usize,
     spec: &Spec,
-) -> Result<Result<Series, String>> {
+) -> Result<Result<Counts, String>> {
     let mut series = match tally.series(index, spec) {
         Ok(series) => series,
         refused => return Ok(refused),

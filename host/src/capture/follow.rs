@@ -17,7 +17,7 @@ const CANNOT_START: Ending = Ending::Exited(127);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 const INPUT_WAIT: Duration = Duration::from_millis(1);
 
-pub struct Follower<'a> {
+pub struct LiveResolver<'a> {
     pub device: &'a Device,
     pub interrupt: &'a Graceful,
     /// Ends the job, as Ctrl-C does.
@@ -32,7 +32,7 @@ struct Output {
     is_lost: bool,
 }
 
-impl Follower<'_> {
+impl LiveResolver<'_> {
     /// If that fails, so do the command's next writes, as they would in a shell.
     fn pass_on(&self, output: &mut Output, stderr: bool, bytes: &[u8]) {
         let is_closed = &mut output.is_closed[usize::from(stderr)];

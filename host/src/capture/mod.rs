@@ -21,4 +21,4 @@ pub use instruments::heap::LIBRARY as HEAP_LIBRARY;
 pub use instruments::rules::{Misuse, Settled, settle};
 pub use job::{JobArgs, failure_of, parse_milliseconds};
 pub use session::{LostWhileHeld, Options, Recorded, record};
-pub use slices::Slice;
+pub use slices::CountsOfStretch;

@@ -14,7 +14,7 @@ use stackwire_resolve::symbols::Finder;
 use stackwire_resolve::{Resolver, Sink, Sources, Store};
 
 use super::coverage::Coverage;
-use super::follow::Follower;
+use super::follow::LiveResolver;
 use super::intake::Intake;
 use super::setup::Setup;
 use super::streams::Input;
@@ -84,13 +84,13 @@ impl Output {
     }
 
     /// From here on the recording is a finished one, whatever becomes of its stacks.
-    fn end(&self, outcome: &Outcome, wire_bytes: u64) -> (recording::Ending, Option<Warning>) {
+    fn end(&self, outcome: &Outcome, wire_bytes: u64) -> (recording::Footer, Option<Warning>) {
         let failure =
             failure_of(outcome.ending).map(|why| Warning::new(WarningCode::CommandFailed, why));
         failure.iter().for_each(|warning| self.write(&Block::Warning(warning.clone())));
         let (agent_cpu_ns, link_cpu_ns) = (Some(outcome.agent_ns), outcome.carrier_ns);
-        let ending = recording::Ending { wire_bytes, agent_cpu_ns, link_cpu_ns };
-        self.write(&Block::Ending(ending.clone()));
+        let ending = recording::Footer { wire_bytes, agent_cpu_ns, link_cpu_ns };
+        self.write(&Block::Footer(ending.clone()));
         (ending, failure)
     }
 }
@@ -139,7 +139,8 @@ pub fn record(
     let store = if file.is_some() { Store::default().saving() } else { Store::default() };
     let mut resolver = Resolver::new(metadata, sources, store);
 
-    let follower = Follower { device, interrupt: &interrupt, stop: &output.stop, output_to_stderr };
+    let follower =
+        LiveResolver { device, interrupt: &interrupt, stop: &output.stop, output_to_stderr };
     let (mut intake, started) = (Intake::new(&planned.plan), Instant::now());
     let mut coverage = Coverage::new(sink);
     let ended = std::thread::scope(|scope| {

@@ -13,7 +13,7 @@ use super::count::Repeats;
 use crate::board::Device;
 use crate::link::unexpected;
 
-pub struct Slice {
+pub struct CountsOfStretch {
     /// When its interval ended.
     pub offset_ns: Option<u64>,
     /// A name and a tid.
@@ -97,7 +97,7 @@ impl Slicer<'_> {
         let threads = names.iter().map(|(&tid, name)| Some((name.clone(), tid)));
         for thread in threads.chain((offset_ns.is_some() && names.is_empty()).then_some(None)) {
             let counted = (self.describe)(&between(before, now, thread.as_ref().map(|it| it.1)));
-            (self.repeats.show)(Slice { offset_ns, thread, counted });
+            (self.repeats.show)(CountsOfStretch { offset_ns, thread, counted });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! From what counters read to an event's total, with each reason to doubt it.
 
-use stackwire_profile::{Series, units};
+use stackwire_profile::{Counts, units};
 use stackwire_protocol::message::{Count, Job, Outcome};
 
 use crate::board::cores::cpu_list;
@@ -13,7 +13,7 @@ const SKEW_PERCENT: u128 = 1;
 /// In this time, a 32-bit counter of a 2 GHz core can wrap.
 const WRAP_NS: u64 = 2_000_000_000;
 
-pub struct Tally<'a> {
+pub struct CounterSums<'a> {
     pub basics: &'a Basics,
     pub job: &'a Job,
     pub counters: &'a [Counter],
@@ -22,15 +22,15 @@ pub struct Tally<'a> {
     pub may_wrap: bool,
 }
 
-impl Tally<'_> {
+impl CounterSums<'_> {
     /// The values of the event at `index`, or why there are none.
-    pub fn series(&self, index: usize, spec: &Spec) -> Result<Series, String> {
+    pub fn series(&self, index: usize, spec: &Spec) -> Result<Counts, String> {
         let own = self.counters.iter().enumerate().filter(|(_, of)| of.event == Some(index));
         let own: Vec<_> = own.collect();
         if own.is_empty() {
             return Err("none of these CPUs has this event.".into());
         }
-        let mut series = Series { unit: spec.unit(), scale: spec.scale.clone(), ..<_>::default() };
+        let mut series = Counts { unit: spec.unit(), scale: spec.scale.clone(), ..<_>::default() };
         let (mut enabled, mut running) = (0u64, 0u64);
         let mut by_kind = vec![0u64; self.basics.core_kinds.len()];
         for outcome in self.outcomes {
@@ -139,7 +139,7 @@ mod tests {
     const SECOND: u64 = 1_000_000_000;
 
     /// Each of `counts` is a counter's value, and the seconds for which it was enabled and ran.
-    fn series(basics: &Basics, whole_system: bool, spec: Spec, counts: &[[u64; 3]]) -> Series {
+    fn series(basics: &Basics, whole_system: bool, spec: Spec, counts: &[[u64; 3]]) -> Counts {
         let job = Job { whole_system, cpus: basics.present_cpus.clone(), ..Job::default() };
         let counters = counters(basics, &job, &[std::slice::from_ref(&spec)]);
         assert_eq!(counters.len(), counts.len());
@@ -161,8 +161,13 @@ mod tests {
             unread_ns: 0,
             counts: counts.iter().map(count).collect(),
         }];
-        let tally =
-            Tally { basics, job: &job, counters: &counters, outcomes: &outcomes, may_wrap: false };
+        let tally = CounterSums {
+            basics,
+            job: &job,
+            counters: &counters,
+            outcomes: &outcomes,
+            may_wrap: false,
+        };
         tally.series(0, &spec).unwrap()
     }
 

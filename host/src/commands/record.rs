@@ -10,7 +10,7 @@ use stackwire_profile::{Origin, Profile, Sample};
 use stackwire_resolve::Sink;
 use stackwire_resolve::symbols::Finder;
 use stackwire_views::query::moment::Clock;
-use stackwire_views::text::summary::{self, Tally};
+use stackwire_views::text::summary::{self, RunningCounts};
 
 use super::detach::{self, DetachArgs};
 use super::flight::FlightArgs;
@@ -103,7 +103,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let mut status = Status {
         device: &device,
         shown: None,
-        tally: Tally::default(),
+        tally: RunningCounts::default(),
         instants: 0,
         is_held: args.hold,
     };
@@ -129,7 +129,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
 struct Status<'a> {
     device: &'a Device,
     shown: Option<(Progress, Instant)>,
-    tally: Tally,
+    tally: RunningCounts,
     instants: usize,
     is_held: bool,
 }

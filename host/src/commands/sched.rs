@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use stackwire_views::json;
-use stackwire_views::sched::{self, Focus, Folding, History, NEEDS_SCHED, locks};
+use stackwire_views::sched::{self, Focus, Folding, NEEDS_SCHED, locks};
 
 use super::input::Input;
 use super::layout::Layout;
@@ -58,11 +58,11 @@ pub fn run(args: Args) -> Result<Exit> {
     let (profile, mut code) = args.input.open_with_code()?;
     output::caution(&profile);
     output::point_out_bends(&profile);
-    let history = History::new(&profile).context(NEEDS_SCHED)?;
+    let history = profile.history().context(NEEDS_SCHED)?;
     if profile.samples.is_empty() {
         output::explain_emptiness(&profile);
     }
-    let focus = Focus::new(&profile, &history, &filter, args.all)?;
+    let focus = Focus::new(&profile, history, &filter, args.all)?;
     let report = focus.report(args.limit);
     let folding = Folding { all_frames: args.all_frames, style: args.layout.style() };
     let mut name = |module: &_, address| code.variable(module, address);

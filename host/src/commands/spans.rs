@@ -6,7 +6,7 @@ use stackwire_profile::{Origin, Slices};
 use stackwire_views::json;
 use stackwire_views::query::filter::Filter;
 use stackwire_views::sched::spans::{self, Options, Report};
-use stackwire_views::sched::{Focus, Folding, History};
+use stackwire_views::sched::{Focus, Folding};
 
 use super::input::Input;
 use super::layout::Layout;
@@ -65,11 +65,8 @@ pub fn run(args: Args) -> Result<Exit> {
         args.json || has_any || *faults != Faults::default(),
         "this recording has no spans. Record with --marks a program that writes some, or with --time-calls FUNCTION."
     );
-    let history = History::new(&profile);
-    let focus = history
-        .as_ref()
-        .map(|it| Focus::new(&profile, it, &Filter::default(), true))
-        .transpose()?;
+    let history = profile.history();
+    let focus = history.map(|it| Focus::new(&profile, it, &Filter::default(), true)).transpose()?;
     let limit = args.limit.unwrap_or(if args.json { 10 } else { 5 });
     let options = Options { deadlines: args.deadline, names: args.span, limit };
     let report = Report::new(&profile, &filter.scope(&profile)?, focus.as_ref(), &options)?;

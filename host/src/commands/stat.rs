@@ -13,7 +13,7 @@ use super::sampling::EventArgs;
 use super::{Exit, output};
 use crate::board::Device;
 use crate::capture::count::{self, Repeats};
-use crate::capture::{self, JobArgs, Slice};
+use crate::capture::{self, CountsOfStretch, JobArgs};
 use crate::link::TargetArgs;
 use crate::terminal;
 
@@ -84,7 +84,7 @@ impl Args {
     /// JSON is one object, so a thread's part of it waits in `threads`, unless there are intervals.
     fn show(
         &self,
-        Slice { offset_ns, thread, counted }: Slice,
+        CountsOfStretch { offset_ns, thread, counted }: CountsOfStretch,
         threads: &Mutex<Vec<stat::Part>>,
     ) -> Result<()> {
         let time = offset_ns.map(|ns| format!("{:.9}", ns as f64 / 1e9));

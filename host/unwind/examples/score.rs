@@ -4,7 +4,7 @@
 
 use std::error::Error;
 
-use stackwire_unwind::measure::{self, Tally};
+use stackwire_unwind::measure::{self, Verdicts};
 
 const ADDRESSES_SHOWN: usize = 40;
 
@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn show(name: &str, tally: &Tally) {
+fn show(name: &str, tally: &Verdicts) {
     for (fault, addresses) in [("wrong", &tally.wrong), ("unanswered", &tally.unanswered)] {
         print!("  {name} {fault}: {} of {}", addresses.len(), tally.total);
         for address in addresses.iter().step_by(addresses.len().div_ceil(ADDRESSES_SHOWN).max(1)) {

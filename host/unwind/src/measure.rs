@@ -9,13 +9,13 @@ use crate::{Bytes, Damage, ElfAddress, Hidden, Module, elf};
 
 /// How the analysis did at a set of places.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Verdicts {
     pub total: usize,
     pub wrong: Vec<ElfAddress>,
     pub unanswered: Vec<ElfAddress>,
 }
 
-impl Tally {
+impl Verdicts {
     pub fn wrong_percent(&self) -> f64 {
         100.0 * self.wrong.len() as f64 / self.total as f64
     }
@@ -34,7 +34,7 @@ impl Tally {
     }
 }
 
-impl AddAssign for Tally {
+impl AddAssign for Verdicts {
     fn add_assign(&mut self, other: Self) {
         self.total += other.total;
         self.wrong.extend(other.wrong);
@@ -45,11 +45,11 @@ impl AddAssign for Tally {
 #[derive(Clone, Debug, Default)]
 pub struct Score {
     /// The rule at each call.
-    pub calls: Tally,
+    pub calls: Verdicts,
     /// The rule at each instruction but padding. Many tables are themselves wrong in epilogues.
-    pub instructions: Tally,
+    pub instructions: Verdicts,
     /// The function that each call is attributed to.
-    pub functions: Tally,
+    pub functions: Verdicts,
 }
 
 /// Analyses `image` with its tables and symbols hidden, and compares the outcome with its CFI.

@@ -19,7 +19,7 @@ pub enum Block {
     FileHash(u32, u64),
     Warning(Warning),
     /// The capture ended in good order.
-    Ending(Ending),
+    Footer(Footer),
 }
 
 /// What resolving has added since the last batch.
@@ -87,13 +87,13 @@ pub struct KernelModule {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ending {
+pub struct Footer {
     pub wire_bytes: u64,
     pub agent_cpu_ns: Option<u64>,
     pub link_cpu_ns: u64,
 }
 
-impl Ending {
+impl Footer {
     pub fn cost(&self) -> Option<Cost> {
         Some(Cost { agent_ns: self.agent_cpu_ns?, link_ns: self.link_cpu_ns })
     }
@@ -105,7 +105,7 @@ const STACKS: u8 = 3;
 const KERNEL: u8 = 4;
 const FILE_HASH: u8 = 5;
 const WARNING: u8 = 6;
-const ENDING: u8 = 7;
+const FOOTER: u8 = 7;
 
 impl Block {
     pub(super) fn encode(&self) -> anyhow::Result<(u8, Vec<u8>)> {
@@ -126,7 +126,7 @@ impl Block {
                 let Warning { code, message } = warning.clone();
                 (WARNING, serde_json::to_vec(&stored::Warning { code, message })?)
             }
-            Self::Ending(ending) => (ENDING, serde_json::to_vec(ending)?),
+            Self::Footer(ending) => (FOOTER, serde_json::to_vec(ending)?),
         })
     }
 
@@ -152,7 +152,7 @@ impl Block {
                 let stored::Warning { code, message } = serde_json::from_slice(payload)?;
                 Self::Warning(Warning { code, message })
             }
-            ENDING => Self::Ending(serde_json::from_slice(payload)?),
+            FOOTER => Self::Footer(serde_json::from_slice(payload)?),
             _ => return Ok(None),
         }))
     }

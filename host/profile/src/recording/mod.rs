@@ -7,7 +7,7 @@ mod stored;
 mod writer;
 
 pub use block::{
-    Block, Ending, KernelInfo, KernelModule, KernelSymbol, Resolved, SampleKey, StackBatch,
+    Block, Footer, KernelInfo, KernelModule, KernelSymbol, Resolved, SampleKey, StackBatch,
 };
 pub use reader::Reader;
 pub use recipe::{Meaning, Recipe, Recipes, Shape, Term, Wrap};

@@ -124,7 +124,7 @@ impl Writer {
         let bytes =
             [&SYNC[..], &[kind], &len.to_le_bytes(), &checksum.to_le_bytes(), &payload].concat();
         let is_due =
-            self.bytes_since_metadata >= METADATA_SPACING || matches!(block, Block::Ending(_));
+            self.bytes_since_metadata >= METADATA_SPACING || matches!(block, Block::Footer(_));
         if let Some(copy) = self.spare_metadata.take_if(|_| is_due) {
             self.write_bytes(&copy)?;
         }

@@ -5,6 +5,7 @@ pub mod allocations;
 mod gaps;
 mod instants;
 mod samples;
+pub mod schedule;
 mod slices;
 pub mod spans;
 mod tracks;

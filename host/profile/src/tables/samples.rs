@@ -34,6 +34,10 @@ pub enum StackSource {
     Proc,
     /// Sampled as far as the dump went, and from there on as snapshots of the stack agree.
     Snapshot,
+    /// A CPU sample from just before, for a preemption that has no stack of its own.
+    NearbySample,
+    /// Where a run ended, for one that has no CPU sample.
+    SwitchOut,
 }
 
 impl StackSource {
@@ -44,6 +48,8 @@ impl StackSource {
             Self::Kprobe => "kprobe",
             Self::Proc => "proc",
             Self::Snapshot => "snapshot",
+            Self::NearbySample => "nearby-sample",
+            Self::SwitchOut => "switch-out",
         }
     }
 }
@@ -62,5 +68,12 @@ impl Context {
             Self::Softirq => "softirq",
             Self::Irq => "irq",
         }
+    }
+}
+
+impl Sample {
+    /// The kind of interrupt that it was taken in, if any.
+    pub fn interrupt(&self) -> Option<Context> {
+        self.context.filter(|&context| context != Context::Task)
     }
 }

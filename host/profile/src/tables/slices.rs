@@ -1,8 +1,10 @@
 //! Stretches of time: spans, timed calls, runs, waits and interrupts.
 
 use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::sync::{Arc, OnceLock};
 
 use super::Sample;
+use super::schedule::History;
 use super::spans::{Faults, Span};
 
 /// The time from `from_ns` to `to_ns`, and what went on in it.
@@ -19,10 +21,12 @@ pub struct Slices {
     /// None has a gap of the recording inside.
     pub spans: Vec<Span>,
     /// Of spans, and of the instants that programs have marked.
-    pub names: Vec<std::sync::Arc<str>>,
+    pub names: Vec<Arc<str>>,
     pub faults: Faults,
     /// The ptrace sampler's time off the CPU. Each sample's period is the time that it stands for.
     pub sampled_waits: Vec<(ThreadState, Sample)>,
+    /// See [`Profile::history`](crate::Profile::history).
+    pub(super) history: OnceLock<Option<History>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

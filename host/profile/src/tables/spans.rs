@@ -8,12 +8,12 @@ pub struct Marked {
     pub name: u32,
     /// An index into the profile's threads.
     pub thread: u32,
-    pub ending: Ending,
+    pub ending: SpanEnd,
 }
 
 /// What is known of a span's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum SpanEnd {
     Seen,
     /// A tail call took the rest of the call to code without probes.
     Jumped,

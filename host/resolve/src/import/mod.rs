@@ -17,7 +17,7 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use stackwire_profile::recording::{Block, Ending, KernelInfo, Writer};
+use stackwire_profile::recording::{Block, Footer, KernelInfo, Writer};
 use stackwire_profile::{Event, Format, Metadata, Profile, Unit, Warning, WarningCode, units};
 
 use crate::symbols::{Finder, KernelNames, hex};
@@ -94,7 +94,7 @@ impl<R: Read + Seek + Send> Import<R> {
             writer.write(&Block::Warning(warning))?;
         }
         if profile.health.finished {
-            writer.write(&Block::Ending(Ending::default()))?;
+            writer.write(&Block::Footer(Footer::default()))?;
         }
         Ok(profile)
     }

@@ -14,14 +14,14 @@ use stackwire_profile::Symbol;
 use super::demangle;
 use super::split_dwarf::SplitDwarf;
 
-pub type Slice = EndianRcSlice<LittleEndian>;
+pub type DwarfBytes = EndianRcSlice<LittleEndian>;
 
 /// Deflate cannot shrink anything by more. A header that claims so would only take our memory.
 const MAX_EXPANSION: u64 = 1032;
 const MAX_INLINE_DEPTH: usize = 256;
 
 pub struct Dwarf {
-    context: addr2line::Context<Slice>,
+    context: addr2line::Context<DwarfBytes>,
     pub split: SplitDwarf,
 }
 
@@ -75,19 +75,19 @@ pub fn section_base(file: &object::File, index: SectionIndex) -> u64 {
     if file.kind() == ObjectKind::Relocatable && is_code() { index.0 as u64 * SPACING } else { 0 }
 }
 
-pub fn empty() -> Slice {
-    Slice::new(Rc::from([]), LittleEndian)
+pub fn empty() -> DwarfBytes {
+    DwarfBytes::new(Rc::from([]), LittleEndian)
 }
 
 /// Empty if names and lines do not need it.
-fn needed_section(file: &object::File, id: gimli::SectionId) -> Result<Slice> {
+fn needed_section(file: &object::File, id: gimli::SectionId) -> Result<DwarfBytes> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
     let is_needed =
         !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
     if is_needed { section(file, id.name()) } else { Ok(empty()) }
 }
 
-pub fn section(file: &object::File, name: &str) -> Result<Slice> {
+pub fn section(file: &object::File, name: &str) -> Result<DwarfBytes> {
     let Some(section) = file.section_by_name(name) else {
         return Ok(empty());
     };
@@ -103,7 +103,7 @@ pub fn section(file: &object::File, name: &str) -> Result<Slice> {
             relocate(file, bytes.to_mut(), offset as usize, &relocation);
         }
     }
-    Ok(Slice::new(Rc::from(bytes), LittleEndian))
+    Ok(DwarfBytes::new(Rc::from(bytes), LittleEndian))
 }
 
 fn relocate(

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use addr2line::SplitDwarfLoad;
 use gimli::{DwarfPackage, Reader, SectionId};
 
-use super::dwarf::{Slice, empty, section};
+use super::dwarf::{DwarfBytes, empty, section};
 use super::elf_file::ElfFile;
 
 pub struct SplitDwarf {
     folders: Vec<PathBuf>,
-    packages: Vec<DwarfPackage<Slice>>,
+    packages: Vec<DwarfPackage<DwarfBytes>>,
     /// The first file that was not found.
     pub missing: Option<String>,
 }
@@ -27,9 +27,13 @@ impl SplitDwarf {
         Self { packages: folders.iter().filter_map(package).collect(), folders, missing: None }
     }
 
-    pub fn load(&mut self, wanted: &SplitDwarfLoad<Slice>) -> Option<Arc<gimli::Dwarf<Slice>>> {
-        let text =
-            |bytes: &Option<Slice>| Some(PathBuf::from(&*bytes.as_ref()?.to_string_lossy().ok()?));
+    pub fn load(
+        &mut self,
+        wanted: &SplitDwarfLoad<DwarfBytes>,
+    ) -> Option<Arc<gimli::Dwarf<DwarfBytes>>> {
+        let text = |bytes: &Option<DwarfBytes>| {
+            Some(PathBuf::from(&*bytes.as_ref()?.to_string_lossy().ok()?))
+        };
         let (built_in, path) = (text(&wanted.comp_dir).unwrap_or_default(), text(&wanted.path)?);
         let name = Path::new(path.file_name()?);
         let mut paths = self
@@ -49,7 +53,7 @@ impl SplitDwarf {
     }
 }
 
-fn split_section(file: &object::File, id: SectionId) -> anyhow::Result<Slice> {
+fn split_section(file: &object::File, id: SectionId) -> anyhow::Result<DwarfBytes> {
     // Types are not needed, and GNU dwp writes an empty index of them in a form that gimli refuses.
     id.dwo_name()
         .filter(|_| id != SectionId::DebugTuIndex)
@@ -57,7 +61,7 @@ fn split_section(file: &object::File, id: SectionId) -> anyhow::Result<Slice> {
 }
 
 /// None unless it is from the very build.
-fn read_unit(path: &Path, wanted: &SplitDwarfLoad<Slice>) -> Option<gimli::Dwarf<Slice>> {
+fn read_unit(path: &Path, wanted: &SplitDwarfLoad<DwarfBytes>) -> Option<gimli::Dwarf<DwarfBytes>> {
     let file = ElfFile::read(path)?;
     let file = file.parse().ok()?;
     let mut dwarf = gimli::Dwarf::load(|id| split_section(&file, id)).ok()?;

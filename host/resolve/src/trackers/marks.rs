@@ -2,7 +2,7 @@
 //! proportion to what can be shown.
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::spans::Ending;
+use stackwire_profile::spans::SpanEnd;
 use stackwire_profile::text::lossless;
 use stackwire_profile::units::counted;
 use stackwire_profile::{Instant, Metadata, Origin, Point, Profile, Track, WarningCode};
@@ -101,7 +101,7 @@ impl Marks {
                 if nest.deeper > 0 {
                     nest.deeper -= 1;
                 } else if let Some((name, from_ns)) = nest.open.pop() {
-                    self.spans.add(name, thread, from_ns..now, Ending::Seen);
+                    self.spans.add(name, thread, from_ns..now, SpanEnd::Seen);
                 } else if !nest.follows_a_gap {
                     slices.faults.unmatched_ends += 1;
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stackwire_profile::Slices;
-use stackwire_profile::spans::{Ending, Marked, Span};
+use stackwire_profile::spans::{Marked, Span, SpanEnd};
 
 pub const MAX_NAMES: usize = 10_000;
 const OTHER_NAMES: &str = "[other names]";
@@ -36,7 +36,7 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn add(&mut self, name: u32, thread: u32, time: Range<u64>, ending: Ending) {
+    pub fn add(&mut self, name: u32, thread: u32, time: Range<u64>, ending: SpanEnd) {
         let (from_ns, to_ns) = (time.start, time.end.max(time.start));
         self.spans.push(Span { from_ns, to_ns, of: Marked { name, thread, ending } });
     }

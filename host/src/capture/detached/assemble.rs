@@ -1,7 +1,7 @@
 //! From a spool's parts to a recording, with a count of what is not among them.
 
 use anyhow::Result;
-use stackwire_profile::recording::{Block, Ending};
+use stackwire_profile::recording::{Block, Footer};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
 use stackwire_profile::{Warning, WarningCode};
@@ -154,7 +154,7 @@ impl<'a> Assembly<'a> {
         warnings.iter().try_for_each(|warning| (self.write)(Block::Warning(warning.clone())))?;
         if end.is_some() || runs_on {
             let agent_cpu_ns = end.map(|it| it.end.agent_ns);
-            (self.write)(Block::Ending(Ending {
+            (self.write)(Block::Footer(Footer {
                 wire_bytes: self.bytes,
                 agent_cpu_ns,
                 link_cpu_ns: 0,

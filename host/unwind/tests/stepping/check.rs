@@ -14,7 +14,7 @@ const ADDRESS_MASK: u64 = (1 << 48) - 1;
 type Caller = (u64, FrameKind);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Checked {
     pub steps: usize,
     pub signals: usize,
     pub agreed_with_framehop: usize,
@@ -31,7 +31,7 @@ pub struct Checker {
     stack: Range<u64>,
     /// Outermost first.
     callers: Vec<Caller>,
-    tally: Tally,
+    tally: Checked,
 }
 
 impl Checker {
@@ -47,7 +47,7 @@ impl Checker {
             oracle: Oracle::default(),
             stack,
             callers: Vec::new(),
-            tally: Tally::default(),
+            tally: Checked::default(),
         }
     }
 
@@ -65,7 +65,7 @@ impl Checker {
     }
 
     /// Steps until the program ends, or `limit` times.
-    pub fn step(mut self, limit: usize) -> Tally {
+    pub fn step(mut self, limit: usize) -> Checked {
         let mut now = self.debugger.registers();
         // For each running handler: how many callers lie outside it, and what it interrupted.
         let mut handlers: Vec<(usize, (Registers, bool))> = Vec::new();

@@ -9,7 +9,7 @@ mod process;
 
 use std::path::Path;
 
-use check::{Checker, Tally};
+use check::{Checked, Checker};
 use debugger::Debugger;
 use stackwire_unwind::Arch::{self, Aarch64, Arm};
 use xtask::lab::{self, Workload};
@@ -22,7 +22,7 @@ fn start(arch: Arch, workload: &Workload) -> Checker {
 }
 
 #[track_caller]
-fn assert_faultless(tally: Tally) -> Tally {
+fn assert_faultless(tally: Checked) -> Checked {
     let (faults, steps) = (&tally.faults, tally.steps);
     let shown = faults.iter().step_by(faults.len() / 8 + 1).cloned().collect::<Vec<_>>().join("\n");
     assert!(faults.is_empty(), "{} faults in {steps} steps:\n{shown}", faults.len());
@@ -31,7 +31,7 @@ fn assert_faultless(tally: Tally) -> Tally {
 }
 
 #[track_caller]
-fn every_step_is_true(arch: Arch, workload: Workload) -> Tally {
+fn every_step_is_true(arch: Arch, workload: Workload) -> Checked {
     let tally = assert_faultless(start(arch, &workload).skip_to_trap().step(usize::MAX));
     assert_eq!(tally.signals, 3);
     tally

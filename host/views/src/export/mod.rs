@@ -22,7 +22,7 @@ pub mod svg;
 mod tests;
 
 use stackwire_profile::units::counted;
-use stackwire_profile::{LossCause, Origin, Profile};
+use stackwire_profile::{LossCause, Origin, Profile, Slice};
 
 use crate::query::selection::Selection;
 
@@ -38,10 +38,10 @@ pub fn title(profile: &Profile) -> String {
 }
 
 /// Something to show on a timeline beside the samples.
-struct Annotation {
+type Annotation = Slice<Remark>;
+
+struct Remark {
     kind: String,
-    from_ns: u64,
-    to_ns: u64,
     text: String,
 }
 
@@ -62,12 +62,12 @@ fn annotations(selection: &Selection) -> Vec<Annotation> {
         ("Worst waits", span.from_ns, span.to_ns, text)
     });
     let notes = marks.chain(gaps).chain(waits);
-    let mut notes: Vec<_> = notes
-        .map(|(kind, from_ns, to_ns, text)| Annotation { kind: kind.into(), from_ns, to_ns, text })
-        .collect();
-    notes.retain(|note| {
-        note.to_ns >= *selection.window.start() && note.from_ns <= *selection.window.end()
-    });
+    let note = |(kind, from_ns, to_ns, text): (&str, _, _, _)| Annotation {
+        from_ns,
+        to_ns,
+        of: Remark { kind: kind.into(), text },
+    };
+    let mut notes = Vec::from_iter(notes.map(note).filter(|it| it.touches(&selection.window)));
     notes.sort_by_key(|note| note.from_ns);
     notes
 }

@@ -10,8 +10,9 @@ use tempfile::NamedTempFile;
 use xtask::viewers;
 
 use super::*;
-use crate::query::schedule::{Repeats, Span, ThreadState, Wait};
+use crate::query::schedule::{Place, Repeats, Stay, Wait};
 use crate::testing::{everything, written};
+use stackwire_profile::ThreadState;
 
 pub const MS: u64 = 1_000_000;
 
@@ -27,13 +28,10 @@ pub fn eventful() -> Profile {
 /// The second thread wakes at 4 ms, and takes the CPU from the first at 8 ms.
 pub fn scheduled(profile: &Profile) -> Selection<'_> {
     use ThreadState::*;
-    let span = |(thread, from, to, state)| Span {
-        thread,
+    let span = |(thread, from, to, state)| Stay {
         from_ns: from * MS,
         to_ns: to * MS,
-        state,
-        cpu: Some(0),
-        priority: Some(120),
+        of: Place { thread, state, cpu: Some(0), priority: Some(120) },
     };
     let mut selection = everything(profile);
     let spans = [

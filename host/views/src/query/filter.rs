@@ -11,7 +11,6 @@ use stackwire_profile::{Instant, allocations};
 use stackwire_profile::{Module, Profile, Sample, StackId, Thread, units};
 
 use crate::query::during::During;
-use crate::query::frames::interrupt;
 use crate::query::moment::{self, Moment};
 
 /// An empty list keeps everything. Names may have `*` in them.
@@ -54,7 +53,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn keeps(&self, sample: &Sample) -> bool {
-        let owner_fits = match interrupt(sample) {
+        let owner_fits = match sample.interrupt() {
             Some(_) => self.threads.is_none(),
             None => self.keeps_thread(sample.thread),
         };

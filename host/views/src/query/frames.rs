@@ -2,16 +2,11 @@
 
 use std::borrow::Cow;
 
-use stackwire_profile::{Context, End, Frame, Sample, StackId};
-
-/// The kind of interrupt that a sample was taken in, if any.
-pub fn interrupt(sample: &Sample) -> Option<Context> {
-    sample.context.filter(|&context| context != Context::Task)
-}
+use stackwire_profile::{End, Frame, Sample, StackId};
 
 /// The sample, less the user stack of a process that it merely interrupted.
 pub fn attributed(sample: &Sample) -> Sample {
-    match interrupt(sample) {
+    match sample.interrupt() {
         Some(_) => Sample { user_stack: StackId::EMPTY, end: End::NoUserStack, ..*sample },
         None => *sample,
     }

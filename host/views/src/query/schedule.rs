@@ -1,15 +1,14 @@
 //! What threads were doing when, for the views that draw a timeline.
 
-use stackwire_profile::StackId;
-pub use stackwire_profile::ThreadState;
+use stackwire_profile::{Slice, StackId, ThreadState};
 
 /// Empty unless the recording has scheduler events.
 #[derive(Default)]
 pub struct Schedule {
     /// In time order for each thread, and never overlapping. Time that is not known has no span.
-    pub spans: Vec<Span>,
+    pub spans: Vec<Stay>,
     /// Longest first.
-    pub worst: Vec<Span>,
+    pub worst: Vec<Stay>,
     /// The worst of each kind of wait, longest first.
     pub explained: Vec<Wait>,
     /// The longest ways from an interrupt to a thread on a CPU, in time order.
@@ -19,11 +18,11 @@ pub struct Schedule {
 }
 
 /// A stretch of time, with words for it.
+pub type Episode = Slice<Caption>;
+
 #[derive(Clone, Debug)]
-pub struct Episode {
+pub struct Caption {
     pub thread: Option<u32>,
-    pub from_ns: u64,
-    pub to_ns: u64,
     pub text: String,
 }
 
@@ -40,12 +39,12 @@ pub struct Process {
     pub mostly: String,
 }
 
+pub type Stay = Slice<Place>;
+
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct Place {
     /// An index into the profile's threads.
     pub thread: u32,
-    pub from_ns: u64,
-    pub to_ns: u64,
     pub state: ThreadState,
     /// Where a running thread ran, or a runnable one queued.
     pub cpu: Option<u16>,
@@ -62,7 +61,7 @@ pub struct Repeats {
 
 #[derive(Clone, Debug)]
 pub struct Wait {
-    pub span: Span,
+    pub span: Stay,
     /// Who waited, at what priority, and for what.
     pub heading: String,
     pub repeats: Repeats,

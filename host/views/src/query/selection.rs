@@ -6,9 +6,10 @@ use anyhow::Result;
 use stackwire_profile::{Context, Profile, Role, Sample, Unit};
 
 use crate::query::filter::Filter;
-use crate::query::frames::{attributed, interrupt};
+use crate::query::frames::attributed;
 use crate::query::own_code::without_tracer;
-use crate::query::schedule::{Schedule, ThreadState};
+use crate::query::schedule::Schedule;
+use stackwire_profile::ThreadState;
 
 pub struct Selection<'a> {
     pub profile: &'a Profile,
@@ -161,7 +162,7 @@ impl Weighted {
 
 impl Owner {
     pub fn of(sample: &Sample) -> Self {
-        match interrupt(sample) {
+        match sample.interrupt() {
             None => Self::Thread(sample.thread),
             Some(Context::Softirq) => Self::Softirq,
             Some(_) => Self::Irq,

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{End, LocationId, Profile, StackId};
 
 use crate::query::frames::{function_name, marker};
-use crate::query::schedule::ThreadState;
 use crate::query::selection::{Cost, Owner, Series, Weighted};
+use stackwire_profile::ThreadState;
 
 /// What a node stands for. Functions are told apart by name and module.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

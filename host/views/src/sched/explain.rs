@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackwire_profile::{Context, End, Frame, Profile, Sample, StackId};
+use stackwire_profile::{Context, End, Frame, Profile, Sample, StackId, StackSource};
 
 use super::Focus;
-use super::chains::{Chain, Lateness};
-use super::history::{Interval, Task, Wakeup};
+use super::chains::{self, Lateness};
 use super::worst::{self, Habit};
-use crate::query::frames::{attributed, function_name, interrupt};
+use crate::query::frames::{attributed, function_name};
 use crate::query::own_code::own_frames;
-use crate::query::schedule::ThreadState;
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Chain, Interval, Task, Wakeup};
 
 /// A CPU sample this shortly before a preemption stands in for a stack that the kernel did not give.
 const NEARBY_NS: u64 = 2_000_000;
@@ -34,7 +34,7 @@ pub struct Stack {
     pub kernel: StackId,
     pub user: StackId,
     pub end: End,
-    pub source: &'static str,
+    pub source: StackSource,
 }
 
 /// A thread or an interrupt.
@@ -57,7 +57,7 @@ pub struct Waker<'a> {
 impl Stack {
     pub fn of(sample: &Sample) -> Self {
         let Sample { kernel_stack, user_stack, end, stack_source, .. } = attributed(sample);
-        Self { kernel: kernel_stack, user: user_stack, end, source: stack_source.name() }
+        Self { kernel: kernel_stack, user: user_stack, end, source: stack_source }
     }
 
     /// The nearest of the user's own functions, or else the leaf.
@@ -91,14 +91,15 @@ impl<'a> Explained<'a> {
         let is_inversion = wait.state == ThreadState::Blocked
             && waker.as_ref().is_some_and(is_lower)
             && (worst::is_for_lock(profile, wait) || is_odd_futex());
-        let until_switch = Interval { to: wait.to - wait.after_switch_ns, ..*wait };
+        let until_switch = Interval { to_ns: wait.to_ns - wait.after_switch_ns, ..*wait };
         let busy: u64 = ran_instead(focus, task, &until_switch).iter().map(|(_, time)| time).sum();
         let mut ran_instead = ran_instead(focus, task, wait);
         ran_instead.retain(|&(_, time)| time >= wait.length() / 1000);
         let idle_ns = until_switch.length().saturating_sub(busy);
         let stack = own_stack(profile, task, wait);
         let chain = Chain::of(focus.history, wait);
-        let lateness = chain.and_then(|chain| chain.lateness(profile, focus.history, wait));
+        let lateness =
+            chain.and_then(|chain| chains::lateness(chain, profile, focus.history, wait));
         Self { task, wait, stack, waker, ran_instead, idle_ns, is_inversion, chain, lateness }
     }
 }
@@ -110,8 +111,13 @@ pub fn own_stack(profile: &Profile, task: &Task, wait: &Interval) -> Option<Stac
         return Some(stack);
     }
     let nearby =
-        samples_between(profile, task, wait.from.saturating_sub(NEARBY_NS), wait.from).last();
-    Some(nearby.map_or(stack, |sample| Stack { source: "nearby-sample", ..Stack::of(sample) }))
+        samples_between(profile, task, wait.from_ns.saturating_sub(NEARBY_NS), wait.from_ns).last();
+    Some(
+        nearby.map_or(stack, |sample| Stack {
+            source: StackSource::NearbySample,
+            ..Stack::of(sample)
+        }),
+    )
 }
 
 fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
@@ -121,7 +127,7 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
     let run =
         task.and_then(|task| task.between(wakeup.time.saturating_sub(1), wakeup.time).first());
     let actor = Actor {
-        context: interrupt(sample).unwrap_or(Context::Task),
+        context: sample.interrupt().unwrap_or(Context::Task),
         task,
         handler: wakeup.chain.and_then(|chain| focus.history.chains[chain].interrupt()),
         priority: run.map(|run| run.priority),
@@ -129,13 +135,13 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
         stack: Some(Stack::of(sample)),
     };
     let meanwhile = task.filter(|_| wait.state == ThreadState::Blocked).map(|task| {
-        let (mut time, intervals) = ([0; 3], task.between(wait.from, wait.to));
-        let overlap = |of: &Interval| overlap(of, wait.from, wait.to);
+        let (mut time, intervals) = ([0; 3], task.between(wait.from_ns, wait.to_ns));
+        let overlap = |of: &Interval| of.overlap(wait.from_ns, wait.to_ns);
         intervals.iter().for_each(|of| time[of.state as usize] += overlap(of));
         let [running, runnable, blocked] = time;
         let waits = intervals.iter().filter(|of| of.state != ThreadState::Running);
         let stack = match running >= runnable + blocked {
-            true => commonest(profile, samples_between(profile, task, wait.from, wait.to)),
+            true => commonest(profile, samples_between(profile, task, wait.from_ns, wait.to_ns)),
             false => waits.max_by_key(|of| overlap(of)).and_then(|of| own_stack(profile, task, of)),
         };
         (time, stack)
@@ -143,17 +149,14 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
     Waker { actor, meanwhile }
 }
 
-pub fn overlap(interval: &Interval, from: u64, to: u64) -> u64 {
-    interval.to.min(to).saturating_sub(interval.from.max(from))
-}
-
 /// The CPUs on which the thread waited, each from one time to another.
 fn queues(task: &Task, wait: &Interval) -> Vec<(u16, u64, u64)> {
-    let mut queues = vec![(wait.cpu, wait.from, wait.to)];
-    let moves = task.migrations.iter().filter(|(time, _)| (wait.from..wait.to).contains(time));
+    let mut queues = vec![(wait.cpu, wait.from_ns, wait.to_ns)];
+    let moves =
+        task.migrations.iter().filter(|(time, _)| (wait.from_ns..wait.to_ns).contains(time));
     for &(time, cpu) in moves {
         queues.last_mut().into_iter().for_each(|last| last.2 = time);
-        queues.push((cpu, time, wait.to));
+        queues.push((cpu, time, wait.to_ns));
     }
     queues
 }
@@ -168,15 +171,15 @@ fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Ac
             history.interrupts.cpus.get(&cpu).into_iter().flat_map(move |of| of.between(from, to))
         };
         for slice in interrupts(from, to) {
-            *handlers.entry((slice.handler, cpu)).or_default() += slice.to - slice.from;
+            *handlers.entry((slice.of, cpu)).or_default() += slice.length();
         }
         let runs = history.runs.get(&cpu).map_or(&[][..], Vec::as_slice);
-        let runs = &runs[runs.partition_point(|run| interval(run).to <= from)..];
-        for run in runs.iter().take_while(|run| interval(run).from < to) {
+        let runs = &runs[runs.partition_point(|run| interval(run).to_ns <= from)..];
+        for run in runs.iter().take_while(|run| interval(run).from_ns < to) {
             let (task, run) = (run.0, interval(run));
-            let taken = interrupts(run.from.max(from), run.to.min(to)).map(|of| of.to - of.from);
+            let taken = interrupts(run.from_ns.max(from), run.to_ns.min(to)).map(|of| of.length());
             let (time, longest) = threads.entry((task, cpu)).or_insert((0, run));
-            *time += overlap(run, from, to).saturating_sub(taken.sum());
+            *time += run.overlap(from, to).saturating_sub(taken.sum());
             if run.length() > longest.length() {
                 *longest = run;
             }
@@ -184,10 +187,11 @@ fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Ac
     }
     let threads = threads.into_iter().map(|((task, cpu), (time, run))| {
         let task = &history.tasks[task];
-        let samples = samples_between(profile, task, wait.from, wait.to).filter(|of| of.cpu == cpu);
+        let samples =
+            samples_between(profile, task, wait.from_ns, wait.to_ns).filter(|of| of.cpu == cpu);
         let at_switch = || {
             let stack = Stack::of(&profile.samples[run.switch?]);
-            Some(Stack { source: "switch-out", ..stack })
+            Some(Stack { source: StackSource::SwitchOut, ..stack })
         };
         let stack = commonest(profile, samples).or_else(at_switch);
         let (task, priority) = (Some(task), Some(run.priority));

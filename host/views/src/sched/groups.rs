@@ -4,9 +4,10 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::StackId;
 
 use super::Focus;
-use super::history::{Interval, Task};
 use crate::query::numbering::Numbering;
-use crate::query::schedule::{Repeats, ThreadState};
+use crate::query::schedule::Repeats;
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Interval, Task};
 
 /// Threads of one name in one process, as in a pool, count as one.
 type Who<'a> = (Option<u32>, &'a [u8]);
@@ -51,11 +52,10 @@ fn rival(focus: &Focus, wait: &Interval) -> Option<usize> {
     const MOST_RUNS: usize = 64;
     let interval = |&(task, index): &(usize, usize)| &focus.history.tasks[task].intervals[index];
     let runs = focus.history.runs.get(&wait.cpu)?;
-    let runs = &runs[runs.partition_point(|run| interval(run).to <= wait.from)..];
+    let runs = &runs[runs.partition_point(|run| interval(run).to_ns <= wait.from_ns)..];
     let mut times = FxHashMap::<usize, u64>::default();
-    for run in runs.iter().take(MOST_RUNS).take_while(|run| interval(run).from < wait.to) {
-        *times.entry(run.0).or_default() +=
-            super::explain::overlap(interval(run), wait.from, wait.to);
+    for run in runs.iter().take(MOST_RUNS).take_while(|run| interval(run).from_ns < wait.to_ns) {
+        *times.entry(run.0).or_default() += interval(run).overlap(wait.from_ns, wait.to_ns);
     }
     times.into_iter().max_by_key(|&(task, time)| (time, task)).map(|(task, _)| task)
 }

@@ -5,10 +5,10 @@ use stackwire_profile::{End, Profile};
 
 use super::chains::Lateness;
 use super::explain::{self, Explained};
-use super::history::{Ending, Task};
 use super::locks::{self, Lock};
 use super::totals::{self, Bucket, Totals};
 use crate::json::{self, StateTimes, Thread, Time, Trigger};
+use stackwire_profile::schedule::{IntervalEnd, Task};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -153,7 +153,10 @@ impl<'a> Stack<'a> {
     pub fn new(profile: &'a Profile, stack: Option<explain::Stack>) -> Self {
         let frames = stack.into_iter().flat_map(|stack| stack.frames(profile));
         let end = stack.map_or(End::NotRecorded, |stack| stack.end);
-        Self { stack: json::Stack::new(frames, end), stack_source: stack.map(|stack| stack.source) }
+        Self {
+            stack: json::Stack::new(frames, end),
+            stack_source: stack.map(|stack| stack.source.name()),
+        }
     }
 }
 
@@ -225,7 +228,7 @@ pub(super) fn wait<'a>(profile: &'a Profile, explained: &Explained<'a>) -> Wait<
         let links = chain.timed(wait).into_iter().map(|(link, duration_ns)| Link {
             kind: link.step.name(),
             name: Some(link.name.to_string()).filter(|name| !name.is_empty()),
-            offset_ns: link.from,
+            offset_ns: link.from_ns,
             duration_ns,
         });
         links.collect()
@@ -239,9 +242,9 @@ pub(super) fn wait<'a>(profile: &'a Profile, explained: &Explained<'a>) -> Wait<
     });
     Wait {
         kind: wait.state.name(),
-        time: Time::at(profile, wait.from),
+        time: Time::at(profile, wait.from_ns),
         duration_ns: wait.length(),
-        unfinished: wait.ending == Ending::Unfinished,
+        unfinished: wait.ending == IntervalEnd::Unfinished,
         thread: thread(task),
         priority: wait.priority,
         cpu: wait.cpu,

@@ -10,10 +10,10 @@ use stackwire_profile::units::{counted, duration};
 use stackwire_profile::{Argument, Module, Profile, StackId, StackSource};
 
 use super::explain::{Stack, own_stack};
-use super::history::{Ending, Interval, Task};
 use super::{Focus, Folding, json, text, worst};
 use crate::json::Hex;
-use crate::query::schedule::ThreadState;
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Interval, IntervalEnd, Task};
 
 const STACKS_SHOWN: usize = 3;
 
@@ -76,8 +76,9 @@ pub fn find<'a>(focus: &Focus<'a>, limit: usize, name: Namer) -> Vec<Lock<'a>> {
     let profile = focus.profile;
     let (mut locks, mut verdicts) = (FxHashMap::<Key, Lock>::default(), FxHashMap::default());
     for task in focus.tasks() {
-        let is_block =
-            |wait: &Interval| wait.state == ThreadState::Blocked && wait.ending != Ending::Lost;
+        let is_block = |wait: &Interval| {
+            wait.state == ThreadState::Blocked && wait.ending != IntervalEnd::Lost
+        };
         for (wait, (from, to)) in focus.intervals(task).filter(|it| is_block(it.0)) {
             let Some(stack) = own_stack(profile, task, wait) else { continue };
             let place = (stack.kernel, stack.user);

@@ -1,16 +1,11 @@
 //! Who waited, where, and for whom.
 //!
-//! [`events`] reads the tracepoints and [`history`] turns them into intervals of each thread's time.
-//! From those come the totals, the waits worth a look ([`worst`]), what lay behind each of them
+//! From the profile's [`History`] come the totals, the waits worth a look ([`worst`]), what lay behind each
 //! ([`explain`]), and the off-CPU and wall-clock profiles ([`series`]).
 
-mod arrival;
 mod chains;
-mod events;
 mod explain;
 mod groups;
-mod history;
-mod interrupts;
 mod json;
 pub mod locks;
 mod series;
@@ -27,7 +22,6 @@ use anyhow::{Result, ensure};
 
 use crate::query::selection::Selection;
 
-pub use history::History;
 pub use json::json;
 pub use series::Weighing;
 pub use stacks::Folding;
@@ -36,9 +30,9 @@ pub use text::{write_latencies, write_text};
 use stackwire_profile::{Profile, Role};
 
 use crate::query::filter::{Filter, Scope};
-use crate::query::schedule::{Repeats, Schedule, Span, Wait};
+use crate::query::schedule::{Place, Repeats, Schedule, Wait};
 use explain::Explained;
-use history::{Interval, Task};
+use stackwire_profile::schedule::{History, Interval, Task};
 use totals::Totals;
 use worst::Choice;
 
@@ -78,17 +72,17 @@ pub fn select<'a>(
     is_of_all: bool,
 ) -> Result<Selection<'a>> {
     let mut selection = Selection::new(profile, filter)?;
-    let (history, by_time) = (History::new(profile), weighing.off_cpu || weighing.wall);
+    let (history, by_time) = (profile.history(), weighing.off_cpu || weighing.wall);
     if by_time && profile.metadata.event_with(Role::Blocked).is_some() {
         selection.series = vec![series::sampled(profile, &filter.scope(profile)?, weighing.wall)];
         return Ok(selection);
     }
     ensure!(history.is_some() || !by_time, NEEDS_SCHED);
     let Some(history) = history else { return Ok(selection) };
-    let focus = Focus::new(profile, &history, filter, is_of_all)?;
+    let focus = Focus::new(profile, history, filter, is_of_all)?;
     selection.schedule = focus.schedule();
     if profile.metadata.sched && !(is_of_all || by_time || filter.picks_threads()) {
-        selection.job = job_threads(profile, &history);
+        selection.job = job_threads(profile, history);
     }
     if by_time {
         selection.series = vec![focus.series(weighing.wall)];
@@ -133,8 +127,9 @@ impl<'a> Focus<'a> {
         self.scope.stretches(task.tid).into_iter().flat_map(move |(start, end)| {
             let intervals =
                 task.between(start, end).iter().filter(|of| self.scope.keeps_cpu(of.cpu));
-            intervals
-                .map(move |interval| (interval, (interval.from.max(start), interval.to.min(end))))
+            intervals.map(move |interval| {
+                (interval, (interval.from_ns.max(start), interval.to_ns.min(end)))
+            })
         })
     }
 
@@ -158,14 +153,9 @@ impl<'a> Focus<'a> {
     /// The spans of every thread that the filter keeps, since others than the job's can be to blame.
     pub fn schedule(&self) -> Schedule {
         let span = |task: &Task, interval: &Interval| {
-            Some(Span {
-                thread: *task.names.last()?,
-                from_ns: interval.from,
-                to_ns: interval.to,
-                state: interval.state,
-                cpu: Some(interval.cpu),
-                priority: Some(interval.priority),
-            })
+            let (thread, state) = (*task.names.last()?, interval.state);
+            let (cpu, priority) = (Some(interval.cpu), Some(interval.priority));
+            Some(interval.with(Place { thread, state, cpu, priority }))
         };
         let is_kept = |task: &&Task| task.names.iter().any(|&name| self.scope.keeps_thread(name));
         let spans = self.history.tasks.iter().filter(is_kept).flat_map(|task| {

@@ -3,10 +3,10 @@
 use stackwire_profile::{End, Profile, Sample, StackId, Unit};
 
 use super::Focus;
-use super::history::Task;
 use crate::query::filter::Scope;
-use crate::query::schedule::ThreadState;
 use crate::query::selection::{Series, Weighted};
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::Task;
 
 /// With neither, stacks are weighed by their samples.
 #[derive(Clone, Copy, Default)]

@@ -1,7 +1,7 @@
 //! A wait's stacks as chains of names, with the user's own code first.
 
 use stackwire_profile::text::printable;
-use stackwire_profile::{End, Frame, Profile};
+use stackwire_profile::{End, Frame, Profile, StackSource};
 
 use super::explain::Stack;
 use crate::query::frames::function_name;
@@ -27,8 +27,8 @@ impl Folding {
     /// The user's frames, the library call that they made, and the kernel's frames.
     pub fn lines(self, profile: &Profile, stack: Stack) -> Vec<String> {
         let label = match stack.source {
-            "nearby-sample" => "near",
-            "switch-out" => "until",
+            StackSource::NearbySample => "near",
+            StackSource::SwitchOut => "until",
             _ => "in",
         };
         let (user, call) = self.user_chain(profile, stack);

@@ -9,19 +9,20 @@ use stackwire_profile::units::duration;
 
 use super::Focus;
 use super::explain::{Stack, commonest, own_stack};
-use super::history::Task;
 use crate::json::StateTimes;
 use crate::query::names::bare;
-use crate::query::schedule::{Episode, Process, ThreadState};
+use crate::query::schedule::{Caption, Episode, Process};
 use crate::query::selection::Selection;
 use crate::style::{Style, fitted};
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::Task;
 
 const MOST: usize = 15;
 /// Of the longest life.
 const LEAST_SHARE: u64 = 20;
 
 fn life(task: &Task) -> Option<(u64, u64)> {
-    Some((task.intervals.first()?.from, task.intervals.last()?.to))
+    Some((task.intervals.first()?.from_ns, task.intervals.last()?.to_ns))
 }
 
 fn time(task: &Task) -> [u64; 3] {
@@ -60,7 +61,11 @@ pub(super) fn processes(focus: &Focus) -> Vec<Process> {
     let process = |lineage: Vec<usize>| {
         let task = &tasks[*lineage.last()?];
         let (from_ns, to_ns) = life(task)?;
-        let life = Episode { thread: Some(*task.names.last()?), from_ns, to_ns, text: task.name() };
+        let life = Episode {
+            from_ns,
+            to_ns,
+            of: Caption { thread: Some(*task.names.last()?), text: task.name() },
+        };
         Some(Process {
             pid: task.tid,
             life,
@@ -123,7 +128,7 @@ pub fn rows<'a>(selection: &'a Selection) -> Vec<Row<'a>> {
         comm: &life.text,
         depth: *depth,
         offset_ns: life.from_ns,
-        duration_ns: life.to_ns - life.from_ns,
+        duration_ns: life.length(),
         times: (*time).into(),
         mostly,
     };

@@ -111,8 +111,8 @@ impl Scene {
 }
 
 fn analysed<T>(profile: &Profile, look: impl FnOnce(&Focus) -> T) -> T {
-    let history = History::new(profile).unwrap();
-    look(&Focus::new(profile, &history, &Filter::default(), false).unwrap())
+    let history = profile.history().unwrap();
+    look(&Focus::new(profile, history, &Filter::default(), false).unwrap())
 }
 
 fn report(profile: &Profile) -> Value {
@@ -213,7 +213,7 @@ fn switches_of_only_one_thread_make_no_history() {
         scene.running = AUDIO;
         scene.switch(ms, "sleep", 1, 0);
     }
-    assert!(History::new(&scene.finish()).is_none());
+    assert!(scene.finish().history().is_none());
 }
 
 #[test]
@@ -275,7 +275,7 @@ proptest! {
         analysed(&profile, |focus| {
             let named = focus.tasks().filter(|task| !task.names.is_empty());
             let intervals = named.flat_map(|task| {
-                assert!(task.intervals.windows(2).all(|pair| pair[0].to <= pair[1].from));
+                assert!(task.intervals.windows(2).all(|pair| pair[0].to_ns <= pair[1].from_ns));
                 &task.intervals
             });
             let weights = focus.series(true).samples.into_iter().map(|of| of.sample.period);

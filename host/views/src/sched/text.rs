@@ -10,13 +10,14 @@ use stackwire_profile::{Context, Gap, LossCause, Profile};
 use super::Report;
 use super::chains::Lateness;
 use super::explain::{Actor, Explained, Stack};
-use super::history::{Ending, Task};
 use super::stacks::Folding;
 use super::totals::{self, ORDINARY, Totals};
 use super::worst::Choice;
 use crate::query::moment::Clock;
-use crate::query::schedule::{Repeats, ThreadState};
+use crate::query::schedule::Repeats;
 use crate::style::{Style, fitted};
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{IntervalEnd, Task};
 
 const BAR: u64 = 40;
 const MAX_ROWS: usize = 15;
@@ -42,7 +43,7 @@ pub fn write_text(
     writeln!(out, "\n{}{which}{none}", style.bold("Worst waits"))?;
     for ((wait, Repeats { count: times, total_ns }), number) in report.groups.iter().zip(1..) {
         let heading = format!("{number}. {}", headline(wait));
-        let at = format!("at {}, on CPU {}", clock.show(profile, wait.wait.from), wait.wait.cpu);
+        let at = format!("at {}, on CPU {}", clock.show(profile, wait.wait.from_ns), wait.wait.cpu);
         let fits = heading.chars().count() + at.len() < style.columns;
         writeln!(out, "\n{}{}{at}", style.bold(heading), if fits { " " } else { "\n   " })?;
         if *times > 1 {
@@ -217,7 +218,7 @@ pub fn headline(Explained { task, wait, .. }: &Explained) -> String {
         _ if wait.wakeup.is_some() => "was woken, and waited for a CPU for",
         _ => "was preempted for",
     };
-    let bound = if wait.ending == Ending::Unfinished { " at least" } else { "" };
+    let bound = if wait.ending == IntervalEnd::Unfinished { " at least" } else { "" };
     let (comm, priority) = (printable(&task.name()).into_owned(), priority(wait.priority));
     format!("{comm} ({}, {priority}) {what}{bound} {}", task.tid, duration(wait.length()))
 }
@@ -236,7 +237,11 @@ fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
         let longest = links.iter().map(|link| link.1).max().unwrap_or(0);
         for (link, length) in links {
             let remark = if length == longest { "  ← the longest" } else { "" };
-            lines.push(format!("{:>12}  {}{remark}", duration(length), link.words()));
+            lines.push(format!(
+                "{:>12}  {}{remark}",
+                duration(length),
+                super::chains::words(&link)
+            ));
         }
         sentences.extend(lines.into_iter().map(|line| (line, None)));
     }

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use stackwire_profile::Context;
 
 use super::Focus;
-use super::history::{Ending, Interval, Task};
-use crate::query::schedule::ThreadState;
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Interval, IntervalEnd, Task};
 
 /// As the kernel counts priorities, those below this are real-time.
 pub const ORDINARY: i32 = 100;
@@ -47,9 +47,9 @@ pub fn of_interrupts<'a>(focus: &Focus<'a>) -> Vec<(&'a (Context, String), u64, 
     let (from, to) = focus.scope.window.clone().into_inner();
     let cpus = interrupts.cpus.iter().filter(|(cpu, _)| focus.scope.keeps_cpu(**cpu));
     for slice in cpus.flat_map(|(_, cpu)| cpu.between(from, to)) {
-        let (_, total, longest) = &mut totals[slice.handler];
-        *total += slice.to - slice.from;
-        *longest = (slice.to - slice.from).max(*longest);
+        let (_, total, longest) = &mut totals[slice.of];
+        *total += slice.length();
+        *longest = (slice.length()).max(*longest);
     }
     totals.retain(|&(_, total, _)| total > 0);
     totals.sort_by_key(|&(_, total, _)| Reverse(total));
@@ -60,13 +60,13 @@ pub fn of_interrupts<'a>(focus: &Focus<'a>) -> Vec<(&'a (Context, String), u64, 
 fn latency(focus: &Focus, wait: &Interval) -> u64 {
     const WAY_BACK_NS: u64 = 10_000;
     let cpu = focus.history.interrupts.cpus.get(&wait.cpu).filter(|_| focus.profile.metadata.irq);
-    let slices = cpu.into_iter().flat_map(|cpu| cpu.between(wait.to, u64::MAX));
+    let slices = cpu.into_iter().flat_map(|cpu| cpu.between(wait.to_ns, u64::MAX));
     let mut interrupted = 0;
     for slice in slices {
-        if slice.from > wait.to + interrupted + WAY_BACK_NS {
+        if slice.from_ns > wait.to_ns + interrupted + WAY_BACK_NS {
             break;
         }
-        interrupted += slice.to - slice.from;
+        interrupted += slice.length();
     }
     wait.length() + interrupted
 }
@@ -80,7 +80,7 @@ impl<'a> Totals<'a> {
             priorities.push(interval.priority);
             match interval.wakeup {
                 _ if interval.state != ThreadState::Runnable => {}
-                Some(_) if interval.ending == Ending::Seen => latencies.push(interval),
+                Some(_) if interval.ending == IntervalEnd::Seen => latencies.push(interval),
                 Some(_) => {}
                 None => preemptions += 1,
             }

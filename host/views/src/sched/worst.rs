@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use stackwire_profile::{Profile, StackId};
 
 use super::Focus;
-use super::history::{Ending, Interval, Task};
 use super::totals::ORDINARY;
-use crate::query::schedule::ThreadState;
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Interval, IntervalEnd, Task};
 
 /// A thread has a habit once it has blocked in one place this often.
 const HABIT: usize = 8;
@@ -45,7 +45,7 @@ pub fn choose<'a>(focus: &Focus<'a>) -> (Choice, Vec<(&'a Task, &'a Interval)>) 
         let habit = Habit::of(focus.profile, task);
         for (wait, _) in focus.intervals(task) {
             let counts = match wait.state {
-                _ if wait.ending == Ending::Lost => false,
+                _ if wait.ending == IntervalEnd::Lost => false,
                 ThreadState::Running => false,
                 ThreadState::Runnable => true,
                 ThreadState::Blocked if focus.everything => true,
@@ -70,7 +70,7 @@ pub fn choose<'a>(focus: &Focus<'a>) -> (Choice, Vec<(&'a Task, &'a Interval)>) 
     } else {
         Choice::Suspicious
     };
-    waits.sort_by_key(|(task, wait)| (Reverse(wait.length()), wait.from, task.tid));
+    waits.sort_by_key(|(task, wait)| (Reverse(wait.length()), wait.from_ns, task.tid));
     (choice, waits)
 }
 
@@ -94,7 +94,8 @@ impl Habit {
     pub fn of(profile: &Profile, task: &Task) -> Option<Self> {
         let mut by_place: FxHashMap<Place, (u64, Vec<u64>)> = FxHashMap::default();
         for wait in task.intervals.iter().filter(|wait| wait.state == ThreadState::Blocked) {
-            let (_, lengths) = by_place.entry(place(profile, wait)).or_insert((wait.from, vec![]));
+            let (_, lengths) =
+                by_place.entry(place(profile, wait)).or_insert((wait.from_ns, vec![]));
             lengths.push(wait.length());
         }
         let commonest = by_place.into_iter().max_by_key(|(_, (first, all))| (all.len(), *first));
@@ -109,7 +110,7 @@ impl Habit {
     pub fn is_broken(&self, profile: &Profile, wait: &Interval) -> bool {
         match place(profile, wait) == self.place {
             true => self.usual_length.is_some_and(|usual| wait.length() / 2 > usual),
-            false => wait.from > self.first,
+            false => wait.from_ns > self.first,
         }
     }
 }

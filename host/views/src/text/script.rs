@@ -11,7 +11,7 @@ use stackwire_profile::{
 
 use crate::json::{self, Thread};
 use crate::query::filter::Scope;
-use crate::query::frames::{attributed, interrupt, marker};
+use crate::query::frames::{attributed, marker};
 use crate::query::moment::Clock;
 use crate::query::selection::Owner;
 use crate::text::script_fields::{Field, FieldSet};
@@ -133,7 +133,7 @@ impl<'a> Script<'a> {
         fields: impl Serialize,
     ) -> io::Result<()> {
         let (profile, thread) = (self.profile, self.profile.thread(sample));
-        let owner = interrupt(sample).is_none().then_some(thread);
+        let owner = sample.interrupt().is_none().then_some(thread);
         let record = Record {
             offset_ns: sample.offset_ns,
             time_ns: profile.clock.unix_ns(sample.offset_ns),

@@ -6,7 +6,7 @@ use std::io::{Result, Write};
 use serde::Serialize;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{self, counted};
-use stackwire_profile::{Counted, Series, Unit};
+use stackwire_profile::{Counted, Counts, Unit};
 
 /// A figure's name, what it divides by what, and its words.
 const DERIVED: [(&str, &str, &str, &str); 5] = [
@@ -99,7 +99,7 @@ impl Part {
 }
 
 fn events(all: &Counted) -> BTreeMap<String, Event> {
-    let counted = |series: &Series| {
+    let counted = |series: &Counts| {
         let ([min, max], scaled) = (series.range(), series.in_its_unit(series.mean()));
         Event::Counted {
             unit: if series.unit == Unit::Nanoseconds { "ns" } else { "count" },
@@ -163,7 +163,7 @@ pub fn separated(
             Err(_) => ("<not supported>".into(), ""),
         };
         let share = series.as_ref().map_or(0.0, |series| series.running_fraction);
-        let time = format!("{:.0}", elapsed.map_or(0.0, Series::mean) * share);
+        let time = format!("{:.0}", elapsed.map_or(0.0, Counts::mean) * share);
         let (figure, words) =
             derived(all, name).map(|(_, value, words)| (format!("{value:.3}"), words)).unzip();
         let own = [value, unit.into(), name.clone(), time, format!("{:.2}", 100.0 * share)];
@@ -188,7 +188,7 @@ fn cell(text: &str, separator: &str) -> String {
     }
 }
 
-fn amount(series: &Series, value: u64) -> String {
+fn amount(series: &Counts, value: u64) -> String {
     if let Some((value, unit)) = series.in_its_unit(value as f64) {
         return format!("{value:.2} {unit}");
     }
@@ -198,7 +198,7 @@ fn amount(series: &Series, value: u64) -> String {
     }
 }
 
-fn remarks(all: &Counted, name: &str, series: &Series) -> Vec<String> {
+fn remarks(all: &Counted, name: &str, series: &Counts) -> Vec<String> {
     let [min, max] = series.range().map(|value| amount(series, value));
     let spread = (all.runs > 1).then(|| {
         format!("± {:5.2}%   {min} to {max}", 100.0 * series.stddev() / series.mean().max(1.0))
@@ -226,7 +226,7 @@ mod tests {
     #[test]
     fn spread_ratios_scaling_and_refusals_are_all_shown() {
         let series = |values: [u64; 2], running_fraction| {
-            Ok(Series { values: values.into(), running_fraction, ..Series::default() })
+            Ok(Counts { values: values.into(), running_fraction, ..Counts::default() })
         };
         let events = [
             ("cycles", series([900, 1100], 1.0)),
@@ -254,13 +254,13 @@ mod tests {
 
     #[test]
     fn kinds_units_and_doubts_stand_beside_the_number() {
-        let series = Series {
+        let series = Counts {
             values: vec![400],
             running_fraction: 1.0,
             by_core_kind: vec![("cortex-a53".into(), 100), ("cortex-a72".into(), 300)],
             scale: Some((0.5, "MiB".into())),
             doubts: vec!["in part".into()],
-            ..Series::default()
+            ..Counts::default()
         };
         let events = vec![("reads".into(), Ok(series))];
         let all = Counted { arch: stackwire_profile::Arch::Aarch64, runs: 1, events };

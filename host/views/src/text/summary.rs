@@ -33,7 +33,7 @@ pub fn opening(metadata: &Metadata) -> String {
 
 /// Counts that grow with a profile, without going over its samples again.
 #[derive(Default)]
-pub struct Tally {
+pub struct RunningCounts {
     samples: u64,
     user_stacks: u64,
     complete: u64,
@@ -41,7 +41,7 @@ pub struct Tally {
     awaits_binaries: bool,
 }
 
-impl Tally {
+impl RunningCounts {
     pub fn add(&mut self, profile: &Profile, fresh: &[Sample]) {
         for sample in fresh.iter().filter(|sample| !profile.event(sample).role.is_helper()) {
             self.samples += 1;

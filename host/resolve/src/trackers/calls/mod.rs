@@ -7,7 +7,7 @@ mod stepping;
 mod tests;
 
 use stackwire_profile::recording::Resolved;
-use stackwire_profile::spans::Ending;
+use stackwire_profile::spans::SpanEnd;
 use stackwire_profile::{End, Metadata, Profile, Role};
 use stackwire_stream::record::Sample;
 
@@ -74,7 +74,7 @@ impl Tracker for TimedCalls {
                 let thread = scene.thread(sample.pid, tid);
                 if let Some(call) = self.return_probes.leave(&sample) {
                     let name = self.name(sample.event, scene);
-                    self.spans.add(name, thread, call.since_ns..now, Ending::Seen);
+                    self.spans.add(name, thread, call.since_ns..now, SpanEnd::Seen);
                 }
             }
             _ => {

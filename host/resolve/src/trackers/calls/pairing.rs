@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::spans::Ending;
+use stackwire_profile::spans::SpanEnd;
 use stackwire_profile::{Event, Location};
 use stackwire_stream::call::{Frame, Hit, Probe, Step};
 
@@ -41,7 +41,7 @@ pub struct Ended {
     pub thread: u32,
     pub from_ns: u64,
     pub to_ns: u64,
-    pub ending: Ending,
+    pub ending: SpanEnd,
 }
 
 #[derive(Default)]
@@ -102,8 +102,8 @@ impl Calls {
             hit.frame.goroutine,
         );
         match probe.step {
-            Step::Return => self.ended.push(call.end(Ending::Seen)),
-            Step::Jump => self.ended.push(call.end(Ending::Jumped)),
+            Step::Return => self.ended.push(call.end(SpanEnd::Seen)),
+            Step::Jump => self.ended.push(call.end(SpanEnd::Jumped)),
             _ if self.open.len() == MAX_OPEN => self.too_many += 1,
             _ => {
                 self.places.insert((tid, hit.entry_sp, hit.frame.function), hit.frame);
@@ -217,12 +217,12 @@ fn is_call_of(code: &[Range<u64>], returns_to: u64, frames: &[Location]) -> bool
 }
 
 impl Call {
-    fn end(self, ending: Ending) -> Ended {
+    fn end(self, ending: SpanEnd) -> Ended {
         let Self { event, thread, from_ns, seen_ns, .. } = self;
         Ended { event, thread, from_ns, to_ns: seen_ns, ending }
     }
 
     fn left(self) -> Ended {
-        self.end(Ending::Left)
+        self.end(SpanEnd::Left)
     }
 }

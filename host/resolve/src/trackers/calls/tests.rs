@@ -1,4 +1,4 @@
-use stackwire_profile::spans::Ending::{self, Left, Seen};
+use stackwire_profile::spans::SpanEnd::{self, Left, Seen};
 use stackwire_profile::{Event, Location, ModuleId, Via};
 use stackwire_stream::call::{Frame, Hit, Probe, Step};
 
@@ -54,7 +54,7 @@ impl Story {
     }
 
     #[track_caller]
-    fn ends_with(&mut self, spans: &[(u64, u64, Ending)], unended: u64) {
+    fn ends_with(&mut self, spans: &[(u64, u64, SpanEnd)], unended: u64) {
         assert_eq!(self.calls.forget(), unended);
         let mut found =
             Vec::from_iter(self.calls.ended.iter().map(|it| (it.from_ns, it.to_ns, it.ending)));

@@ -1,6 +1,6 @@
 //! From the agent's readings to tracks in true units. What could not be read is a gap, with a warning.
 
-mod follower;
+mod plotter;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -12,14 +12,14 @@ use stackwire_stream::kind::{Kind, split_numbers};
 use stackwire_stream::readings::{self, Reading};
 
 use super::{News, Scene, Tracker};
-use follower::{Follower, Moment};
+use plotter::{Moment, Plotter};
 use value::Fault;
 
 struct Tracks {
     interval_ns: u64,
     /// Its first reading was taken before the command's `exec`.
     has_command: bool,
-    followers: Vec<Follower>,
+    plotters: Vec<Plotter>,
     /// Those of processes that have ended.
     finished: Vec<Track>,
     slots: Vec<Reading>,
@@ -56,9 +56,9 @@ impl Tracker for Tracks {
 impl Tracks {
     fn new(recipes: &Recipes, has_command: bool) -> Self {
         let Recipes { interval_ns, tracks } = recipes.clone();
-        let followers = tracks.into_iter().map(Follower::new).collect();
+        let plotters = tracks.into_iter().map(Plotter::new).collect();
         let (finished, slots, expected, blamed) = Default::default();
-        Self { interval_ns, has_command, followers, finished, slots, expected, blamed }
+        Self { interval_ns, has_command, plotters, finished, slots, expected, blamed }
     }
 
     fn add(
@@ -73,7 +73,7 @@ impl Tracks {
             self.slots.clear();
         }
         if !follows {
-            self.followers.iter_mut().for_each(Follower::interrupt);
+            self.plotters.iter_mut().for_each(Plotter::interrupt);
         }
         if !(follows || is_whole) || readings::decode(changes, &mut self.slots).is_err() {
             return;
@@ -81,24 +81,24 @@ impl Tracks {
         self.expected = Some(number + 1);
         let moment = Moment { offset_ns, time, interval_ns: self.interval_ns, slots: &self.slots };
         let mut has_free_place = false;
-        for follower in &mut self.followers {
-            let is_of_process = follower.recipe.pid_slot.is_some();
+        for plotter in &mut self.plotters {
+            let is_of_process = plotter.recipe.pid_slot.is_some();
             if is_of_process {
-                self.finished.extend(follower.change_process(&moment, name_of));
-                has_free_place |= follower.track.pid.is_none();
+                self.finished.extend(plotter.change_process(&moment, name_of));
+                has_free_place |= plotter.track.pid.is_none();
                 let is_the_agents = self.has_command && number == 0;
-                if follower.track.pid.is_none() || is_the_agents && !follower.track.is_averaged {
+                if plotter.track.pid.is_none() || is_the_agents && !plotter.track.is_averaged {
                     continue;
                 }
             }
-            if let Err(fault) = follower.add(&moment)
+            if let Err(fault) = plotter.add(&moment)
                 && !is_of_process
-                && self.blamed.insert(follower.recipe.source.clone())
+                && self.blamed.insert(plotter.recipe.source.clone())
             {
-                health.add_warning(explain(follower, &fault, offset_ns));
+                health.add_warning(explain(plotter, &fault, offset_ns));
             }
         }
-        if !has_free_place && self.followers.iter().any(|it| it.recipe.pid_slot.is_some()) {
+        if !has_free_place && self.plotters.iter().any(|it| it.recipe.pid_slot.is_some()) {
             let message = "the job had more processes at once than tracks can follow, so only the \
                            oldest have theirs.";
             health.add_warning(Warning::new(WarningCode::TrackGap, message));
@@ -107,11 +107,11 @@ impl Tracks {
 
     /// What only the whole recording shows.
     fn warn_of_counters(&self, health: &mut Health) {
-        let counters = || self.followers.iter().filter(|it| it.recipe.meaning == Meaning::Counter);
-        for follower in counters() {
-            let source = &follower.recipe.source;
+        let counters = || self.plotters.iter().filter(|it| it.recipe.meaning == Meaning::Counter);
+        for plotter in counters() {
+            let source = &plotter.recipe.source;
             let mut of_source = counters().filter(|it| it.recipe.source == *source);
-            if follower.was_shared {
+            if plotter.was_shared {
                 let message = format!(
                     "`{source}` took turns with other events on the PMU, so its track is an estimate."
                 );
@@ -129,7 +129,7 @@ impl Tracks {
     }
 
     fn into_tracks(self) -> Vec<Track> {
-        let all = self.finished.into_iter().chain(self.followers.into_iter().map(|it| it.track));
+        let all = self.finished.into_iter().chain(self.plotters.into_iter().map(|it| it.track));
         // A place for a process that was never taken has no name.
         let is_real =
             |it: &Track| !it.name.is_empty() && (it.pid.is_none() || !it.points.is_empty());
@@ -137,9 +137,9 @@ impl Tracks {
     }
 }
 
-fn explain(follower: &Follower, fault: &Fault, offset_ns: u64) -> Warning {
-    let (name, source) = (&follower.recipe.name, &follower.recipe.source);
-    let when = match follower.track.points.is_empty() {
+fn explain(plotter: &Plotter, fault: &Fault, offset_ns: u64) -> Warning {
+    let (name, source) = (&plotter.recipe.name, &plotter.recipe.source);
+    let when = match plotter.track.points.is_empty() {
         true => "its start".into(),
         false => units::duration(offset_ns),
     };

@@ -58,7 +58,7 @@ pub fn pack(selection: &Selection, page: &mut Page) -> io::Result<Vec<u8>> {
         }
     });
     let notes = crate::export::annotations(selection).into_iter().map(|note| Note {
-        kind: note.kind,
+        kind: note.kind.clone(),
         from: note.from_ns,
         to: note.to_ns,
         text: printable(&note.text).into(),
@@ -129,7 +129,7 @@ impl Packer<'_> {
         }))
     }
 
-    fn series(&mut self, series: &Series, page: &mut Page, has_code: bool) -> header::Series {
+    fn series(&mut self, series: &Series, page: &mut Page, has_code: bool) -> header::PackedSeries {
         let profile = self.selection.profile;
         let mut builder = TreeBuilder::new(profile);
         let nodes: Vec<_> =
@@ -181,7 +181,7 @@ impl Packer<'_> {
                 (name, printable(&it.module).into(), it.kind as u8, short)
             });
         let sets = &listings.sets.items;
-        header::Series {
+        header::PackedSeries {
             name: printable(&series.name).into(),
             unit: series.unit.name(),
             sampled: series.sampled,

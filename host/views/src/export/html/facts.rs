@@ -42,16 +42,16 @@ pub fn warnings_and_rows(profile: &Profile) -> (Vec<String>, Vec<(&'static str, 
 
 /// Why some stacks end where they do.
 #[derive(Serialize)]
-pub struct Ending {
+pub struct StackEnd {
     reason: &'static str,
     /// That of their last frame.
     module: Option<String>,
     advice: &'static str,
 }
 
-pub fn ending(profile: &Profile, &(end, module): &(End, Option<ModuleId>)) -> Ending {
+pub fn ending(profile: &Profile, &(end, module): &(End, Option<ModuleId>)) -> StackEnd {
     let module = module.map(|module| printable(profile.stacks.module(module).name()).into());
-    Ending { reason: end.name(), module, advice: health::advice(end) }
+    StackEnd { reason: end.name(), module, advice: health::advice(end) }
 }
 
 #[derive(Serialize)]

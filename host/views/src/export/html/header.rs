@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::facts::{Ending, Wait};
+use super::facts::{StackEnd, Wait};
 use super::listings::{Listing, Spot};
 use super::{episodes, tracks};
 
@@ -22,7 +22,7 @@ pub struct Header {
     pub lost: u64,
     pub warnings: Vec<String>,
     pub facts: Vec<(&'static str, String)>,
-    pub series: Vec<Series>,
+    pub series: Vec<PackedSeries>,
     pub whole_rows: usize,
     pub near_rows: usize,
     pub lanes: Vec<Lane>,
@@ -35,7 +35,7 @@ pub struct Header {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Series {
+pub struct PackedSeries {
     pub name: String,
     pub unit: &'static str,
     pub sampled: bool,
@@ -47,7 +47,7 @@ pub struct Series {
     pub site_line: Column,
     pub site_ending: Column,
     pub site_spots: Column,
-    pub endings: Vec<Ending>,
+    pub endings: Vec<StackEnd>,
     pub listings: BTreeMap<usize, Listing>,
     pub spots: Vec<Spot>,
     pub spot_set_lengths: Column,

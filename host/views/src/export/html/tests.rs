@@ -11,10 +11,10 @@ use super::*;
 use crate::diff::{self, Run};
 use crate::export::tests::{MS, eventful, saved, scheduled};
 use crate::export::{svg, title};
-use crate::query::schedule::ThreadState;
 use crate::query::sources::SourcePaths;
 use crate::testing::{FakeCode, everything, written};
 use crate::text::report::{self, Options, Report};
+use stackwire_profile::ThreadState;
 
 /// Each line of its source is long, and has its number at the end.
 fn page_with_code(mut selection: Selection, code: &mut dyn Disassembler) -> NamedTempFile {

@@ -85,11 +85,11 @@ fn annotations(selection: &Selection) -> Vec<Packet> {
         };
         if note.to_ns > note.from_ns {
             packets.extend([
-                event(BEGIN, note.from_ns, Some(note.text)),
+                event(BEGIN, note.from_ns, Some(note.text.clone())),
                 event(END, note.to_ns, None),
             ]);
         } else {
-            packets.push(event(INSTANT, note.from_ns, Some(note.text)));
+            packets.push(event(INSTANT, note.from_ns, Some(note.text.clone())));
         }
     }
     packets

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use stackwire_profile::Profile;
 
 use super::proto::{FtraceBundle, FtraceEvent, SchedSwitch, SchedWaking};
-use crate::query::schedule::{Schedule, Span, ThreadState};
+use crate::query::schedule::{Schedule, Stay};
+use stackwire_profile::ThreadState;
 
 const STILL_RUNNABLE: u64 = 0;
 const SLEEPING: u64 = 1;
 const EVENTS_IN_A_BUNDLE: usize = 4096;
 
 pub fn bundles(profile: &Profile, schedule: &Schedule) -> Vec<FtraceBundle> {
-    let thread = |span: &Span| &profile.threads[span.thread as usize];
+    let thread = |span: &Stay| &profile.threads[span.thread as usize];
     let mut spans: Vec<_> =
         schedule.spans.iter().filter(|span| span.to_ns > span.from_ns).collect();
     spans.sort_by_key(|span| (thread(span).tid, span.from_ns));
-    let adjoins = |a: &Span, b: &Span| thread(a).tid == thread(b).tid && a.to_ns == b.from_ns;
+    let adjoins = |a: &Stay, b: &Stay| thread(a).tid == thread(b).tid && a.to_ns == b.from_ns;
 
     // One thread's end and the next one's start are the same switch. A side left blank is idle.
     let mut switches = BTreeMap::<(u16, u64), SchedSwitch>::new();

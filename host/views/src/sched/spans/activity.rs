@@ -7,10 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stackwire_profile::spans::Span;
 use stackwire_profile::{Profile, Sample, Unit};
 
-use crate::query::schedule::ThreadState;
-use crate::sched::explain::{Stack, overlap, own_stack};
-use crate::sched::history::{Interval, Task};
+use crate::sched::explain::{Stack, own_stack};
 use crate::sched::{Focus, worst};
+use stackwire_profile::ThreadState;
+use stackwire_profile::schedule::{Interval, Task};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -132,16 +132,17 @@ impl<'a, 'f> Timesheets<'a, 'f> {
     }
 
     fn add(&self, found: &mut Activities<'a>, span: &Span, task: &'a Task, interval: &'a Interval) {
-        let (profile, ns) = (self.profile, overlap(interval, span.from_ns, span.to_ns));
+        let (profile, ns) = (self.profile, interval.overlap(span.from_ns, span.to_ns));
         found.states.get_or_insert_default()[interval.state as usize] += ns;
         let stack = own_stack(profile, task, interval);
         let function = || stack?.function(profile).map(String::from);
         let key = match interval.state {
             ThreadState::Running => {
                 let cpu = self.focus.and_then(|it| it.history.interrupts.cpus.get(&interval.cpu));
-                let (from, to) = (interval.from.max(span.from_ns), interval.to.min(span.to_ns));
+                let (from, to) =
+                    (interval.from_ns.max(span.from_ns), interval.to_ns.min(span.to_ns));
                 let slices = cpu.into_iter().flat_map(|cpu| cpu.between(from, to));
-                return found.interrupts_ns += slices.map(|it| it.to - it.from).sum::<u64>();
+                return found.interrupts_ns += slices.map(|it| it.length()).sum::<u64>();
             }
             ThreadState::Runnable => (Cause::Preemption, None),
             ThreadState::Blocked if worst::is_for_lock(profile, interval) => {

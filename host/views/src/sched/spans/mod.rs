@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use stackwire_profile::glob::glob;
-use stackwire_profile::spans::{Ending, Span};
+use stackwire_profile::spans::{Span, SpanEnd};
 use stackwire_profile::{Instant, Origin, Profile};
 
 pub use json::json;
@@ -126,8 +126,8 @@ impl<'a> Report<'a> {
                 name,
                 lengths: spans.iter().map(Span::length).collect(),
                 deadline: deadline(name),
-                jumped: ended(Ending::Jumped),
-                left: ended(Ending::Left),
+                jumped: ended(SpanEnd::Jumped),
+                left: ended(SpanEnd::Left),
             }
         };
         let mut kinds = Vec::from_iter(by_name.values().map(kind));

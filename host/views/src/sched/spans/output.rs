@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use stackwire_profile::Profile;
-use stackwire_profile::spans::{Ending, Faults};
+use stackwire_profile::spans::{Faults, SpanEnd};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, counted, duration};
 
@@ -51,7 +51,7 @@ pub fn write_text(
     for (slow, rank) in report.slowest.iter().zip(1..) {
         let (span, thread) = (&slow.span, &profile.threads[slow.span.thread as usize]);
         let name = fitted(profile.slices.name(span), 40);
-        let took = if span.ending == Ending::Left { "took at least" } else { "took" };
+        let took = if span.ending == SpanEnd::Left { "took at least" } else { "took" };
         let heading = style.bold(format!(
             "{rank}. {name}#{} {took} {}",
             slow.number,

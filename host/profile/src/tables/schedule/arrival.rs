@@ -3,7 +3,7 @@
 //! The kernel switches with interrupts off. Those that came meanwhile are taken as soon as they are
 //! back on, before the thread has run any code of its own, so it is still waiting.
 
-use stackwire_profile::Context;
+use crate::Context;
 
 use super::events::SchedEvent;
 

@@ -2,15 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stackwire_profile::Context;
-
-/// Time in one handler, without the handlers that interrupted it.
-#[derive(Clone, Copy)]
-pub struct Slice {
-    pub handler: usize,
-    pub from: u64,
-    pub to: u64,
-}
+use crate::{Context, Slice, between};
 
 #[derive(Default)]
 pub struct Interrupts {
@@ -20,32 +12,31 @@ pub struct Interrupts {
 
 #[derive(Default)]
 pub struct OnCpu {
-    /// In time order.
-    slices: Vec<Slice>,
+    /// Each is time in one of the handlers, without those that interrupted it. In time order.
+    slices: Vec<Slice<usize>>,
     nested: Vec<usize>,
     since: u64,
 }
 
 impl OnCpu {
-    fn advance(&mut self, to: u64) {
-        let from = std::mem::replace(&mut self.since, to);
-        self.slices.extend(self.nested.last().map(|&handler| Slice { handler, from, to }));
+    fn advance(&mut self, to_ns: u64) {
+        let from_ns = std::mem::replace(&mut self.since, to_ns);
+        self.slices.extend(self.nested.last().map(|&of| Slice { from_ns, to_ns, of }));
     }
 
-    /// The slices in an interval of time, cut to it.
-    pub fn between(&self, from: u64, to: u64) -> impl Iterator<Item = Slice> {
-        let slices = &self.slices[self.slices.partition_point(|slice| slice.to <= from)..];
-        let slices = slices.iter().take_while(move |slice| slice.from < to);
-        slices.map(move |slice| Slice {
-            from: slice.from.max(from),
-            to: slice.to.min(to),
-            ..*slice
+    /// The slices between two times, cut to them.
+    pub fn between(&self, from: u64, to: u64) -> impl Iterator<Item = Slice<usize>> {
+        let inside = between(&self.slices, from, to).iter().take_while(move |it| it.from_ns < to);
+        inside.map(move |it| Slice {
+            from_ns: it.from_ns.max(from),
+            to_ns: it.to_ns.min(to),
+            of: it.of,
         })
     }
 }
 
 impl Interrupts {
-    pub fn enter(&mut self, cpu: u16, time: u64, handler: (Context, String)) {
+    pub(super) fn enter(&mut self, cpu: u16, time: u64, handler: (Context, String)) {
         let index = self.handlers.iter().position(|known| *known == handler).unwrap_or_else(|| {
             self.handlers.push(handler);
             self.handlers.len() - 1
@@ -57,7 +48,7 @@ impl Interrupts {
         cpu.nested.push(index);
     }
 
-    pub fn exit(&mut self, cpu: u16, time: u64) {
+    pub(super) fn exit(&mut self, cpu: u16, time: u64) {
         if let Some(cpu) = self.cpus.get_mut(&cpu) {
             cpu.advance(time);
             cpu.nested.pop();
@@ -65,7 +56,7 @@ impl Interrupts {
     }
 
     /// A switch or a gap: what is open on that CPU, or on all, has no known end.
-    pub fn abandon(&mut self, only: Option<u16>) {
+    pub(super) fn abandon(&mut self, only: Option<u16>) {
         let cpus = self.cpus.iter_mut().filter(|(cpu, _)| only.is_none_or(|only| only == **cpu));
         cpus.for_each(|(_, cpu)| cpu.nested.clear());
     }

@@ -1,6 +1,6 @@
 //! The scheduler's tracepoints, read by the layout that the recorded kernel gave.
 
-use stackwire_profile::{Context, Event, Field, Profile, Sample};
+use crate::{Context, Event, Field, Profile, Sample};
 use stackwire_stream::Departure;
 
 /// A thread as a tracepoint names it.
@@ -134,8 +134,7 @@ impl<'a> Reader<'a> {
                 SchedEvent::Migration { tid: number(0)? as u32, cpu: number(1)? as u16 }
             }
             Kind::IrqEntry => {
-                let name =
-                    format!("irq {} {}", number(0)?, stackwire_profile::text::lossless(text(1)?));
+                let name = format!("irq {} {}", number(0)?, crate::text::lossless(text(1)?));
                 SchedEvent::InterruptEntry(Context::Irq, name)
             }
             Kind::SoftirqEntry => SchedEvent::InterruptEntry(Context::Softirq, softirq()?),

@@ -1,116 +1,26 @@
-//! Each thread's time as intervals of running, being runnable and being blocked.
+//! From the scheduler's events to its history.
 //!
 //! A switch ends one thread's running and starts another's. The thread that left is runnable if it
 //! was preempted, and otherwise blocked until a wake-up. A gap in the recording ends every interval,
 //! on all CPUs because threads move, and nothing is assumed about a thread until it is seen again.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
-use stackwire_profile::{Context, LossCause, Profile, Sample, StackId};
 use stackwire_stream::Departure;
 
 use super::arrival::Arrival;
-use super::chains::{Chain, Follower};
+use super::chains::ChainBuilder;
 use super::events::{Named, Reader, SchedEvent};
-use super::interrupts::Interrupts;
-use crate::query::frames::interrupt;
-use crate::query::schedule::ThreadState;
+use super::{Activity, History, Interval, IntervalEnd, Task, Wakeup};
+use crate::{Context, LossCause, Profile, Sample, StackId, ThreadState};
 
 /// A thread can be woken from another CPU while it is still on its way off its own.
 const EARLY_WAKEUP_NS: u64 = 1_000_000;
 
 #[derive(Default)]
-pub struct History {
-    pub tasks: Vec<Task>,
-    /// For each CPU, what ran on it in time order: a task, and an index into its intervals.
-    pub runs: BTreeMap<u16, Vec<(usize, usize)>>,
-    pub interrupts: Interrupts,
-    pub chains: Vec<Chain>,
-}
-
-/// One life of a thread.
-#[derive(Default)]
-pub struct Task {
-    pub tid: u32,
-    pub pid: Option<u32>,
-    /// Its last name.
-    pub comm: Vec<u8>,
-    /// Its entries among the profile's threads.
-    pub names: Vec<u32>,
-    pub is_of_job: bool,
-    /// The task that started it, if that was seen.
-    pub parent: Option<usize>,
-    pub has_exited: bool,
-    pub has_user_stacks: bool,
-    /// In time order, like the next two.
-    pub intervals: Vec<Interval>,
-    /// Indexes into the profile's samples.
-    pub cpu_samples: Vec<usize>,
-    pub migrations: Vec<(u64, u16)>,
-    open: Option<Interval>,
-    early_wakeup: Option<Wakeup>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Interval {
-    pub state: ThreadState,
-    pub from: u64,
-    pub to: u64,
-    /// Where it ran, or where its wait began.
-    pub cpu: u16,
-    pub priority: i32,
-    /// The sample of the switch that began the wait, or that ended the run.
-    pub switch: Option<usize>,
-    /// What ended a block, which is also what began the wait for a CPU after it.
-    pub wakeup: Option<Wakeup>,
-    /// How much of a wait came after the thread was switched in, because interrupts held it up.
-    pub after_switch_ns: u64,
-    pub is_uninterruptible: bool,
-    pub ending: Ending,
-}
-
-#[derive(Clone, Copy)]
-pub struct Wakeup {
-    pub sample: usize,
-    pub time: u64,
-    /// None for an interrupt.
-    pub by: Option<usize>,
-    /// What led up to it, as an index into the chains.
-    pub chain: Option<usize>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Seen,
-    /// It went on after the recording stopped.
-    Unfinished,
-    Lost,
-}
-
-impl Interval {
-    pub fn length(&self) -> u64 {
-        self.to - self.from
-    }
-}
-
-impl Task {
-    pub fn name(&self) -> String {
-        stackwire_profile::text::lossless(&self.comm)
-    }
-
-    /// The intervals that touch a window.
-    pub fn between(&self, from: u64, to: u64) -> &[Interval] {
-        let later = &self.intervals[self.intervals.partition_point(|of| of.to <= from)..];
-        &later[..later.partition_point(|of| of.from <= to)]
-    }
-}
-
-#[derive(Default)]
 struct Replay {
     history: History,
     /// None without `--irq`.
-    follower: Option<Follower>,
+    chain_builder: Option<ChainBuilder>,
     /// By CPU, and only with `--irq`.
     arrivals: FxHashMap<u16, Arrival>,
     living: FxHashMap<u32, usize>,
@@ -124,12 +34,11 @@ struct Replay {
 }
 
 impl History {
-    /// None unless the recording has every switch of the CPUs that it covers.
-    pub fn new(profile: &Profile) -> Option<Self> {
+    pub(super) fn new(profile: &Profile) -> Option<Self> {
         profile.metadata.events.iter().find(|event| event.name == "sched:sched_switch")?;
         let reader = Reader::new(profile);
         let mut replay = Replay { knows_migrations: reader.has_migrations(), ..Replay::default() };
-        replay.follower = profile.metadata.irq.then(Follower::default);
+        replay.chain_builder = profile.metadata.irq.then(ChainBuilder::default);
         let mut gaps = profile.gaps.in_events().peekable();
         for (index, sample) in profile.samples.iter().enumerate() {
             while let Some(gap) = gaps.next_if(|gap| gap.from_ns < sample.offset_ns) {
@@ -149,13 +58,16 @@ impl History {
 
 impl Replay {
     fn skip(&mut self, from: u64, to: u64, cause: LossCause) {
-        let ending = if cause == LossCause::Evicted { Ending::Unfinished } else { Ending::Lost };
+        let ending =
+            if cause == LossCause::Evicted { IntervalEnd::Unfinished } else { IntervalEnd::Lost };
         for task in self.living.values().copied().collect::<Vec<_>>() {
             self.close(task, from, ending);
         }
         self.on_cpu.clear();
         self.arrivals.clear();
-        self.follower.iter_mut().for_each(|follower| *follower = Follower::default());
+        self.chain_builder
+            .iter_mut()
+            .for_each(|chain_builder| *chain_builder = ChainBuilder::default());
         self.history.interrupts.abandon(None);
         self.known_since = self.known_since.max(to);
     }
@@ -163,7 +75,9 @@ impl Replay {
     fn follow(&mut self, profile: &Profile, index: usize, event: SchedEvent) {
         let sample = &profile.samples[index];
         let (time, cpu) = (sample.offset_ns, sample.cpu);
-        self.follower.iter_mut().for_each(|follower| follower.follow(cpu, time, &event));
+        self.chain_builder
+            .iter_mut()
+            .for_each(|chain_builder| chain_builder.follow(cpu, time, &event));
         self.follow_arrival(sample, &event);
         match event {
             SchedEvent::SoftirqRaised(_)
@@ -192,7 +106,7 @@ impl Replay {
                 }
             }
             SchedEvent::Wakeup { woken, cpu, by, is_birth } => {
-                let by = (interrupt(sample).is_none() && by != 0).then(|| self.task(by));
+                let by = (sample.interrupt().is_none() && by != 0).then(|| self.task(by));
                 by.inspect(|&by| self.identify(by, profile, sample));
                 if is_birth {
                     self.living.remove(&woken.tid);
@@ -225,12 +139,12 @@ impl Replay {
 
     fn follow_arrival(&mut self, sample: &Sample, event: &SchedEvent) -> Option<()> {
         let mut arrival = self.arrivals.remove(&sample.cpu)?;
-        arrival.follow(sample.offset_ns, event, interrupt(sample).is_some()).then_some(())?;
+        arrival.follow(sample.offset_ns, event, sample.interrupt().is_some()).then_some(())?;
         let task = &mut self.history.tasks[arrival.task];
         let (wait, run) = (task.intervals.last_mut()?, task.open.as_mut()?);
         (wait.state == ThreadState::Runnable && run.state == ThreadState::Running).then_some(())?;
-        wait.after_switch_ns += arrival.waited_until.checked_sub(wait.to)?;
-        (wait.to, run.from) = (arrival.waited_until, arrival.waited_until);
+        wait.after_switch_ns += arrival.waited_until.checked_sub(wait.to_ns)?;
+        (wait.to_ns, run.from_ns) = (arrival.waited_until, arrival.waited_until);
         self.arrivals.insert(sample.cpu, arrival);
         Some(())
     }
@@ -244,10 +158,10 @@ impl Replay {
             let mut earlier = thread.intervals.iter().rev().take(16);
             let wait = earlier.find(|it| it.wakeup.is_some_and(|it| it.chain.is_some()))?;
             let woken = wait.wakeup?;
-            Some(chains[woken.chain?].through_thread(thread.name(), woken.time, wait.to))
+            Some(chains[woken.chain?].through_thread(thread.name(), woken.time, wait.to_ns))
         };
         let chain = match self
-            .follower
+            .chain_builder
             .as_ref()?
             .chain_on(wakeup.cpu, wakeup.context == Some(Context::Irq))
         {
@@ -297,28 +211,33 @@ impl Replay {
         cpu: u16,
         priority: i32,
     ) -> &mut Interval {
-        self.history.tasks[task].open.insert(Interval {
+        let (switch, wakeup, after_switch_ns, is_uninterruptible) = Default::default();
+        let ending = IntervalEnd::Seen;
+        let of = Activity {
             state,
-            from,
-            to: from,
             cpu,
             priority,
-            switch: None,
-            wakeup: None,
-            after_switch_ns: 0,
-            is_uninterruptible: false,
-            ending: Ending::Seen,
-        })
+            switch,
+            wakeup,
+            after_switch_ns,
+            is_uninterruptible,
+            ending,
+        };
+        self.history.tasks[task].open.insert(Interval { from_ns: from, to_ns: from, of })
     }
 
-    fn close(&mut self, index: usize, time: u64, ending: Ending) {
+    fn close(&mut self, index: usize, time: u64, ending: IntervalEnd) {
         let task = &mut self.history.tasks[index];
         let Some(open) = task.open.take() else { return };
-        let from = open.from.max(task.intervals.last().map_or(0, |last| last.to));
+        let from = open.from_ns.max(task.intervals.last().map_or(0, |last| last.to_ns));
         if open.state == ThreadState::Running {
             self.history.runs.entry(open.cpu).or_default().push((index, task.intervals.len()));
         }
-        task.intervals.push(Interval { from, to: time.max(from), ending, ..open });
+        task.intervals.push(Interval {
+            from_ns: from,
+            to_ns: time.max(from),
+            of: Activity { ending, ..open.of },
+        });
     }
 
     /// An event of this thread's is missing, so its open interval says nothing.
@@ -332,8 +251,8 @@ impl Replay {
         let (time, cpu, switch) = (switch.1.offset_ns, switch.1.cpu, Some(switch.0));
         let open = &mut self.history.tasks[task].open;
         let run = open.filter(|open| open.state == ThreadState::Running);
-        *open = run.map(|run| Interval { switch, priority, ..run });
-        self.close(task, time, Ending::Seen);
+        *open = run.map(|run| run.with(Activity { switch, priority, ..run.of }));
+        self.close(task, time, IntervalEnd::Seen);
         let state = match how {
             Departure::Gone => {
                 self.history.tasks[task].has_exited = true;
@@ -352,18 +271,18 @@ impl Replay {
         let early_wakeup = task.early_wakeup.take();
         task.open.take_if(|open| open.state == ThreadState::Running);
         if let Some(wait) = &mut task.open {
-            let is_early = |wakeup: &Wakeup| wait.from.abs_diff(wakeup.time) < EARLY_WAKEUP_NS;
+            let is_early = |wakeup: &Wakeup| wait.from_ns.abs_diff(wakeup.time) < EARLY_WAKEUP_NS;
             if wait.state == ThreadState::Blocked && early_wakeup.is_some_and(|of| is_early(&of)) {
                 (wait.state, wait.wakeup) = (ThreadState::Runnable, early_wakeup);
             }
             if wait.state == ThreadState::Runnable && !self.knows_migrations {
                 wait.cpu = cpu;
             }
-            if self.follower.is_some() && wait.wakeup.is_some() {
+            if self.chain_builder.is_some() && wait.wakeup.is_some() {
                 self.arrivals.extend(Arrival::new(index, &task.comm, time).map(|it| (cpu, it)));
             }
         }
-        self.close(index, time, Ending::Seen);
+        self.close(index, time, IntervalEnd::Seen);
         self.open(index, ThreadState::Running, time, cpu, priority);
     }
 
@@ -371,9 +290,9 @@ impl Replay {
         let task = &mut self.history.tasks[index];
         // It has wanted a CPU since the chain began.
         let began =
-            wakeup.chain.map_or(wakeup.time, |chain| self.history.chains[chain].links[0].from);
+            wakeup.chain.map_or(wakeup.time, |chain| self.history.chains[chain].links[0].from_ns);
         let began =
-            began.max(task.open.map_or(self.known_since, |open| open.from)).min(wakeup.time);
+            began.max(task.open.map_or(self.known_since, |open| open.from_ns)).min(wakeup.time);
         let switch = match &mut task.open {
             Some(open) if open.state == ThreadState::Blocked => {
                 open.wakeup = Some(wakeup);
@@ -383,7 +302,7 @@ impl Replay {
             // It may be running on a CPU that has not switched yet. `leave` then drops this wait.
             None => None,
         };
-        self.close(index, began, Ending::Seen);
+        self.close(index, began, IntervalEnd::Seen);
         let wait = self.open(index, ThreadState::Runnable, began, cpu, priority);
         (wait.switch, wait.wakeup) = (switch, Some(wakeup));
     }

@@ -17,7 +17,7 @@ pub struct Moment<'a> {
 /// A term's value, and the microseconds for which it has not counted.
 type Held = (Value, f64);
 
-pub struct Follower {
+pub struct Plotter {
     pub recipe: Recipe,
     pub track: Track,
     /// A counter had to share the PMU.
@@ -46,7 +46,7 @@ impl Moment<'_> {
     }
 }
 
-impl Follower {
+impl Plotter {
     pub fn new(recipe: Recipe) -> Self {
         Self { track: empty_track(&recipe), recipe, was_shared: false, last: None, last_time: 0 }
     }
