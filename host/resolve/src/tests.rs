@@ -135,3 +135,28 @@ proptest! {
         prop_assert!(times(&damaged).iter().all(|time| whole.contains(time)));
     }
 }
+
+#[test]
+fn notes_and_samples_of_a_later_release_are_skipped_and_counted() {
+    use stackwire_profile::{Event, Metadata, Role};
+    use stackwire_stream::kind::Kind;
+    use stackwire_stream::record::{Sample, SideBand};
+
+    let events = [("cpu-clock", Role::Own), ("crash", Role::Unknown)];
+    let events = events.map(|(name, role)| Event { name: name.into(), role, ..Event::default() });
+    let kinds = Kind::ALL.iter().map(|known| known.0).chain(["xrun"]).map(String::from).collect();
+    let metadata = Metadata { events: events.into(), kinds, ..Metadata::default() };
+    let sample = |event| Record::Sample(Sample { time: 1, event, ..Sample::default() });
+    let note =
+        |kind| Record::SideBand(SideBand { time: 2, kind: Kind(kind).note(1, vec![0xff; 9]) });
+    let next = Kind::ALL.len() as u8;
+    let records = [sample(0), note(next), sample(1), note(200), note(next), sample(0)];
+
+    let profile = crate::testing::resolved_records(metadata, records);
+    assert_eq!(profile.samples.len(), 2);
+    let [Warning { code: WarningCode::UnknownRecords, message }] = &profile.health.warnings[..]
+    else {
+        panic!("{:?}", profile.health.warnings)
+    };
+    assert!(message.contains("1 record of `crash`, 1 record of `kind-200`, 2 records of `xrun`"));
+}

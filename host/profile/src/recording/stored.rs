@@ -262,3 +262,17 @@ impl From<StackBatch> for super::StackBatch {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Metadata, Role};
+
+    #[test]
+    fn a_role_of_a_later_release_is_unknown_and_the_heap_of_an_earlier_one_gets_its_roles() {
+        let stored = r#"{"events": [{"role": "crash"}, {"name": "heap-allocated", "unit": "bytes"},
+            {"name": "heap-live", "unit": "bytes", "role": "own"}, {"unit": "count"}]}"#;
+        let metadata = Metadata::from(serde_json::from_str::<super::Metadata>(stored).unwrap());
+        let roles = Vec::from_iter(metadata.events.iter().map(|event| event.role));
+        assert_eq!(roles, [Role::Unknown, Role::Allocation, Role::Held, Role::Own]);
+    }
+}

@@ -14,6 +14,8 @@ mod episodes;
 pub mod firefox;
 pub mod folded;
 pub mod html;
+#[cfg(test)]
+mod origins;
 mod paths;
 pub mod perfetto;
 pub mod pprof;
