@@ -35,7 +35,6 @@ pub fn process_cpu_time(pid: u32) -> u64 {
     ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).map_or(0, read)
 }
 
-#[cfg(feature = "extras")]
 pub fn tick() -> u64 {
     let tick = nix::time::clock_getres(ClockId::CLOCK_MONOTONIC_COARSE);
     tick.map_or(10 * MILLISECOND, |tick| std::time::Duration::from(tick).as_nanos() as u64)

@@ -56,11 +56,6 @@ impl Inherited {
     }
 }
 
-pub fn pipe() -> Result<(File, File)> {
-    let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC)?;
-    Ok((reader.into(), writer.into()))
-}
-
 impl Command {
     /// Forks, and holds the child before `exec` so that events can be opened on it.
     pub fn spawn(
@@ -68,12 +63,13 @@ impl Command {
         folder: &[u8],
         outputs: &Outputs,
         inherited: &Inherited,
+        before_exec: fn() -> nix::Result<()>,
     ) -> Result<Self> {
         let argv: Vec<_> = argv
             .into_iter()
             .map(|word| CString::new(word.into_vec()).unwrap_or_default())
             .collect();
-        let (stdin, mut go, mut verdict) = (pipe()?, pipe()?, pipe()?);
+        let (stdin, mut go, mut verdict) = (disk::pipe()?, disk::pipe()?, disk::pipe()?);
         let Some(pid) = sys::fork()? else {
             drop(go.1);
             let _ = unistd::setsid();
@@ -85,12 +81,8 @@ impl Command {
             let _ = unistd::dup2_stdout(&outputs.writers[0]);
             let _ = unistd::dup2_stderr(&outputs.writers[1]);
             if go.0.read(&mut [0]).is_ok_and(|count| count == 1) {
-                #[cfg(feature = "extras")]
-                if let Err(errno) = crate::extras::launch::enter() {
-                    let _ = verdict.1.write(&[errno as u8]);
-                    sys::exit_now(127);
-                }
-                let _ = verdict.1.write(&[sys::exec(&argv) as u8]);
+                let errno = before_exec().err().unwrap_or_else(|| sys::exec(&argv));
+                let _ = verdict.1.write(&[errno as u8]);
             }
             sys::exit_now(127);
         };

@@ -17,7 +17,7 @@ use nix::unistd;
 use stackwire_protocol::line::{self, Endpoint, Side, frame};
 
 use crate::failure::Result;
-use crate::{clock, command, guardian, outbox, sys};
+use crate::{clock, guardian, outbox, sys};
 
 /// What waits in the pipe is hidden from the shedding of samples, so it is kept small.
 const PIPE_BYTES: usize = 4096;
@@ -25,9 +25,9 @@ const PIPE_BYTES: usize = 4096;
 /// Runs `agent` in a child process. Returns in both.
 pub fn carry(baud: u32, agent: fn() -> Result<()>) -> Result<()> {
     guardian::signals().thread_block()?;
-    let _ = nix::sys::prctl::set_name(c"stackwire-agent");
+    sys::name_this_thread();
     let settings = termios::tcgetattr(STDIN)?;
-    let (requests, answers) = (command::pipe()?, command::pipe()?);
+    let (requests, answers) = (disk::pipe()?, disk::pipe()?);
     let _ = fcntl(&answers.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
     let Some(child) = sys::fork()? else {
         unistd::dup2_stdin(&requests.0)?;

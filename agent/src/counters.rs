@@ -1,6 +1,6 @@
 //! Events that only count.
 
-use stackwire_protocol::message::{EventPlan, Job};
+use stackwire_protocol::message::{Count, EventPlan, Job};
 
 use crate::clock;
 use crate::events::{self, Subject};
@@ -74,15 +74,14 @@ impl Counters {
         });
     }
 
-    #[cfg(feature = "extras")]
-    pub fn read_each(&self) -> Vec<(u16, u32, stackwire_protocol::message::Count)> {
+    pub fn read_each(&self) -> Vec<(u16, u32, Count)> {
         let read = |event: &Event| {
             let [value, enabled_ns, running_ns, _] = event.read();
             let tid = match event.subject {
                 Subject::System => 0,
                 Subject::Command(tid) | Subject::Family(tid) | Subject::Thread(tid) => tid,
             };
-            let count = stackwire_protocol::message::Count { value, enabled_ns, running_ns };
+            let count = Count { value, enabled_ns, running_ns };
             (event.index.unwrap_or_default(), tid, count)
         };
         self.opened.iter().map(read).collect()

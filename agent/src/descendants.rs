@@ -1,10 +1,13 @@
 //! The command's processes. We adopt its orphans, so they all stay our descendants.
 
+use std::sync::Mutex;
+
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use stackwire_protocol::message::{Ending, Process};
 
+use crate::failure::lock;
 use crate::procfs::{self, field};
 use crate::{clock, sys};
 
@@ -24,11 +27,30 @@ pub fn ending_of(status: i32) -> Ending {
     }
 }
 
+/// The processes that a tracer has seen end, and whether it still waits for children.
+static TRACER: Mutex<(Vec<(u32, Ending)>, bool)> = Mutex::new((Vec::new(), false));
+
+/// While a thread traces, no other may wait for children, since it would be told of the stops.
+pub fn set_traced(is_traced: bool) {
+    lock(&TRACER).1 = is_traced;
+    wake_the_reaper();
+}
+
+/// For the tracer.
+pub fn hand_over_exit(pid: u32, ending: Ending) {
+    lock(&TRACER).0.push((pid, ending));
+    wake_the_reaper();
+}
+
+fn wake_the_reaper() {
+    let _ = kill(nix::unistd::getpid(), Signal::SIGCHLD);
+}
+
 /// The children that have ended since the last call.
 pub fn reap() -> Vec<(u32, Ending)> {
-    let mut ended = Vec::new();
-    #[cfg(feature = "extras")]
-    if crate::capture::ptrace::hand_over_exits(&mut ended) {
+    let mut tracer = lock(&TRACER);
+    let mut ended = std::mem::take(&mut tracer.0);
+    if tracer.1 {
         return ended;
     }
     while let Ok(Some((pid, status))) = sys::reap() {

@@ -40,6 +40,11 @@ pub fn append(path: impl AsRef<[u8]>, bytes: &[u8]) -> Result<()> {
     Ok(open_to_append(path.as_ref(), None)?.write_all(bytes)?)
 }
 
+pub fn pipe() -> Result<(File, File)> {
+    let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+    Ok((reader.into(), writer.into()))
+}
+
 /// If that fails, so will what the folder was for.
 pub fn make_folder(path: &[u8]) {
     let _ = nix::unistd::mkdir(path, Mode::from_bits_truncate(0o777));

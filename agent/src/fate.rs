@@ -8,12 +8,12 @@ use std::sync::Mutex;
 use nix::libc::{SIGCHLD, SIGKILL};
 use stackwire_protocol::message::{Ending, Job, Signals};
 
-use crate::capture::parse;
 use crate::events::Subject;
 use crate::failure::lock;
 use crate::opened::Event;
 use crate::procfs::{self, field};
 use crate::ring::Ring;
+use crate::ring::parse;
 use crate::{clock, descendants};
 
 const RING_BYTES: usize = 64 << 10;

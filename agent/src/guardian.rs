@@ -14,25 +14,23 @@ use stackwire_protocol::message::{Failure, Process, Step};
 use crate::failure::{Error, Result};
 use crate::output::{CLOSING_SIGNALS, Outputs};
 use crate::scratch::Scratch;
-use crate::{descendants, procfs, sys};
+use crate::{descendants, extras, procfs, sys, text};
 
 /// It tells the guardian that the worker goes on alone.
-#[cfg(feature = "extras")]
 const DISMISSAL: Signal = Signal::SIGVTALRM;
 
 /// The signals that both processes wait for rather than handle.
 pub fn signals() -> SigSet {
     let all = [Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-    let all = all.into_iter().chain(CLOSING_SIGNALS);
-    #[cfg(feature = "extras")]
-    let all = all.chain([DISMISSAL]);
-    all.collect()
+    let mut set = SigSet::empty();
+    [&all[..], &CLOSING_SIGNALS, &[DISMISSAL]].into_iter().flatten().for_each(|&it| set.add(it));
+    set
 }
 
 /// Runs `work` in a child process. Returns in both.
 pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     signals().thread_block()?;
-    let _ = prctl::set_name(c"stackwire-agent");
+    sys::name_this_thread();
     let scratch = Scratch::claim()?;
     let (mut outputs, oom_kills) = (Outputs::open()?, procfs::oom_kills());
     let worker = sys::fork()?;
@@ -43,14 +41,13 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
                 return step_back(scratch, outputs);
             }
             Ok(Some(_)) => {
-                let mut text = String::from("a signal killed the agent.");
+                let mut message = String::from("a signal killed the agent.");
                 for Process { pid, name } in descendants::end_all(false) {
-                    text += &format!(
-                        " Its command's `{}` (pid {pid}) was ended.",
-                        String::from_utf8_lossy(&name)
-                    );
+                    let (name, pid) = (text::of_bytes(&name), text::decimal(pid));
+                    message +=
+                        &[" Its command's `", &name, "` (pid ", &pid, ") was ended."].concat();
                 }
-                Err(failure(Errno::EINTR, &text))
+                Err(failure(Errno::EINTR, &message))
             }
             ended => ended.map(drop),
         },
@@ -62,13 +59,11 @@ pub fn watch_over(work: fn(&Scratch, Outputs) -> Result<()>) -> Result<()> {
     descendants::end_all(false);
     scratch.undo(None);
     scratch.remove();
-    #[cfg(feature = "extras")]
-    crate::extras::store::session::hold();
+    extras::before_exit();
     result
 }
 
 /// For the worker: leaves the session that started us, whose end the guardian's exit then is.
-#[cfg(feature = "extras")]
 pub fn dismiss() -> Result<()> {
     let (guardian, nowhere) = (unistd::getppid(), disk::open("/")?);
     prctl::set_pdeathsig(None)?;
@@ -84,7 +79,6 @@ pub fn dismiss() -> Result<()> {
 fn wait_for(worker: Pid, outputs: &mut Outputs) -> Result<Option<Signal>> {
     loop {
         let signal = signals().wait()?;
-        #[cfg(feature = "extras")]
         if signal == DISMISSAL {
             sys::exit_now(0);
         }

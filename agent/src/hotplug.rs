@@ -12,7 +12,6 @@ use crate::{clock, events, sys};
 
 /// How often to look while a CPU is expected back, and at most.
 const INTERVAL: u64 = 20 * clock::MILLISECOND;
-const EMULATION_FAULTS: u64 = 8;
 const READ_TIME_ENABLED: u64 = 1;
 
 #[derive(Default)]
@@ -32,7 +31,7 @@ struct Cpu {
 }
 
 fn sentinel(cpu: i32) -> nix::Result<File> {
-    let (kind, config, read_format) = (kind::SOFTWARE, EMULATION_FAULTS, READ_TIME_ENABLED);
+    let (kind, config, read_format) = (kind::SOFTWARE, sys::IDLE_EVENT, READ_TIME_ENABLED);
     sys::perf_event_open(&Attr { kind, config, read_format, ..Attr::default() }, -1, cpu)
 }
 

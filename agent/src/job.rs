@@ -5,6 +5,7 @@ use nix::libc::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use stackwire_protocol::extras::Counts;
 use stackwire_protocol::message::{Ending, EventPlan, Job, Notice, Outcome, Plan};
 
 use crate::capture::Capture;
@@ -13,7 +14,7 @@ use crate::counters::Counters;
 use crate::failure::Result;
 use crate::fate::Watch;
 use crate::output::Outputs;
-use crate::{clock, descendants, events, opened, outbox, procfs};
+use crate::{clock, descendants, events, extras, opened, outbox, procfs};
 
 /// How often to look whether processes that we did not start are still there.
 const WATCH_INTERVAL: u64 = 250 * clock::MILLISECOND;
@@ -22,7 +23,7 @@ pub struct Run {
     pub outputs: Outputs,
     pub command: Option<Command>,
     job: Job,
-    capture: Option<Capture>,
+    capture: Option<(Capture, Option<extras::Held>)>,
     counters: Counters,
     /// None while no job is running.
     started: Option<u64>,
@@ -34,8 +35,6 @@ pub struct Run {
     watch: Watch,
     /// Once the command has put itself in the background: how it is to count as having ended.
     in_background: Option<Ending>,
-    #[cfg(feature = "extras")]
-    last_counts: stackwire_protocol::extras::Counts,
 }
 
 impl Run {
@@ -54,8 +53,6 @@ impl Run {
             next_watch: 0,
             watch: Watch::default(),
             in_background: None,
-            #[cfg(feature = "extras")]
-            last_counts: <_>::default(),
         }
     }
 
@@ -68,8 +65,9 @@ impl Run {
         events::check_exist(&job)?;
         self.watch = Watch::start(&job);
         self.carrier = plan.carrier;
+        let probes = extras::before_capture(&job, &plan, self.command_pid())?;
         let (capture, ring_bytes) = Capture::start(job.clone(), plan, self.command_pid())?;
-        self.capture = Some(capture);
+        self.capture = Some((capture, probes));
         self.begin(job);
         Ok(ring_bytes)
     }
@@ -82,16 +80,14 @@ impl Run {
         Ok(())
     }
 
-    #[cfg(feature = "extras")]
     pub fn is_running(&self) -> bool {
         self.started.is_some()
     }
 
-    #[cfg(feature = "extras")]
-    pub fn counts(&self) -> stackwire_protocol::extras::Counts {
-        let Some(started) = self.started else { return self.last_counts.clone() };
-        let elapsed_ns = clock::monotonic() - started;
-        stackwire_protocol::extras::Counts { elapsed_ns, counts: self.counters.read_each() }
+    /// None unless it is running.
+    pub fn counts(&self) -> Option<Counts> {
+        let elapsed_ns = clock::monotonic() - self.started?;
+        Some(Counts { elapsed_ns, counts: self.counters.read_each() })
     }
 
     fn command_pid(&self) -> Option<u32> {
@@ -179,19 +175,15 @@ impl Run {
     }
 
     pub fn end(&mut self, ending: Ending) {
-        #[cfg(feature = "extras")]
-        {
-            self.last_counts = self.counts();
-        }
+        extras::before_end(self);
         let started = self.started.take();
         let elapsed_ns = started.map_or(0, |started| clock::monotonic() - started);
         let ([agent, carrier], [agent_before, carrier_before]) =
             (self.own_times(), self.own_times_before);
         let unread_ns = std::mem::take(&mut self.counters).unread_ns();
-        if let Some(capture) = self.capture.take() {
+        if let Some((capture, probes)) = self.capture.take() {
             capture.stop();
-            #[cfg(feature = "extras")]
-            crate::extras::fifo::close_all();
+            extras::after_capture(probes);
         }
         let counts = opened::take_totals();
         let ending = std::mem::take(&mut self.watch).finish().unwrap_or(ending);

@@ -12,7 +12,6 @@ mod counters;
 mod descendants;
 mod disk;
 mod events;
-#[cfg(feature = "extras")]
 mod extras;
 mod failure;
 mod fate;
@@ -29,7 +28,10 @@ mod procfs;
 mod ring;
 mod scratch;
 mod server;
+mod sinks;
+mod sources;
 mod sys;
+mod text;
 mod tracefs;
 
 /// Gives the exit status.
@@ -47,10 +49,6 @@ fn run() -> failure::Result<()> {
     match (&disk::argument(1)[..], number) {
         (b"console", Some(baud)) => console::carry(baud, serve),
         (b"check", Some(crc)) => console::check_own_file(crc),
-        #[cfg(feature = "extras")]
-        (b"unprobe", _) if cfg!(target_arch = "arm") => {
-            extras::uprobes::take_out(&disk::argument(2))
-        }
-        _ => serve(),
+        (mode, _) => extras::run_mode(mode, &disk::argument(2)).unwrap_or_else(serve),
     }
 }

@@ -1,13 +1,13 @@
 //! The events of a job while they are open, and what they have counted once they are closed.
 
 use std::fs::File;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use nix::errno::Errno;
-use stackwire_protocol::attr::Attr;
+use stackwire_protocol::attr::{Attr, flag};
 use stackwire_protocol::message::{Count, EventPlan, Step};
 
-use crate::events::{self, Subject};
+use crate::events::Subject;
 use crate::failure::{Error, Result, lock};
 use crate::sys::{self, Control};
 
@@ -15,13 +15,22 @@ const READ_TIMES_AND_ID: u64 = 0b111;
 
 static TOTALS: Mutex<Vec<Count>> = Mutex::new(Vec::new());
 
+/// It gets the event's place in the plan, and its CPU.
+type Opener = fn(Subject, &Attr, Option<u16>, i32) -> Result<Option<File>>;
+
+static OPENER: OnceLock<Opener> = OnceLock::new();
+
+/// Without one, no event is in a group.
+pub fn open_with(opener: Opener) {
+    let _ = OPENER.set(opener);
+}
+
 /// By event, of all that were closed since the last call.
 pub fn take_totals() -> Vec<Count> {
     std::mem::take(&mut lock(&TOTALS))
 }
 
 /// For a sampler that opens no event.
-#[cfg(feature = "extras")]
 pub fn add_total(count: Count) {
     lock(&TOTALS).push(count);
 }
@@ -34,6 +43,7 @@ pub struct Event {
     pub cpu: i32,
     /// What it counts may be counted by another as well.
     pub may_overlap: bool,
+    starts_at_exec: bool,
 }
 
 impl Event {
@@ -48,14 +58,9 @@ impl Event {
             return Ok(None);
         }
         let attr = Attr { read_format: plan.attr.read_format | READ_TIMES_AND_ID, ..plan.attr };
-        #[cfg(not(feature = "extras"))]
-        let opened = subject.open(&attr, cpu, sys::NO_GROUP);
-        #[cfg(feature = "extras")]
-        let opened = {
-            use crate::extras::groups;
-            let place = (index.unwrap_or(u16::MAX), subject, cpu);
-            let opened = subject.open(&attr, cpu, groups::leader_of(place));
-            opened.inspect(|file| groups::remember(place, file.as_ref()))
+        let opened = match OPENER.get() {
+            Some(open) => open(subject, &attr, index, cpu),
+            None => subject.open(&attr, cpu, sys::NO_GROUP),
         };
         let file = match opened {
             Ok(Some(file)) => file,
@@ -70,22 +75,25 @@ impl Event {
                 Error::from(errno).during(index.map_or(Step::Other, Step::Filter))
             })?;
         }
-        Ok(Some(Self { file, index, subject, cpu, may_overlap: false }))
+        let starts_at_exec =
+            matches!(subject, Subject::Command(_)) && attr.flags & flag::DISABLED == 0;
+        Ok(Some(Self { file, index, subject, cpu, may_overlap: false, starts_at_exec }))
     }
 
-    /// A command's events are enabled by its `exec`.
+    /// A command's events are enabled by its `exec`, unless the plan has them wait for a delay.
     pub fn enable(&self) {
-        if !matches!(self.subject, Subject::Command(_)) {
+        if !self.starts_at_exec {
             let _ = sys::control(&self.file, Control::Enable);
         }
     }
 
     /// Its count, the times for which it was enabled and ran, and the kernel's id for it.
     pub fn read(&self) -> [u64; 4] {
-        let read = events::read(&self.file).ok();
-        #[cfg(feature = "extras")]
-        let read = read.or_else(|| crate::extras::groups::read_leader(&self.file));
-        read.unwrap_or_default()
+        let mut words = [[0; 8]; 64];
+        let len = nix::unistd::read(&self.file, words.as_flattened_mut()).unwrap_or(0);
+        // A group's leader starts with the group's size, and has its own count after the times.
+        [if len > 32 { 3 } else { 0 }, 1, 2, if len > 32 { 4 } else { 3 }]
+            .map(|at| u64::from_ne_bytes(words[at]))
     }
 
     /// A thread's events outlast their CPU's going offline, and the CPU's own do not.

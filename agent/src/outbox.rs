@@ -27,6 +27,7 @@ static FILLED: Condvar = Condvar::new();
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
 static SILENT: AtomicBool = AtomicBool::new(false);
 static GENTLE: AtomicBool = AtomicBool::new(false);
+static DIVERSION: OnceLock<&dyn Diversion> = OnceLock::new();
 static WRITER: OnceLock<Pid> = OnceLock::new();
 
 pub fn open() -> Result<()> {
@@ -50,7 +51,20 @@ pub fn send(message: &ToHost) {
 }
 
 pub fn notify(notice: Notice) {
-    send(&ToHost::Notice(notice));
+    match DIVERSION.get() {
+        Some(diversion) => diversion.notify(notice),
+        None => send(&ToHost::Notice(notice)),
+    }
+}
+
+/// What takes the notices in the host's place.
+pub trait Diversion: Sync {
+    fn notify(&self, notice: Notice);
+    fn backlog(&self) -> usize;
+}
+
+pub fn divert(to: &'static dyn Diversion) {
+    let _ = DIVERSION.set(to);
 }
 
 /// While the stream is held, neither end sends heartbeats: each would cost the job an interrupt.
@@ -68,17 +82,19 @@ pub fn set_gentle(is_gentle: bool) {
 }
 
 /// The bytes that the link has yet to take.
+#[inline(always)]
+pub fn queued_bytes() -> usize {
+    BACKLOG.load(Ordering::Relaxed)
+}
+
+/// The same, with those of any diversion.
 pub fn backlog() -> usize {
-    let bytes = BACKLOG.load(Ordering::Relaxed);
-    #[cfg(feature = "extras")]
-    let bytes = bytes + crate::extras::store::backlog();
-    bytes
+    queued_bytes() + DIVERSION.get().map_or(0, |diversion| diversion.backlog())
 }
 
 /// Lets the link take what is queued, as far as it does, and ends the thread that writes to it.
-#[cfg(feature = "extras")]
 pub fn close() {
-    for _ in (0..400).take_while(|_| BACKLOG.load(Ordering::Relaxed) > 0) {
+    for _ in (0..400).take_while(|_| queued_bytes() > 0) {
         crate::clock::sleep_ms(5);
     }
     lock(&QUEUE).push_back(Vec::new());
@@ -86,10 +102,6 @@ pub fn close() {
 }
 
 pub fn push(bytes: Vec<u8>) {
-    #[cfg(feature = "extras")]
-    if crate::extras::store::takes(&bytes) {
-        return;
-    }
     BACKLOG.fetch_add(bytes.len(), Ordering::Relaxed);
     let (mut queue, batch) = (lock(&QUEUE), BATCH_BYTES.load(Ordering::Relaxed));
     match queue.back_mut() {
@@ -108,7 +120,6 @@ fn write_until_broken() {
     loop {
         let filled = FILLED.wait_while(lock(&QUEUE), |queue| queue.is_empty());
         let bytes = filled.unwrap_or_else(PoisonError::into_inner).pop_front().unwrap_or_default();
-        #[cfg(feature = "extras")]
         if bytes.is_empty() {
             return;
         }

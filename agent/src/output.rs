@@ -13,7 +13,7 @@ use nix::unistd;
 use stackwire_protocol::message::Notice;
 
 use crate::failure::Result;
-use crate::{command, outbox};
+use crate::{disk, outbox};
 
 /// They tell the guardian to close its end of stdout, or of stderr.
 pub const CLOSING_SIGNALS: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
@@ -26,7 +26,7 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn open() -> Result<Self> {
-        let (stdout, stderr) = (command::pipe()?, command::pipe()?);
+        let (stdout, stderr) = (disk::pipe()?, disk::pipe()?);
         for reader in [&stdout.0, &stderr.0] {
             fcntl(reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         }

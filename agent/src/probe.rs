@@ -5,9 +5,9 @@ use nix::unistd::Pid;
 use stackwire_protocol::attr::Attr;
 use stackwire_protocol::message::{Activity, Probed};
 
-use crate::capture::parse;
 use crate::failure::Result;
 use crate::ring::Ring;
+use crate::ring::parse;
 use crate::{clock, events, sys};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);

@@ -1,10 +1,22 @@
 //! Processes, threads and mappings, as `/proc` shows them. Any of them can vanish while we look.
 
-use crate::disk;
 use std::fs;
+use std::os::fd::AsRawFd;
+
+use crate::{disk, text};
 
 pub fn path(pid: u32, rest: &str) -> String {
-    format!("/proc/{pid}/{rest}")
+    ["/proc/", &text::decimal(pid), "/", rest].concat()
+}
+
+/// A path that leads to a file that we have open.
+pub fn path_of(file: &fs::File) -> String {
+    ["/proc/self/fd/", &text::decimal(file.as_raw_fd() as u32)].concat()
+}
+
+/// The link to the file that is mapped there.
+pub fn mapped_file(pid: u32, start: u64, end: u64) -> String {
+    path(pid, &["map_files/", &text::digits(start, 16), "-", &text::digits(end, 16)].concat())
 }
 
 fn read(pid: u32, rest: &str) -> Vec<u8> {
@@ -84,7 +96,6 @@ pub fn stat(tid: u32) -> Option<[u64; 53]> {
 }
 
 /// Its times are its own, and not those of its whole process.
-#[cfg(feature = "extras")]
 pub fn stat_of_thread(tid: u32) -> Option<[u64; 53]> {
     fields_of(read(tid, &format!("task/{tid}/stat")))
 }
@@ -98,6 +109,14 @@ fn fields_of(line: Vec<u8>) -> Option<[u64; 53]> {
         *field = number(word, 10).unwrap_or(0);
     }
     Some(fields)
+}
+
+/// A thread's `syscall` file ends in its stack pointer and pc, or says that it is running.
+pub fn place_in(line: &[u8]) -> Option<[u64; 2]> {
+    let words = line.trim_ascii().rsplit(|&byte| byte == b' ');
+    let mut last_words = words.map(|word| number(word.strip_prefix(b"0x")?, 16));
+    let pc = last_words.next()??;
+    Some([last_words.next()??, pc])
 }
 
 pub mod field {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod compare;
+pub mod parse;
 
 pub use compare::equal_blocks;
 
@@ -37,6 +38,9 @@ pub struct Ring {
     joined: Vec<u8>,
     next_len: usize,
 }
+
+// SAFETY: the mapping belongs to the process, and not to the thread that made it.
+unsafe impl Send for Ring {}
 
 impl Ring {
     /// `size` is a power of two, and at least a page.

@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use stackwire_protocol::message::{MARKS_FIFO, Process, Sharing};
 
 use crate::failure::Result;
-use crate::{descendants, procfs, sys};
+use crate::{descendants, procfs, sys, text};
 
 const JOURNAL: &str = ".undo";
 const FOLDER: &str = ".job";
@@ -51,7 +51,7 @@ impl Scratch {
             }
         }
         // It takes its name only once it is locked, or another run could take it for abandoned.
-        let unlocked = disk::beside_program(std::process::id().to_string().as_bytes());
+        let unlocked = disk::beside_program(text::decimal(std::process::id()).as_bytes());
         let journal = disk::open_to_append(&unlocked, Some(0o600))?;
         let _ = journal.lock();
         let journal_path = [&unlocked, JOURNAL.as_bytes()].concat();
@@ -98,12 +98,10 @@ impl Scratch {
         Ok(())
     }
 
-    #[cfg(feature = "extras")]
     pub fn remember_fifo(&self, path: &str) -> Result<()> {
         Ok((&self.journal).write_all([FIFO, "\0", path, "\0"].concat().as_bytes())?)
     }
 
-    #[cfg(feature = "extras")]
     pub fn remember_folder(&self, path: &[u8]) {
         let _ = (&self.journal).write_all(&[MADE.as_bytes(), b"\0", path, b"\0"].concat());
     }
@@ -113,15 +111,16 @@ impl Scratch {
         let start = procfs::stat(pid).map_or(0, |stat| stat[procfs::field::START]) as u32;
         let mark = (start.wrapping_mul(0x9e37_79b9) ^ pid) >> 2 | 1 << 30;
         sys::swap_mark(pid, Some(mark));
-        let _ = (&self.journal).write_all(format!("{COMMAND}\0{mark}\0").as_bytes());
+        let _ = (&self.journal)
+            .write_all([COMMAND, "\0", &text::decimal(mark), "\0"].concat().as_bytes());
     }
 
     /// With `killed`, it also ends the command, and notes there whom it has ended.
     pub fn undo(&self, mut killed: Option<&mut Vec<Process>>) {
         self.held.take();
-        let entries = String::from_utf8(disk::read(&self.journal_path).unwrap_or_default())
-            .unwrap_or_default();
-        let mut last_first = entries.split_terminator('\0').rev();
+        let entries = disk::read(&self.journal_path).unwrap_or_default();
+        let words = entries.strip_suffix(b"\0").unwrap_or(&entries).rsplit(|&byte| byte == 0);
+        let mut last_first = words.map(|word| str::from_utf8(word).unwrap_or_default());
         while let (Some(undo), Some(path)) = (last_first.next(), last_first.next()) {
             if path == COMMAND {
                 if let (Some(mark), Some(killed)) =

@@ -9,10 +9,6 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-#[cfg(feature = "extras")]
-use stackwire_protocol::extras::Extra;
-#[cfg(not(feature = "extras"))]
-use stackwire_protocol::extras::NoExtra as Extra;
 use stackwire_protocol::message::{Answer, Ending, Process, Request, Source, System, ToHost};
 use stackwire_protocol::packed::pack_file;
 use stackwire_protocol::wire;
@@ -22,7 +18,8 @@ use crate::failure::Result;
 use crate::job::Run;
 use crate::output::Outputs;
 use crate::scratch::Scratch;
-use crate::{clock, files, guardian, outbox, probe, procfs, tracefs};
+use crate::sinks::store::session;
+use crate::{clock, extras, files, guardian, outbox, probe, procfs, tracefs};
 
 const HEARTBEAT: u64 = 2 * clock::SECOND;
 /// The command's output waits while the link is this far behind, so it never crowds out samples.
@@ -46,14 +43,12 @@ pub fn serve(scratch: &Scratch, outputs: Outputs) -> Result<()> {
     let mut server =
         Server { scratch, run: Run::new(outputs), inherited, silence_limit: None, last_read: None };
     let result = server.serve_until_goodbye(&signals);
-    #[cfg(feature = "extras")]
-    if crate::extras::store::is_detached() {
+    if extras::is_detached() {
         let _ = server.carry_on_alone(&signals);
     }
     // Events must be closed before the probes that they use can be removed.
     server.run.end(Ending::Stopped);
-    #[cfg(feature = "extras")]
-    crate::extras::store::close();
+    extras::after_serving();
     result
 }
 
@@ -102,11 +97,10 @@ impl Server<'_> {
     }
 
     /// Leaves the link and the guardian, and watches the job until it ends or `collect` says so.
-    #[cfg(feature = "extras")]
     fn carry_on_alone(&mut self, signals: &SignalFd) -> Result<()> {
         outbox::close();
         // Its writer stays open, so it never has anything to say.
-        let (silence, _writer) = crate::command::pipe()?;
+        let (silence, _writer) = disk::pipe()?;
         nix::unistd::dup2_stdin(&silence)?;
         guardian::dismiss()?;
         while signals.read_signal()?.is_some() {}
@@ -114,7 +108,7 @@ impl Server<'_> {
             self.wait(signals, self.run.next_check())?;
             while let Some(signal) = signals.read_signal()? {
                 if signal.ssi_signo == Signal::SIGTERM as u32 {
-                    crate::extras::store::session::note_signal_from(signal.ssi_pid);
+                    session::note_signal_from(signal.ssi_pid);
                     return Ok(());
                 }
             }
@@ -145,13 +139,13 @@ impl Server<'_> {
         Ok(host_spoke)
     }
 
-    fn answer(&mut self, request: Request<Extra>) -> Result<Answer> {
+    fn answer(&mut self, request: Request<extras::Request>) -> Result<Answer> {
         let done = |()| Answer::Done;
         match request {
             Request::Hello { silence_limit_s } => {
                 self.silence_limit =
                     silence_limit_s.map(|seconds| u64::from(seconds) * clock::SECOND);
-                system(self.scratch.killed.take()).map(Answer::Hello)
+                system(self.scratch.killed.take()).map(extras::describe).map(Answer::Hello)
             }
             Request::Read { source, offset, len, packed } => {
                 let len = wire::MAX_TRANSFER.min(len as usize);
@@ -188,6 +182,7 @@ impl Server<'_> {
                     &self.scratch.folder(),
                     &self.run.outputs,
                     &self.inherited,
+                    extras::before_exec,
                 )?);
                 self.scratch.remember_command(command.pid.as_raw() as u32);
                 Ok(Answer::Number(command.pid.as_raw() as u64))
@@ -212,10 +207,7 @@ impl Server<'_> {
                 Ok(Answer::Done)
             }
             Request::Heartbeat | Request::Goodbye => Ok(Answer::Done),
-            #[cfg(not(feature = "extras"))]
-            Request::Extra(extra) => match extra {},
-            #[cfg(feature = "extras")]
-            Request::Extra(extra) => crate::extras::answer(extra, &self.run, self.scratch),
+            Request::Extra(extra) => extras::answer(extra, &self.run, self.scratch),
         }
     }
 
@@ -234,14 +226,14 @@ impl Server<'_> {
 
 fn system(killed: Vec<Process>) -> Result<System> {
     let names = nix::sys::utsname::uname()?;
-    let text = |name: &std::ffi::OsStr| name.to_string_lossy().into_owned();
+    let text = |name: &std::ffi::OsStr| crate::text::of_bytes(name.as_encoded_bytes());
     Ok(System {
         machine: text(names.machine()),
         release: text(names.release()),
         hostname: text(names.nodename()),
         uid: nix::unistd::geteuid().as_raw(),
         agent_pid: std::process::id(),
-        has_extras: cfg!(feature = "extras"),
+        has_extras: false,
         killed,
     })
 }

@@ -1,9 +1,8 @@
 //! The system calls that `nix` does not wrap safely.
 #![allow(unsafe_code)]
 
-#[cfg(feature = "extras")]
 pub mod alarm;
-#[cfg(feature = "extras")]
+mod entry;
 pub mod ptrace;
 
 use std::ffi::{CStr, CString};
@@ -31,16 +30,14 @@ const fn standard(fd: i32) -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
 
-/// In place of Rust's start-up code, of which we need only this one line.
-#[cfg_attr(not(test), unsafe(no_mangle))]
-#[cfg_attr(test, expect(dead_code))]
-extern "C" fn main() -> libc::c_int {
-    // SAFETY: ignoring a signal installs no handler.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    crate::start()
-}
-
 pub const NO_GROUP: i32 = -1;
+/// A software event that every kernel has, and that next to never happens: emulation faults.
+pub const IDLE_EVENT: u64 = 8;
+
+/// Each time, the kernel also writes a record for any event that follows this thread's name.
+pub fn name_this_thread() {
+    let _ = nix::sys::prctl::set_name(c"stackwire-agent");
+}
 
 /// A `pid` or `cpu` of -1 means any; pid 0 is the calling thread.
 pub fn perf_event_open(attr: &Attr, pid: i32, cpu: i32) -> nix::Result<File> {
@@ -135,6 +132,13 @@ impl Thread {
         }
     }
 
+    /// Does `work` on a new thread, which has exited when this returns.
+    pub fn run(stack_bytes: usize, work: &mut (dyn FnMut() + Send)) -> nix::Result<()> {
+        // SAFETY: only the lifetime changes, and the thread is joined within it.
+        let work: &'static mut (dyn FnMut() + Send) = unsafe { std::mem::transmute(work) };
+        Self::spawn(stack_bytes, work).map(Self::join)
+    }
+
     pub fn join(self) {
         // SAFETY: the thread was never detached, and this consumes its only handle.
         unsafe { libc::pthread_join(self.0 as libc::pthread_t, std::ptr::null_mut()) };
@@ -151,7 +155,6 @@ pub fn exec(argv: &[CString]) -> Errno {
     }
 }
 
-#[cfg(feature = "extras")]
 pub fn put_env(setting: CString) {
     // SAFETY: only a command's child calls this, which has one thread. The string is never freed.
     unsafe { libc::putenv(setting.into_raw()) };
@@ -177,15 +180,14 @@ pub fn set_thread_nice(tid: u32, nice: i8) -> i8 {
 /// The C library's text for an error. `nix` has its own table, which would cost 4 KB more.
 pub fn describe(errno: Errno) -> String {
     // SAFETY: `strerror` returns a terminated string, and we copy it at once.
-    unsafe { CStr::from_ptr(libc::strerror(errno as i32)) }.to_string_lossy().into_owned()
+    crate::text::of_bytes(unsafe { CStr::from_ptr(libc::strerror(errno as i32)) }.to_bytes())
 }
 
-/// A copy of 32-bit ARM's helper page, if `area` is that page as our own maps list it. It lies above
+/// A copy of 32-bit ARM's helper page, if our own maps list that page at `start`. It lies above
 /// user space, so no system call will read it for us.
-pub fn copy_vectors(area: &crate::procfs::Area) -> Option<Vec<u8>> {
+pub fn copy_vectors(start: u64, len: u64) -> Option<Vec<u8>> {
     const PAGE: (u64, u64) = (0xffff_0000, 4096);
-    let is_ours = cfg!(target_arch = "arm") && area.pid == std::process::id();
-    (is_ours && (area.start, area.len) == PAGE).then(|| {
+    (cfg!(target_arch = "arm") && (start, len) == PAGE).then(|| {
         // SAFETY: the kernel lists this page only if it lets every process read it, for ever.
         unsafe { std::slice::from_raw_parts(PAGE.0 as *const u8, PAGE.1 as usize) }.to_vec()
     })

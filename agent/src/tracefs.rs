@@ -1,9 +1,7 @@
 //! Finding the kernel's tracing folder, or mounting it where no one else can see it.
 
-use crate::disk;
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
@@ -11,6 +9,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use stackwire_protocol::message::TRACING;
 
 use crate::failure::{Result, lock};
+use crate::{disk, procfs};
 
 const USUAL_PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
@@ -39,20 +38,20 @@ fn root() -> Result<String> {
             mount_detached()?
         }
     };
-    Ok(format!("/proc/self/fd/{}", own.insert(folder).as_raw_fd()))
+    Ok(procfs::path_of(own.insert(folder)))
 }
 
 fn mount_detached() -> Result<File> {
     let point = &disk::beside_program(b"tracing")[..];
     disk::make_folder(point);
     // Before Linux 4.1, it is a folder in debugfs.
-    let open = |kind: &str, inside: &str| -> Result<File> {
-        mount(Some(kind), point, Some(kind), MsFlags::empty(), None::<&str>)?;
+    let open = |kind: &CStr, inside: &str| -> Result<File> {
+        mount(Some(kind), point, Some(kind), MsFlags::empty(), None::<&CStr>)?;
         let folder = disk::open([point, b"/", inside.as_bytes()].concat());
         let _ = umount2(point, MntFlags::MNT_DETACH);
         folder
     };
-    let folder = open("tracefs", ".").or_else(|_| open("debugfs", "tracing"));
+    let folder = open(c"tracefs", ".").or_else(|_| open(c"debugfs", "tracing"));
     let _ = fs::remove_dir(OsStr::from_bytes(point));
     folder
 }

@@ -34,6 +34,12 @@ pub enum Extra {
 #[derive(Debug, Deserialize)]
 pub enum NoExtra {}
 
+impl From<NoExtra> for Extra {
+    fn from(none: NoExtra) -> Self {
+        match none {}
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Extras {
     /// Sample by stopping threads, and open nothing. The plan's first event gives the period and the
@@ -127,7 +133,7 @@ pub struct Heap {
     pub event: u16,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spool {
     /// In RAM, where `collect` looks first.
     pub folder: String,

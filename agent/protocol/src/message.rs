@@ -150,7 +150,7 @@ pub struct Process {
     pub name: Bytes,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// A sample's event is its index here.
     pub events: Vec<EventPlan>,

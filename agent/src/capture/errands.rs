@@ -1,4 +1,4 @@
-//! A thread for work that may have to wait for the job, so that the drain never does.
+//! A thread for work that may have to wait for the job, so that the loop never does.
 //!
 //! Reading a process's memory or mappings takes a lock that its threads hold while they are
 //! preempted, and its files may be on a slow card. A ring holds only a tenth of a second.

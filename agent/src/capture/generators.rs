@@ -12,7 +12,7 @@ use stackwire_stream::record::{SideBand, SideBandKind};
 use super::errands::Found;
 use crate::failure::lock;
 use crate::procfs::{self, Area};
-use crate::{clock, disk, files};
+use crate::{clock, disk, files, text};
 
 /// Each found file stays open until the end, since its path may go with its process.
 const MAX_FILES: usize = 64;
@@ -43,7 +43,7 @@ pub fn notice(area: &Area, has_file: bool, is_new: bool) {
     if (is_dump || is_generated) && !is_known && all.len() < MAX_FILES {
         let path = match is_dump {
             true => area.path.to_vec(),
-            false => format!("/tmp/perf-{}.map", procfs::own_pid(pid)).into_bytes(),
+            false => ["/tmp/perf-", &text::decimal(procfs::own_pid(pid)), ".map"].concat().into(),
         };
         let now = clock::unix() / clock::SECOND;
         let not_before = if is_new { now.saturating_sub(STALE_SECONDS) } else { 0 };

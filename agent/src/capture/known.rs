@@ -1,5 +1,6 @@
-//! What processes have mapped and what their threads are called, as the side-band records that would say so.
+//! The state of a capture, such as what is mapped and running, as the fewest records that say so.
 
+use stackwire_stream::kind::Class;
 use stackwire_stream::record::{Mapping, SideBand, SideBandKind};
 
 #[derive(Default)]
@@ -9,8 +10,10 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn apply(&mut self, side_band: SideBand, is_sent: bool) {
+    /// It keeps only [`Class::State`].
+    pub fn apply(&mut self, side_band: &SideBand, is_sent: bool) {
         match side_band.kind {
+            _ if side_band.kind.class() != Class::State => return,
             SideBandKind::Map(ref new) => self.remove(&|kind| {
                 matches!(kind, SideBandKind::Map(old) if old.pid == new.pid
                     && new.start <= old.start && old.start - new.start + old.len <= new.len)
@@ -48,15 +51,13 @@ impl Known {
                     self.side_bands.remove(self.side_bands.len() - 1 - back);
                 }
             }
-            SideBandKind::Lost { .. }
-            | SideBandKind::Throttled
-            | SideBandKind::Round
-            | SideBandKind::Readings { .. }
-            | SideBandKind::Mark { .. }
-            | SideBandKind::Release { .. } => return,
+            // The latest size covers all that was written before.
+            SideBandKind::CodeNames { file, .. } => self.remove(
+                &|kind| matches!(kind, SideBandKind::CodeNames { file: old, .. } if *old == file),
+            ),
             _ => {}
         }
-        self.side_bands.push((side_band, is_sent));
+        self.side_bands.push((side_band.clone(), is_sent));
     }
 
     fn exit(&mut self, pid: u32, tid: u32) {
@@ -70,6 +71,12 @@ impl Known {
 
     fn remove(&mut self, is_obsolete: &dyn Fn(&SideBandKind) -> bool) {
         self.side_bands.retain(|(side_band, _)| !is_obsolete(&side_band.kind));
+    }
+
+    /// For when no sample will need them.
+    pub fn forget_processes(&mut self) {
+        use SideBandKind::*;
+        self.remove(&|kind| matches!(kind, Map(_) | Comm { .. } | File(_)));
     }
 
     /// Hands over what the host does not have yet.
@@ -113,7 +120,7 @@ mod tests {
             SideBandKind::Fork { pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 },
             SideBandKind::Exit { pid: 1, tid: 1 },
         ] {
-            known.apply(SideBand { time: 1, kind }, false);
+            known.apply(&SideBand { time: 1, kind }, false);
         }
         assert!(known.mapping(1, 9).is_none() && known.mapping(2, 9).is_some());
         let mut sent = 0;

@@ -1,34 +1,20 @@
-//! Sampling, on a thread of its own: kernel ring, [`drain`], [`parse`], [`stream`], [`spool`].
+//! A capture, on a thread of its own: one [loop](pipeline) passes the records of its
+//! [sources](source) through a [`stream`] into a [`sink`].
 
-mod alarms;
-mod attach;
-mod blocked;
-#[cfg(feature = "extras")]
-mod calls;
-mod drain;
-mod errands;
-#[cfg(feature = "extras")]
-mod feeds;
+pub mod errands;
 mod generators;
-#[cfg(feature = "extras")]
-mod known;
-mod packaging;
-mod parcel;
-pub mod parse;
-#[cfg(feature = "extras")]
-pub mod ptrace;
-/// Only the larger agent has one.
-#[cfg(not(feature = "extras"))]
-#[path = "no_recorder.rs"]
-mod recorder;
-#[cfg(feature = "extras")]
-mod recorder;
-mod snapshots;
-mod spool;
-mod stacks;
-mod stream;
-mod survey;
-mod tracking;
+pub mod known;
+pub mod members;
+pub mod packaging;
+pub mod parcel;
+mod pipeline;
+mod shedding;
+pub mod sink;
+pub mod source;
+pub mod stream;
+#[cfg(test)]
+mod tests;
+pub mod tracking;
 mod urgency;
 
 use std::fs::File;
@@ -38,16 +24,16 @@ use stackwire_protocol::message::{Failure, Job, Plan};
 
 use crate::failure::{Error, Result};
 use crate::probe::SavedCpus;
-use crate::{command, probe, sys};
-use drain::Drain;
+use crate::{clock, disk, files, probe, procfs, sinks, sources, sys};
+use pipeline::Pipeline;
+use source::Setup;
+use stream::Stream;
 
 pub struct Capture {
     /// Closing it tells the thread to finish.
     running: File,
     thread: sys::Thread,
     _cpus: Option<SavedCpus>,
-    #[cfg(feature = "extras")]
-    _uprobes: Option<crate::extras::uprobes::Held>,
 }
 
 /// Moves the link's writer and this thread, which serves files. New threads follow this one.
@@ -62,53 +48,36 @@ fn move_with_the_writer(cpu: u32) -> nix::Result<SavedCpus> {
 impl Capture {
     /// Also gives the size that each CPU's ring got.
     pub fn start(job: Job, plan: Plan, command: Option<u32>) -> Result<(Self, u32)> {
-        #[cfg(feature = "extras")]
-        let _uprobes = match &crate::extras::wanted().uprobes {
-            Some(probes) if cfg!(target_arch = "arm") => {
-                Some(crate::extras::uprobes::hold(probes, &job, &plan, command)?)
-            }
-            _ => None,
-        };
-        let (stop, running) = command::pipe()?;
+        let (stop, running) = disk::pipe()?;
         let _cpus = plan.cpu.map(move_with_the_writer).transpose()?;
         let verdict = Arc::new(OnceLock::<std::result::Result<u32, Failure>>::new());
         let report = verdict.clone();
         let thread = sys::Thread::spawn(1 << 20, move || {
             sys::set_thread_nice(0, plan.nice);
-            #[cfg(feature = "extras")]
-            if crate::extras::wanted().ptrace {
-                match ptrace::Sampler::start(&job, plan, command) {
-                    Ok(sampler) => {
-                        sampler.run_until_closed(stop, Box::new(move || _ = report.set(Ok(0))))
-                    }
-                    Err(error) => drop(report.set(Err(error.0))),
-                }
-                return;
-            }
-            match Drain::start(&job, plan, command) {
-                Ok(drain) => {
-                    let _ = report.set(Ok(drain.ring_bytes()));
-                    drain.run_until_closed(&stop);
-                }
+            let mut setup = Setup::new(job, plan, command);
+            match open(&mut setup) {
+                Ok(stream) => Pipeline::start(&setup, stream, available_memory)
+                    .run(&stop, &|| _ = report.set(Ok(setup.ring_bytes))),
                 Err(error) => drop(report.set(Err(error.0))),
             }
         })?;
         let ring_bytes = verdict.wait().clone().map_err(Error)?;
-        Ok((
-            Self {
-                running,
-                thread,
-                _cpus,
-                #[cfg(feature = "extras")]
-                _uprobes,
-            },
-            ring_bytes,
-        ))
+        Ok((Self { running, thread, _cpus }, ring_bytes))
     }
 
-    /// Returns once the last chunk is in the outbox and the events are closed.
+    /// Returns once the sink has the last chunk and the events are closed.
     pub fn stop(self) {
         drop(self.running);
         self.thread.join();
     }
+}
+
+fn open(setup: &mut Setup) -> Result<Stream> {
+    let sources = sources::open(setup)?;
+    files::begin(setup.plan.copy_bytes.into());
+    Stream::new(&setup.plan, sources, sinks::open(setup), clock::monotonic)
+}
+
+fn available_memory() -> Option<u64> {
+    procfs::memory().map(|memory| memory.available)
 }

@@ -36,7 +36,6 @@ impl Parcel {
         Sample { kernel_chain, user_chain, payload, user, ..*head }
     }
 
-    #[cfg(feature = "extras")]
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + 8 * self.registers.len() + self.payload.len() + self.stack.len()
     }

@@ -1,165 +1,207 @@
-//! Records on their way out: shed if the link is behind, made lean if asked, encoded and queued.
+//! Records on their way from a source to the sink: shown to the other sources, shed if the sink is
+//! behind, kept in order with the errands that they need, and encoded.
 
-use stackwire_protocol::message::{Notice, Plan};
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use stackwire_protocol::message::Plan;
+use stackwire_stream::kind::Kind;
 use stackwire_stream::record::{Loss, Sample, SideBand, SideBandKind};
 
-#[cfg(feature = "extras")]
-use super::calls;
 use super::errands::{Errands, Found};
 use super::packaging::Packaging;
-use super::recorder::Recorder;
-use super::spool::Spool;
+use super::shedding::{Dropped, Shedding};
+use super::sink::{Moment, Sink};
+use super::source::{Origin, Phase, Source};
 use super::{generators, tracking};
 use crate::failure::Result;
-use crate::procfs::{self, FileId};
-use crate::{clock, fate, files, outbox};
+use crate::procfs::{Area, FileId};
+use crate::{clock, fate, files};
 
-/// Each segment sends every thread's stack afresh, so they are long.
-const SEGMENT_SAMPLES: u32 = 1 << 14;
 /// How long the start and the end wait for one errand.
 const PATIENCE: u64 = 5 * clock::SECOND;
 /// Files are looked after once in so many flushes.
 const FLUSHES_PER_LOOK: u8 = 4;
 
+/// A place is empty while its source is at work, so that none sees its own records.
+pub type Sources = Vec<Option<Box<dyn Source>>>;
+
 pub struct Stream {
-    #[cfg(feature = "extras")]
-    pub(super) feeds: super::feeds::Feeds,
+    pub(super) sources: Sources,
+    sink: Box<dyn Sink>,
     packaging: Packaging,
-    pub spool: Spool,
     /// For what opens the job's files, and for what reads its memory.
     pub files: Errands,
     pub memory: Errands,
+    clock: fn() -> u64,
+    /// What to add to the monotonic clock to get the samples' time.
+    pub clock_offset: u64,
+    /// When the sources' latest reading began.
+    pub read_until: u64,
+    pub has_begun: bool,
+    /// The sources get their last turns.
+    pub is_over: bool,
+    /// When recording ended, if that was before [`Phase::Stop`].
+    pub ended: u64,
+    /// Mappings, forks or exits have been lost.
+    pub needs_rescan: bool,
+    /// The descriptors that have woken the loop.
+    pub(super) rung: Vec<u32>,
+    pub queue_bytes: usize,
+    may_shed: bool,
+    shedding: Shedding,
+    untracked: Dropped,
     /// The errands for files that came before the last round.
     before_round: usize,
     flushes: u8,
-    #[cfg(feature = "extras")]
-    calls: Option<calls::Reader>,
-    /// With one, nothing is sent but what it ships.
-    recorder: Option<Recorder>,
-    queue_bytes: usize,
-    segment_samples: u32,
-    /// The share of a sample that is due to be kept, in bytes of room in the queue.
-    credit: usize,
-    shed: Dropped,
-    dropped_side_bands: Dropped,
     /// Whether a record has been written since the last round.
     has_news: bool,
     /// The kernel says so at every tick, and once a flush is enough.
     was_throttled: bool,
-    pub needs_rescan: bool,
-}
-
-#[derive(Default)]
-pub struct Dropped {
-    since: u64,
-    until: u64,
-    count: u64,
-}
-
-impl Dropped {
-    pub fn add(&mut self, time: u64) {
-        if self.count == 0 {
-            self.since = time;
-        }
-        self.until = time;
-        self.count += 1;
-    }
-
-    pub fn report(self, what: Loss, stream: &mut Stream) {
-        let Self { since, until, count } = self;
-        if count > 0 {
-            stream.side_band(until, SideBandKind::Lost { since, cpu: None, what, count });
-        }
-    }
 }
 
 impl Stream {
-    pub fn new(plan: &Plan) -> Result<Self> {
-        files::begin(plan.copy_bytes.into());
+    pub fn new(
+        plan: &Plan,
+        sources: Sources,
+        sink: Box<dyn Sink>,
+        clock: fn() -> u64,
+    ) -> Result<Self> {
         Ok(Self {
-            #[cfg(feature = "extras")]
-            feeds: <_>::default(),
-            packaging: Packaging::new(plan),
-            spool: Spool::new(plan),
             files: Errands::start()?,
             memory: Errands::start()?,
+            packaging: Packaging::new(plan, sink.frame()),
+            may_shed: !sink.makes_its_own_room(),
+            sources,
+            sink,
+            clock,
+            clock_offset: 0,
+            read_until: 0,
+            has_begun: false,
+            is_over: false,
+            ended: u64::MAX,
+            needs_rescan: false,
+            rung: Vec::new(),
+            queue_bytes: plan.queue_bytes as usize,
+            shedding: Shedding::default(),
+            untracked: Dropped::default(),
             before_round: 0,
             flushes: 0,
-            #[cfg(feature = "extras")]
-            calls: crate::extras::wanted().calls.clone().map(calls::Reader::new),
-            recorder: Recorder::new(plan),
-            queue_bytes: plan.queue_bytes as usize,
-            segment_samples: 0,
-            credit: 0,
-            shed: Dropped::default(),
-            dropped_side_bands: Dropped::default(),
             has_news: false,
             was_throttled: false,
-            needs_rescan: false,
         })
     }
 
-    /// Up to half a queue, every sample is kept. From there the share falls in step with the room
-    /// left, so it settles at what the link can carry, with the kept samples evenly spaced.
-    fn admits_sample(&mut self) -> bool {
-        let half = self.queue_bytes / 2;
-        self.credit += self.queue_bytes.saturating_sub(self.spool.backlog()).min(half);
-        let admitted = self.credit >= half;
-        if admitted {
-            self.credit -= half;
-        }
-        admitted
+    pub fn monotonic(&self) -> u64 {
+        (self.clock)()
     }
 
-    pub fn sample(&mut self, sample: &mut Sample) {
-        #[cfg(feature = "extras")]
-        if !self.feeds.takes(sample) {
-            return;
-        }
-        if let Some(recorder) = &mut self.recorder {
-            recorder.sample(sample);
-        } else if !self.admits_sample() {
-            return self.shed.add(sample.time);
-        }
-        #[cfg(feature = "extras")]
-        if let Some(calls) = &mut self.calls {
-            let files = Some(&mut self.files).filter(|it| it.backlog() < self.queue_bytes / 2);
-            let Some(payload) = calls.apply(sample, files) else { return };
-            self.packaging.sample(&Sample { payload, ..*sample });
-            return self.wrote_sample();
-        }
-        self.packaging.sample(sample);
-        self.wrote_sample();
+    /// By the samples' clock, as all times of records are.
+    pub fn now(&self) -> u64 {
+        self.monotonic().wrapping_add(self.clock_offset)
     }
 
+    pub fn has_rung(&self, bell: BorrowedFd) -> bool {
+        self.rung.contains(&(bell.as_raw_fd() as u32))
+    }
+
+    pub(super) fn each_source(&mut self, visit: &mut dyn FnMut(&mut dyn Source, &mut Self)) {
+        for index in 0..self.sources.len() {
+            if let Some(mut source) = self.sources[index].take() {
+                visit(&mut *source, self);
+                self.sources[index] = Some(source);
+            }
+        }
+    }
+
+    pub(super) fn turns(&mut self, phase: Phase) {
+        self.each_source(&mut |source, stream| source.turn(phase, stream));
+    }
+
+    pub(super) fn read_sources(&mut self) {
+        self.read_until = self.now();
+        self.turns(Phase::Read);
+        self.sink.tend(Moment::Pass(self.now()), &mut self.packaging);
+    }
+
+    /// Says whether it has been written.
+    pub fn sample(&mut self, sample: &mut Sample, origin: Origin) -> bool {
+        let is_written = self.has_begun && self.show(sample, origin) && self.admits(sample);
+        if is_written {
+            self.write_sample(sample);
+        }
+        is_written
+    }
+
+    /// Every sample comes this way, so the list is lent out whole, and sources see nothing of what
+    /// one of them writes meanwhile.
     #[inline(always)]
-    fn wrote_sample(&mut self) {
-        #[cfg(feature = "extras")]
-        {
-            self.feeds.samples += u64::from(self.recorder.is_none());
+    fn show(&mut self, sample: &mut Sample, origin: Origin) -> bool {
+        let (mut sources, mut goes_on) = (std::mem::take(&mut self.sources), true);
+        for source in &mut sources {
+            if let (Some(source), true) = (source, goes_on) {
+                goes_on = source.see_sample(sample, origin, self);
+            }
         }
-        self.segment_samples += 1;
+        // What stood in for it is empty.
+        std::mem::forget(std::mem::replace(&mut self.sources, sources));
+        goes_on
+    }
+
+    /// A sample that is refused is counted as shed.
+    #[inline(always)]
+    pub fn admits(&mut self, sample: &Sample) -> bool {
+        !self.may_shed
+            || self.shedding.admits_sample(sample.time, self.sink.backlog(), self.queue_bytes)
+    }
+
+    /// For one that has been admitted.
+    pub fn write_sample(&mut self, sample: &Sample) {
+        self.sink.see_sample(sample);
+        self.packaging.sample(sample);
         self.wrote();
     }
 
     pub fn side_band(&mut self, time: u64, kind: SideBandKind) {
         use SideBandKind::*;
         match kind {
-            Throttled if std::mem::replace(&mut self.was_throttled, true) => {}
+            Throttled if std::mem::replace(&mut self.was_throttled, true) => return,
             Comm { .. } | Fork { .. } | Exit { .. } | Lost { what: Loss::Tracking, .. } => {
-                self.track(SideBand { time, kind }, None);
+                return self.track(SideBand { time, kind }, None);
             }
-            _ => self.write(SideBand { time, kind }),
+            Note { kind, .. } => {
+                let pressure = self.pressure();
+                if !self.shedding.admits_note(time, kind, pressure) {
+                    return;
+                }
+                self.report_shed_notes(kind, pressure);
+            }
+            _ => {}
         }
+        let side_band = SideBand { time, kind };
+        self.notice(&side_band);
+        self.write(side_band);
     }
 
-    /// See [`tracking`].
+    pub fn lost(&mut self, since: u64, until: u64, what: Loss, count: u64) {
+        self.side_band(until, SideBandKind::Lost { since, cpu: None, what, count });
+    }
+
+    pub fn map(&mut self, time: u64, area: &Area) {
+        self.track(SideBand { time, kind: tracking::mapping(area.pid, area, None) }, area.file_id);
+    }
+
+    /// Reports what is there already, of which the kernel says nothing. Without `pids`, of all processes.
+    pub fn scan(&mut self, time: u64, pids: Option<Vec<u32>>) {
+        self.files.add(0, Box::new(move |found| tracking::scan(time, pids, found)));
+    }
+
+    /// See [`tracking`]. Memory is bounded, so in a jam even these go, and a scan makes up for them.
     pub fn track(&mut self, side_band: SideBand, file_id: Option<FileId>) {
-        let is_jammed = self.recorder.is_none() && self.spool.backlog() > 2 * self.queue_bytes;
+        let is_jammed = self.may_shed && self.backlog() > 2 * self.queue_bytes;
         if let SideBandKind::Lost { .. } = side_band.kind {
             self.needs_rescan = true;
         } else if is_jammed || self.files.backlog() > self.queue_bytes {
-            return self.dropped_side_bands.add(side_band.time);
+            return self.untracked.add(side_band.time);
         }
         self.notice(&side_band);
         self.files.add(0, Box::new(move |found| tracking::complete(side_band, file_id, found)));
@@ -171,25 +213,26 @@ impl Stream {
         if let SideBandKind::Exit { pid, tid } = side_band.kind {
             fate::notice_exit(pid, tid);
         }
-        #[cfg(feature = "extras")]
-        if let Some(pid) = self.feeds.follow(side_band) {
-            let kind = SideBandKind::Job { pids: vec![pid], tids: Vec::new() };
-            self.track(SideBand { time: side_band.time, kind }, None);
-        }
+        self.each_source(&mut |source, stream| source.see_side_band(side_band, stream));
     }
 
     fn write(&mut self, side_band: SideBand) {
-        #[cfg(feature = "extras")]
-        self.feeds.note_written(&side_band);
-        match &mut self.recorder {
-            Some(recorder) => recorder.side_band(side_band),
-            None => self.packaging.side_band(&side_band),
+        if let Some(side_band) = self.sink.side_band(side_band, &mut self.packaging) {
+            self.packaging.side_band(&side_band);
         }
         self.wrote();
     }
 
+    #[inline(always)]
+    fn wrote(&mut self) {
+        self.has_news = true;
+        if let Some(piece) = self.packaging.take_if_full() {
+            self.sink.put(piece, &mut self.packaging);
+        }
+    }
+
     /// Writes what the errands have found.
-    pub fn collect(&mut self) {
+    pub(super) fn collect(&mut self) {
         for found in self.files.take().into_iter().chain(self.memory.take()) {
             match found {
                 Found::New(side_band) => {
@@ -197,10 +240,7 @@ impl Stream {
                     self.write(side_band);
                 }
                 Found::Passed(side_band) => self.write(side_band),
-                Found::Sample(parcel) => {
-                    self.packaging.sample(&parcel.get());
-                    self.wrote_sample();
-                }
+                Found::Sample(parcel) => self.write_sample(&parcel.get()),
             }
         }
     }
@@ -222,105 +262,84 @@ impl Stream {
         })
     }
 
-    /// Sends all there is, so that what follows can be read without it.
-    #[cfg(feature = "extras")]
-    pub(super) fn end_segment(&mut self) {
-        // The flight recorder sends only whole segments anyway.
-        if self.recorder.is_none() {
-            self.segment_samples = 0;
-            self.spool.send(self.packaging.take(true));
-            self.spool.release();
-        }
-    }
-
-    /// How many halves of the queue are taken. The flight recorder makes its own room.
-    #[cfg(feature = "extras")]
-    pub(super) fn pressure(&self) -> usize {
-        if self.recorder.is_some() { 0 } else { 2 * self.spool.backlog() / self.queue_bytes }
-    }
-
-    fn wrote(&mut self) {
-        if let Some(recorder) = &mut self.recorder {
-            self.segment_samples = 0;
-            return recorder.hold(&mut self.packaging);
-        }
-        self.has_news = true;
-        // The host cuts packets into segments of its own.
-        if self.segment_samples >= SEGMENT_SAMPLES {
-            self.segment_samples = 0;
-            self.spool.send(self.packaging.take(matches!(self.packaging, Packaging::Chunks(_))));
-        } else {
-            self.spool.send(self.packaging.take_if_full());
-        }
-    }
-
-    /// Sends all there is. Every ring must have been read since `now`.
-    pub fn flush(&mut self, now: u64) {
+    /// Has the sink send all there is.
+    pub(super) fn flush(&mut self) {
         self.collect();
         self.was_throttled = false;
         // The host takes it that nothing older than the last round follows this one.
-        let ends_round = self.files.has_reached(self.before_round);
+        let (time, ends_round) = (self.read_until, self.files.has_reached(self.before_round));
         if ends_round {
-            std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
             self.flushes = self.flushes.wrapping_add(1);
-            self.look_at_files(now, self.flushes.is_multiple_of(FLUSHES_PER_LOOK));
+            self.conclude_tracking(time, self.flushes.is_multiple_of(FLUSHES_PER_LOOK));
             self.before_round = self.files.mark();
         }
-        if let Some(recorder) = self.recorder.as_mut().filter(|_| ends_round) {
-            recorder.tick(&mut self.packaging, now);
-        } else if self.recorder.is_none() {
-            self.send(now, ends_round);
+        self.report_shed(self.pressure());
+        if ends_round {
+            self.end_round(time);
         }
+        self.sink.tend(Moment::Flush { time, ends_round }, &mut self.packaging);
     }
 
-    fn look_at_files(&mut self, now: u64, at_all: bool) {
-        let errand = move |found: &mut _| {
-            generators::report_growth(now, found);
-            at_all.then(files::look_after);
-        };
-        self.files.add(0, Box::new(errand));
-    }
-
-    fn send(&mut self, now: u64, ends_round: bool) {
-        std::mem::take(&mut self.shed).report(Loss::Link, self);
-        if self.has_news {
-            if ends_round {
-                self.packaging.side_band(&SideBand { time: now, kind: SideBandKind::Round });
-            }
-            self.has_news = !ends_round;
-            self.spool.send(self.packaging.take(false));
-        }
-        self.spool.send_if_due();
-    }
-
-    pub fn finish(&mut self, end: u64) {
-        std::mem::take(&mut self.dropped_side_bands).report(Loss::Tracking, self);
-        self.look_at_files(end, true);
+    pub(super) fn finish(&mut self, end: u64) {
+        self.conclude_tracking(end, true);
         if !self.catch_up() {
             let kind = SideBandKind::Lost { since: end, cpu: None, what: Loss::Tracking, count: 1 };
             self.write(SideBand { time: end, kind });
         }
+        self.report_shed(0);
         self.side_band(end, SideBandKind::End);
-        match &mut self.recorder {
-            Some(recorder) => recorder.finish(&mut self.packaging),
-            None => self.send(end, true),
-        }
-        self.spool.release();
-        #[cfg(feature = "extras")]
-        crate::extras::store::note_end(end, self.feeds.samples);
+        self.end_round(end);
+        self.sink.tend(Moment::End(end), &mut self.packaging);
     }
 
-    /// If memory is short, gives back what the capture can go on without. With none left, it must end.
-    pub fn gives_way(&mut self, reserve_bytes: u32) -> bool {
-        let must_end = procfs::memory().is_some_and(|it| it.available < reserve_bytes.into())
-            && !(self.spool.release_early(false) | files::drop_copies());
-        if must_end {
-            outbox::notify(Notice::GaveWay { after_ns: self.spool.age() });
+    fn conclude_tracking(&mut self, time: u64, looks_after_files: bool) {
+        let loss = self.untracked.take(Loss::Tracking);
+        self.report(loss);
+        let errand = move |found: &mut _| {
+            generators::report_growth(time, found);
+            looks_after_files.then(files::look_after);
+        };
+        self.files.add(0, Box::new(errand));
+    }
+
+    fn report_shed(&mut self, pressure: usize) {
+        let loss = self.shedding.samples.take(Loss::Link);
+        self.report(loss);
+        (0..Kind::ALL.len()).for_each(|kind| self.report_shed_notes(Kind(kind as u8), pressure));
+    }
+
+    fn report_shed_notes(&mut self, kind: Kind, pressure: usize) {
+        let loss = self.shedding.ended_stretch(kind, pressure);
+        self.report(loss);
+    }
+
+    fn report(&mut self, loss: Option<SideBand>) {
+        if let Some(SideBand { time, kind }) = loss {
+            self.side_band(time, kind);
         }
-        must_end
+    }
+
+    fn end_round(&mut self, time: u64) {
+        if self.has_news {
+            self.write(SideBand { time, kind: SideBandKind::Round });
+            self.has_news = false;
+        }
+    }
+
+    pub(super) fn give_memory_back(&mut self) -> bool {
+        self.sink.give_memory_back()
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.sink.backlog()
+    }
+
+    /// How many halves of the queue are taken, as far as that causes shedding.
+    pub fn pressure(&self) -> usize {
+        if self.may_shed { 2 * self.backlog() / self.queue_bytes } else { 0 }
     }
 
     pub fn is_behind(&self) -> bool {
-        self.spool.backlog() > self.queue_bytes
+        self.backlog() > self.queue_bytes
     }
 }

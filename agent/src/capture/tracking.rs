@@ -3,20 +3,28 @@
 //! A mapping's record names its file, which must be opened for that. So these records are written
 //! by way of an errand. Forks, exits and names go the same way, to stay in order with them.
 
+use std::sync::OnceLock;
+
 use stackwire_protocol::message::Job;
 use stackwire_stream::record::{EVERY_PROCESS, Loss, Mapping, SideBand, SideBandKind};
 
 use super::errands::Found;
 use super::generators;
-use super::stream::Stream;
 use crate::files;
 use crate::procfs::{self, Area, FileId};
 
-pub fn report_area(stream: &mut Stream, time: u64, area: &Area) {
-    stream.track(SideBand { time, kind: mapping(area.pid, area, None) }, area.file_id);
+static FOLLOWER: OnceLock<fn(&SideBand)> = OnceLock::new();
+
+/// It sees these records on the errands' thread, in order with the other errands there.
+pub fn follow_with(follower: fn(&SideBand)) {
+    let _ = FOLLOWER.set(follower);
 }
 
-fn mapping(pid: u32, area: &Area, file: Option<u32>) -> SideBandKind {
+fn tell_follower(side_band: &SideBand) {
+    FOLLOWER.get().into_iter().for_each(|follow| follow(side_band));
+}
+
+pub fn mapping(pid: u32, area: &Area, file: Option<u32>) -> SideBandKind {
     let Area { start, len, offset, .. } = *area;
     SideBandKind::Map(Mapping { pid, start, len, offset, path: area.path.to_vec().into(), file })
 }
@@ -34,8 +42,7 @@ pub fn complete(mut side_band: SideBand, file_id: Option<FileId>, found: &mut Ve
         SideBandKind::Lost { what: Loss::Tracking, .. } => files::let_go(None),
         _ => {}
     }
-    #[cfg(feature = "extras")]
-    super::calls::follow(&side_band);
+    tell_follower(&side_band);
     found.push(Found::Passed(side_band));
 }
 
@@ -48,15 +55,10 @@ fn identify(area: &Area, time: u64, found: &mut Vec<Found>) -> Option<u32> {
     file
 }
 
-/// Reports what is there already, of which the kernel says nothing. Without `pids`, of all processes.
-pub fn scan(stream: &mut Stream, time: u64, pids: Option<Vec<u32>>) {
-    stream.files.add(0, Box::new(move |found| scan_now(time, pids, found)));
-}
-
-fn scan_now(time: u64, pids: Option<Vec<u32>>, found: &mut Vec<Found>) {
+/// The errand for what is there already. Without `pids`, of all processes.
+pub fn scan(time: u64, pids: Option<Vec<u32>>, found: &mut Vec<Found>) {
     let tell = |side_band, found: &mut Vec<Found>| {
-        #[cfg(feature = "extras")]
-        super::calls::follow(&side_band);
+        tell_follower(&side_band);
         found.push(Found::New(side_band));
     };
     let report = |pid, area: &Area, found: &mut Vec<Found>| {

@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::SigSet;
 use nix::unistd;
 
-use crate::command::{self, Inherited};
+use crate::command::Inherited;
 use crate::descendants::KEEPER;
 use crate::failure::Result;
 use crate::{disk, sys};
@@ -23,7 +23,7 @@ pub fn start(script: &[u8], subject: &[u8], input: &File, kept: &[File]) -> Resu
         text(&[b"SUBJECT=", subject]),
         text(&[b"AGENT=", &disk::program()]),
     ];
-    let ((life, lifeline), nowhere) = (command::pipe()?, disk::open("/")?);
+    let ((life, lifeline), nowhere) = (disk::pipe()?, disk::open("/")?);
     let Some(keeper) = sys::fork()? else {
         let _ = unistd::setsid();
         let _ = SigSet::empty().thread_set_mask();

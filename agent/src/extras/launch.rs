@@ -2,7 +2,6 @@
 
 use std::ffi::{CString, OsStr};
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
@@ -13,15 +12,16 @@ use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::{self, Gid, Uid};
 use stackwire_heap::message;
 
+use super::wanted::wanted;
 use crate::failure::Result;
 use crate::scratch::Scratch;
-use crate::{disk, sys};
+use crate::{disk, procfs, sys};
 
 static HEAP_RING: OnceLock<Vec<u8>> = OnceLock::new();
 
 /// In the child, just before its `exec`.
 pub fn enter() -> nix::Result<()> {
-    let launch = &super::wanted().launch;
+    let launch = &wanted().launch;
     launch.env.iter().for_each(|it| sys::put_env(CString::new(&it[..]).unwrap_or_default()));
     launch.cwd.iter().try_for_each(|folder| unistd::chdir(&folder[..]))?;
     let Some(user) = &launch.user else { return Ok(()) };
@@ -42,7 +42,7 @@ pub fn locate(program: &[u8], folder: &[u8]) -> Result<Vec<u8>> {
     let mut files = paths
         .filter(|path| std::fs::metadata(OsStr::from_bytes(path)).is_ok_and(|it| it.is_file()));
     let file = disk::open_with(&files.next().ok_or(Errno::ENOENT)?, OFlag::O_PATH, 0)?;
-    let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let path = std::fs::read_link(procfs::path_of(&file))?;
     Ok(path.into_os_string().into_encoded_bytes())
 }
 

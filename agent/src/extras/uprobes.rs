@@ -2,7 +2,7 @@
 //!
 //! It reads a breakpoint again after its trap, and sends SIGILL if it has gone meanwhile. A
 //! breakpoint stays while any event needs it. So a [keeper](super::keeper) holds events of its own,
-//! and closes them [under a tracer](crate::capture::ptrace::shield) that drops such a signal.
+//! and closes them [under a tracer](crate::sources::ptrace::shield) that drops such a signal.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -13,10 +13,10 @@ use stackwire_protocol::attr::{Attr, flag};
 use stackwire_protocol::extras::Uprobes;
 use stackwire_protocol::message::{Job, Plan};
 
-use crate::capture::ptrace::shield;
 use crate::events::{self, Subject};
 use crate::failure::Result;
-use crate::{command, disk, procfs, sys};
+use crate::sources::ptrace::shield;
+use crate::{disk, procfs, sys};
 
 /// Without its condition.
 const BREAKPOINT: u32 = 0x07f0_01f9;
@@ -51,7 +51,7 @@ pub fn hold(probes: &Uprobes, job: &Job, plan: &Plan, command: Option<u32>) -> R
     for (path, offset) in &probes.entries {
         arguments += &format!(" {} {offset}", fs::metadata(path)?.ino() as u32);
     }
-    let (keeper_output, done) = command::pipe()?;
+    let (keeper_output, done) = disk::pipe()?;
     let script = b"exec \"$AGENT\" unprobe \"$SUBJECT\"";
     let lifeline = super::keeper::start(script, arguments.as_bytes(), &done, &held)?;
     Ok(Held { lifeline: Some(lifeline), keeper_output })

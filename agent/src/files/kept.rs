@@ -63,7 +63,7 @@ impl Kept {
     fn hold(&mut self) -> Option<()> {
         let file = disk::open(&self.path).ok()?;
         if self.path.starts_with(b"/proc/") {
-            let link = procfs::path(std::process::id(), &format!("fd/{}", file.as_raw_fd()));
+            let link = procfs::path_of(&file);
             self.path = fs::read_link(link).ok()?.into_os_string().into_encoded_bytes();
         }
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
@@ -143,11 +143,11 @@ impl Kept {
 /// A path at which we see the file that the process has mapped.
 pub fn locate(area: &Area) -> Option<(Vec<u8>, Metadata)> {
     let in_proc = |rest: &str| procfs::path(area.pid, rest).into_bytes();
-    let range = format!("map_files/{:x}-{:x}", area.start, area.start + area.len);
+    let range = procfs::mapped_file(area.pid, area.start, area.start + area.len);
     let mut candidates = [
         (area.path.to_vec(), false),
         ([&in_proc("root"), area.path].concat(), false),
-        (in_proc(&range), true),
+        (range.into_bytes(), true),
         (in_proc("exe"), true),
     ];
     if area.file_id.is_none() {

@@ -149,7 +149,7 @@ impl Files {
         let mut own = None;
         procfs::executable_areas(std::process::id(), &mut |ours| {
             if ours.path == name && is_low(&ours) == low {
-                own = crate::sys::copy_vectors(&ours).or_else(|| copy(&ours));
+                own = crate::sys::copy_vectors(ours.start, ours.len).or_else(|| copy(&ours));
             }
         });
         let bytes = Arc::new(own.or_else(|| copy(area))?);
@@ -201,13 +201,11 @@ pub fn read(id: u32, offset: u64, len: usize) -> Result<Vec<u8>> {
     open(id)?.0.read(offset, len)
 }
 
-#[cfg(feature = "extras")]
 pub fn size(id: u32) -> Result<u64> {
     Ok(open(id)?.1)
 }
 
 /// Those that we still have, and that a later agent would not find.
-#[cfg(feature = "extras")]
 pub fn replaced() -> Vec<u32> {
     let is_replaced = |entry: &Entry| matches!(entry, Entry::File { kept, .. } if kept.contents.is_some() && !kept.is_at_its_path());
     lock(&FILES).all.iter().zip(0..).filter(|it| is_replaced(it.0)).map(|it| it.1).collect()

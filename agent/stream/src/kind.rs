@@ -45,6 +45,17 @@ impl Kind {
         Self::ALL.get(usize::from(self.0)).map_or(Class::Event, |known| known.1)
     }
 
+    /// If it is sheddable: with how many halves of the agent's queue taken that starts, and down to
+    /// how many it lasts.
+    pub fn shed_at(self) -> [usize; 2] {
+        match self {
+            // A block whose release is lost looks like a leak, so these go last.
+            Self::RELEASE => [4, 4],
+            // In long stretches or not at all, since every gap costs the spans around it.
+            _ => [2, 1],
+        }
+    }
+
     pub fn note(self, tid: u32, bytes: Vec<u8>) -> SideBandKind {
         SideBandKind::Note { kind: self, tid, bytes: bytes.into() }
     }
@@ -60,9 +71,14 @@ impl SideBandKind {
             Begin | End | File(_) | Map(_) | Comm { .. } | Fork { .. } | Exit { .. } => {
                 Class::State
             }
-            Clock { .. } | Job { .. } | Trigger(_) | CodeNames { .. } => Class::State,
-            StackPage { .. } | Snapshot { .. } => Class::State,
+            Clock { .. } | Job { .. } | CodeNames { .. } => Class::State,
+            Trigger(_) | StackPage { .. } | Snapshot { .. } => Class::Event,
         }
+    }
+
+    /// Whether hits of tracepoints and probes may be missing before it.
+    pub fn is_gap_in_events(&self) -> bool {
+        matches!(self, Self::Lost { what: Loss::Ring, .. } | Self::Cpu { .. })
     }
 
     /// `number` is twice the record's own, plus 1 if it needs no earlier one. See [`crate::readings`].

@@ -1,10 +1,10 @@
 //! Chunks in, records out.
 
+use super::chunk::{COARSE_TIME, Chunk, Corrupt, state, tag};
 use super::decompress::Decompressor;
 use super::history::{History, event_history};
 use super::varint::Reader;
 use super::words::ChangeReader;
-use super::{Chunk, Corrupt, state, tag};
 use crate::record::{MAX_BYTES, MAX_REGISTERS, Record, Sample, SideBand, UserState};
 
 /// Far above what any agent is told to keep.
@@ -56,7 +56,7 @@ impl Decoder {
 
     fn sample(&mut self, parts: u8, input: &mut Reader) -> Result<Sample<'_>, Corrupt> {
         let history = &mut self.history;
-        let unit = if history.has_coarse_time { super::COARSE_TIME } else { 1 };
+        let unit = if history.has_coarse_time { COARSE_TIME } else { 1 };
         history.interval = history.interval.wrapping_add(input.change(0)?.wrapping_mul(unit));
         history.time = history.time.wrapping_add(history.interval);
         if parts & tag::THREAD != 0 {

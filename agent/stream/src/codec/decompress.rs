@@ -3,7 +3,7 @@
 use miniz_oxide::inflate::stream::InflateState;
 use miniz_oxide::{DataFormat, MZFlush};
 
-use super::{Chunk, Compression, Corrupt, MAX_CHUNK};
+use super::chunk::{Chunk, Compression, Corrupt, MAX_CHUNK};
 
 /// Every sync flush ends in these bytes, so they need not be sent.
 const FLUSH_TRAILER: [u8; 4] = [0, 0, 0xff, 0xff];

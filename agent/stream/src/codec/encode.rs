@@ -1,9 +1,9 @@
 //! Records in, chunks out.
 
+use super::chunk::{COARSE_TIME, Chunk, Compression, state, tag};
 use super::history::{History, event_history};
 use super::varint::{put, put_change};
 use super::words::{ChangeWriter, Compare, TokenRoom, equal_blocks};
-use super::{COARSE_TIME, Chunk, Compression, state, tag};
 use crate::record::{Sample, SideBand, SideBandKind, UserState};
 
 const CHUNK_BYTES: usize = 32 << 10;

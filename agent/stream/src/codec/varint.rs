@@ -1,6 +1,6 @@
 //! LEB128 numbers, and a cursor that never reads past its end.
 
-use super::Corrupt;
+use super::chunk::Corrupt;
 
 pub const MAX_LEN: usize = 10;
 

@@ -1,6 +1,6 @@
 //! An array of words, written as the ones that differ from its last contents.
 
-use super::Corrupt;
+use super::chunk::Corrupt;
 use super::varint::Reader;
 
 // A token's first byte. Below `KNOWN` it is the word itself.

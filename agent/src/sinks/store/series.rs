@@ -1,0 +1,104 @@
+//! Numbered files in a spool, of which the newest grows and the oldest can go.
+
+use std::collections::VecDeque;
+
+use stackwire_stream::spool::Entry;
+
+use super::folder::Folder;
+use crate::failure::Result;
+
+/// What a file takes at least, and in steps of.
+pub const BLOCK: u64 = 4096;
+
+pub struct Series {
+    folder: Folder<'static>,
+    prefix: &'static str,
+    /// Each with its number and its size.
+    closed: VecDeque<(u32, u64)>,
+    /// The size of the file that takes entries, if one does.
+    open: Option<u64>,
+    begun: u32,
+    pending: Vec<u8>,
+}
+
+impl Series {
+    pub fn new(folder: Folder<'static>, prefix: &'static str) -> Self {
+        Self { folder, prefix, closed: VecDeque::new(), open: None, begun: 0, pending: Vec::new() }
+    }
+
+    fn name(&self, number: u32) -> String {
+        format!("{}{number}", self.prefix)
+    }
+
+    /// Starts the next file. What is pending must have been written.
+    pub fn begin(&mut self) {
+        self.give_up();
+        (self.open, self.begun) = (Some(0), self.begun + 1);
+    }
+
+    /// Drops what is pending, and all that comes before the next file.
+    pub fn give_up(&mut self) {
+        self.pending = Vec::new();
+        if let Some(size @ 1..) = self.open.take() {
+            self.closed.push_back((self.begun - 1, size.next_multiple_of(BLOCK)));
+        }
+    }
+
+    pub fn add(&mut self, entry: &Entry) {
+        if self.is_open() {
+            entry.write(&mut self.pending);
+        }
+    }
+
+    /// For an entry that has been written out already.
+    pub fn add_stored(&mut self, bytes: &[u8]) {
+        if self.is_open() {
+            self.pending.extend_from_slice(bytes);
+        }
+    }
+
+    pub fn write(&mut self) -> Result<()> {
+        let bytes = std::mem::take(&mut self.pending);
+        // A write that fails may still have taken the room.
+        self.open = self.open.map(|size| size + bytes.len() as u64);
+        self.folder.append(&self.name(self.begun - 1), &bytes)
+    }
+
+    /// Deletes the oldest files until they add up to `bytes`, and gives what they took.
+    pub fn free(&mut self, bytes: u64) -> u64 {
+        let mut freed = 0;
+        while freed < bytes
+            && let Some((number, size)) = self.closed.pop_front()
+        {
+            self.folder.delete(&self.name(number));
+            freed += size;
+        }
+        freed
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn begun(&self) -> u32 {
+        self.begun
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.pending.len() as u64
+    }
+
+    /// The size of the newest file, with what is pending.
+    pub fn newest(&self) -> u64 {
+        self.open.unwrap_or(0) + self.pending()
+    }
+
+    /// What [`Self::free`] can give at most.
+    pub fn older(&self) -> u64 {
+        self.closed.iter().map(|file| file.1).sum()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.older() + self.open.unwrap_or(0).next_multiple_of(BLOCK)
+    }
+}

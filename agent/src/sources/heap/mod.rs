@@ -1,0 +1,163 @@
+//! Allocations and releases, as the heap library writes them into its rings.
+
+mod ring;
+mod rings;
+mod threads;
+
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashSet;
+use stackwire_heap::message::{self, Header};
+use stackwire_protocol::extras;
+use stackwire_stream::record::{
+    MAX_BYTES, MAX_REGISTERS, Sample, SideBand, SideBandKind, UserState,
+};
+
+use super::courier::{self, Courier};
+use crate::capture::members::Members;
+use crate::capture::source::{Bells, Opened, Origin, Phase, Setup, Source, opened};
+use crate::capture::stream::Stream;
+use crate::extras::launch;
+use crate::extras::wanted::wanted;
+use crate::failure::lock;
+use crate::ring::parse::{PROGRAM_COUNTER, STACK_POINTER};
+use crate::{clock, procfs};
+use ring::News;
+use rings::Rings;
+use threads::Threads;
+
+const MAX_SHED: usize = 1 << 15;
+const ARM_REGISTERS: usize = 16;
+
+struct Heap {
+    plan: extras::Heap,
+    courier: Courier<News>,
+    members: Members,
+    newcomers: Arc<Mutex<Vec<(u32, u64)>>>,
+    threads: Threads,
+    /// Blocks that the host has not heard of, so that their releases need no room on the link.
+    shed: FxHashSet<(u32, u64)>,
+    /// Of the records from sandboxes, which have none of their own.
+    last_time: u64,
+}
+
+pub fn open(setup: &mut Setup) -> Opened {
+    let Some(plan) = wanted().heap else { return Ok(None) };
+    let (mut rings, job) = (Rings::new(plan), &setup.job);
+    launch::heap_ring().into_iter().try_for_each(|path| rings.add_commands(path))?;
+    let mut pids = job.pids.iter().chain(&job.tids).filter_map(|&id| procfs::process_of(id));
+    pids.try_for_each(|pid| match rings.add_process(pid) {
+        Err(_) if !procfs::has_living_thread(pid) => Ok(()),
+        added => added,
+    })?;
+    let (newcomers, courier) = (rings.newcomers.clone(), Courier::start(rings)?);
+    let members = Members::new(setup, &wanted().follow);
+    let (threads, shed, last_time) = Default::default();
+    opened(Heap { plan, courier, members, newcomers, threads, shed, last_time })
+}
+
+impl Source for Heap {
+    fn listen<'a>(&'a self, bells: &mut Bells<'a>) {
+        self.courier.listen(bells);
+    }
+
+    fn turn(&mut self, phase: Phase, stream: &mut Stream) {
+        match phase {
+            Phase::Gather => self.courier.gather(stream),
+            Phase::Read => self.write(stream),
+            _ => {}
+        }
+    }
+
+    fn see_side_band(&mut self, side_band: &SideBand, _: &mut Stream) {
+        if let Some(pid) = self.members.follow(&side_band.kind) {
+            lock(&self.newcomers).push((pid, clock::monotonic()));
+        }
+        self.threads.follow(side_band, &self.members);
+    }
+}
+
+impl Heap {
+    fn write(&mut self, stream: &mut Stream) {
+        let now = clock::monotonic();
+        let time = now.wrapping_add(stream.clock_offset);
+        for news in std::mem::take(&mut self.courier.gathered) {
+            match news {
+                News::Lost(what, count) => stream.lost(time, time, what, count),
+                News::Records(bytes) => {
+                    let mut bytes = &bytes[..];
+                    while let Some((header, rest)) = Header::read(bytes) {
+                        self.take(&header, rest, stream, now);
+                        let len = size_of::<Header>().max(header.len as usize);
+                        bytes = bytes.get(len..).unwrap_or_default();
+                    }
+                }
+            }
+        }
+        // What is gathered next may have been written just before this.
+        self.last_time = self.last_time.max(time.saturating_sub(courier::INTERVAL));
+    }
+
+    fn take(&mut self, header: &Header, rest: &[u8], stream: &mut Stream, now: u64) -> Option<()> {
+        let Header { address, size, .. } = *header;
+        let (pid, tid) = self.threads.find(header.tid)?;
+        let time = match header.time {
+            0 => self.threads.fit((pid, tid), self.last_time),
+            time => time.min(now).wrapping_add(stream.clock_offset),
+        };
+        if header.time == 0 {
+            self.last_time = self.last_time.max(time);
+        }
+        if header.kind != message::RELEASE {
+            let is_written = self.sample(header, rest, (pid, tid, time), stream)?;
+            let is_shed = !is_written && stream.pressure() > 0;
+            if is_shed && header.kind == message::ALLOCATION && self.shed.len() < MAX_SHED {
+                self.shed.insert((pid, address));
+            } else {
+                self.shed.remove(&(pid, address));
+            }
+        } else if size != 0 || !self.shed.remove(&(pid, address)) {
+            stream.side_band(time, SideBandKind::release(pid, address, size));
+        }
+        Some(())
+    }
+
+    /// Says whether it has been written.
+    fn sample(
+        &self,
+        header: &Header,
+        rest: &[u8],
+        (pid, tid, time): (u32, u32, u64),
+        stream: &mut Stream,
+    ) -> Option<bool> {
+        let count =
+            usize::try_from(header.registers).ok().filter(|&count| count <= MAX_REGISTERS)?;
+        let (words, stack) = rest.split_at_checked(8 * count)?;
+        let (mut registers, mut known) = ([0; MAX_REGISTERS], header.known);
+        let words = words.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        registers.iter_mut().zip(words).for_each(|(register, word)| *register = word);
+        let wide = count != ARM_REGISTERS;
+        if !wide {
+            // A 64-bit kernel has these two in places of its own.
+            (registers[STACK_POINTER], registers[PROGRAM_COUNTER]) = (registers[13], registers[15]);
+            known |= 1 << STACK_POINTER | 1 << PROGRAM_COUNTER;
+        }
+        let (sp, size) = (registers[STACK_POINTER], self.plan.stack_size as usize);
+        let stack = &stack[..stack.len().min(header.stack_len as usize).min(size) & !7];
+        sp.checked_add(MAX_BYTES as u64)?;
+        let registers = &registers[..=PROGRAM_COUNTER];
+        let full = stack.len() == size;
+        let user = UserState { wide, registers, known, sp, stack, full, lean: false };
+        let payload = [header.address, header.size, header.kind.into()].map(u64::to_le_bytes);
+        let mut sample = Sample {
+            time,
+            pid,
+            tid,
+            event: self.plan.event,
+            payload: payload.as_flattened(),
+            user: Some(user),
+            ..Sample::default()
+        };
+        Some(stream.sample(&mut sample, Origin::Other))
+    }
+}

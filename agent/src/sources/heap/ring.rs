@@ -1,0 +1,194 @@
+//! The agent's end of one ring of the heap library.
+//!
+//! The program can write anything there. So it is read with `pread`, and never mapped.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{Ordering, fence};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use stackwire_heap::message::{self, BEGUN, DATA_AT, FINISHED, Header, MAX_RECORD, head, switch};
+use stackwire_stream::kind::Kind;
+use stackwire_stream::record::Loss;
+
+use crate::{clock, files};
+
+const RELEASES: Loss = Loss::Notes(Kind::RELEASE);
+const BATCH_BYTES: usize = 128 << 10;
+/// A writer that has not finished its record by then has died.
+const PATIENCE: u64 = 2 * clock::SECOND;
+
+pub enum News {
+    Records(Vec<u8>),
+    Lost(Loss, u64),
+}
+
+pub struct Ring {
+    file: File,
+    /// Where the ring starts in it.
+    base: u64,
+    capacity: usize,
+    next: u32,
+    /// Records before that which their writers had not finished, each with when it was first seen.
+    unfinished: Vec<(u32, u64)>,
+    /// Since when the next record has been reserved, but not begun.
+    stuck_since: Option<u64>,
+    lost: [u32; 2],
+}
+
+pub fn read_words<const N: usize>(file: &File, at: u64) -> Option<[u32; N]> {
+    let mut words = [[0; 4]; N];
+    file.read_exact_at(words.as_flattened_mut(), at).ok()?;
+    Some(words.map(u32::from_ne_bytes))
+}
+
+pub fn write_word(file: &File, at: u64, index: usize, value: u32) -> Option<()> {
+    fence(Ordering::SeqCst);
+    file.write_all_at(&value.to_ne_bytes(), at + 4 * index as u64).ok()
+}
+
+impl Ring {
+    /// What it holds from an earlier recording is skipped.
+    pub fn claim(file: File, base: u64, capacity: usize) -> Option<Self> {
+        let words = read_words::<{ head::WORDS }>(&file, base)?;
+        let (next, lost) =
+            (words[head::RESERVED], [words[head::LOST_SAMPLES], words[head::LOST_RELEASES]]);
+        write_word(&file, base, head::READ, next)?;
+        write_word(&file, base, switch::SESSION, std::process::id())?;
+        Some(Self { file, base, capacity, next, unfinished: Vec::new(), stuck_since: None, lost })
+    }
+
+    /// None once it cannot be read, as when its process is gone. It takes at most so many `batches`.
+    pub fn read(&mut self, batches: usize, out: &mut Vec<News>) -> Option<()> {
+        let (words, now) =
+            (read_words::<{ head::WORDS }>(&self.file, self.base)?, clock::monotonic());
+        let reserved = words[head::RESERVED];
+        for (position, since) in std::mem::take(&mut self.unfinished) {
+            let is_in_the_way = reserved.wrapping_sub(position) as usize > self.capacity / 2;
+            let (header, _) = Header::read(&self.bytes(position, size_of::<Header>())?)?;
+            if header.stamp == position ^ FINISHED {
+                out.push(News::Records(
+                    self.bytes(position, (header.len as usize).min(MAX_RECORD))?,
+                ));
+            } else if now - since < PATIENCE && !is_in_the_way {
+                self.unfinished.push((position, since));
+            } else {
+                let is_release = header.kind == message::RELEASE;
+                out.push(News::Lost(if is_release { RELEASES } else { Loss::Allocations }, 1));
+            }
+        }
+        for _ in 0..batches {
+            if self.next == reserved || !self.read_batch(reserved, now, out)? {
+                break;
+            }
+        }
+        if self.next == reserved {
+            self.stuck_since = None;
+        } else if now - *self.stuck_since.get_or_insert(now) > PATIENCE {
+            self.next = reserved;
+            out.push(News::Lost(RELEASES, 1));
+        }
+        let lost = [words[head::LOST_SAMPLES], words[head::LOST_RELEASES]];
+        let before = std::mem::replace(&mut self.lost, lost);
+        for (index, what) in [Loss::Allocations, RELEASES].into_iter().enumerate() {
+            let count = lost[index].wrapping_sub(before[index]);
+            out.extend((count > 0).then_some(News::Lost(what, count.into())));
+        }
+        let oldest = self.unfinished.first().map_or(self.next, |record| record.0);
+        write_word(&self.file, self.base, head::READ, oldest)
+    }
+
+    fn offset(&self, position: u32) -> usize {
+        position as usize & (self.capacity - 1)
+    }
+
+    fn bytes(&self, position: u32, len: usize) -> Option<Vec<u8>> {
+        fence(Ordering::SeqCst);
+        files::read_at(&self.file, self.base + (DATA_AT + self.offset(position)) as u64, len).ok()
+    }
+
+    /// Says whether it got anywhere.
+    fn read_batch(&mut self, reserved: u32, now: u64, out: &mut Vec<News>) -> Option<bool> {
+        let (start, to_the_end) = (self.next, self.capacity - self.offset(self.next));
+        let behind = reserved.wrapping_sub(start) as usize;
+        if behind > self.capacity {
+            return Some(false);
+        }
+        let stamped = self.bytes(start, behind.min(BATCH_BYTES).min(to_the_end + MAX_RECORD))?;
+        let (mut at, mut finished) = (0, Vec::new());
+        while let Some((header, _)) = Header::read(&stamped[at..]).filter(|_| at < to_the_end) {
+            let (position, end) =
+                (start.wrapping_add(at as u32), at + header.len as usize % (2 * MAX_RECORD));
+            match header.stamp ^ position {
+                _ if end > stamped.len() || end < at + size_of::<Header>() => break,
+                FINISHED => finished.push(at..end),
+                BEGUN => self.unfinished.push((position, now)),
+                _ => break,
+            }
+            at = end;
+        }
+        // A stamp is written last, so only a second reading is sure to have the rest.
+        let whole = self.bytes(start, at)?;
+        let records = Vec::from_iter(finished.into_iter().filter_map(|record| whole.get(record)));
+        out.extend((!records.is_empty()).then(|| News::Records(records.concat())));
+        self.next = start.wrapping_add(at as u32);
+        self.stuck_since = self.stuck_since.filter(|_| at == 0);
+        Some(at > 0)
+    }
+}
+
+/// Every process that shares it goes idle, and its memory is given back where that can be done.
+impl Drop for Ring {
+    fn drop(&mut self) {
+        write_word(&self.file, self.base, switch::SESSION, 0);
+        if self.base == 0 && self.capacity == message::SERVICE_CAPACITY {
+            let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let _ = fallocate(&self.file, punch, DATA_AT as _, (self.capacity + MAX_RECORD) as _);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+
+    use super::*;
+
+    const CAPACITY: usize = 1 << 10;
+    const LEN: u32 = 72;
+
+    fn write(file: &File, position: u32, state: u32) {
+        let at = (DATA_AT + position as usize % CAPACITY) as u64;
+        for (index, word) in [position ^ state, LEN, 0, position].into_iter().enumerate() {
+            write_word(file, at, index, word).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_writer_that_stalls_holds_up_no_other_and_positions_may_wrap() {
+        let file = File::from(memfd_create(c"ring", MFdFlags::empty()).unwrap());
+        file.set_len(message::ring_bytes(CAPACITY) as u64).unwrap();
+        let positions = [0, 1, 2, 3].map(|index| 0u32.wrapping_sub(104).wrapping_add(index * LEN));
+        write_word(&file, 0, head::RESERVED, positions[0]).unwrap();
+        let mut ring = Ring::claim(file.try_clone().unwrap(), 0, CAPACITY).unwrap();
+        let mut read = || {
+            let mut news = Vec::new();
+            ring.read(9, &mut news).unwrap();
+            let tids = news.iter().flat_map(|news| match news {
+                News::Records(bytes) => {
+                    bytes.chunks(LEN as usize).map(|it| Header::read(it).unwrap().0.tid)
+                }
+                News::Lost(..) => panic!("nothing is lost"),
+            });
+            (Vec::from_iter(tids), read_words::<2>(&file, 0).unwrap()[head::READ])
+        };
+        [BEGUN, FINISHED, FINISHED]
+            .into_iter()
+            .zip(positions)
+            .for_each(|it| write(&file, it.1, it.0));
+        write_word(&file, 0, head::RESERVED, positions[3]).unwrap();
+        assert_eq!(read(), (positions[1..3].into(), positions[0]));
+        write(&file, positions[0], FINISHED);
+        assert_eq!(read(), (positions[..1].into(), positions[3]));
+    }
+}

@@ -1,0 +1,37 @@
+//! When a capture begins and whose samples it keeps, with the processes that join by their name.
+
+use stackwire_stream::record::{Sample, SideBand, SideBandKind};
+
+use crate::capture::members::Members;
+use crate::capture::source::{Opened, Origin, Setup, Source, opened};
+use crate::capture::stream::Stream;
+use crate::clock;
+use crate::extras::wanted::wanted;
+
+struct Job {
+    members: Members,
+    keeps_only_members: bool,
+}
+
+pub fn open(setup: &mut Setup) -> Opened {
+    let wanted = wanted();
+    setup.begins_at = clock::monotonic() + wanted.delay_ns;
+    if wanted.follow.is_empty() && !wanted.keeps_only_the_job {
+        return Ok(None);
+    }
+    let members = Members::new(setup, &wanted.follow);
+    opened(Job { members, keeps_only_members: wanted.keeps_only_the_job })
+}
+
+impl Source for Job {
+    fn see_sample(&mut self, sample: &mut Sample, _: Origin, _: &mut Stream) -> bool {
+        !self.keeps_only_members || self.members.has(sample.pid)
+    }
+
+    fn see_side_band(&mut self, &SideBand { time, ref kind }: &SideBand, stream: &mut Stream) {
+        if let Some(pid) = self.members.follow(kind) {
+            let kind = SideBandKind::Job { pids: vec![pid], tids: Vec::new() };
+            stream.track(SideBand { time, kind }, None);
+        }
+    }
+}
