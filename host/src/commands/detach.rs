@@ -15,7 +15,7 @@ const BOOT_DURATION: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Unattended")]
-#[command(group = clap::ArgGroup::new("unattended").multiple(true).conflicts_with_all(["hold", "output", "no_fetch"]))]
+#[command(group = clap::ArgGroup::new("unattended").multiple(true).conflicts_with("output"))]
 pub struct DetachArgs {
     /// Start the capture and leave. `stackwire collect` gets the recording later
     #[arg(long, group = "unattended")]

@@ -13,22 +13,22 @@ const DEFAULT_KEEP: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Flight recorder (a trigger implies --sched)")]
-#[command(group = clap::ArgGroup::new("trigger").multiple(true).conflicts_with("cpus"))]
+#[command(group = clap::ArgGroup::new("trigger").multiple(true))]
 pub struct FlightArgs {
     /// Send nothing until this thread, by name or tid, is off the CPU for longer: audio=20ms
-    #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger")]
+    #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger", conflicts_with = "cpus")]
     trigger_wait: Vec<Limit>,
     /// The same, but only time spent ready to run counts
-    #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger")]
+    #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger", conflicts_with = "cpus")]
     trigger_latency: Vec<Limit>,
     /// Send nothing until a span of this name lasts longer: frame=5ms. It implies --marks
-    #[arg(long, value_name = "NAME=TIME", value_parser = parse_deadline, group = "trigger")]
+    #[arg(long, value_name = "NAME=TIME", value_parser = parse_deadline, group = "trigger", conflicts_with = "cpus")]
     trigger_span: Vec<(String, u64)>,
     /// Send nothing until this tracepoint fires. To filter it, also give it with -e and --filter
-    #[arg(long, value_name = "EVENT", group = "trigger")]
+    #[arg(long, value_name = "EVENT", group = "trigger", conflicts_with = "cpus")]
     trigger_event: Vec<String>,
     /// Make this FIFO on the board, and send nothing until a line is written to it
-    #[arg(long, value_name = "PATH", value_parser = parse_path, group = "trigger")]
+    #[arg(long, value_name = "PATH", value_parser = parse_path, group = "trigger", conflicts_with = "cpus")]
     trigger_fifo: Option<String>,
     /// How much from before each trigger to send, as far as --memory allows [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration, requires = "trigger")]

@@ -36,7 +36,7 @@ mod view;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::capture::Misuse;
 use crate::terminal;
@@ -138,15 +138,15 @@ pub fn main() -> ExitCode {
         terminal::error(advice);
         return ExitCode::from(Exit::Usage as u8);
     }
-    let command = match config::expanded(perf::respelled(words)) {
-        Ok(words) => Cli::parse_from(words).command,
-        Err(error) => {
-            terminal::error(format_args!("{error:#}"));
-            return ExitCode::from(Exit::Usage as u8);
-        }
-    };
+    let typed = Cli::command().get_matches_from(perf::respelled(words));
+    let mut cli = Cli::from_arg_matches(&typed)
+        .unwrap_or_else(|error| error.format(&mut Cli::command()).exit());
+    if let Err(error) = config::fill_in(&mut cli, &typed) {
+        terminal::error(format_args!("{error:#}"));
+        return ExitCode::from(Exit::Usage as u8);
+    }
     crate::test_settings::warnings().for_each(|warning| terminal::warn(warning.message));
-    let exit = run(command).unwrap_or_else(|error| {
+    let exit = run(cli.command).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return Exit::Done;
         }

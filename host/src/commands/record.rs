@@ -30,18 +30,18 @@ use crate::terminal::{self, Progress};
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    target: TargetArgs,
+    pub(super) target: TargetArgs,
     /// The recording. One that is there already becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
     /// Take no binaries from the board. `stackwire fetch` can get them later
-    #[arg(long)]
+    #[arg(long, conflicts_with = "unattended")]
     no_fetch: bool,
     /// Also record who waits, where and for whom, for `stackwire sched`. It watches the whole system
     #[arg(long, conflicts_with = "cpus")]
     sched: bool,
     /// Keep the stream on the board until the job ends, so that the link disturbs nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "unattended")]
     hold: bool,
     /// Show nothing but errors
     #[arg(short, long)]
@@ -49,9 +49,9 @@ pub struct Args {
     #[command(flatten)]
     symbols: SymbolArgs,
     #[command(flatten)]
-    job: JobArgs,
+    pub(super) job: JobArgs,
     #[command(flatten)]
-    sampling: SamplingArgs,
+    pub(super) sampling: SamplingArgs,
     #[command(flatten)]
     instruments: InstrumentArgs,
     #[command(flatten)]

@@ -146,7 +146,11 @@ impl FromArgMatches for EventArgs {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
+        let new = Self::from_arg_matches(matches)?;
+        if !new.0.is_empty() {
+            *self = new;
+        }
+        Ok(())
     }
 }
 

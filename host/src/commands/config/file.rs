@@ -1,25 +1,18 @@
 //! Reading `stackwire.toml`. It may have come with a repository, so nothing in it can run a command.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use clap::CommandFactory;
-use clap::error::ErrorKind;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use stackwire_boards::Board;
 use stackwire_views::query::sources::SourcePaths;
 use toml::Spanned;
 
-use crate::commands::Cli;
+use super::setting::{self, Setting};
 use crate::link::Target;
 
 const NAME: &str = "stackwire.toml";
-/// What says how to record. Left out is all that names a job, or a file on this machine.
-const ALLOWED: &str = "sudo agent_dir no_fetch sched hold quiet duration start_delay events filters sampler \
-    frequency period stack_size stacks call_graph memory mmap_pages agent_cpu agent_nice marks time_calls irq \
-    tracks track_interval heap heap_interval trigger_wait trigger_latency trigger_span trigger_event keep";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,10 +49,15 @@ impl Texts {
             Self::Several(texts) => texts,
         }
     }
-}
 
-/// A flag with its value, and the argument that it is.
-type Flag = (String, Vec<OsString>);
+    /// People write "-F 499" as one item, too.
+    fn words(self) -> impl Iterator<Item = String> {
+        self.all().into_iter().flat_map(|text| match text.starts_with('-') {
+            true => Vec::from_iter(text.split_whitespace().map(String::from)),
+            false => vec![text],
+        })
+    }
+}
 
 #[derive(Default)]
 pub struct Named {
@@ -69,21 +67,18 @@ pub struct Named {
     pub symbols: Vec<PathBuf>,
     pub sources: SourcePaths,
     board: Option<PathBuf>,
-    flags: Vec<Flag>,
+    flags: Vec<Setting>,
 }
 
 impl Named {
-    pub fn all_flags(&self) -> Vec<Flag> {
+    pub fn settings(&self) -> Vec<Setting> {
         let paths = [
             ("board", self.board.as_slice()),
             ("sysroot", &self.sysroot),
             ("symbols", &self.symbols),
         ];
-        let flag =
-            |id: &str, path: &PathBuf| (id.to_owned(), vec![format!("--{id}").into(), path.into()]);
-        let own =
-            paths.into_iter().flat_map(|(id, paths)| paths.iter().map(move |path| flag(id, path)));
-        own.chain(self.flags.iter().cloned()).collect()
+        let paths = paths.map(|(id, paths)| paths.iter().map(move |path| Setting::path(id, path)));
+        paths.into_iter().flatten().chain(self.flags.iter().cloned()).collect()
     }
 }
 
@@ -99,7 +94,7 @@ pub fn load() -> Result<BTreeMap<String, Named>> {
     parse(&text, &path)
 }
 
-fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
+pub(super) fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
     let (text, folder) = (text.trim_start_matches('\u{feff}'), path.parent().unwrap_or(path));
     let mistake = |offset, message: &str| stackwire_boards::mistake(path, text, offset, message);
     let file: File = stackwire_boards::read_toml(path, text)?;
@@ -126,8 +121,9 @@ fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
                 .ok_or_else(|| mistake(start, "expected \"FROM=TO\""))?;
         }
         let flags = table.flags.map(|it| (it.span().start, it.into_inner()));
-        let flags = flags
-            .map(|(start, texts)| split(texts).map_err(|why| mistake(start, &format!("{why:#}"))));
+        let flags = flags.map(|(start, texts)| {
+            setting::read(texts.words()).map_err(|why| mistake(start, &format!("{why:#}")))
+        });
         let board =
             table.board.map(|it| if Board::is_built_in(&it) { it.into() } else { place(&it) });
         let (sysroot, symbols, flags) =
@@ -162,55 +158,6 @@ fn address(text: &str, board: Option<&str>) -> Result<String, String> {
     }
 }
 
-fn split(texts: Texts) -> Result<Vec<Flag>> {
-    // People write "-F 499" as one item, too.
-    let words = texts.all().into_iter().flat_map(|text| match text.starts_with('-') {
-        true => Vec::from_iter(text.split_whitespace().map(String::from)),
-        false => vec![text],
-    });
-    let (cli, mut words, mut flags) = (Cli::command(), words.into_iter(), Vec::new());
-    let record = cli.find_subcommand("record").context("there is no `record`")?;
-    while let Some(word) = words.next() {
-        let name = word.split('=').next().unwrap_or_default();
-        let argument = record.get_arguments().find(|it| match name.strip_prefix("--") {
-            Some(long) => it.get_long() == Some(long),
-            None => it.get_short().is_some_and(|short| name.starts_with(&format!("-{short}"))),
-        });
-        let argument = argument.with_context(|| format!("`{word}` is not a flag of `record`"))?;
-        let (id, takes_value) =
-            (argument.get_id().to_string(), argument.get_action().takes_values());
-        let is_bare = if word.starts_with("--") { word == name } else { word.len() == 2 };
-        if !ALLOWED.split(' ').any(|allowed| allowed == id) || !takes_value && !is_bare {
-            return Err(anyhow!("`{word}` cannot be set in this file. Type it yourself."));
-        }
-        let value = (takes_value && is_bare)
-            .then(|| words.next().with_context(|| format!("`{word}` needs a value")));
-        let flag = Vec::from_iter(
-            [Some(word.clone()), value.transpose()?].into_iter().flatten().map(OsString::from),
-        );
-        let trial = ["stackwire", "record"]
-            .map(OsString::from)
-            .into_iter()
-            .chain(flag.clone())
-            .chain(["-a".into(), "board".into()]);
-        match cli.clone().try_get_matches_from(trial) {
-            Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                return Err(anyhow!(
-                    "{}",
-                    error
-                        .to_string()
-                        .lines()
-                        .next()
-                        .unwrap_or_default()
-                        .trim_start_matches("error: ")
-                ));
-            }
-            _ => flags.push((id, flag)),
-        }
-    }
-    Ok(flags)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -227,7 +174,8 @@ mod tests {
         {
             let named =
                 lab(&format!("target = 'me@lab'\r\nsymbols = 'build'\r\nflags = {flags}")).unwrap();
-            let words = Vec::from_iter(named.all_flags().into_iter().flat_map(|flag| flag.1));
+            let words =
+                Vec::from_iter(named.settings().into_iter().flat_map(|setting| setting.words));
             assert_eq!(words, ["--symbols", "/p/build", "--sudo", "-F", "499"]);
         }
     }

@@ -1,29 +1,22 @@
-//! Named targets from `stackwire.toml`, as the words that the user would have typed.
+//! Named targets from `stackwire.toml`, which fill in the settings that were not typed.
 
 mod file;
+mod setting;
+#[cfg(test)]
+mod tests;
 
-use std::ffi::OsString;
-
-use anyhow::Result;
-use clap::error::ErrorKind;
+use anyhow::{Context, Result};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory};
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
 use stackwire_profile::Metadata;
 
 use super::Cli;
 use crate::terminal;
 use file::Named;
+use setting::Setting;
 
 /// The others mean something else to `stat` and `trace`, or nothing.
 const FOR_EVERY_COMMAND: [&str; 5] = ["board", "sudo", "agent_dir", "sysroot", "symbols"];
-
-fn parse(words: &[OsString]) -> Result<ArgMatches, clap::Error> {
-    Cli::command().try_get_matches_from(words)
-}
-
-fn typed_target(matches: &ArgMatches) -> Option<&str> {
-    matches.subcommand()?.1.try_get_raw("target").ok()??.next()?.to_str()
-}
 
 /// The target that a recording was made on, if the file has it.
 pub fn of_recording(metadata: &Metadata) -> Option<Named> {
@@ -32,39 +25,57 @@ pub fn of_recording(metadata: &Metadata) -> Option<Named> {
     targets.into_values().find(|it| it.target == metadata.target)
 }
 
-/// With a named target's address in place of its name, and with those of its flags that were not overridden.
-pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let Ok(matches) = parse(&words) else { return Ok(words) };
+/// If the target that was typed is a name in the file, gives `cli` its address and its settings.
+pub(super) fn fill_in(cli: &mut Cli, typed: &ArgMatches) -> Result<()> {
     let is_a_name = |it: &&str| *it != "local" && !it.contains([':', '@']);
-    let Some(name) = typed_target(&matches).filter(is_a_name) else { return Ok(words) };
-    let Some((named, (command, typed))) = file::load()?.remove(name).zip(matches.subcommand())
-    else {
-        return Ok(words);
-    };
-    // The same word may also be a flag's value.
-    for place in (2..words.len()).filter(|&place| words[place] == name).collect::<Vec<_>>() {
-        words[place] = named.target.clone().into();
-        if parse(&words).is_ok_and(|matches| typed_target(&matches) == Some(&named.target)) {
-            break;
-        }
-        words[place] = name.into();
-    }
-    let (cli, mut added) = (Cli::command(), 0);
-    for (id, flag) in named.all_flags() {
-        let is_known = cli
-            .find_subcommand(command)
-            .is_some_and(|it| it.get_arguments().any(|arg| *arg.get_id() == id))
-            && (["record", "top"].contains(&command) || FOR_EVERY_COMMAND.contains(&&*id));
-        let source = |id: &str| typed.value_source(id) == Some(ValueSource::CommandLine);
-        if !is_known || source(&id) || id == "filters" && source("events") {
-            continue;
-        }
-        let mut longer = words.clone();
-        longer.splice(2 + added..2 + added, flag.iter().cloned());
-        if !parse(&longer).is_err_and(|error| error.kind() == ErrorKind::ArgumentConflict) {
-            (words, added) = (longer, added + flag.len());
-        }
-    }
+    let Some(name) = typed_target(typed).filter(is_a_name) else { return Ok(()) };
+    let Some(named) = file::load()?.remove(name) else { return Ok(()) };
+    apply(&named, cli, typed).with_context(|| format!("`{name}` in {}", named.file.display()))?;
     terminal::say(format_args!("`{name}` is {}, by {}", named.target, named.file.display()));
-    Ok(words)
+    Ok(())
+}
+
+fn typed_target(typed: &ArgMatches) -> Option<&str> {
+    typed.subcommand()?.1.try_get_raw("target").ok()??.next()?.to_str()
+}
+
+fn apply(named: &Named, cli: &mut Cli, typed: &ArgMatches) -> Result<()> {
+    let (name, typed) = typed.subcommand().context("there is no command")?;
+    let mut all = Cli::command();
+    // Groups learn their members only now.
+    all.build();
+    let command = all.find_subcommand(name).context("there is no such command")?;
+    let mut settings = vec![Setting::target(&named.target)];
+    settings.extend(unopposed(named.settings(), command, typed));
+    cli.update_from_arg_matches(&setting::values(command, &settings)?).map_err(setting::first_line)
+}
+
+/// Those that `command` takes, and that neither a typed flag nor an earlier setting overrides.
+fn unopposed(mut settings: Vec<Setting>, command: &Command, typed: &ArgMatches) -> Vec<Setting> {
+    let is_typed = |id: &str| typed.value_source(id) == Some(ValueSource::CommandLine);
+    let mut given =
+        Vec::from_iter(command.get_arguments().filter(|it| is_typed(it.get_id().as_str())));
+    let takes_all = ["record", "top"].contains(&command.get_name());
+    settings.retain(|Setting { id, .. }| {
+        let Some(argument) = command.get_arguments().find(|it| it.get_id() == id) else {
+            return false;
+        };
+        // The file's filters are for the file's events.
+        let is_replaced = is_typed(id) || id == "filters" && is_typed("events");
+        let is_kept = (takes_all || FOR_EVERY_COMMAND.contains(&id.as_str()))
+            && !is_replaced
+            && !given.iter().any(|other| are_exclusive(command, argument, other));
+        given.extend(is_kept.then_some(argument));
+        is_kept
+    });
+    settings
+}
+
+/// clap does not tell the conflicts that a group declares, so the flags must declare their own.
+fn are_exclusive(command: &Command, one: &Arg, other: &Arg) -> bool {
+    let excludes = |one, other| command.get_arg_conflicts_with(one).contains(&other);
+    match one == other {
+        true => !matches!(one.get_action(), ArgAction::Append),
+        false => excludes(one, other) || excludes(other, one),
+    }
 }
