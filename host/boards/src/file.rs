@@ -45,7 +45,6 @@ pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Res
 }
 
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Board> {
-    let text = text.trim_start_matches('\u{feff}');
     let mistake = |offset, message: &str| mistake(path, text, offset, message);
     let file: File = read_toml(path, text)?;
 
@@ -130,8 +129,13 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let board = read("\u{feff}console = 'ttyS1'\r\ncore = 'generic'\r\n").unwrap();
-        assert_eq!(board.console.as_deref(), Some("ttyS1"));
+        let text = "\u{feff}console = 'ttyS1'\r\ncore = 'generic'\r\n";
+        for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let board = Board::load(file.path().to_str().unwrap()).unwrap();
+            assert_eq!(board.console.as_deref(), Some("ttyS1"));
+        }
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Board {
                 builtin::names(),
             );
         }
-        let text = std::fs::read_to_string(path)
+        let text = stackwire_text::read(path)
             .with_context(|| format!("cannot read the board file {}", path.display()))?;
         file::parse(&text, path)
     }

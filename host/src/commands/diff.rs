@@ -161,13 +161,14 @@ impl Args {
         let mut file =
             BufReader::new(File::open(path).with_context(|| format!("cannot open {name}"))?);
         let start = file.fill_buf().with_context(|| format!("cannot read {name}"))?;
-        let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
-        if !text.trim_ascii_start().starts_with(b"{") {
+        if !stackwire_text::decode(start).trim_start().starts_with('{') {
             return Ok(Measurement::Recording(self.symbols.open(path)?.into()));
         }
-        let byte_order_mark = start.len() - text.len();
-        file.consume(byte_order_mark);
-        let counters = serde_json::from_reader(file.take(LARGEST_JSON))
+        let mut bytes = Vec::new();
+        file.take(LARGEST_JSON)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {name}"))?;
+        let counters = serde_json::from_str(&stackwire_text::decode(&bytes))
             .with_context(|| format!("{name} is not a result of `stackwire stat --json`"))?;
         Ok(Measurement::Counters(counters))
     }

@@ -72,7 +72,7 @@ impl Sink for Counter {
 
 fn read_kallsyms(path: &Path) -> Result<String> {
     let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        stackwire_text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let is_empty = stackwire_resolve::symbols::Kallsyms::parse(&text).is_empty();
     ensure!(!is_empty, "{} has no kernel addresses. Copy /proc/kallsyms as root.", path.display());
     Ok(text)

@@ -89,13 +89,13 @@ pub fn load() -> Result<BTreeMap<String, Named>> {
     else {
         return Ok(BTreeMap::new());
     };
-    let text = std::fs::read_to_string(&path)
-        .with_context(|| format!("cannot read {}, which must be UTF-8", path.display()))?;
+    let text =
+        stackwire_text::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     parse(&text, &path)
 }
 
 pub(super) fn parse(text: &str, path: &Path) -> Result<BTreeMap<String, Named>> {
-    let (text, folder) = (text.trim_start_matches('\u{feff}'), path.parent().unwrap_or(path));
+    let folder = path.parent().unwrap_or(path);
     let mistake = |offset, message: &str| stackwire_boards::mistake(path, text, offset, message);
     let file: File = stackwire_boards::read_toml(path, text)?;
     let place = |text: &str| match text.strip_prefix("~/") {

@@ -75,8 +75,7 @@ impl Sources {
     fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
         let load = || {
             let path = self.paths.find(&normalized(Path::new(build_path)))?;
-            let bytes = std::fs::read(&path).ok()?;
-            let lines = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
+            let lines = stackwire_text::read(&path).ok()?.lines().map(String::from).collect();
             Some(SourceFile { path, lines })
         };
         self.files.entry(build_path.into()).or_insert_with(load).as_ref()

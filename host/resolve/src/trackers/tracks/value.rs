@@ -31,8 +31,8 @@ impl Value {
 
     /// Decimal, a fraction or hex, and perhaps a unit. Of several numbers, none is the one.
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(bytes).ok().filter(|_| bytes.len() < MAX_TEXT)?;
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', '\n']);
+        let text = (bytes.len() < MAX_TEXT).then(|| stackwire_text::decode(bytes))?;
+        let text = text.trim_end_matches(['\0', '\n']);
         let (word, unit) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         if unit.contains(|c: char| c.is_ascii_digit()) {
             return None;
