@@ -19,6 +19,7 @@ mod module;
 pub mod probing;
 mod registers;
 mod rule;
+pub mod sections;
 mod signal;
 mod source;
 mod stack;

@@ -96,6 +96,19 @@ fn file_cut_at_any_byte_keeps_the_samples_before_the_cut_and_says_so() {
     }
 }
 
+#[test]
+fn file_that_perf_did_not_finish_or_that_was_copied_in_part_keeps_its_samples() {
+    const HOSTNAME: u64 = 1 << 3;
+    let attr = bytes(&[1 | 64 << 32, 0, 1000, IP_THREAD_TIME_AND_CHAIN, 0, 0, 0, 0, 0, 0]);
+    let data = [sample(1), sample(2), sample(3)].concat();
+    for size in [0, data.len() as u64] {
+        let header = bytes(&[104, 80, 104, 80, 184, size, 0, 0, HOSTNAME, 0, 0, 0]);
+        let file = [&b"PERFILE2"[..], &header, &attr, &data[..data.len() - 10]].concat();
+        let profile = import(&file).unwrap();
+        assert_eq!((profile.samples.len(), profile.health.finished), (2, false));
+    }
+}
+
 /// What the kernel says of tracepoint 5, as perf and simpleperf store it.
 fn tracing_data() -> Vec<u8> {
     let format = b"name: tick\nID: 5\n";

@@ -10,6 +10,7 @@ use object::{
     SectionIndex, SectionKind,
 };
 use stackwire_profile::Symbol;
+use stackwire_unwind::sections;
 
 use super::demangle;
 use super::split_dwarf::SplitDwarf;
@@ -88,7 +89,7 @@ fn needed_section(file: &object::File, id: gimli::SectionId) -> Result<DwarfByte
 }
 
 pub fn section(file: &object::File, name: &str) -> Result<DwarfBytes> {
-    let Some(section) = file.section_by_name(name) else {
+    let Some(section) = sections::named(file, name) else {
         return Ok(empty());
     };
     let packed = section.compressed_data()?;
@@ -97,7 +98,7 @@ pub fn section(file: &object::File, name: &str) -> Result<DwarfBytes> {
     {
         bail!("{name} claims to hold {} bytes", packed.uncompressed_size);
     }
-    let mut bytes = packed.decompress()?;
+    let mut bytes = sections::decompressed(packed)?;
     if file.kind() == ObjectKind::Relocatable {
         for (offset, relocation) in section.relocations() {
             relocate(file, bytes.to_mut(), offset as usize, &relocation);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 use stackwire_stream::elf::{self, Layout};
-use stackwire_unwind::Bytes;
+use stackwire_unwind::{Bytes, sections};
 
 use super::{Identity, hex};
 
@@ -25,6 +25,7 @@ impl ElfFile {
         Self { bytes: bytes.into(), path: None }
     }
 
+    /// It is copied and not mapped, because a mapped file that `cp` overwrites raises SIGBUS.
     pub fn read(path: &Path) -> Option<Self> {
         // A pipe or a device in a root file system must not be opened.
         path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE)?;
@@ -60,7 +61,7 @@ impl ElfFile {
     }
 
     fn has_contents(&self, section: &str) -> Option<bool> {
-        Some(self.parse().ok()?.section_by_name(section)?.file_range().is_some())
+        Some(sections::named(&self.parse().ok()?, section)?.file_range().is_some())
     }
 
     /// A debug file keeps the headers of its code, but not the bytes.
@@ -107,4 +108,18 @@ pub fn peek(path: &Path) -> Option<Layout> {
         layout.build_id.extend_from_slice(id.unwrap_or_default());
     }
     Some(layout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_that_is_overwritten_while_in_use_keeps_its_bytes() {
+        let binary = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&binary, [7; 1 << 16]).unwrap();
+        let file = ElfFile::read(binary.path()).unwrap();
+        std::fs::write(&binary, "rebuilt").unwrap();
+        assert!(*file.bytes == [7; 1 << 16]);
+    }
 }

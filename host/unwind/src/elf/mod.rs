@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use object::{Architecture, Object, ObjectSection, SectionKind};
 
 use crate::bytes::View;
-use crate::{Arch, Bytes, Damage};
+use crate::{Arch, Bytes, Damage, sections};
 pub(crate) use dynamic::Imports;
 pub(crate) use symbols::{Symbols, instruction_regions};
 
@@ -181,7 +181,7 @@ fn open(image: &[u8]) -> Result<object::File<'_>, Damage> {
 /// A section by name, decompressed if need be.
 pub(crate) fn section(image: &Bytes, name: &'static str) -> Result<Option<Section>, Damage> {
     let file = open(image)?;
-    let Some(section) = file.section_by_name(name) else {
+    let Some(section) = sections::named(&file, name) else {
         return Ok(None);
     };
     let damage = |error| Damage::new(name, error);
@@ -189,7 +189,8 @@ pub(crate) fn section(image: &Bytes, name: &'static str) -> Result<Option<Sectio
     let bytes = if stored.format == object::CompressionFormat::None {
         image.slice(stored.offset, stored.compressed_size)
     } else if stored.uncompressed_size <= LARGEST_SECTION {
-        Some(section.uncompressed_data().map_err(damage)?.into_owned().into())
+        let bytes = sections::decompressed(section.compressed_data().map_err(damage)?);
+        Some(bytes.map_err(|error| Damage::new(name, error))?.into_owned().into())
     } else {
         None
     };
