@@ -101,6 +101,14 @@ fn a_command_gets_its_surroundings_and_a_recording_its_delay() {
 }
 
 #[test]
+fn a_delay_that_is_over_before_the_command_starts_costs_no_samples() {
+    let board = guest(Spec::a15().icount());
+    let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
+    host.run(&["record", "root@board", "-D", "1us", "--", &nested]).success();
+    assert!(host.script().iter().any(|sample| sample.has_chain(&["burn", "descend"])));
+}
+
+#[test]
 fn a_process_that_exits_is_said_to_and_follow_takes_each_new_one() {
     let board = guest(Spec::a9());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));

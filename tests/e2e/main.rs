@@ -15,6 +15,7 @@ mod heap;
 mod import;
 mod install;
 mod jobs;
+mod kernel_log;
 mod lab;
 mod links;
 mod load;
