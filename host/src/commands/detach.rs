@@ -13,12 +13,15 @@ use anyhow::{Result, ensure};
 /// A spool lets its oldest part go first, and that would be the boot.
 const BOOT_DURATION: Duration = Duration::from_secs(60);
 
+/// Flags that mean nothing once the host has left.
+const NEED_THE_HOST: [&str; 3] = ["hold", "output", "no_fetch"];
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Unattended")]
-#[command(group = clap::ArgGroup::new("unattended").multiple(true).conflicts_with("output"))]
+#[command(group = clap::ArgGroup::new("unattended").multiple(true))]
 pub struct DetachArgs {
     /// Start the capture and leave. `stackwire collect` gets the recording later
-    #[arg(long, group = "unattended")]
+    #[arg(long, group = "unattended", conflicts_with_all = NEED_THE_HOST)]
     detach: bool,
     /// Keep it in this folder on a disk or a card, where it survives a reboot [default: in RAM]
     #[arg(long, value_name = "DIR", requires = "unattended", value_parser = super::flight::parse_path)]
@@ -27,7 +30,7 @@ pub struct DetachArgs {
     #[arg(long, value_name = "BYTES", requires = "unattended", value_parser = parse_size)]
     max_size: Option<u64>,
     /// Record the first 60 s of the next boot, once. It implies --detach and --sched
-    #[arg(long, groups = ["unattended", "job"], conflicts_with_all = ["command", "threads", "uid", "marks", "heap", "time_calls"])]
+    #[arg(long, groups = ["unattended", "job"], conflicts_with_all = ["command", "threads", "uid", "marks", "heap", "time_calls"], conflicts_with_all = NEED_THE_HOST)]
     pub next_boot: bool,
 }
 

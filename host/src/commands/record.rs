@@ -35,13 +35,13 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
     /// Take no binaries from the board. `stackwire fetch` can get them later
-    #[arg(long, conflicts_with = "unattended")]
+    #[arg(long)]
     no_fetch: bool,
     /// Also record who waits, where and for whom, for `stackwire sched`. It watches the whole system
     #[arg(long, conflicts_with = "cpus")]
     sched: bool,
     /// Keep the stream on the board until the job ends, so that the link disturbs nothing
-    #[arg(long, conflicts_with = "unattended")]
+    #[arg(long)]
     hold: bool,
     /// Show nothing but errors
     #[arg(short, long)]
