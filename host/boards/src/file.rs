@@ -37,10 +37,17 @@ pub fn mistake(path: &Path, text: &str, offset: usize, message: &str) -> anyhow:
 
 pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        // The parser takes an unquoted `ttyS0` for a misspelt `true`.
-        let unquoted = error.message().starts_with("invalid boolean");
-        let message = if unquoted { "text must be in quotes" } else { error.message() };
-        mistake(path, text, error.span().map_or(0, |span| span.start), message)
+        let span = error.span().unwrap_or_default();
+        let message = match error.message() {
+            // Text from a web page has these, and they look like spaces.
+            _ if text.get(span.start..).is_some_and(|rest| rest.starts_with('\u{a0}')) => {
+                "this line has a no-break space (U+00A0). Type an ordinary space in its place"
+            }
+            // The parser takes an unquoted `ttyS0` for a misspelt `true`.
+            message if message.starts_with("invalid boolean") => "text must be in quotes",
+            message => message,
+        };
+        mistake(path, text, span.start, message)
     })
 }
 
@@ -103,6 +110,7 @@ mod tests {
             ("\ncore = 'cortex-z1'", 2, "cortex-a9"),
             ("\nbase = 'zynk'", 2, "zynq-7000"),
             ("\nconsole = ttyS0", 2, "quote"),
+            ("\nconsole =\u{a0}'ttyS0'", 2, "no-break space"),
             ("[events]\n\nstall = -1", 3, "-1"),
             ("\n[qemu]\narch = 'arm'", 2, "machine"),
             ("base = 'virt-a15'\n[qemu]\ncores = 0", 3, "nonzero"),

@@ -93,6 +93,11 @@ enum Measurement {
     Counters(Counters),
 }
 
+/// Also with stray lines before the JSON, so that the error names them. A recording has zeros.
+fn is_meant_as_counters(start: &str) -> bool {
+    start.trim_start().starts_with('{') || start.contains(r#""events""#) && !start.contains('\0')
+}
+
 pub fn run(args: Args) -> Result<Exit> {
     let format = args.format();
     if !args.history.is_empty() {
@@ -161,7 +166,7 @@ impl Args {
         let mut file =
             BufReader::new(File::open(path).with_context(|| format!("cannot open {name}"))?);
         let start = file.fill_buf().with_context(|| format!("cannot read {name}"))?;
-        if !stackwire_text::decode(start).trim_start().starts_with('{') {
+        if !is_meant_as_counters(&stackwire_text::decode(start)) {
             return Ok(Measurement::Recording(self.symbols.open(path)?.into()));
         }
         let mut bytes = Vec::new();
@@ -283,5 +288,36 @@ impl Args {
             terminal::error(stackwire_profile::text::printable(&gate.message));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, FromArgMatches};
+
+    use super::*;
+
+    const COUNTERS: &str = r#"{"runs": 1, "events": {"cycles": {"mean": 5}}}"#;
+
+    fn open(bytes: impl AsRef<[u8]>) -> Result<Measurement> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, bytes)?;
+        let typed = Args::augment_args(clap::Command::new("diff")).get_matches_from(["", "a", "b"]);
+        Args::from_arg_matches(&typed)?.open(file.path())
+    }
+
+    #[test]
+    fn a_result_of_stat_that_powershell_saved_is_read() {
+        let text = format!("\u{feff}{COUNTERS}\r\n");
+        let wide = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        for measurement in [open(text), open(wide)] {
+            assert!(matches!(measurement.unwrap(), Measurement::Counters(_)));
+        }
+    }
+
+    #[test]
+    fn a_stray_line_before_a_result_of_stat_is_pointed_at() {
+        let error = format!("{:#}", open(format!("# baseline\n{COUNTERS}")).err().unwrap());
+        assert!(error.ends_with("stat --json`: expected value at line 1 column 1"), "{error}");
     }
 }
