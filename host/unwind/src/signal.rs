@@ -124,6 +124,11 @@ impl SignalFrame {
         const FAULTS: [u32; 5] = [4, 5, 7, 8, 11];
         // A frame without `siginfo` has the trap's number, its code and its address, which are 0 until one comes.
         const TRAP_SLOTS: [i64; 3] = [-3, -2, 17];
+        // arm64 fills in `siginfo` only for SA_SIGINFO. From a thread's first fault on, every frame has
+        // its address, and a record of its syndrome after the floating-point state.
+        const FAULT_ADDRESS_SLOT: i64 = -1;
+        const SYNDROME_SLOT: i64 = 101;
+        const SYNDROME_MAGIC: u32 = 0x4553_5201;
         let (arch, sp) = (registers.arch(), registers.sp()?);
         if arch == Arch::X86_64 || stack.zero_is_unknown || self.adjoining.is_some() {
             return None;
@@ -136,7 +141,11 @@ impl SignalFrame {
             true => TRAP_SLOTS.into_iter().any(|index| slot(index) != Some(0)),
             false => FAULTS.contains(&(stack.word(arch, sp).ok()? as u32)),
         };
-        let mut saved = self.restore(registers, stack).ok().filter(|_| !is_fault)?;
+        let has_faulted = arch == Arch::Aarch64
+            && (slot(FAULT_ADDRESS_SLOT) != Some(0)
+                || slot(SYNDROME_SLOT).is_some_and(|word| word as u32 == SYNDROME_MAGIC));
+        let mut saved =
+            self.restore(registers, stack).ok().filter(|_| !is_fault && !has_faulted)?;
         saved.set(arch.sp(), slot(arch.sp().into()));
         Some(saved)
     }
