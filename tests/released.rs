@@ -184,15 +184,6 @@ fn a_recording_of_today_has_a_copy_of_its_metadata() {
 }
 
 #[test]
-fn a_variable_that_is_meant_for_tests_is_warned_of() {
-    for name in ["STACKWIRE_HIDE_TABLES", "STACKWIRE_PRETEND_MISSING"] {
-        let mut info = Command::new(env!("CARGO_BIN_EXE_stackwire"));
-        let said = info.arg("info").arg(&recordings()[0]).env(name, "1").output().unwrap().stderr;
-        assert!(said.starts_with(format!("warning: {name} is set").as_bytes()));
-    }
-}
-
-#[test]
 fn released_flags_are_still_known() {
     for line in include_str!("recordings/released-flags.txt").lines() {
         let (command, flags) = line.split_once(' ').unwrap();

@@ -1,7 +1,7 @@
 //! The `stackwire` command.
 //!
-//! Each module uses only those before it: `terminal`, `interrupt` and `test_settings`, then
-//! `link`, `board`, `plan`, `fetch`, `capture`, `commands`.
+//! Each module uses only those before it: `terminal` and `interrupt`, then `link`,
+//! `board`, `plan`, `fetch`, `capture`, `commands`.
 
 mod board;
 mod capture;
@@ -11,7 +11,6 @@ mod interrupt;
 mod link;
 mod plan;
 mod terminal;
-mod test_settings;
 
 fn main() -> std::process::ExitCode {
     commands::main()

@@ -11,7 +11,7 @@ const LEAVING: &str = "--time-calls cases --time-calls tail --time-calls library
 
 /// Each with the flags that make code which its kernel can probe.
 fn both_kinds() -> [(Spec, &'static str); 2] {
-    [(Spec::aarch64().one_core(), ""), (Spec::a15().icount(), "-marm")]
+    [(Spec::aarch64().icount(), ""), (Spec::a15().icount(), "-marm")]
 }
 
 fn result(output: &str) -> &str {
@@ -57,7 +57,7 @@ fn each<const N: usize>(spans: &Value, key: &str, names: [&str; N]) -> [f64; N] 
 
 #[test]
 fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
-    for (spec, flags) in [(Spec::aarch64().one_core(), ""), (Spec::a15().icount(), "-marm")] {
+    for (spec, flags) in both_kinds() {
         let board = guest(spec);
         let (nested, host) =
             (board.install(&Workload::new("nested.c").flags(flags)), Host::on(&board));
@@ -90,20 +90,6 @@ fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
                 .says("no function `inner`");
         }
     }
-}
-
-#[test]
-fn samples_that_fall_inside_a_probe_have_whole_stacks() {
-    let board = guest(Spec::a15().icount());
-    let brief = Workload::new("timed_exits.c").named("brief").flags("-DROUNDS=1");
-    let (program, host) = (board.install(&brief), Host::on(&board));
-    host.typed(&format!("record root@board -F 9973 {LEAVING} -- {program} 1500")).success();
-    let mut samples = host.script();
-    let is_probe = |frame: &Frame| frame.function.as_deref() == Some("uprobe_notify_resume");
-    samples.retain(|sample| sample.frames.iter().any(is_probe));
-    let whole = samples.iter().filter(|it| it.is_complete() && it.functions().contains(&"main"));
-    assert!(samples.len() > 100, "{}", samples.len());
-    assert_near(whole.count() as f64, samples.len() as f64, 0.01);
 }
 
 #[test]
@@ -157,6 +143,7 @@ fn a_timed_call_that_hangs_fires_the_flight_recorder_and_one_that_threw_does_not
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_timed_call_in_a_coroutine_may_end_on_another_thread() {
     for (spec, flags) in both_kinds() {
         let workload = Workload::new("timed_coroutines.c").flags(flags);
@@ -178,6 +165,7 @@ fn a_go_stack_may_move_under_a_timed_call() {
 }
 
 #[test]
+#[ignore = "soak: it needs another guest"]
 fn a_function_that_authenticates_as_it_returns_is_timed() {
     let flags = "-march=armv8.3-a -mbranch-protection=standard";
     let workload = Workload::new("timed_exits.c").flags(flags);

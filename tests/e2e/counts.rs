@@ -6,6 +6,7 @@ const CALLS: &str = "syscalls:sys_enter_getppid";
 
 /// Each line to the FIFO has the server's main thread and its second one make calls on CPUs 0 and 1.
 #[test]
+#[ignore = "soak: it takes long"]
 fn stat_agrees_with_perf_whichever_way_the_job_is_named() {
     let board = guest(Spec::a9());
     let [server, pinned] = ["caller.c", "pinned.c"].map(|it| board.install(&Workload::new(it)));
@@ -45,6 +46,7 @@ fn stat_agrees_with_perf_whichever_way_the_job_is_named() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_total_is_the_jobs_cpu_time_at_any_rate_or_a_warning_gives_the_share() {
     let board = guest(Spec::a15().icount());
     let pinned = board.install(&Workload::new("pinned.c"));
@@ -91,7 +93,7 @@ fn a_true_zero_is_shown_and_doctor_says_what_cycles_cannot_see() {
 }
 
 #[test]
-#[ignore = "it builds one more kernel"]
+#[ignore = "soak: it builds one more kernel"]
 fn a_kernel_without_vfp_records_a_soft_float_program() {
     let (host, kernel) = (crate::qemu::host(), Build::NoVfp.folder().unwrap());
     assert!(!std::fs::read_to_string(kernel.join("config")).unwrap().contains("CONFIG_VFP=y"));
@@ -101,6 +103,6 @@ fn a_kernel_without_vfp_records_a_soft_float_program() {
     let chain = Workload::new("chain.c").build(Arch::Armel).unwrap();
     let push = format!("--push={}", chain.display());
     host.run(&["record", "qemu:soft.toml", &push, "--", "./chain", "1"]).success();
-    crate::record::assert_known_chains(&host.script());
+    assert_known_chains(&host.script());
     assert!(host.info().whole_stacks() > 0.99, "{:?}", host.info());
 }

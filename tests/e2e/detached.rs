@@ -51,6 +51,7 @@ fn a_command_detached_under_sudo_is_not_taken_for_an_abandoned_one() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_full_spool_keeps_the_newest_with_whole_stacks_and_a_dropped_link_is_resumed() {
     let board = guest(Spec::a15().icount());
     let (host, job) = (
@@ -94,6 +95,7 @@ fn a_full_spool_keeps_the_newest_with_whole_stacks_and_a_dropped_link_is_resumed
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_store_survives_a_power_cut_and_one_that_vanishes_does_no_harm() {
     const MOUNT: &str = "mkdir -p /card && mount -t ext2 /dev/vda /card";
     let disk = Disk::empty().unwrap();
@@ -217,7 +219,7 @@ fn the_next_boot_is_recorded_under_busybox() {
 }
 
 #[test]
-#[ignore = "it fetches and boots two more systems"]
+#[ignore = "soak: it fetches and boots two more systems"]
 fn the_next_boot_is_recorded_under_systemd_and_sysv() {
     [Init::Systemd, Init::SysV].into_iter().for_each(a_slow_script_is_found_at_the_next_boot);
 }

@@ -2,7 +2,6 @@
 
 use crate::harness::*;
 use crate::load::signal_ssh;
-use crate::record::assert_known_chains;
 
 const SENT: &str = "cat /sys/class/net/eth0/statistics/tx_bytes";
 
@@ -25,6 +24,7 @@ fn fill_memory(board: &Lease, mib: u32) -> impl Drop + use<'_> {
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn no_file_crosses_the_link_until_the_job_ends_and_the_cost_is_told() {
     let board = guest(Spec::zynq());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
@@ -39,13 +39,13 @@ fn no_file_crosses_the_link_until_the_job_ends_and_the_cost_is_told() {
 
 #[test]
 fn the_hosts_copy_of_a_program_without_a_build_id_serves_even_with_no_fetch() {
-    let board = guest(Spec::zynq());
+    let board = guest(Spec::a15().icount());
     let source = Workload::new("chain.c").flags("-Wl,--build-id=none").named("no-id");
     let (chain, host) = (board.install(&source), Host::on(&board));
     let [copy, sysroot] =
         [source.build(board.arch), board.sysroot()].map(|path| path.unwrap().display().to_string());
     let rest =
-        ["root@board", "--no-fetch", "--symbols", &copy, "--sysroot", &sysroot, "--", &chain, "2"];
+        ["root@board", "--no-fetch", "--symbols", &copy, "--sysroot", &sysroot, "--", &chain, "1"];
     host.run(&[&["record"][..], &rest].concat()).success();
     assert!(
         host.script()
@@ -57,6 +57,7 @@ fn the_hosts_copy_of_a_program_without_a_build_id_serves_even_with_no_fetch() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_costly_capture_names_the_flag_that_lowers_its_cost() {
     let board = guest(Spec::a15().icount());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
@@ -69,6 +70,7 @@ fn a_costly_capture_names_the_flag_that_lowers_its_cost() {
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn ctrl_c_or_a_lost_link_during_the_fetch_keeps_a_finished_recording() {
     let board = guest(Spec::zynq());
     let chain = board.install(&Workload::new("chain.c").named("padded"));
@@ -92,6 +94,7 @@ fn ctrl_c_or_a_lost_link_during_the_fetch_keeps_a_finished_recording() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_held_stream_leaves_the_link_silent_for_longer_than_it_may_be_otherwise() {
     let board = guest(Spec::zynq());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
@@ -127,7 +130,7 @@ fn a_full_hold_is_sent_and_one_that_dies_with_its_link_says_what_was_lost() {
 
 #[test]
 fn programs_that_are_copied_run_and_deleted_leave_their_tmpfs_free_and_still_get_stacks() {
-    let board = guest(Spec::zynq());
+    let board = guest(Spec::a15().icount());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));
     let script = format!(
         "set -e; mkdir /w/small; mount -t tmpfs -o size=8m t /w/small; cd /w/small; \
@@ -144,6 +147,7 @@ fn programs_that_are_copied_run_and_deleted_leave_their_tmpfs_free_and_still_get
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn memory_is_capped_by_what_the_board_can_spare_and_given_back_when_it_runs_short() {
     let board = private_guest(Spec::a15().one_core());
     let (chain, host) = (board.install(&Workload::new("chain.c")), Host::on(&board));

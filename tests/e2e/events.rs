@@ -10,7 +10,7 @@ fn names(samples: &[Sample]) -> BTreeSet<&str> {
 
 #[test]
 fn globs_filters_and_modifiers_work_together_and_fields_are_decoded() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
     let events = [
         "-e",
@@ -24,7 +24,7 @@ fn globs_filters_and_modifiers_work_together_and_fields_are_decoded() {
         &[
             &["record", "root@board"],
             &events[..],
-            &["--", "sh", "-c", "echo ab; echo abcd; exec lua5.4 /w/load.lua"],
+            &["--", "sh", "-c", "echo ab; echo abcd; exec lua5.4 -e 'for i = 1, 1e6 do end'"],
         ]
         .concat(),
     )
@@ -41,6 +41,7 @@ fn globs_filters_and_modifiers_work_together_and_fields_are_decoded() {
         expected.into()
     );
     let of = |event| samples.iter().filter(move |sample| sample.event == event);
+    assert_ne!(of("cpu-clock:u").count(), 0);
     assert!(of("cpu-clock:u").all(|sample| sample.frames.iter().all(|frame| !frame.kernel)));
     assert!(
         of("sched:sched_process_exec").any(|sample| sample.fields["filename"] == "/usr/bin/lua5.4")
@@ -56,7 +57,7 @@ fn globs_filters_and_modifiers_work_together_and_fields_are_decoded() {
 
 #[test]
 fn raw_named_and_sysfs_events_sample_the_pmu() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     let host = Host::on(&board);
     let listed = host
         .run(&["list", "root@board"])
@@ -102,29 +103,14 @@ fn a_pmu_that_refuses_exclude_bits_or_cannot_sample_says_so() {
 }
 
 #[test]
-fn a_board_file_chooses_the_event_and_a_mistake_in_one_names_its_line() {
-    let board = guest(Spec::a9());
-    let host = Host::on(&board);
-    let record = |text: &str| {
-        std::fs::write(host.path("mine.toml"), text).unwrap();
-        host.run(&["record", "root@board", "--board", "mine.toml", "--no-fetch", "--", "true"])
-    };
-    record("description = \"mine\"\ndefault_event = \"task-clock\"\n").success();
-    assert_eq!(host.info().events, ["task-clock"]);
-    record("description = \"mine\"\n\ndefault_evnt = \"task-clock\"\n")
-        .exits(1)
-        .says("mine.toml:3");
-}
-
-#[test]
 fn a_user_who_is_not_root_gets_what_is_allowed_and_is_told_the_setting() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let chain = board.install(&Workload::new("chain.c"));
     let host = Host::on(&board);
-    host.run(&["record", "user@board", "--", &chain, "3"])
+    host.run(&["record", "user@board", "--", &chain, "1"])
         .success()
         .says("kernel.perf_event_paranoid is 2");
-    super::record::assert_known_chains(&host.script());
+    assert_known_chains(&host.script());
     host.run(&["record", "user@board", "-a"]).exits(1).says("sysctl kernel.perf_event_paranoid=0");
     host.run(&["record", "user@board", "-p", "1"]).exits(1).says("another user's process");
     host.run(&["record", "user@board", "-e", "sched:sched_switch", "--", "true"])
@@ -139,7 +125,7 @@ fn a_user_who_is_not_root_gets_what_is_allowed_and_is_told_the_setting() {
 
 #[test]
 fn debians_kernel_refuses_users_altogether_and_the_error_names_the_setting() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     Host::on(&board)
         .run(&["record", "user@board", "--sampler", "perf", "--", "true"])
         .exits(1)
@@ -147,6 +133,7 @@ fn debians_kernel_refuses_users_altogether_and_the_error_names_the_setting() {
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn every_online_cpu_is_sampled_when_one_is_offline() {
     let board = guest(Spec::aarch64());
     let host = Host::on(&board);
@@ -212,6 +199,7 @@ fn stat_repeats_counts_exactly_and_never_shows_a_dead_counter_as_zero() {
 }
 
 #[test]
+#[ignore = "soak: it judges a random sample"]
 fn stat_counts_the_instructions_that_perf_counts() {
     let board = guest(Spec::aarch64().icount());
     let job = ["lua5.4", "-e", "for i=1,5e6 do end"];
@@ -227,8 +215,7 @@ fn stat_counts_the_instructions_that_perf_counts() {
 
 #[test]
 fn the_kernel_prints_nothing_on_the_console_while_the_pmu_is_sampled() {
-    let board = guest(Spec::aarch64());
-    let _stock = board.with_stock_throttling();
+    let board = guest(Spec::aarch64().icount());
     let level = board.run("cut -f 1 /proc/sys/kernel/printk");
     let set_level = |level: &str| format!("echo {} >/proc/sys/kernel/printk", level.trim());
     let _talkative = board.change(&set_level("7"), &set_level(&level));

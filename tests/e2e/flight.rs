@@ -1,7 +1,6 @@
 //! The flight recorder. `cargo xtask bench flight` runs it for a minute.
 
 use crate::harness::*;
-use crate::sched::functions;
 use serde_json::Value;
 
 const SECOND: u64 = 1_000_000_000;
@@ -13,6 +12,7 @@ fn triggers(host: &Host) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent() {
     let board = guest(Spec::zynq().icount());
     let (dropout, host) = (board.install(&Workload::new("dropout.c")), Host::new());
@@ -32,7 +32,7 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
     let mut worst: Vec<_> = sched["worst"].as_array().unwrap().iter().take(2).collect();
     worst.sort_by_key(|wait| wait["offset_ns"].as_u64());
     for (wait, function) in worst.into_iter().zip(["read_settings", "load_sample"]) {
-        assert!(functions(wait).contains(&function), "{wait:#}");
+        assert!(functions_of(wait).contains(&function), "{wait:#}");
     }
     // How long the job takes to start varies, so the quiet seconds are placed by the triggers.
     let info = host.info();
@@ -47,7 +47,7 @@ fn two_stalls_are_caught_over_a_console_and_the_quiet_time_between_is_not_sent()
 
 #[test]
 fn a_line_in_the_fifo_and_a_tracepoint_trigger_and_silence_is_explained() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
     let record = |flags: &[&str], script: &str| {
         host.run(&[&["record", "root@board"], flags, &["--", "sh", "-c", script]].concat())

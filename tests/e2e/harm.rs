@@ -1,5 +1,5 @@
 //! The harm suite. Programs give the same output and status under each instrument as they do alone,
-//! and the board is afterwards as it was. `--include-ignored` adds the long set.
+//! and the board is afterwards as it was. `cargo xtask soak harm` runs the long set.
 
 mod heap;
 mod marks;
@@ -158,27 +158,25 @@ const EVERY_WAY: [Way; 3] = [Way::Command, Way::Attached, Way::Killed];
 
 #[test]
 fn a_program_that_checks_itself_notices_no_instrument_on_arm() {
-    finds_no_difference(Spec::a9(), programs::own, &INSTRUMENTS[..SHORT_SET], &EVERY_WAY);
+    finds_no_difference(Spec::a15().icount(), programs::own, &INSTRUMENTS[..SHORT_SET], &EVERY_WAY);
 }
 
 #[test]
-fn a_program_that_checks_itself_notices_no_instrument_on_aarch64() {
-    finds_no_difference(
-        Spec::aarch64(),
-        programs::own,
-        &INSTRUMENTS[..SHORT_SET - 1],
-        &EVERY_WAY[..2],
-    );
+#[ignore = "soak: it needs two cores on the host's clock"]
+fn a_program_that_checks_itself_notices_no_instrument_on_two_cores() {
+    for spec in [Spec::a9(), Spec::aarch64()] {
+        finds_no_difference(spec, programs::own, &INSTRUMENTS[..SHORT_SET], &EVERY_WAY);
+    }
 }
 
 #[test]
-#[ignore = "it takes ten minutes"]
+#[ignore = "soak: it takes ten minutes"]
 fn no_program_notices_any_instrument_on_arm() {
     finds_no_difference(Spec::a9(), programs::all, &INSTRUMENTS, &EVERY_WAY);
 }
 
 #[test]
-#[ignore = "it takes ten minutes"]
+#[ignore = "soak: it takes ten minutes"]
 fn no_program_notices_any_instrument_on_aarch64() {
     finds_no_difference(Spec::aarch64(), programs::all, &INSTRUMENTS, &EVERY_WAY);
 }

@@ -1,75 +1,13 @@
 //! Leaks and allocations, with whole stacks, in programs that must not notice.
 
-use serde_json::Value;
-
 use crate::harness::*;
-
-const NO_TABLES: &str = "-fno-unwind-tables -fno-asynchronous-unwind-tables";
-
-fn numbers(text: &str) -> Vec<f64> {
-    text.split_whitespace().map(|word| word.parse().unwrap()).collect()
-}
-
-/// The samples and bytes that `function` has allocated itself.
-fn own(report: &Value, event: &str, function: &str) -> [f64; 2] {
-    let cost =
-        &item(&item(&report["events"], "event", event)["functions"], "function", function)["self"];
-    [figure(&cost["samples"]), figure(&cost["weight"])]
-}
-
-#[test]
-fn two_leaks_come_first_in_a_stripped_program_without_tables() {
-    let board = guest(Spec::a15().icount());
-    let workload = Workload::new("leaky.c").flags(&format!("{NO_TABLES} -g0 -s -rdynamic"));
-    let (leaky, host) = (board.install(&workload), Host::on(&board));
-    let truth =
-        numbers(&host.typed(&format!("record root@board --heap -- {leaky} 1500")).success().stdout);
-    let report = host.json(&["report", "--leaks", "--json"]);
-    let leaks = &report["events"][0]["leaks"];
-    for ((leak, name), bytes) in
-        items(leaks).iter().zip(["leak_messages", "leak_buffers"]).zip(truth)
-    {
-        assert_eq!(
-            [&leak["function"], &leak["trend"], &leak["end"]],
-            [name, "growing", "complete"]
-        );
-        assert_near(figure(&leak["bytes"]), bytes, 0.1);
-    }
-    assert_eq!(item(leaks, "function", "load_tables")["trend"], "start-up");
-    assert!(items(leaks).iter().all(|leak| leak["function"] != "churn"), "{leaks}");
-    assert!(host.info().whole_stacks() > 0.99);
-    host.typed("report --leaks").success().prints("estimates").prints("growing");
-
-    let all = host.json(&["report", "--json"]);
-    assert_near(own(&all, "heap-allocated", "churn")[1], 1500.0 * 55_000.0, 0.1);
-    assert!(figure(&item(&all["events"], "event", "cpu-clock")["samples"]) > 0.0);
-    let held = |flags: &[&str]| {
-        figure(
-            &host.json(&[&["report", "--json", "-e", "heap-live"], flags].concat())["events"][0]["weight"],
-        )
-    };
-    let (middle, end) = (format!("{}s", host.info().duration_s / 2.0), held(&[]));
-    assert_near(held(&["--peak"]), end, 0.01);
-    assert_near(held(&["--at", &middle]), end / 2.0, 0.3);
-    let tracks = host.json(&["tracks", "--json"])["tracks"].clone();
-    assert_near(figure(&item(&tracks, "name", "leaky.heap")["max"]), end, 0.01);
-    item(&tracks, "name", "leaky.memory");
-    host.typed("export -f pprof -o heap.pb").success();
-    let top =
-        xtask::viewers::pprof(&["-top", "-sample_index=heap-live"], &host.path("heap.pb")).unwrap();
-    assert!(top.contains("MB") && top.contains("leak_messages"), "{top}");
-
-    host.typed(&format!("record root@board --heap -o more.rec -- {leaky} 1800")).success();
-    host.typed("diff stackwire.rec more.rec -e heap-live --peak --fail-above 5").exits(3);
-    assert_eq!(board.run("ls /tmp | grep heap || true"), "");
-}
 
 #[test]
 fn with_every_allocation_sampled_the_counts_are_the_programs_own() {
     for (spec, arch) in [
         (Spec::a15().icount(), Arch::Arm),
-        (Spec::aarch64(), Arch::Aarch64),
-        (Spec::aarch64(), Arch::Arm),
+        (Spec::aarch64().icount(), Arch::Aarch64),
+        (Spec::aarch64().icount(), Arch::Arm),
     ] {
         let board = guest(spec);
         board.push_to(&musl_loader(arch).unwrap(), "/w/ld-musl.so").unwrap();
@@ -81,7 +19,7 @@ fn with_every_allocation_sampled_the_counts_are_the_programs_own() {
                 .success();
             let report = host.json(&["report", "--json"]);
             let found =
-                ["heap-allocated", "heap-live"].map(|event| own(&report, event, "every_way"));
+                ["heap-allocated", "heap-live"].map(|event| own_cost(&report, event, "every_way"));
             assert_eq!(found.concat(), numbers(&truth.stdout), "{workload:?} {truth}");
             let samples = host.script_with(&["-e", "heap-allocated"]);
             let broken = Vec::from_iter(samples.iter().filter(|it| !it.is_complete()));
@@ -96,6 +34,7 @@ fn with_every_allocation_sampled_the_counts_are_the_programs_own() {
 }
 
 #[test]
+#[ignore = "soak: it judges a random sample"]
 fn debians_programs_give_their_usual_output_with_whole_stacks() {
     let board = guest(Spec::a9());
     for command in ["sqlite3 :memory: '.read /w/load.sql'", "lua5.4 /w/load.lua"] {
@@ -116,6 +55,7 @@ fn debians_programs_give_their_usual_output_with_whole_stacks() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_service_that_preloads_the_library_can_be_attached_to_and_outlives_a_killed_agent() {
     let board = guest(Spec::a9());
     let (leaky, host) = (board.install(&Workload::new("leaky.c")), Host::on(&board));

@@ -4,6 +4,8 @@ use std::fs;
 
 use crate::harness::*;
 
+const UPTIME: &str = "cut -d' ' -f1 /proc/uptime";
+
 #[test]
 fn record_and_top_take_perfs_spellings() {
     let board = guest(Spec::a15().icount());
@@ -93,11 +95,15 @@ fn a_command_gets_its_surroundings_and_a_recording_its_delay() {
     host.typed("record root@board --user nobody true").exits(1).says("no user `nobody`");
     host.typed("record user@board --user trusted true").exits(1).says("--sudo");
 
-    let script = format!("cp {nested} /tmp/early; /tmp/early; rm /tmp/early; sleep 2; {nested}");
-    host.run(&["record", "root@board", "-D", "1500", "--", "sh", "-c", &script]).success();
+    let script = format!(
+        "{UPTIME}; cp {nested} /tmp/early; /tmp/early; rm /tmp/early; sleep 2; {nested}; {UPTIME}"
+    );
+    let delayed = ["record", "root@board", "-D", "1500", "--", "sh", "-c", &script];
+    let uptimes = host.run(&delayed).success().stdout;
+    let [start, end] = [0, 1].map(|n| uptimes.lines().nth(n).unwrap().parse::<f64>().unwrap());
     let names = Vec::from_iter(host.script().into_iter().filter_map(|sample| sample.comm));
     assert!(names.contains(&"nested".into()) && !names.contains(&"early".into()), "{names:?}");
-    assert!(host.info().duration_s < 1.5);
+    assert!(host.info().duration_s < end - start - 0.9);
 }
 
 #[test]
@@ -110,7 +116,7 @@ fn a_delay_that_is_over_before_the_command_starts_costs_no_samples() {
 
 #[test]
 fn a_process_that_exits_is_said_to_and_follow_takes_each_new_one() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
     board.run("mkfifo /tmp/go; head -n 1 <>/tmp/go >/dev/null 2>&1 & until pidof head; do :; done");
     let mut recording = host.spawn(&["record", "root@board", "-p", "head", "--duration", "100s"]);
@@ -158,26 +164,4 @@ fn a_named_target_brings_its_flags_and_an_images_own_agent_is_used() {
     host.typed("record root@board true").success();
     board.run("cmp /tmp/stackwire-0/agent-* /usr/libexec/stackwire/agent; rm -r /tmp/stackwire-0; echo >>/usr/libexec/stackwire/agent");
     host.typed("record root@board true").success().says("another release's");
-}
-
-#[test]
-fn a_history_shows_a_drift_that_no_two_neighbours_do() {
-    let host = Host::new();
-    let names = Vec::from_iter((0..8).map(|build| format!("{build}.json")));
-    for (name, build) in names.iter().zip(0..) {
-        let events = serde_json::json!({"instructions": {"mean": 1000 + 5 * build + build % 2}});
-        fs::write(host.path(name), serde_json::json!({"runs": 1, "events": events}).to_string())
-            .unwrap();
-    }
-    host.typed(&format!("diff --history {}", names.join(" ")))
-        .success()
-        .prints("+3.5%*  ▁▂▃▄▅▆▇█  instructions");
-    fs::copy(xtask::workspace().join("tests/recordings/version-1.rec"), host.path("a.rec"))
-        .unwrap();
-    let function = &host.typed("diff --history a.rec a.rec a.rec --json").success().json()["events"]
-        [0]["functions"][0];
-    assert!(
-        items(&function["values"]).len() == 3 && function["drift_percent"] == 0.0,
-        "{function}"
-    );
 }

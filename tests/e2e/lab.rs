@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 #[test]
+#[ignore = "soak: it checks the lab, and not the product"]
 fn the_aarch64_guest_has_two_cores_and_runs_32_bit_programs() {
     let board = guest(Spec::aarch64());
     assert_eq!(board.run("uname -m; nproc"), "aarch64\n2\n");
@@ -12,6 +13,7 @@ fn the_aarch64_guest_has_two_cores_and_runs_32_bit_programs() {
 }
 
 #[test]
+#[ignore = "soak: it checks the lab, and not the product"]
 fn sudo_takes_the_right_password_only_and_openssh_answers() {
     let board = guest(Spec::aarch64());
     let ssh = |host: &str, script: &str| {

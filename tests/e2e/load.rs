@@ -28,6 +28,7 @@ pub fn signal_ssh(host: &Host, running: &Background, signal: &str) {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
     let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
@@ -50,6 +51,7 @@ fn thirty_two_busy_processes_lose_nothing_and_the_shell_still_answers() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn find_and_a_storm_of_forks_lose_nothing() {
     let board = guest(Spec::a15().icount());
     let crowd = board.install(&Workload::new("crowd.c"));
@@ -69,6 +71,7 @@ fn find_and_a_storm_of_forks_lose_nothing() {
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn a_rate_above_the_kernels_limit_is_reported() {
     let board = guest(Spec::a9());
     let limit = "/proc/sys/kernel/perf_event_max_sample_rate";
@@ -97,6 +100,7 @@ fn a_rate_above_the_kernels_limit_is_reported() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn five_hundred_threads_are_followed_even_with_few_open_files_allowed() {
     let board = guest(Spec::a9());
     let crowd = board.install(&Workload::new("crowd.c"));
@@ -126,6 +130,7 @@ fn five_hundred_threads_are_followed_even_with_few_open_files_allowed() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn threads_that_come_and_go_while_we_attach_are_no_error_and_are_sampled_once() {
     let board = guest(Spec::a15().icount());
     let crowd = board.install(&Workload::new("crowd.c"));
@@ -182,7 +187,8 @@ fn samples_that_miss_a_full_ring_are_counted_exactly_to_the_last() {
 }
 
 #[test]
-fn a_stalled_link_loses_nothing_that_fits_the_queue_and_counts_the_rest_exactly() {
+#[ignore = "soak: a busy host can fail it"]
+fn a_stalled_link_loses_nothing_that_fits_the_queue() {
     let board = guest(Spec::a9().one_core());
     let host = Host::on(&board);
     let chain = board.install(&Workload::new("chain.c"));
@@ -193,7 +199,12 @@ fn a_stalled_link_loses_nothing_that_fits_the_queue_and_counts_the_rest_exactly(
     signal_ssh(&host, &running, "CONT");
     running.wait().success();
     assert_lossless(&host, 1000);
+}
 
+#[test]
+fn what_a_stalled_link_loses_is_counted_exactly() {
+    let board = guest(Spec::zynq());
+    let host = Host::on(&board);
     let crowd = board.install(&Workload::new("crowd.c"));
     let job = format!(
         "echo waiting; until [ -e /tmp/go ]; do sleep 0.1; done; {crowd} noise 1500; mv /tmp/go /tmp/done"
@@ -220,6 +231,7 @@ fn a_stalled_link_loses_nothing_that_fits_the_queue_and_counts_the_rest_exactly(
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn a_board_with_24_mib_free_is_recorded_whole() {
     let board = guest(Spec::a15());
     let chain = board.install(&Workload::new("chain.c"));
@@ -228,7 +240,7 @@ fn a_board_with_24_mib_free_is_recorded_whole() {
     let _filled = board.change(fill, "umount /w/fill; rmdir /w/fill");
     let host = Host::on(&board);
     host.run(&["record", "root@board", "--", &chain, "2"]).success();
-    super::record::assert_known_chains(&host.script());
+    assert_known_chains(&host.script());
     assert!(!board.console_log().contains("Out of memory"));
 }
 
@@ -255,6 +267,7 @@ fn a_full_disk_ends_the_job_and_keeps_what_fitted() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn nothing_is_lost_while_a_file_of_the_job_cannot_be_opened() {
     let board = guest(Spec::a15().icount());
     let (leased, host) = (board.install(&Workload::new("leased.c")), Host::on(&board));
@@ -264,6 +277,7 @@ fn nothing_is_lost_while_a_file_of_the_job_cannot_be_opened() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn the_throttling_of_a_real_time_thread_that_spins_on_the_only_core_is_seen() {
     let board = guest(Spec::a15().icount());
     let (spinner, host) = (board.install(&Workload::new("spinner.c")), Host::on(&board));

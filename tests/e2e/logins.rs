@@ -51,7 +51,7 @@ impl Bench {
 }
 
 #[test]
-#[ignore = "it fetches and boots another system"]
+#[ignore = "soak: it fetches and boots another system"]
 fn a_detached_capture_outlives_its_login_under_logind() {
     let disk = Disk::with_root(Init::Logind).unwrap();
     let board = private_guest(disk.guest());

@@ -1,6 +1,7 @@
 //! End-to-end tests: the built command against real kernels in QEMU.
 //!
-//! They are one program, so that they can share guests. Each topic is a module.
+//! They are one program, so that they can share guests. Each topic is a module. A test that is
+//! long, or that a busy host can fail, is `#[ignore]`d, and `cargo xtask soak` runs it.
 
 mod any_kernel;
 mod calls;
@@ -10,9 +11,9 @@ mod disturbance;
 mod events;
 mod flight;
 mod harm;
-mod harness;
+#[path = "../harness/mod.rs"]
+pub mod harness;
 mod heap;
-mod import;
 mod install;
 mod jobs;
 mod kernel_log;
@@ -35,4 +36,3 @@ mod top;
 mod trace;
 mod tracks;
 mod unwinding;
-mod views;

@@ -4,55 +4,14 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-const WAITS: [&str; 4] = ["in_sleep", "in_poll", "in_read", "in_futex"];
 const SETTINGS: &str = "cat /sys/kernel/debug/tracing/kprobe_events /sys/kernel/debug/tracing/set_event /proc/mounts \
                         /proc/sys/kernel/sched_schedstats /proc/sys/debug/kprobes-optimization 2>&1; true";
 
-/// The switches of `waits.c` in its loop.
-fn switches(board: &Lease, flags: &[&str], arguments: [&str; 2]) -> Vec<Sample> {
-    let waits = board.install(&Workload::new("waits.c"));
-    let host = Host::on(board);
-    host.run(
-        &[
-            &["record", "root@board", "-e", "sched:sched_switch"],
-            flags,
-            &["--", &waits],
-            &arguments,
-        ]
-        .concat(),
-    )
-    .success();
-    assert_eq!(host.info().events, ["sched:sched_switch"]);
-    let mut samples = host.script();
-    assert!(samples.iter().flat_map(|sample| &sample.frames).all(|frame| frame.address != "0x0"));
-    samples.retain(|sample| sample.comm.as_deref() == Some("looping"));
-    samples
-}
-
-/// Asserts that the waits come in the program's order, and that 99% have their whole stack.
-fn assert_true_stacks_for_waits(samples: &[Sample], rounds: usize, source: &str) {
-    let blocked: Vec<_> =
-        samples.iter().filter(|sample| sample.fields["prev_state"] == 1).collect();
-    let mut next = 0;
-    let (mut whole, mut skipped) = (0, 0);
-    for sample in blocked.iter().filter(|sample| sample.end != "no-registers") {
-        let wait = WAITS
-            .iter()
-            .position(|wait| sample.has_chain(&[wait, "main"]))
-            .unwrap_or_else(|| panic!("{sample:?}"));
-        assert_eq!(sample.stack_source.as_deref(), Some(source));
-        skipped += (wait + 4 - next) % 4;
-        next = (wait + 1) % 4;
-        whole += usize::from(sample.is_complete());
-    }
-    println!("{whole} of {} waits have their stack, by {source}", blocked.len());
-    // A wait that is over before it begins makes no switch. A wrong stack would skip three.
-    assert!(
-        blocked.len() * 10 >= rounds * 4 * 9 && skipped <= rounds * 4 - whole,
-        "{} waits, {skipped} skipped",
-        blocked.len()
-    );
-    assert!(whole * 100 >= blocked.len() * 99, "{whole} of {}", blocked.len());
+fn record_switches(board: &Lease, flags: &[&str], arguments: [&str; 2]) -> Vec<Sample> {
+    let (waits, host) = (board.install(&Workload::new("waits.c")), Host::on(board));
+    let record = ["record", "root@board", "-e", "sched:sched_switch"];
+    host.run(&[&record, flags, &["--", &waits], &arguments].concat()).success();
+    switches(&host)
 }
 
 fn doctor(board: &Lease, target: &str) -> Value {
@@ -64,9 +23,16 @@ fn check<'a>(diagnosis: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-fn without_the_macro_waits_get_the_stack_of_their_system_call() {
-    let board = guest(Spec::no_macro());
-    assert_true_stacks_for_waits(&switches(&board, &[], ["50", "8"]), 50, "syscall-entry");
+fn without_the_macro_waits_get_the_stack_of_their_system_call_or_of_a_kprobe() {
+    let board = guest(Spec::no_macro().icount());
+    assert_true_stacks_for_waits(&record_switches(&board, &[], ["50", "8"]), 50, "syscall-entry");
+    let before = board.run(SETTINGS);
+    assert_true_stacks_for_waits(
+        &record_switches(&board, &["--kprobe"], ["50", "8"]),
+        50,
+        "kprobe",
+    );
+    assert_eq!(board.run(SETTINGS), before);
     let diagnosis = doctor(&board, "root@board");
     assert_eq!(check(&diagnosis, "caller-regs")["status"], "failed");
     let patch =
@@ -76,23 +42,23 @@ fn without_the_macro_waits_get_the_stack_of_their_system_call() {
 
 #[test]
 fn with_the_patch_waits_have_their_own_stacks() {
-    let board = guest(Spec::a15());
-    let samples = switches(&board, &[], ["50", "8"]);
+    let board = guest(Spec::a15().icount());
+    let samples = record_switches(&board, &[], ["50", "8"]);
     assert_true_stacks_for_waits(&samples, 50, "sampled");
     assert!(samples.iter().all(|sample| sample.frames[0].kernel));
     assert_eq!(check(&doctor(&board, "root@board"), "caller-regs")["status"], "ok");
 }
 
 #[test]
+#[ignore = "soak: it judges a random sample"]
 fn the_kprobe_covers_preemptions_in_user_code_too() {
     let board = guest(Spec::no_macro());
     let before = board.run(SETTINGS);
-    assert_true_stacks_for_waits(&switches(&board, &["--kprobe"], ["50", "8"]), 50, "kprobe");
     let _rivals = board.change(
         "for cpu in 0 1; do taskset -c $cpu sh -c 'while :; do :; done' >/dev/null 2>&1 & echo $!; done >/tmp/rivals",
         "kill $(cat /tmp/rivals)",
     );
-    let preemptions = switches(&board, &["--kprobe"], ["200", "0"]);
+    let preemptions = record_switches(&board, &["--kprobe"], ["200", "0"]);
     let is_in_the_loop = |sample: &Sample| {
         sample.has_chain(&["in_user_code", "main"])
             || sample.frames[0].function.as_deref() == Some("main")
@@ -109,12 +75,11 @@ fn the_kprobe_covers_preemptions_in_user_code_too() {
 }
 
 #[test]
+#[ignore = "soak: it needs another guest"]
 fn without_system_call_events_and_kprobes_long_waits_are_read_through_proc() {
     let board = guest(Spec::bare().icount());
-    // While its core is busy, this guest's clock does not see the host's delays.
-    let spin = "sh -c 'while :; do :; done' >/dev/null 2>&1 & renice 19 $!; echo $! >/tmp/pid";
-    let busy = board.change(spin, "kill $(cat /tmp/pid)");
-    assert_true_stacks_for_waits(&switches(&board, &[], ["25", "21"]), 25, "proc");
+    let busy = board.kept_busy();
+    assert_true_stacks_for_waits(&record_switches(&board, &[], ["25", "21"]), 25, "proc");
     drop(busy);
     let host = Host::on(&board);
     host.run(&["record", "root@board", "-e", "sched:sched_switch", "--kprobe", "--", "true"])
@@ -127,7 +92,7 @@ fn without_system_call_events_and_kprobes_long_waits_are_read_through_proc() {
 
 #[test]
 fn the_next_run_undoes_the_settings_of_an_agent_that_was_killed() {
-    let board = guest(Spec::no_macro());
+    let board = guest(Spec::no_macro().icount());
     let (host, before) = (Host::on(&board), board.run(SETTINGS));
     let mut running = host.spawn(&[
         "record",
@@ -148,25 +113,26 @@ fn the_next_run_undoes_the_settings_of_an_agent_that_was_killed() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn tracepoints_work_where_nothing_has_mounted_tracefs() {
-    let board = guest(Spec::a15());
+    let board = guest(Spec::a15().icount());
     let unmount =
         "umount /sys/kernel/tracing; umount /sys/kernel/debug/tracing; umount /sys/kernel/debug";
     let _unmounted = board
         .change(&format!("{{ {unmount}; }} 2>/dev/null"), "mount -t debugfs d /sys/kernel/debug");
     let before = board.run("cat /proc/mounts");
-    assert_true_stacks_for_waits(&switches(&board, &[], ["10", "8"]), 10, "sampled");
+    assert_true_stacks_for_waits(&record_switches(&board, &[], ["10", "8"]), 10, "sampled");
     assert_eq!(board.run("cat /proc/mounts"), before);
 }
 
 #[test]
 fn a_kernel_with_only_what_linux_3_14_has_gives_whole_stacks() {
-    let board = guest(Spec::a15());
+    let board = guest(Spec::a15().icount());
     let chain = board.install(&Workload::new("chain.c"));
-    let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2");
-    host.run(&["record", "root@board", "--", &chain, "2"]).success();
+    let (_old, host) = (board.lacking(&["clockid", "mmap2"]), Host::on(&board));
+    host.run(&["record", "root@board", "--", &chain, "1"]).success();
     let samples = host.script();
-    super::record::assert_known_chains(&samples);
+    assert_known_chains(&samples);
     let now: i64 = board.run("date +%s").trim().parse().unwrap();
     assert!(
         (0..PATIENCE.as_secs() as i64)
@@ -176,16 +142,17 @@ fn a_kernel_with_only_what_linux_3_14_has_gives_whole_stacks() {
 
 #[test]
 fn a_kernel_without_stack_dumps_gets_the_ptrace_sampler_or_frame_pointer_chains() {
-    let board = guest(Spec::a15());
+    let board = guest(Spec::a15().icount());
     let chain = board.install(
         &Workload::new("chain.c").flags("-marm -mapcs-frame -fno-omit-frame-pointer").named("apcs"),
     );
-    let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", "clockid,mmap2,dummy,stack-dumps");
+    let _old = board.lacking(&["clockid", "mmap2", "dummy", "stack_dumps"]);
+    let host = Host::on(&board);
     host.run(&["record", "root@board", "--", &chain, "1"])
         .success()
         .says("so the ptrace sampler is used");
     assert!(host.info().whole_stacks() > 0.99, "{:?}", host.info());
-    host.run(&["record", "root@board", "--sampler", "perf", "--", &chain, "2"])
+    host.run(&["record", "root@board", "--sampler", "perf", "--", &chain, "1"])
         .success()
         .says("cannot dump user stacks");
     assert!(

@@ -21,12 +21,12 @@ fn assert_cured(unpatched: &str, patched: &str) {
 
 #[test]
 fn the_arm_patch_gives_tracepoints_their_registers() {
-    let perf_on = |spec| guest(spec).run(PERF);
+    let perf_on = |spec| guest(Spec::icount(spec)).run(PERF);
     assert_cured(&perf_on(Spec::no_macro()), &perf_on(Spec::a15()));
 }
 
 #[test]
-#[ignore = "it builds two more kernels, which would add half to a cold CI run"]
+#[ignore = "soak: it builds two more kernels"]
 fn the_arm64_patch_gives_tracepoints_their_registers_and_stacks() {
     let perf_on = |build: Build| {
         let (host, kernel) = (Host::new(), build.folder().unwrap().join("image"));

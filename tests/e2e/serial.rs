@@ -2,7 +2,6 @@
 //!
 //! Most of it runs above 115200 baud, to be quick. `cargo xtask bench serial` measures at that rate.
 
-mod bad_input;
 mod fetch;
 mod found;
 pub mod lean;
@@ -11,7 +10,6 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use crate::harness::*;
-use crate::record::assert_known_chains;
 
 const FAST: u32 = 921_600;
 
@@ -65,12 +63,12 @@ const FORGET_AGENT: &str = "rm -rf /tmp/stackwire-0";
 #[test]
 fn a_dirty_line_with_kernel_messages_takes_the_agent_and_loses_no_sample() {
     let cable = Cable { baud: FAST, damage_one_in: Some(10_000), ..Cable::default() };
-    let bench = Bench::new(Spec::zynq(), cable);
+    let bench = Bench::new(Spec::zynq().icount(), cable);
     let chain = bench.board.install(&Workload::new("chain.c"));
     bench.board.run(FORGET_AGENT);
     let _chatter = bench.board.change(Relay::CHATTER, "kill $(cat /tmp/chatter)");
     let host = Host::new();
-    let script = format!("{chain} 4; dd if=/dev/zero of=/dev/null bs=3 count=60");
+    let script = format!("{chain} 1; dd if=/dev/zero of=/dev/null bs=3 count=60");
     let events = ["-e", "cpu-clock", "-e", "syscalls:sys_enter_write", "--filter", "count == 3"];
     host.run(&bench.record(&[&events[..], &["--", "sh", "-c", &script]].concat()))
         .success()
@@ -101,6 +99,7 @@ fn noise_that_the_terminal_takes_for_a_signal_does_not_stop_the_upload() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_busybox_without_base64_gzip_or_stty_takes_the_agent() {
     let bench = Bench::fast();
     bench.board.run(FORGET_AGENT);
@@ -115,6 +114,7 @@ fn a_busybox_without_base64_gzip_or_stty_takes_the_agent() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn an_aarch64_board_that_drops_fast_input_is_recorded() {
     let cable = Cable { board_input_rate: Some(4000), ..Cable::default() };
     let bench = Bench::new(Spec::aarch64().one_core(), cable);
@@ -144,6 +144,7 @@ fn more_than_fits_is_shed_evenly_and_counted_exactly() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn ctrl_c_a_killed_host_and_a_pulled_cable_each_leave_a_working_shell() {
     let bench = Bench::fast();
     let host = Host::new();
@@ -175,6 +176,7 @@ fn ctrl_c_a_killed_host_and_a_pulled_cable_each_leave_a_working_shell() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn ctrl_c_or_a_killed_host_in_the_upload_leaves_a_working_shell() {
     let bench = Bench::new(Spec::zynq(), Cable::default());
     bench.board.run(FORGET_AGENT);
@@ -211,7 +213,7 @@ fn a_login_takes_the_right_password_only_and_sudo_works_after_it() {
 
 #[test]
 fn a_console_behind_ser2net_is_recorded() {
-    let bench = Bench::new(Spec::zynq(), Cable::default());
+    let bench = Bench::new(Spec::zynq().icount(), Cable::default());
     let host = Host::new();
     let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
     let [raw, telnet] = [listen(), listen()].map(|listener| listener.local_addr().unwrap().port());

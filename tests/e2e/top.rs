@@ -18,11 +18,11 @@ fn hottest_function_shows_while_the_job_runs_and_ctrl_c_ends_it() {
 
 #[test]
 fn terminal_gets_one_table_that_fits_it_and_no_colour_if_asked() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let chain = board.install(&Workload::new("chain.c"));
     let host = Host::on(&board).env("NO_COLOR", "1").env("TERM", "xterm");
     let top =
-        format!("{} top root@board -e cpu-clock -- {chain} 3", env!("CARGO_BIN_EXE_stackwire"));
+        format!("{} top root@board -e cpu-clock -- {chain} 1", env!("CARGO_BIN_EXE_stackwire"));
     let script =
         ["--quiet", "--return", "--command", &format!("stty rows 10 cols 70; {top}"), "/dev/null"];
     let output = host.program("script").args(script).read().unwrap();

@@ -43,7 +43,7 @@ fn calls_on_arm_are_decoded_filtered_and_summed() {
 
 #[test]
 fn calls_of_64_bit_and_32_bit_tasks_on_aarch64_are_decoded() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     let narrow = Workload::new("packets.c").named("packets32").build(Arch::Arm).unwrap();
     for packets in [board.install(&Workload::new("packets.c")), board.push(&narrow).unwrap()] {
         calls_have_their_names_arguments_results_and_stacks(&board, &packets);
@@ -69,17 +69,19 @@ fn packet_time<'a>(dump: &'a str, text: &str) -> &'a str {
 }
 
 #[test]
+#[ignore = "soak: a busy host can fail it"]
 fn a_packets_time_leads_to_its_sender_with_and_without_use_clockid() {
     let board = guest(Spec::a15().icount());
     let packets = board.install(&Workload::new("packets.c"));
-    for missing in ["", "clockid"] {
+    for missing in [&[][..], &["clockid"]] {
+        let _old = board.lacking(missing);
         let tcpdump = board.change(
             "rm -f /tmp/dump
              tcpdump -l -tt -n --immediate-mode -i any udp or igmp >/tmp/dump 2>&1 & echo $! >/tmp/pid
              until grep -qs listening /tmp/dump; do sleep 0.1; done",
             "kill $(cat /tmp/pid)",
         );
-        let host = Host::on(&board).env("STACKWIRE_PRETEND_MISSING", missing);
+        let host = Host::on(&board);
         let flags = ["-e", "sendto,net:net_dev_xmit", "-o", "stackwire.rec", "--", &packets];
         host.run(&[&["trace", "root@board"], &flags[..]].concat()).success();
         drop(tcpdump);

@@ -1,59 +1,9 @@
 //! Load, memory, sensors and counters beside the stacks.
 
-use serde_json::Value;
-
 use crate::harness::*;
 
-const INTERVAL: f64 = 100e6;
-
-fn points(tracks: &Value, name: &str) -> Vec<(f64, f64)> {
-    items(&item(tracks, "name", name)["points"])
-        .iter()
-        .map(|it| (figure(&it[0]), figure(&it[1])))
-        .collect()
-}
-
-/// Of a rate.
-fn total(points: &[(f64, f64)]) -> f64 {
-    let starts = [0.0].into_iter().chain(points.iter().map(|point| point.0));
-    points.iter().zip(starts).map(|(point, start)| point.1 * (point.0 - start) / 1e9).sum()
-}
-
 #[test]
-fn growth_a_burst_and_a_step_appear_beside_the_stacks_that_caused_them() {
-    let disk = Disk::empty().unwrap();
-    let board = private_guest(disk.guest().icount());
-    let (phases, host) = (board.install(&Workload::new("phases.c")), Host::on(&board));
-    board.run("echo 40000 >/tmp/sensor");
-    host.typed(&format!(
-        "record root@board --tracks all,die=/tmp/sensor -- {phases} /dev/vda /tmp/sensor"
-    ))
-    .success();
-    let (tracks, samples) = (host.json(&["tracks", "--json"])["tracks"].clone(), host.script());
-    let assert_beside = |function: &str, time: f64| {
-        let times = Vec::from_iter(
-            samples.iter().filter(|it| it.has_chain(&[function])).map(|it| it.offset_ns as f64),
-        );
-        assert!(
-            time >= times[0] - INTERVAL && time <= times[times.len() - 1] + INTERVAL * 1.05,
-            "{function} {time} {times:?}"
-        );
-    };
-    let memory = points(&tracks, "phases.memory");
-    let (low, high) = (memory[1].1, memory[memory.len() - 2].1);
-    assert_near(high - low, f64::from(32 << 20), 0.02);
-    assert_beside("grow", memory.iter().find(|it| it.1 > (low + high) / 2.0).unwrap().0);
-    let written = points(&tracks, "io.vda.write");
-    assert_near(total(&written), f64::from(8 << 20), 0.02);
-    assert_beside("save", written.iter().find(|it| it.1 > 0.0).unwrap().0);
-    let die = points(&tracks, "die");
-    assert_eq!((die[0].1, die[die.len() - 1].1), (40_000.0, 90_000.0));
-    assert_beside("heat", die.iter().find(|it| it.1 > 40_000.0).unwrap().0);
-    host.typed("tracks").success().prints("cpu0.load").prints("█");
-    host.typed("list root@board track").success().prints("io.vda.write");
-}
-
-#[test]
+#[ignore = "soak: it judges a random sample"]
 fn load_and_counters_agree_with_the_kernels_own_and_instructions_are_told_by_function() {
     let board = guest(Spec::aarch64().icount());
     let (host, nested) = (Host::on(&board), board.install(&Workload::new("nested.c")));
@@ -100,7 +50,7 @@ fn load_and_counters_agree_with_the_kernels_own_and_instructions_are_told_by_fun
     ]);
     let tracks = host.json(&["tracks", "--json"])["tracks"].clone();
     assert_near(
-        total(&points(&tracks, "cpu0.instructions")),
+        track_total(&points(&tracks, "cpu0.instructions")),
         figure(&counted["events"]["instructions"]["mean"]),
         0.01,
     );

@@ -43,13 +43,10 @@ KEEP void in_busy_fiber(void) { produce(); sink++; }
 KEEP void resume(void) { swapcontext(&outside, &fiber); sink++; }
 KEEP void consume(void) { for (int i = 0; i < 1000; i++) resume(); }
 
-/* A tenth or more of the samples fall in the switches. With more, an emulated aarch64 all but stands still. */
-enum { WORK_IN_A_TURN = sizeof(long) == 8 ? 3000 : 400 };
-
 /* Their frames are equal, and nothing but the stack's base lies above them. Each names its thread, so a false one shows. */
 #define FIRST(name) KEEP void name(void) { \
   prctl(PR_SET_NAME, #name); \
-  for (int i = 0; i < 300; i++) burn(WORK_IN_A_TURN), swapcontext(&fiber, &outside); \
+  for (int i = 0; i < 300; i++) burn(400), swapcontext(&fiber, &outside); \
   sink++; \
 }
 FIRST(ping) FIRST(pong)

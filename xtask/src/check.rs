@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check that CI makes.
+//! `cargo xtask test`, which is every check that CI makes, and `cargo xtask soak`.
 
 use crate::lab::Release;
 use crate::run::{Run, cargo};
@@ -16,13 +16,19 @@ const STEPS: &[Step] = &[
     ("clippy", clippy),
     ("clippy on the ARM agents", cross::clippy),
     ("agent sizes", cross::check_sizes),
-    ("tests", tests),
+    ("tests without a guest", tests_without_guests),
+    ("tests in guests", || guest_tests().run()),
 ];
+
+fn install_tools() -> Result<()> {
+    packages::install(&[packages::DEMO, packages::TESTS].concat())?;
+    lab::pinned::root()?;
+    cross::build_agents().map(drop)
+}
 
 /// Installs the tools, and fetches or builds the kernels and guests.
 pub fn setup() -> Result<()> {
-    packages::install(&[packages::DEMO, packages::TESTS].concat())?;
-    cross::build_agents()?;
+    install_tools()?;
     lab::prepare()
 }
 
@@ -45,23 +51,34 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// The tests that hold on every kernel, on one of the matrix or on `all`.
-pub fn run_on(kernel: &str) -> Result<()> {
-    let releases =
-        if kernel == "all" { Release::ALL.into() } else { vec![Release::named(kernel)?] };
+/// It builds no kernel.
+pub fn run_without_guests() -> Result<()> {
+    install_tools()?;
+    tests_without_guests()
+}
+
+/// Tells the replay tests to record their streams first: `live` for one run, or `keep` for good.
+pub const STREAMS_VARIABLE: &str = "STACKWIRE_STREAMS";
+
+/// The tests that are too long or too chancy for CI, and then the replay tests on fresh recordings.
+pub fn soak(filter: Option<&str>) -> Result<()> {
     setup()?;
-    let mut failed = Vec::new();
-    for release in releases {
-        eprintln!("== {}", release.name);
-        release.fetch()?;
-        let mut tests = cargo();
-        tests.env(lab::matrix::VARIABLE, release.name);
-        tests.args(["test", "--locked", "--package=stackwire", "--test=e2e", "--", "any_kernel::"]);
-        tests.arg("--include-ignored");
-        failed.extend(tests.run().is_err().then_some(release.name));
-    }
-    ensure!(failed.is_empty(), "failed on: {}", failed.join(", "));
-    Ok(())
+    let in_guests = guest_tests().args(["--", "--ignored"]).args(filter).run();
+    replay_tests("live", filter).arg("--include-ignored").run().and(in_guests)
+}
+
+/// The tests that hold on every kernel, on one of the matrix.
+pub fn soak_kernel(kernel: &str, filter: Option<&str>) -> Result<()> {
+    let mut tests = guest_tests();
+    tests.env(lab::matrix::VARIABLE, Release::named(kernel)?.name);
+    setup()?;
+    tests.args(["--", "--ignored", filter.unwrap_or("any_kernel::")]).run()
+}
+
+/// Replaces the streams of the replay tests, and their snapshots.
+pub fn record_streams(filter: Option<&str>) -> Result<()> {
+    setup()?;
+    replay_tests("keep", filter).env("INSTA_UPDATE", "always").run()
 }
 
 fn rustfmt() -> Result<()> {
@@ -85,11 +102,30 @@ fn shellcheck() -> Result<()> {
 }
 
 fn clippy() -> Result<()> {
-    let everything = ["clippy", "--locked", "--workspace", "--all-targets"];
+    let everything = ["clippy", "--locked", "--workspace", "--all-targets", "--test=*"];
     cargo().args(everything).args(["--", "-Dwarnings"]).run()
 }
 
-/// Stops after the first test program that fails, so that its messages end the log.
-fn tests() -> Result<()> {
-    cargo().args(["test", "--locked", "--workspace"]).run()
+/// Always the whole workspace, since another choice of packages would compile them again with other features.
+fn cargo_test() -> Command {
+    let mut cargo = cargo();
+    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]);
+    cargo
+}
+
+/// The program `e2e` has `test = false`, so it runs only when it is named.
+fn tests_without_guests() -> Result<()> {
+    cargo_test().run()
+}
+
+fn guest_tests() -> Command {
+    let mut cargo = cargo_test();
+    cargo.arg("--test=e2e");
+    cargo
+}
+
+fn replay_tests(streams: &str, filter: Option<&str>) -> Command {
+    let mut cargo = cargo_test();
+    cargo.env(STREAMS_VARIABLE, streams).args(["--test=replay", "--"]).args(filter);
+    cargo
 }

@@ -4,6 +4,7 @@ mod disk;
 mod guest;
 mod kernel;
 pub mod matrix;
+pub mod pinned;
 mod relay;
 mod rootfs;
 mod spec;
@@ -38,14 +39,11 @@ pub fn workloads() -> PathBuf {
     crate::workspace().join("tests/workloads")
 }
 
-/// Fetches and builds what the tests boot, so that no test waits for it in silence.
+/// Fetches and builds what CI's tests boot, so that none waits for it in silence.
 pub fn prepare() -> Result<()> {
-    for (arch, flavour) in [(Arch::Arm, "armmp"), (Arch::Aarch64, "arm64"), (Arch::Arm, "rt-armmp")]
-    {
+    for (arch, flavour) in [(Arch::Arm, "armmp"), (Arch::Aarch64, "arm64")] {
         debian_root(arch)?;
         DebianKernel::get(&crate::cache(), arch, flavour)?;
     }
-    debian_root(Arch::Armel)?;
-    Release::FOR_CI.iter().try_for_each(|release| release.fetch().map(drop))?;
     Build::FOR_CI.iter().try_for_each(|build| build.folder().map(drop))
 }

@@ -21,6 +21,8 @@ enum Chore {
     Setup(Setup),
     Demo(Demo),
     Test(Test),
+    Soak(Soak),
+    Streams(Streams),
     Bench(Bench),
     Boot(boot::Boot),
     Agents(Agents),
@@ -41,13 +43,34 @@ struct Setup {
 #[argh(subcommand, name = "demo")]
 struct Demo {}
 
-/// Set up, lint, and run every test.
+/// Set up, lint, and run every test that CI runs.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "test")]
 struct Test {
-    /// run only the guest tests of the kernel matrix, on this kernel or on `all`
+    /// run only the tests that need no guest
+    #[argh(switch)]
+    no_guests: bool,
+}
+
+/// Run the tests that are long, or that judge a random sample.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "soak")]
+struct Soak {
+    /// a part of the names of the tests to run
+    #[argh(positional)]
+    filter: Option<String>,
+    /// run the tests of the kernel matrix, on this kernel only
     #[argh(option)]
     kernel: Option<String>,
+}
+
+/// Record the streams of the replay tests again, and write their snapshots.
+#[derive(FromArgs)]
+#[argh(subcommand, name = "streams")]
+struct Streams {
+    /// a part of the names of the tests whose streams to record
+    #[argh(positional)]
+    filter: Option<String>,
 }
 
 /// Run some benchmarks, or all of them.
@@ -88,8 +111,13 @@ fn run(chore: Chore) -> Result<()> {
             cross::build_agents().map(drop)
         }
         Chore::Demo(_) => demo::run(),
-        Chore::Test(Test { kernel: None }) => check::run(),
-        Chore::Test(Test { kernel: Some(kernel) }) => check::run_on(&kernel),
+        Chore::Test(Test { no_guests: false }) => check::run(),
+        Chore::Test(Test { no_guests: true }) => check::run_without_guests(),
+        Chore::Soak(Soak { filter, kernel: None }) => check::soak(filter.as_deref()),
+        Chore::Soak(Soak { filter, kernel: Some(kernel) }) => {
+            check::soak_kernel(&kernel, filter.as_deref())
+        }
+        Chore::Streams(Streams { filter }) => check::record_streams(filter.as_deref()),
         Chore::Bench(Bench { names, dev }) => {
             bench::run(&names, if dev { "dev" } else { "release" })
         }

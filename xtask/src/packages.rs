@@ -27,7 +27,6 @@ pub const TESTS: &[&str] = &[
     "debuginfod",
     "dwz",
     "e2fsprogs",
-    "e2fsprogs",
     "firefox-esr",
     "flex",
     "fonts-dejavu-core",

@@ -67,7 +67,6 @@ pub enum WarningCode {
     StacksNotJoined,
     StoreFailed,
     Suspended,
-    TestSetting,
     Throttled,
     TooFewRegisters,
     TrackGap,

@@ -4,9 +4,7 @@ use rustc_hash::FxHashMap;
 use stackwire_profile as profile;
 use stackwire_profile::{ModuleId, Symbol, WarningCode};
 use stackwire_stream::record::{MappedFile, Mapping};
-use stackwire_unwind::{
-    Arch, ElfAddress, FileOffset, GoFrame, Hidden, KERNEL_HELPERS, Module, Startup,
-};
+use stackwire_unwind::{Arch, ElfAddress, FileOffset, GoFrame, KERNEL_HELPERS, Module, Startup};
 
 use super::Store;
 use crate::generated::{self, Generated, Lookup};
@@ -322,7 +320,6 @@ fn load(
             .ok(),
         false => Some(Module::from_code(arch, image.bytes.clone())),
     });
-    let hidden = Hidden { tables: finder.hides_tables, symbols: false };
     let id =
         store.stacks.add_module(profile::Module { path: path.into(), build_id, kernel: false });
     let startup = module.as_ref().and_then(Module::startup);
@@ -331,7 +328,7 @@ fn load(
     };
     Loaded {
         id,
-        module: module.map(|module| module.hiding(hidden)),
+        module,
         well_known: startup.into_iter().flat_map(known).collect(),
         is_packed: found
             .image

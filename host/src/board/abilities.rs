@@ -71,15 +71,12 @@ pub fn try_to_find(device: &Device) -> Result<Reply<Abilities>> {
     if let Err(failure) = &replies[0] {
         return Ok(Err(failure.clone()));
     }
-    let has = |index: usize, name| {
-        replies[index].is_ok() && !crate::test_settings::pretends_to_lack(name)
-    };
     Ok(Ok(Abilities {
         kernel: replies[1].is_ok(),
-        stack_dumps: has(2, "stack-dumps"),
-        clock_id: has(3, "clockid"),
-        dummy_event: has(4, "dummy"),
-        mmap2: has(5, "mmap2"),
+        stack_dumps: replies[2].is_ok(),
+        clock_id: replies[3].is_ok(),
+        dummy_event: replies[4].is_ok(),
+        mmap2: replies[5].is_ok(),
         caller_registers: replies[6]
             .as_ref()
             .ok()

@@ -56,7 +56,6 @@ impl Setup {
             instrument.prepare(&mut stage, &facts, &mut planned)?;
             tell(&mut planned.warnings);
         }
-        warnings.extend(crate::test_settings::warnings());
         let job = stage.job()?;
         args.extend(device, &mut planned.extras)?;
         let mut metadata = describe(device, (args, &job), &planned)?;

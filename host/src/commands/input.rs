@@ -112,8 +112,7 @@ impl SymbolArgs {
 
     /// Files that are pushed to the board need not be fetched back.
     pub fn finder(&self, pushed: &[PathBuf]) -> Result<Finder> {
-        let mut finder = Finder::new(&self.symbols, &self.sysroot)?;
-        finder.hides_tables = crate::test_settings::hides_tables();
+        let finder = Finder::new(&self.symbols, &self.sysroot)?;
         Ok(finder.also_trying(pushed).showing_waits(Progress::busy))
     }
 }

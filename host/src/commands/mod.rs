@@ -145,7 +145,6 @@ pub fn main() -> ExitCode {
         terminal::error(format_args!("{error:#}"));
         return ExitCode::from(Exit::Usage as u8);
     }
-    crate::test_settings::warnings().for_each(|warning| terminal::warn(warning.message));
     let exit = run(cli.command).unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return Exit::Done;

@@ -73,9 +73,7 @@ fn may_lack_stacks(kernel: &str, is_root: bool) -> bool {
     let release =
         words.next().unwrap_or_default().split(['.', '-']).map(|it| it.parse().unwrap_or(0));
     let paranoid = words.next().and_then(|level| level.parse::<i32>().ok());
-    release.take(2).lt([3, 15])
-        || paranoid.is_none_or(|level| level > 2 && !is_root)
-        || crate::test_settings::pretends_to_lack("stack-dumps")
+    release.take(2).lt([3, 15]) || paranoid.is_none_or(|level| level > 2 && !is_root)
 }
 
 /// The type and the options of the file system that `place` is on.

@@ -11,6 +11,7 @@ fn wait_for_the_end(board: &Lease) {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn the_commands_output_never_pushes_out_what_a_trigger_kept() {
     let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
@@ -29,6 +30,7 @@ fn the_commands_output_never_pushes_out_what_a_trigger_kept() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn a_full_tmp_is_named_with_a_count_and_costs_no_earlier_samples() {
     let board = guest(Spec::a15().icount());
     let host = Host::on(&board);

@@ -12,7 +12,7 @@ fn assert_leak_is_found(host: &Host) {
 
 #[test]
 fn a_program_that_may_make_only_four_system_calls_survives_and_has_its_leak_found() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     let host = Host::on(&board);
     for arch in [Arch::Arm, Arch::Aarch64] {
         let sandboxed = board.push(&Workload::new("sandboxed.c").build(arch).unwrap()).unwrap();

@@ -46,6 +46,7 @@ fn a_writer_is_neither_killed_nor_blocked_when_the_recording_ends_or_the_agent_i
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn rings_stop_listening_after_a_killed_agent_and_another_user_can_take_the_marks() {
     let board = guest(Spec::a9());
     let (periodic, host) = (board.install(&Workload::new("periodic.c")), Host::on(&board));

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 #[test]
 fn a_command_that_goes_to_the_background_is_followed_and_what_is_ended_is_named() {
-    let board = guest(Spec::a9());
+    let board = guest(Spec::a15().icount());
     let (daemon, host) = (board.install(&Workload::new("daemon.c")), Host::on(&board));
     for sampler in ["perf", "ptrace"] {
         let record = format!("record root@board --sampler {sampler}");

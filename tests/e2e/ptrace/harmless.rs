@@ -5,28 +5,36 @@ use std::collections::BTreeSet;
 use super::record;
 use crate::harness::*;
 
+fn only_signals_fail_blocking_calls(spec: Spec) {
+    let board = guest(spec);
+    let blocker = board.install(&Workload::new("blocker.c"));
+    let host = Host::on(&board);
+    let calls_and_failures = |more: &[&str]| {
+        let job = [&["--no-fetch", "--", &blocker], more].concat();
+        let printed = host.run(&record("root@board", &job)).success().stdout;
+        Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
+    };
+    let quiet = calls_and_failures(&["3"]);
+    assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
+    assert!(host.info().samples > 20, "{:?}", host.info());
+    let signalled = calls_and_failures(&["2", "signals"]);
+    assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
+}
+
 #[test]
 fn a_stop_fails_no_blocking_call_and_a_signal_still_does() {
-    for spec in [Spec::a9(), Spec::aarch64()] {
-        let board = guest(spec);
-        let blocker = board.install(&Workload::new("blocker.c"));
-        let host = Host::on(&board);
-        let calls_and_failures = |more: &[&str]| {
-            let job = [&["--no-fetch", "--", &blocker], more].concat();
-            let printed = host.run(&record("root@board", &job)).success().stdout;
-            Vec::from_iter(printed.split_whitespace().map(|count| count.parse::<u64>().unwrap()))
-        };
-        let quiet = calls_and_failures(&["3"]);
-        assert!(quiet[0] > 100 && quiet[1] == 0, "{quiet:?}");
-        assert!(host.info().samples > 20, "{:?}", host.info());
-        let signalled = calls_and_failures(&["2", "signals"]);
-        assert!(signalled[0] > 20 && signalled[1] == signalled[0], "{signalled:?}");
-    }
+    only_signals_fail_blocking_calls(Spec::a15().icount());
+}
+
+#[test]
+#[ignore = "soak: a busy host can fail it"]
+fn a_stop_fails_no_blocking_call_on_two_cores() {
+    [Spec::a9(), Spec::aarch64()].into_iter().for_each(only_signals_fail_blocking_calls);
 }
 
 #[test]
 fn signals_stops_and_the_exit_status_are_the_programs_own() {
-    let board = guest(Spec::arm926());
+    let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
     let script = r#"
         n=0; trap 'n=$((n + 1))' USR1
@@ -64,8 +72,9 @@ fn no_thread_stays_stopped_when_the_agent_is_killed() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn attaching_to_a_busy_process_cuts_no_call_short_and_leaves_no_timer() {
-    let board = guest(Spec::aarch64());
+    let board = guest(Spec::aarch64().icount());
     let (faithful, host) = (board.install(&Workload::new("faithful.c")), Host::on(&board));
     let pid =
         board.run(&format!("{faithful} 99999 </dev/null >/dev/console 2>&1 & sleep 0.5; echo $!"));
@@ -88,8 +97,9 @@ fn attaching_to_a_busy_process_cuts_no_call_short_and_leaves_no_timer() {
 }
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn static_programs_start_whole_and_any_thread_may_exec() {
-    for spec in [Spec::a9(), Spec::aarch64()] {
+    for spec in [Spec::a9(), Spec::aarch64().icount()] {
         let board = guest(spec);
         let host = Host::on(&board);
         let successor = board.install(&Workload::new("successor.c").flags("-static"));

@@ -1,14 +1,11 @@
 //! Consoles as they are found, with something other than a shell on them.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
-
-use super::bad_input::{failure_on, fake_board};
 use super::*;
 
 const U_BOOT: &str = "/usr/lib/u-boot/qemu_arm/u-boot.bin";
 
 #[test]
+#[ignore = "soak: it takes long"]
 fn real_u_boot_does_not_repeat_its_last_command() {
     let host = Host::new();
     let mut qemu = host.program("qemu-system-arm");
@@ -41,27 +38,7 @@ fn real_u_boot_does_not_repeat_its_last_command() {
 }
 
 #[test]
-fn a_vendors_boot_loader_gets_one_line_which_is_a_comment() {
-    let relay = fake_board("\r\nSOCFPGA_CYCLONE5 # ");
-    failure_on(&relay.target()).says("a boot loader is waiting").says("| SOCFPGA_CYCLONE5 #");
-    let typed = relay.take_typed();
-    let enters = typed.iter().filter(|&&key| key == b'\r').count();
-    assert!(typed.ends_with(b"\x15#\r") && enters == 1, "{typed:?}");
-}
-
-#[test]
-fn a_countdown_gets_no_key() {
-    let relay = fake_board("\r\n=> ");
-    let running = Host::new().spawn(&["list", &relay.target()]);
-    eventually("it gives up", || {
-        relay.interject("\x08\x08\x08 2 \r\nHit any key to stop autoboot:");
-        running.output().contains("error")
-    });
-    running.wait().exits(1).says("still booting");
-    assert_eq!(relay.take_typed(), b"");
-}
-
-#[test]
+#[ignore = "soak: it takes long"]
 fn a_console_that_ctrl_s_has_stopped_is_resumed_although_its_kernel_talks() {
     let bench = Bench::fast();
     let _chatter = bench.board.change(Relay::CHATTER, "kill $(cat /tmp/chatter)");
@@ -71,33 +48,7 @@ fn a_console_that_ctrl_s_has_stopped_is_resumed_although_its_kernel_talks() {
 }
 
 #[test]
-fn a_login_in_french_is_answered() {
-    let (near, mut far) = UnixStream::pair().unwrap();
-    let login = std::thread::spawn(move || {
-        let (mut lines, mut line, mut key) = (Vec::new(), String::new(), [0]);
-        for prompt in ["\r\nMot de passe\u{a0}: ", "\r\ncarte connexion\u{a0}: "].repeat(2) {
-            while far.read_exact(&mut key).is_ok() && key != *b"\r" {
-                match key {
-                    [0x15] => line.clear(),
-                    [b' '..=b'~'] => line.push(key[0].into()),
-                    _ => continue,
-                }
-                if prompt.contains("passe") && key != [0x15] {
-                    far.write_all(&key).unwrap();
-                }
-            }
-            lines.push(std::mem::take(&mut line));
-            let _ = far.write_all(prompt.as_bytes());
-        }
-        (lines, far)
-    });
-    let relay = Relay::to(near, Cable::default()).unwrap();
-    let host = Host::new().env("STACKWIRE_PASSWORD", "faux");
-    host.run(&["list", &relay.target()]).exits(1).says("refused the login of root");
-    assert_eq!(login.join().unwrap().0, ["#", "", "root", "faux"]);
-}
-
-#[test]
+#[ignore = "soak: a busy host can fail it"]
 fn an_editor_a_pager_and_a_question_are_left_as_they_were() {
     let bench = Bench::fast();
     let (board, relay) = (&bench.board, &bench.relay);
@@ -135,4 +86,24 @@ fn an_editor_a_pager_and_a_question_are_left_as_they_were() {
     assert_eq!(board.run("cat /tmp/text; rm /tmp/text"), "#\n");
 
     bench.assert_console_is_as_before();
+}
+
+#[test]
+fn a_board_that_reboots_mid_run_keeps_its_samples_and_its_boot_loader_is_left_alone() {
+    let board = private_guest(Spec::zynq());
+    Host::on(&board).run(&["stat", "root@board", "--", "true"]).success();
+    let relay = Relay::start(&board.console_socket(), Cable::default()).unwrap();
+    let host = Host::new();
+    let mut recording =
+        host.spawn(&["record", &relay.target(), "--", "sh", "-c", "while :; do :; done"]);
+    recording.wait_for("Ctrl-C ends it");
+    eventually("samples arrive", || host.info().samples > 0);
+    // QEMU ends with its guest, and so does this connection.
+    let _ = board.sh("reboot -f");
+    recording.wait_for("Restarting system");
+    relay.take_typed();
+    relay.interject("\r\nU-Boot 2014.01\r\nHit any key to stop autoboot:  3 ");
+    recording.wait().exits(1).says("the board rebooted").says("keeps what came before");
+    assert_eq!(relay.take_typed(), b"");
+    assert!(host.info().samples > 0 && !host.info().finished);
 }

@@ -126,6 +126,12 @@ const OTHERS: [Program; 5] = [
 ];
 
 impl Program {
+    /// Its source and its arguments, if it is one of our workloads.
+    pub fn workload(&self) -> Option<(Workload, &'static str)> {
+        let Source::Own(workload) = self.source else { return None };
+        Some((workload(), self.arguments))
+    }
+
     /// Gives the script that runs it.
     pub fn install(&self, guest: &Guest) -> Result<String> {
         let start = match self.source {

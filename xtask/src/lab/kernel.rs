@@ -51,8 +51,8 @@ pub enum Build {
 }
 
 impl Build {
-    /// Those that CI needs, in the order that compiles least.
-    pub const FOR_CI: [Self; 4] = [Self::NoMacro, Self::Patched, Self::Bare, Self::Arm926];
+    /// Those that CI needs, which share most of their objects.
+    pub const FOR_CI: [Self; 2] = [Self::NoMacro, Self::Patched];
 
     /// A folder with `image`, `vmlinux`, `config` and the device trees. The first call builds it.
     pub fn folder(self) -> Result<PathBuf> {

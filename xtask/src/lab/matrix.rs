@@ -18,7 +18,6 @@ impl Release {
     pub const OLDEST_ARM: Self = Self::new("oldest-arm", "bullseye", "armmp");
     /// Pages of 16 KiB, and addresses of 47 bits on a core without LPA2.
     pub const LARGE_PAGES: Self = Self::new("16k-arm64", "trixie", "arm64-16k");
-    pub const FOR_CI: [Self; 2] = [Self::OLDEST_ARM, Self::LARGE_PAGES];
     pub const ALL: [Self; 5] = [
         Self::OLDEST_ARM,
         Self::new("oldest-arm64", "bullseye", "arm64"),
@@ -37,7 +36,7 @@ impl Release {
         found.with_context(|| format!("no kernel `{name}`. These exist: {}", names()))
     }
 
-    /// The one that `cargo xtask test --kernel` has named.
+    /// The one that `cargo xtask soak --kernel` has named.
     pub fn chosen() -> Result<Option<Self>> {
         std::env::var(VARIABLE).ok().map(|name| Self::named(&name)).transpose()
     }

@@ -65,6 +65,10 @@ impl Workload {
         self
     }
 
+    pub fn is_static(&self) -> bool {
+        self.musl || self.flags.iter().any(|flag| flag == "-static")
+    }
+
     /// The program's path in the cache. Copy it before changing it.
     pub fn build(&self, arch: Arch) -> Result<PathBuf> {
         // Debug information names the source, so its path is part of the recipe.

@@ -90,8 +90,6 @@ pub struct Finder {
     index: OnceCell<Vec<Entry>>,
     sysroots: Vec<PathBuf>,
     servers: Servers,
-    /// Makes the unwinder do without unwind tables, to check its analysis against them.
-    pub hides_tables: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -114,7 +112,6 @@ impl Finder {
             index: OnceCell::new(),
             sysroots,
             servers: Servers::from_environment(),
-            hides_tables: false,
             warnings: Vec::new(),
         })
     }

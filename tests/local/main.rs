@@ -1,0 +1,10 @@
+//! Tests of the built command that need no board: refusals, made-up consoles, and this machine as the target.
+
+mod build;
+mod consoles;
+mod diff;
+mod habits;
+#[path = "../harness/mod.rs"]
+pub mod harness;
+mod record;
+mod refusals;
