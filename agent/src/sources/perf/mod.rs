@@ -30,6 +30,8 @@ struct Rings {
     /// The processes whose mappings matter, if not all do.
     tracked: Option<Vec<u32>>,
     scratch: parse::Scratch,
+    /// The last sample's id and event, which spares most samples a look-up. No id is 0.
+    last_event: (u64, u16),
     own_tid: u32,
     /// The agent and the link's carrier, unless the user asked for one. Else no pid.
     own_pids: [u32; 2],
@@ -54,6 +56,7 @@ pub fn open(setup: &mut Setup) -> Opened {
         attachment,
         tracked: (!whole_system).then_some(pids),
         scratch: parse::Scratch::default(),
+        last_event: (0, 0),
         own_tid: nix::unistd::gettid().as_raw() as u32,
         own_pids: [std::process::id(), carrier.unwrap_or(u32::MAX)],
         clock_steps: watch_wall_clock(),
@@ -204,7 +207,10 @@ impl Rings {
         let ring = &self.attachment.rings[ring_index];
         let (record, cpu) = (ring.ring.peek()?, ring.cpu as u16);
         let id = parse::sample_id(record)?;
-        let event = *self.attachment.event_of.get(&id)? as u16;
+        if self.last_event.0 != id {
+            self.last_event = (id, *self.attachment.event_of.get(&id)? as u16);
+        }
+        let event = self.last_event.1;
         let attr = &self.plan.events[usize::from(event)].attr;
         let mut sample = self.scratch.sample(record, attr)?;
         // These stacks are full of the stream itself, so each send would cause a larger one.
