@@ -31,7 +31,8 @@ fn c_cpp_and_rust_give_their_chains(board: &Lease) -> Host {
     ];
     let [c, cpp, rust] = programs.map(|workload| board.install(&workload));
     let host = Host::on(board);
-    let script = format!("{c} 1; {cpp}; {rust}");
+    let faults = "dd if=/dev/zero of=/dev/null bs=64M count=1";
+    let script = format!("{c} 1; {cpp}; {rust}; {faults}");
     host.run(&["record", "root@board", "--", "sh", "-c", &script])
         .success()
         .says("whole stacks")
