@@ -94,6 +94,10 @@ fn running_processes_are_followed_by_name_by_pid_and_as_part_of_the_system() {
         &format!("{chain} 900 >/dev/null 2>&1 & echo $! >/tmp/pid"),
         "kill $(cat /tmp/pid)",
     );
+    let _bystander = board.change(
+        "sh -c 'while :; do :; done' >/dev/null 2>&1 & echo $! >/tmp/bystander",
+        "kill $(cat /tmp/bystander)",
+    );
     let pid = board.run("cat /tmp/pid").trim().to_string();
     let host = Host::on(&board);
     for job in [&["-p", "a-name-over-fifteen-bytes"][..], &["-p", &pid], &["-t", &pid], &["-a"]] {
