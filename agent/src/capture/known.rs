@@ -111,6 +111,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_process_keeps_its_mappings_until_its_last_thread_has_exited() {
+        let map = Mapping { pid: 1, start: 8, len: 8, offset: 0, path: <_>::default(), file: None };
+        let mut known = Known::default();
+        let is_mapped_after = [
+            SideBandKind::Comm { pid: 1, tid: 1, name: <_>::default(), exec: true },
+            SideBandKind::Map(map),
+            SideBandKind::Fork { pid: 1, tid: 2, parent_pid: 1, parent_tid: 1 },
+            SideBandKind::Exit { pid: 1, tid: 1 },
+            SideBandKind::Exit { pid: 1, tid: 2 },
+        ]
+        .map(|kind| {
+            known.apply(&SideBand { time: 1, kind }, false);
+            known.mapping(1, 9).is_some()
+        });
+        assert_eq!(is_mapped_after, [false, true, true, true, false]);
+    }
+
+    #[test]
     fn a_child_keeps_the_mappings_of_a_parent_that_has_exited() {
         let map = Mapping { pid: 1, start: 8, len: 8, offset: 0, path: <_>::default(), file: None };
         let mut known = Known::default();

@@ -277,3 +277,47 @@ fn stack_dump<'a>(fields: &mut Fields<'a>) -> Option<(&'a [u8], bool)> {
     let (dump, filled) = (fields.bytes(reserved)?, fields.u64()? as usize);
     Some((dump.get(..filled)?, filled == reserved))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As `perf_event.h` lays it out. A 64-bit field is two of `words`.
+    fn of_kernel(kind: u32, misc: u16, words: &[u32], text: &[u8]) -> Vec<u8> {
+        let mut bytes = [&kind.to_le_bytes()[..], &misc.to_le_bytes(), &[0, 0]].concat();
+        bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        [&bytes, text, &[0xee; TRAILER_BYTES]].concat()
+    }
+
+    fn side_band(bytes: &[u8]) -> Option<SideBandKind> {
+        if let Parsed::SideBand(kind) = record(bytes)? { Some(kind) } else { None }
+    }
+
+    #[test]
+    fn each_id_of_a_fork_an_exit_and_a_name_is_in_its_place() {
+        let fork = SideBandKind::Fork { pid: 1, parent_pid: 2, tid: 3, parent_tid: 4 };
+        assert_eq!(side_band(&of_kernel(FORK, 0, &[1, 2, 3, 4, 9, 9], b"")), Some(fork));
+        let exit = SideBandKind::Exit { pid: 1, tid: 3 };
+        assert_eq!(side_band(&of_kernel(EXIT, 0, &[1, 2, 3, 4, 9, 9], b"")), Some(exit));
+        for (misc, exec) in [(0, false), (1 << 13, true)] {
+            let name = SideBandKind::Comm { pid: 1, tid: 3, name: b"jackd".to_vec().into(), exec };
+            assert_eq!(side_band(&of_kernel(COMM, misc, &[1, 3], b"jackd\0\0\0")), Some(name));
+        }
+        let lost = of_kernel(LOST, 0, &[7, 0, 42, 0], b"");
+        assert!(matches!(record(&lost), Some(Parsed::Lost(42))));
+    }
+
+    #[test]
+    fn both_forms_of_a_mapping_are_read_and_a_cut_one_is_not() {
+        let place = [5, 6, 0x8000, 1, 0x2000, 0, 0x1000, 0];
+        let identified = [&place[..], &[179, 2, 77, 0, 9, 9, 5, 2]].concat();
+        let file = FileId { device: (179, 2), inode: 77 };
+        for (kind, words, file_id) in [(MMAP, &place[..], None), (MMAP2, &identified, Some(file))] {
+            let bytes = of_kernel(kind, 0, words, b"/bin/sh\0");
+            let Some(Parsed::Map(area)) = record(&bytes) else { panic!("not a mapping") };
+            assert_eq!((area.pid, area.start, area.len), (5, 0x1_0000_8000, 0x2000));
+            assert!(area.offset == 0x1000 && area.path == b"/bin/sh" && area.file_id == file_id);
+            assert!((0..bytes.len() - 8).all(|len| record(&bytes[..len]).is_none()));
+        }
+    }
+}
