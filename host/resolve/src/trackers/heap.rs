@@ -259,6 +259,34 @@ mod tests {
     }
 
     #[test]
+    fn what_is_held_at_an_exit_has_leaked_and_what_an_exec_or_a_release_gives_up_has_not() {
+        use record::{Record, SideBand, SideBandKind};
+        let events = vec![stackwire_profile::Event { role: Role::Allocation, ..<_>::default() }];
+        let metadata = Metadata { events, heap_interval: Some(1), ..Metadata::default() };
+        let blocks = [[16, 100, 0], [32, 20, 0], [48, 3, 0]].map(|it| it.map(u64::to_le_bytes));
+        let allocate = |time, block: usize| {
+            let payload = blocks[block].as_flattened();
+            Record::Sample(record::Sample { time, pid: 1, tid: 1, payload, ..<_>::default() })
+        };
+        let then = |time, kind| Record::SideBand(SideBand { time, kind });
+        let exec = || SideBandKind::Comm { pid: 1, tid: 1, name: <_>::default(), exec: true };
+        let records = [
+            then(0, SideBandKind::Begin),
+            then(1, exec()),
+            allocate(2, 0),
+            then(3, exec()),
+            allocate(4, 1),
+            allocate(5, 2),
+            then(6, SideBandKind::release(1, 48, 0)),
+            then(7, SideBandKind::Exit { pid: 1, tid: 1 }),
+        ];
+        let all = crate::testing::resolved_records(metadata, records).allocations;
+        let fates =
+            Vec::from_iter(all.iter().map(|it| (it.sample.period, it.until_ns, it.is_kept)));
+        assert_eq!(fates, [(100, 3, false), (20, 7, true), (3, 6, false)]);
+    }
+
+    #[test]
     fn a_lost_release_is_never_a_leak() {
         let mut ledger = Ledger::default();
         allocate(&mut ledger, [16, 100, 0]);

@@ -151,6 +151,18 @@ fn a_hog_is_blamed_and_the_thread_that_the_timer_interrupted_is_not() {
 }
 
 #[test]
+fn a_wakeup_that_overtakes_the_switch_makes_a_wait_for_a_cpu_and_a_stale_one_does_not() {
+    for (woken_at, state) in [(10, "runnable"), (5, "blocked")] {
+        let mut scene = Scene::new();
+        scene.switch(0, "", 0, AUDIO).timer(woken_at, AUDIO).switch(10, "sleep", 1, HOG);
+        let profile = scene.switch(30, "", 0, AUDIO).finish();
+        let tasks = &profile.history().unwrap().tasks;
+        let wait = tasks.iter().find(|task| task.tid == AUDIO).unwrap().intervals[1];
+        assert_eq!((wait.state.name(), wait.length()), (state, 20 * MS));
+    }
+}
+
+#[test]
 fn a_lock_held_by_a_lower_priority_is_an_inversion_and_a_long_sleep_is_no_wait() {
     let mut scene = Scene::new();
     scene.switch(0, "", 0, HOG).switch(0, "rest", 1, 0).periods().timer(50, AUDIO);

@@ -118,3 +118,11 @@ fn a_call_that_is_under_way_at_the_end_makes_no_span() {
     let mut story = Story::default();
     story.step(Step::Return, SP).enter(SP).sample(SP - 64, 1).sample(SP / 2, 0).ends_with(&[], 1);
 }
+
+#[test]
+fn a_tail_call_out_of_the_probed_code_ends_the_span_and_says_so() {
+    let mut story = Story::default();
+    story.enter(SP).step(Step::Jump, SP).enter(SP).step(Step::Return, SP);
+    let ends = Vec::from_iter(story.calls.ended.iter().map(|it| (it.to_ns, it.ending)));
+    assert_eq!(ends, [(2, SpanEnd::Jumped), (4, Seen)]);
+}
