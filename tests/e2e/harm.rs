@@ -14,7 +14,7 @@ const INSTRUMENTS: [&str; 9] = [
     "--sampler ptrace",
     "--heap",
     "--marks TIMED",
-    "--sched --tracks all --trigger-fifo /tmp/trigger",
+    "--sched --tracks all,log --trigger-fifo /tmp/trigger",
     "-F 997",
     "--heap --heap-interval 1",
     "--irq",

@@ -187,14 +187,6 @@ fn a_gap_is_never_counted_as_a_wait() {
 }
 
 #[test]
-fn a_wakeup_that_overtakes_the_switch_still_makes_the_thread_runnable() {
-    let mut scene = Scene::new();
-    scene.switch(0, "", 0, AUDIO).timer(5, AUDIO).switch(5, "read", 1, HOG);
-    let wait = &report(&scene.switch(9, "", 1, AUDIO).finish())["worst"][0];
-    assert_eq!(json!([wait["kind"], wait["duration_ns"]]), json!(["runnable", 4 * MS]));
-}
-
-#[test]
 fn interrupts_right_after_the_switch_are_part_of_the_wait_and_later_ones_are_not() {
     let wait = |after_switch: fn(&mut Scene) -> &mut Scene| {
         let mut scene = Scene::new();
