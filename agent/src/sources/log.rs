@@ -24,6 +24,9 @@ const MAX_WAITING: usize = 1024;
 const MAX_LAST: usize = 8 * MAX_WAITING;
 /// The most that is read to find the end of the log, and to count its rest.
 const MAX_SKIPPED: usize = 1 << 16;
+/// The flight recorder and a spool make room by dropping what is oldest, samples too. So there,
+/// a flood gets only so many lines at once, and then one in each such time.
+const RATION: (u64, u64) = (2000, 5 * clock::MILLISECOND);
 /// NTP changes a clock's speed by 0.05% at most, which in this time is half a millisecond.
 const OFFSET_LIFE: u64 = clock::SECOND;
 /// A measurement that took longer than this was interrupted.
@@ -41,6 +44,7 @@ pub fn open(_: &mut Setup) -> Opened {
     let file = disk::open_with(b"/dev/kmsg", OFlag::O_RDONLY | OFlag::O_NONBLOCK, 0)?;
     let (mut reader, is_from_boot) =
         (Reader::new(Kmsg { file, gauge: None }), wanted().log_from_boot);
+    reader.is_rationed = wanted().flight.is_some() || wanted().spool.is_some();
     if !is_from_boot {
         reader.skip_to_end();
     }
@@ -120,6 +124,9 @@ struct Reader<K> {
     emptied: u64,
     /// The monotonic time of the last line.
     time: u64,
+    is_rationed: bool,
+    /// When the ration will be whole again.
+    refilled: u64,
 }
 
 struct Line<'a> {
@@ -140,7 +147,16 @@ impl<'a> Line<'a> {
 
 impl<K: Kernel> Reader<K> {
     fn new(kernel: K) -> Self {
-        Self { kernel, next: Some(0), offset: 0, measured: None, emptied: 0, time: 0 }
+        let (offset, measured, emptied, time, is_rationed, refilled) = Default::default();
+        Self { kernel, next: Some(0), offset, measured, emptied, time, is_rationed, refilled }
+    }
+
+    /// Says whether a line of that time may be kept.
+    fn takes_ration(&mut self, time: u64) -> bool {
+        let refilled = self.refilled.max(time) + RATION.1;
+        let has_some = refilled <= time + RATION.0 * RATION.1;
+        self.refilled = if has_some { refilled } else { self.refilled };
+        has_some || !self.is_rationed
     }
 
     /// Visits at most so many lines, each with how many were lost before it. Says whether that was all.
@@ -206,13 +222,22 @@ impl<K: Kernel> Feed for Reader<K> {
             SideBandKind::Lost { since, cpu: None, what, count }
         };
         let room = if is_last { MAX_LAST } else { MAX_WAITING.saturating_sub(waiting) };
+        let (mut since, mut dropped) = (self.time, 0);
         let is_all = self.visit(room, &mut |reader, line, lost| {
-            let (since, time) = (reader.time, reader.time_of(line.stamp));
-            if lost > 0 {
-                tell(time, loss(since, lost));
+            let time = reader.time_of(line.stamp);
+            let is_kept = reader.takes_ration(time);
+            dropped += lost + u64::from(!is_kept);
+            if is_kept {
+                if dropped > 0 {
+                    tell(time, loss(since, std::mem::take(&mut dropped)));
+                }
+                tell(time, Kind::LOG.note(0, line.bytes.into()));
+                since = time;
             }
-            tell(time, Kind::LOG.note(0, line.bytes.into()));
         });
+        if dropped > 0 {
+            tell(self.time, loss(since, dropped));
+        }
         if is_last && !is_all {
             let mut count = 0;
             self.visit(MAX_SKIPPED, &mut |_, _, lost| count += lost + 1);
@@ -340,6 +365,15 @@ mod tests {
         assert_eq!(read(&mut reader, 6, MAX_WAITING, false).len(), 0);
         assert_eq!(read(&mut reader, 7, 0, false).len(), MAX_WAITING);
         assert_eq!(read(&mut reader, 8, MAX_WAITING, true)[MAX_LAST..], ["lost 3 5-8"]);
+    }
+
+    #[test]
+    fn where_it_would_push_samples_out_a_flood_gets_a_ration_and_the_rest_is_counted() {
+        let mut reader = with_lines(std::iter::repeat_n(5, 2500).chain([15; 3]));
+        reader.is_rationed = true;
+        let records = read(&mut reader, 20, 0, true);
+        assert_eq!(records.len(), 2004);
+        assert_eq!([&records[2000], &records[2003]], ["lost 500 5-15", "lost 1 15-15"]);
     }
 
     #[test]

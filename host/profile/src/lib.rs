@@ -51,6 +51,8 @@ pub struct Profile {
     pub allocations: Vec<allocations::Allocation>,
     pub gaps: Gaps,
 
+    /// Those of the instants that are events, even if one has none.
+    pub origins: Vec<&'static Origin>,
     pub threads: Vec<Thread>,
     pub stacks: Stacks,
     /// The tracepoint data of all samples, back to back.

@@ -33,6 +33,8 @@ pub struct Metadata {
     /// It began as the board booted.
     pub boot: bool,
     pub tracks: Option<crate::recording::Recipes>,
+    /// What `--tracks` named that gives no numbers, such as `log`.
+    pub named_tracks: Vec<String>,
     /// The mean number of bytes between sampled allocations.
     pub heap_interval: Option<u32>,
 }

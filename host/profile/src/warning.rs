@@ -90,6 +90,7 @@ impl WarningCode {
             self,
             CpuOffline
                 | Estimated
+                | LostLog
                 | LostMarks
                 | LostReleases
                 | SomeCpusOnly
@@ -98,6 +99,7 @@ impl WarningCode {
                 | Suspended
                 | Undersampled
                 | UnknownPerfLayout
+                | UnknownRecords
         )
     }
 }

@@ -59,8 +59,10 @@ impl Setup {
         let job = stage.job()?;
         args.extend(device, &mut planned.extras)?;
         let mut metadata = describe(device, (args, &job), &planned)?;
-        instruments::wanted(&settings)
-            .for_each(|it| it.describe(&settings, &planned, &mut metadata));
+        for instrument in instruments::wanted(&settings) {
+            metadata.named_tracks.extend(instrument.track_name().map(String::from));
+            instrument.describe(&settings, &planned, &mut metadata);
+        }
         Ok(Self { settings, planned, job, metadata, kernel, warnings })
     }
 

@@ -8,6 +8,7 @@ use stackwire_profile::text::printable;
 
 use super::{Exit, output};
 use crate::board::{Device, events, tracks};
+use crate::capture;
 use crate::link::TargetArgs;
 
 /// Show the events and tracks that a board has
@@ -30,7 +31,9 @@ Examples:
 pub fn run(args: Args) -> Result<Exit> {
     let device = Device::connect(&args.target, &[])?;
     let mut events = events::available(&device)?;
-    events.extend(tracks::available(&device)?.into_iter().map(|name| (name, "track")));
+    let tracks =
+        tracks::available(&device)?.into_iter().chain(capture::track_names().map(String::from));
+    events.extend(tracks.map(|name| (name, "track")));
     if let Some(pattern) = &args.pattern {
         events.retain(|(name, family)| family == pattern || glob(&format!("*{pattern}*"), name));
         if events.is_empty() {

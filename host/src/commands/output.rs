@@ -92,9 +92,14 @@ pub fn explain(selection: &Selection) {
     }
 }
 
+/// With a line for each source that `script` alone prints.
+pub fn with_pointers(message: &str, profile: &Profile) -> String {
+    profile.pointers_to_instants().fold(message.into(), |all, line| format!("{all}\n{line}."))
+}
+
 pub fn explain_emptiness(profile: &Profile) {
     if !profile.samples.is_empty() {
-        return terminal::warn("no sample passes these filters.");
+        return terminal::warn(with_pointers("no sample passes these filters.", profile));
     }
     terminal::warn("this recording has no samples.");
     let warnings = profile.health.warnings.iter().filter(|it| it.code != WarningCode::PmuFallback);

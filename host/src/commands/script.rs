@@ -47,7 +47,12 @@ pub fn run(args: Args) -> Result<Exit> {
     if !profile.samples.iter().any(|sample| scope.keeps(sample))
         && !profile.instants.iter().any(|instant| scope.keeps_instant(instant))
     {
-        output::explain_emptiness(&profile);
+        match scope.is_of_instants() {
+            true => {
+                crate::terminal::warn("that event was recorded, and did not occur in this time.")
+            }
+            false => output::explain_emptiness(&profile),
+        }
     }
     // Asked for fields, it gives the events of system calls as they are, unpaired.
     if profile.metadata.traced_calls.is_some() && args.fields.is_none() && !args.hide_call_graph {

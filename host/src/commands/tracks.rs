@@ -49,7 +49,10 @@ pub fn run(args: Args) -> Result<Exit> {
     let profile = args.input.open()?;
     ensure!(
         args.json || !profile.tracks.is_empty(),
-        "this recording has no tracks. Record with `--tracks all`, or name some."
+        output::with_pointers(
+            "this recording has no tracks. Record with `--tracks all`, or name some.",
+            &profile
+        )
     );
     let warnings = health::warnings(&profile);
     let is_of_tracks = |code: &_| matches!(code, WarningCode::TrackGap | WarningCode::Multiplexed);

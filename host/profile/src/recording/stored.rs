@@ -61,6 +61,7 @@ pub struct Metadata {
     irq: bool,
     boot: bool,
     tracks: Option<super::Recipes>,
+    named_tracks: Vec<String>,
     heap_interval: Option<u32>,
 }
 
@@ -137,6 +138,7 @@ impl From<live::Metadata> for Metadata {
             irq: of.irq,
             boot: of.boot,
             tracks: of.tracks,
+            named_tracks: of.named_tracks,
             heap_interval: of.heap_interval,
         }
     }
@@ -180,6 +182,7 @@ impl From<Metadata> for live::Metadata {
             irq: stored.irq,
             boot: stored.boot,
             tracks: stored.tracks,
+            named_tracks: stored.named_tracks,
             heap_interval: stored.heap_interval,
         }
     }

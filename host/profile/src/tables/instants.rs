@@ -29,7 +29,24 @@ impl Origin {
     pub const MARK: &Self = &Self { title: "Instants", event: None };
 }
 
+impl Instant {
+    /// Its text, after its fields.
+    pub fn caption(&self) -> String {
+        let fields = self.fields.iter().map(|(_, value)| format!("{value}: "));
+        fields.chain([self.text.to_string()]).collect()
+    }
+}
+
 impl crate::Profile {
+    /// For each origin of events, a sentence that says how many there are and what prints them.
+    pub fn pointers_to_instants(&self) -> impl Iterator<Item = String> {
+        self.origins.iter().map(|origin| {
+            let lines = crate::units::counted(self.instants_of(origin).count() as u64, "line");
+            let event = origin.event.unwrap_or_default();
+            format!("{}: {lines}, which `stackwire script -e {event}` prints", origin.title)
+        })
+    }
+
     pub fn instants_of(&self, origin: &'static Origin) -> impl Iterator<Item = &Instant> + Clone {
         self.instants.iter().filter(move |instant| instant.origin == origin)
     }

@@ -42,6 +42,11 @@ pub fn wanted(settings: &Settings) -> impl Iterator<Item = &'static dyn Instrume
     INSTRUMENTS.iter().copied().filter(|instrument| instrument.is_wanted(settings))
 }
 
+/// What `--tracks` takes besides tracks of numbers.
+pub fn track_names() -> impl Iterator<Item = &'static str> {
+    INSTRUMENTS.iter().filter_map(|instrument| instrument.track_name())
+}
+
 /// The methods are called in this order, and all but the first only if it is wanted.
 pub trait Instrument: Sync {
     fn is_wanted(&self, settings: &Settings) -> bool;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackwire_profile::Metadata;
 
-use super::{INSTRUMENTS, Instrument, Stage};
+use super::{Instrument, Stage, track_names};
 use crate::board::facts::Facts;
 use crate::board::tracks::{self, Wish};
 use crate::plan::{self, Planned, Settings};
@@ -12,9 +12,7 @@ pub struct Tracks;
 
 /// Without those that ask for another instrument.
 fn wishes(settings: &Settings) -> Vec<Wish> {
-    let is_anothers = |wish: &Wish| {
-        INSTRUMENTS.iter().any(|it| it.track_name().is_some_and(|name| wish.is(name)))
-    };
+    let is_anothers = |wish: &Wish| track_names().any(|name| wish.is(name));
     settings.tracks.iter().filter(|wish| !is_anothers(wish)).cloned().collect()
 }
 
@@ -24,7 +22,7 @@ impl Instrument for Tracks {
     }
 
     fn survey(&self, stage: &mut Stage, facts: &mut Facts) -> Result<()> {
-        let others = Vec::from_iter(INSTRUMENTS.iter().filter_map(|it| it.track_name()));
+        let others = Vec::from_iter(track_names());
         facts.tracks = tracks::find(stage.device, &wishes(stage.settings), &others)?;
         Ok(())
     }

@@ -27,7 +27,7 @@ pub fn rows(selection: &Selection) -> Vec<Row> {
     let mut by_origin = BTreeMap::<&str, Vec<Episode>>::new();
     // Triggers are drawn with the losses.
     for it in profile.instants.iter().filter(|it| it.origin != Origin::TRIGGER) {
-        let (thread, from_ns, text) = (it.thread, it.offset_ns, it.text.to_string());
+        let (thread, from_ns, text) = (it.thread, it.offset_ns, it.caption());
         let episode = Episode { from_ns, to_ns: from_ns, of: Caption { thread, text } };
         by_origin.entry(it.origin.title).or_default().push(episode);
     }

@@ -19,6 +19,7 @@ fn profile() -> Profile {
         let (text, fields) = (text.into(), vec![("node", "7".into())]);
         profile.instants.push(Instant { offset_ns, origin: BUS, thread: None, text, fields });
     }
+    profile.origins.push(BUS);
     profile
 }
 
@@ -38,7 +39,7 @@ fn script_prints_them_among_the_samples_and_filters_choose_them() {
     assert_eq!(events(Filter::default()), all);
     let only = || Filter { event: vec!["can".into()], ..Filter::default() };
     assert_eq!(events(only()), json!(["can", "can"]));
-    assert_eq!(lines(Filter { thread: vec!["app".into()], ..Filter::default() }).len(), 3);
+    assert_eq!(lines(Filter { thread: vec!["app".into()], ..Filter::default() }).len(), 5);
     let first = &lines(only())[0];
     assert_eq!(first["fields"], json!({"node": "7", "text": "bus off"}));
     assert_eq!([&first["cpu"], &first["frames"]], [&Value::Null, &json!([])]);
@@ -58,6 +59,6 @@ fn each_timeline_gives_them_a_row_with_their_title() {
     perfetto::write(&mut trace, &selection).unwrap();
     let markers = written(|out| firefox::write(out, &selection, "app"));
     for export in [String::from_utf8_lossy(&trace).into(), markers] {
-        assert!(export.contains(BUS.title) && export.contains("bus off"));
+        assert!(export.contains(BUS.title) && export.contains("7: bus off"));
     }
 }

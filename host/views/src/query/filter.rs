@@ -67,20 +67,23 @@ impl Scope {
             && self.is_during(sample.thread, sample.offset_ns)
     }
 
-    pub fn keeps_instant(&self, instant: &Instant) -> bool {
-        let is_of_a_place = self.stacks.is_some() || !self.cpus.is_empty();
-        instant.origin.event.is_some_and(|event| self.instant_events.contains(&event))
-            && self.has_moment_of(instant)
-            && !is_of_a_place
+    /// Whether `-e` has chosen only events that have no samples.
+    pub fn is_of_instants(&self) -> bool {
+        !self.instant_events.is_empty() && !self.events.contains(&true)
     }
 
-    /// Whether its time and its thread are kept. One that is of no thread is during any thread's span.
+    pub fn keeps_instant(&self, instant: &Instant) -> bool {
+        instant.origin.event.is_some_and(|event| self.instant_events.contains(&event))
+            && self.has_moment_of(instant)
+    }
+
+    /// Whether its time and its thread are kept. One that is of no thread concerns them all.
     pub fn has_moment_of(&self, instant: &Instant) -> bool {
         let (at, during) = (instant.offset_ns, self.during.as_ref());
         self.window.contains(&at)
             && match instant.thread {
                 Some(thread) => self.keeps_thread(thread) && self.is_during(thread, at),
-                None => self.threads.is_none() && during.is_none_or(|it| it.holds_any(at)),
+                None => during.is_none_or(|it| it.holds_any(at)),
             }
     }
 
@@ -174,8 +177,7 @@ impl Filter {
     }
 
     fn events(&self, profile: &Profile) -> Result<(Vec<bool>, Vec<&'static str>)> {
-        let of_instants =
-            BTreeSet::from_iter(profile.instants.iter().filter_map(|it| it.origin.event));
+        let of_instants = Vec::from_iter(profile.origins.iter().filter_map(|it| it.event));
         let of_samples = || profile.metadata.shown_events().map(|(_, event)| event.name.as_str());
         let names = || of_samples().chain(of_instants.iter().copied());
         let fits = |wanted: &str, name: &str| {

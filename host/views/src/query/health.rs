@@ -81,7 +81,13 @@ pub fn cost_warning(profile: &Profile) -> Option<Warning> {
         return None;
     }
     let timed = profile.samples.iter().filter(|sample| profile.event(sample).frequency.is_some());
+    let outnumbers = |origin| profile.instants_of(origin).count() > profile.samples.len();
     let cure = match profile.metadata.events.iter().filter_map(|event| event.frequency).max() {
+        _ if let Some(name) =
+            profile.origins.iter().find(|it| outnumbers(it)).and_then(|it| it.event) =>
+        {
+            format!("Most of its records are those of `{name}`. Leave that out of --tracks.")
+        }
         Some(hertz) if timed.count() * 2 >= profile.samples.len() => {
             let fitting = u128::from(hertz) * u128::from(length) * (COSTLY_PERCENT - 1) / 100;
             format!("A lower rate costs less, as in -F {}.", (fitting / u128::from(cost)).max(1))

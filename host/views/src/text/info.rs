@@ -171,6 +171,12 @@ pub fn rows(profile: &Profile) -> Vec<(&'static str, String)> {
         let rate = event.frequency.map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
         rows.push(("", format!("{} of {}{rate}", units::count(count), event.name)));
     }
+    for &origin in &profile.origins {
+        rows.push((
+            origin.title,
+            units::counted(profile.instants_of(origin).count() as u64, "line"),
+        ));
+    }
     rows.push(("Lost", units::count(gaps.lost())));
     for (cause, count) in gaps.lost_by().into_iter().filter(|&(_, count)| count > 0) {
         rows.push(("", format!("{} in the {}", units::count(count), cause.name())));

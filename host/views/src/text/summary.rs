@@ -89,6 +89,7 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
         format!("  {} over the link{each}", units::size(wire_bytes)),
     ];
     lines.extend(health::cost(profile).map(|cost| format!("  It cost the board {cost}")));
+    lines.extend(profile.pointers_to_instants().map(|line| format!("  {line}")));
     lines.extend(broken_stacks(profile).iter().map(|line| format!("  {line}")));
     let mut warnings = health::warnings(profile);
     warnings.retain(|warning| {

@@ -1,11 +1,14 @@
 // The timeline's rows of spans, instants, chains and a boot's processes. A bar is as tall as it is long.
 import { profile } from "./data.js";
-import { button, count, duration, element } from "./format.js";
+import { button, count, duration, element, moment } from "./format.js";
 import { addCanvas, colourOf, fractionAt, LANE_HEIGHT, view } from "./lanes.js";
 import { state, update } from "./state.js";
 
 /** How far from a bar a click still means it. */
 const REACH_PIXELS = 4;
+
+/** Of the instants under the pointer, a tooltip lists so many. */
+const MOST_LISTED = 12;
 
 /** @type {HTMLCanvasElement[]} */
 let episodeCanvases = [];
@@ -39,6 +42,18 @@ export function drawEpisodes(parent, pixels) {
     [name.title, name.value] = [`Show the longest, ${duration(longest.to - longest.from)}.${shown}`, `row ${row.name}`];
     return name;
   });
+}
+
+/** A tooltip's lines. Instants come in bursts, so all within reach are listed. @param {number} clientY @param {number} time */
+export function episodeLines(clientY, time) {
+  const episode = episodeAt(clientY, time);
+  if (!episode) return [];
+  if (episode.to > episode.from) return [episode.text, duration(episode.to - episode.from)];
+  const index = profile.episodes.findIndex((row) => row.longest.includes(episode));
+  const reach = (REACH_PIXELS * view.length) / episodeCanvases[index].getBoundingClientRect().width;
+  const near = profile.episodes[index].longest.filter(({ from }) => Math.abs(from - time) < reach);
+  const lines = near.slice(0, MOST_LISTED).map(({ from, text }) => `${moment(from, 1000)}  ${text}`);
+  return near.length > MOST_LISTED ? [...lines, `and ${count(near.length - MOST_LISTED)} more`] : lines;
 }
 
 /** The one under the pointer: of nested ones the innermost that reaches up to it, and else the longest within reach. @param {number} clientY @param {number} time */

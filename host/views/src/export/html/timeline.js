@@ -1,6 +1,6 @@
 // A lane for each thread: how densely it was sampled and, if known, its states below that.
 import { profile } from "./data.js";
-import { drawEpisodes, episodeAt, showEpisode } from "./episodes.js";
+import { drawEpisodes, episodeAt, episodeLines, showEpisode } from "./episodes.js";
 import { keepingFocus, refill } from "./focus.js";
 import { button, byId, counted, duration, element, hideTooltip, inputById, moment, showTooltip } from "./format.js";
 import { addCanvas, colourOf, fractionAt, LANE_HEIGHT, view } from "./lanes.js";
@@ -206,8 +206,7 @@ tracks.addEventListener("pointermove", (event) => {
   if (dragFrom !== null) drawRange(ordered(timeAt(dragFrom), time));
   const near = laneNotes.filter(({ from, to }) => time > from - 4 * pixel && time < to + 4 * pixel);
   const lines = [moment(time, pixel), ...readingAt(event.clientY, time), ...near.slice(0, 5).map((note) => note.text)];
-  const episode = episodeAt(event.clientY, time);
-  if (episode) lines.push(episode.text, duration(episode.to - episode.from));
+  lines.push(...episodeLines(event.clientY, time));
   showTooltip(event.clientX, event.clientY, ...lines.map((line) => element("div", "", line)));
 });
 tracks.addEventListener("pointerup", (event) => {
