@@ -58,8 +58,10 @@ impl Family {
         let [user, system] = thread.account.look(self.ticked, times, is_ready);
         self.cpu_ns = [self.cpu_ns[0] + user, self.cpu_ns[1] + system];
         thread.opening.calm_ns = if system > 0 { 0 } else { thread.opening.calm_ns + user };
-        (thread.cpu, thread.silent_ns) = (stat.cpu, thread.silent_ns + user);
-        if thread.silent_ns > SILENCE + 4 * self.period && thread.tracing == Tracing::Seized {
+        // We hear no timer of a thread that we do not trace, and none expires while its CPU is stalled.
+        let audible = if thread.tracing == Tracing::Seized { user.min(2 * TICK) } else { 0 };
+        (thread.cpu, thread.silent_ns) = (stat.cpu, thread.silent_ns + audible);
+        if thread.silent_ns > SILENCE + 4 * self.period {
             space.timers.spent.extend(thread.timer.take());
             thread.silent_ns = 0;
             thread.is_deaf = timers::is_in_set(thread.tid, b"SigBlk:", timers::SIGNAL);

@@ -20,6 +20,8 @@ use crate::{clock, procfs};
 const FRESH: u64 = 25 * clock::MILLISECOND;
 /// A thread that has spent so long in user mode, and none in the kernel or asleep, is only computing.
 const CALM: u64 = 10 * TICK;
+/// A last look that took longer was interrupted, and another CPU may have run the thread meanwhile.
+const LAST_LOOK: u64 = 2 * clock::MILLISECOND;
 /// With more threads, looking at each would take too long.
 const FEW_THREADS: usize = 16;
 
@@ -47,7 +49,9 @@ pub fn is_now(thread: &mut Thread, stat: &Stat, abi: Abi) -> bool {
         opening.wait = (!has_slept_since).then(|| hurry_to_read_wait(*tid, abi)).flatten();
         return opening
             .wait
-            .is_some_and(|wait| !wait.is_timed || now - opening.fell_asleep < FRESH);
+            .is_some_and(|wait| !wait.is_timed || now - opening.fell_asleep < FRESH)
+            && sleeps_of(*tid) == sleeps
+            && passes_last_look(thread, |stat| stat.state == b'S');
     }
     let is_calm = opening.calm_ns.min(now - opening.fell_asleep) >= CALM;
     match stat.state {
@@ -56,6 +60,12 @@ pub fn is_now(thread: &mut Thread, stat: &Stat, abi: Abi) -> bool {
         b'R' if opening.calm_ns > 0 => catch_in_user_mode(thread, stat.cpu, is_calm).is_some(),
         _ => false,
     }
+}
+
+/// Nothing slow comes between it and the stop.
+fn passes_last_look(thread: &Thread, is_unchanged: impl Fn(Stat) -> bool) -> bool {
+    let began = clock::monotonic();
+    thread.read_stat().is_some_and(is_unchanged) && clock::monotonic() - began < LAST_LOOK
 }
 
 fn sleeps_of(tid: u32) -> Option<u64> {
@@ -89,8 +99,8 @@ fn catch_in_user_mode(thread: &Thread, cpu: u16, is_calm: bool) -> Option<()> {
     while clock::monotonic() < deadline {
         pause();
         if alarm.has_rung() {
-            let now = others().filter(|&it| it == before).and_then(|_| thread.read_stat())?;
-            return (now.state == b'R' && now.cpu == cpu).then_some(());
+            others().filter(|&it| it == before)?;
+            return passes_last_look(thread, |it| it.state == b'R' && it.cpu == cpu).then_some(());
         }
     }
     None
