@@ -46,7 +46,7 @@ fn recordings() -> Vec<PathBuf> {
     let mut found: Vec<_> =
         files.filter(|path| path.extension().is_some_and(|it| it == "rec")).collect();
     found.sort();
-    assert_eq!(found.len(), 22);
+    assert_eq!(found.len(), 25);
     found
 }
 
@@ -151,11 +151,16 @@ fn any_one_damaged_block_is_named_and_only_a_chunk_costs_samples() {
 }
 
 #[test]
-fn a_released_spool_is_collected_whole() {
+fn released_spools_are_collected_whole() {
+    ["version-2", "version-3"].into_iter().for_each(assert_collected_whole);
+}
+
+fn assert_collected_whole(version: &str) {
     let home = tempfile::tempdir().unwrap();
     let spool = home.path().join("stackwire-spool");
     fs::create_dir(&spool).unwrap();
-    for file in fs::read_dir(folder().join("version-2-spool")).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(folder().join(format!("{version}-spool"))).unwrap().map(Result::unwrap)
+    {
         fs::copy(file.path(), spool.join(file.file_name())).unwrap();
     }
     let said = run_in(home.path(), &format!("collect local --store {}", home.path().display()));
@@ -163,7 +168,7 @@ fn a_released_spool_is_collected_whole() {
         assert!(said.contains(part), "{said}");
     }
     // The release collected the same spool into that recording.
-    let collected = fs::read(folder().join("version-2-detached.rec")).unwrap();
+    let collected = fs::read(folder().join(format!("{version}-detached.rec"))).unwrap();
     for line in ["script --json", "spans --json", "tracks --json"] {
         assert_eq!(run_in(home.path(), line), run(line, Some(&collected)), "{line}");
     }

@@ -18,6 +18,14 @@ export const timeline = {
     return texts(page, "#functions button");
   },
 
+  /** Points at the middle of the first row, and gives the tooltip's lines. */
+  async burst(page) {
+    await open(page);
+    await page.locator("#lanes canvas").first().hover();
+    await photograph(page, "burst");
+    return texts(page, "#tooltip div");
+  },
+
   async tracks(page) {
     await open(page);
     await photograph(page, "tracks");

@@ -266,3 +266,18 @@ fn page_of_a_million_samples_is_under_ten_megabytes_and_opens_whole() {
     assert!(bytes < 10_000_000, "{bytes}");
     assert_eq!(opened["samples"], 1_000_000);
 }
+
+#[test]
+fn a_burst_of_instants_is_listed_with_each_ones_time_and_fields() {
+    use stackwire_profile::{Instant, Origin};
+    let mut profile = Builder::new().add("main", 100).finish();
+    profile.instants.extend((0..14).map(|line| Instant {
+        offset_ns: 50 * MS + line * 2000,
+        origin: &Origin { title: "Driver", event: Some("driver") },
+        thread: None,
+        text: format!("<b>timeout</b> {line}").into(),
+        fields: vec![("level", "err".into())],
+    }));
+    let lines = browse("burst", &page(everything(&profile)));
+    assert_eq!([&lines[2], &lines[13]], ["0.050002 s  err: <b>timeout</b> 1", "and 2 more"]);
+}
