@@ -46,8 +46,9 @@ fn debians_programs_give_their_usual_output_with_whole_stacks() {
         assert_eq!(output, board.run(command));
         let samples = host.script_with(&["-e", "heap-allocated"]);
         let whole = samples.iter().filter(|sample| sample.is_complete()).count();
+        // Lua's count is random, with a mean of about 58 and a deviation of 8.
         assert!(
-            samples.len() > 50 && whole * 100 >= samples.len() * 99,
+            samples.len() > 25 && whole * 100 >= samples.len() * 99,
             "{command}: {whole} of {}",
             samples.len()
         );
