@@ -24,17 +24,18 @@ use crate::board::Device;
 use crate::board::facts::Facts;
 use crate::plan::{Planned, Settings};
 
-/// Each comes before those that it implies.
+/// One that implies others comes after any that implies it. Tracks come before those that ask for
+/// the job, so that a wrong track is refused before files are pushed or probes are made.
 const INSTRUMENTS: &[&dyn Instrument] = &[
     &flight::Flight,
     &detached::Detached,
     &sched::Sched,
     &marks::Marks,
+    &tracks::Tracks,
     &samples::Samples,
     &ptrace::Ptrace,
     &heap::Heap,
     &calls::Calls,
-    &tracks::Tracks,
     &log::Log,
 ];
 
