@@ -4,8 +4,10 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use stackwire_profile::Profile;
 use stackwire_profile::units::counted;
 use stackwire_views::export::{self, firefox, folded, html::Page, perfetto, pprof, svg};
+use stackwire_views::query::selection::Selection;
 
 use super::input::Input;
 use super::options::{FilterArgs, SourceArgs, WeighingArgs};
@@ -76,6 +78,18 @@ impl Format {
     }
 }
 
+/// What an export shows. It says on stderr what that lacks.
+pub fn select<'a>(
+    profile: &'a Profile,
+    filter: &FilterArgs,
+    weighing: &WeighingArgs,
+) -> Result<Selection<'a>> {
+    let selection =
+        stackwire_views::sched::select(profile, &filter.filter(), weighing.weighing(), false)?;
+    output::explain(&selection);
+    Ok(selection)
+}
+
 pub fn run(args: Args) -> Result<Exit> {
     let Some(format) = args.format.or_else(|| Format::of(&args.output)) else {
         return usage("which format? Add -f folded, svg, html, firefox, pprof or perfetto.");
@@ -103,13 +117,7 @@ pub fn run(args: Args) -> Result<Exit> {
     );
     output::refuse_to_overwrite(args.input.file(), &args.output)?;
     let (profile, mut code) = args.input.open_with_code()?;
-    let mut selection = stackwire_views::sched::select(
-        &profile,
-        &args.filter.filter(),
-        args.weighing.weighing(),
-        false,
-    )?;
-    output::explain(&selection);
+    let mut selection = select(&profile, &args.filter, &args.weighing)?;
     let title = args.title.unwrap_or_else(|| export::title(&profile));
     let sources = args.input.sources(args.sources.paths(), &profile);
     let write = |out: &mut output::Output| match format {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use stackwire_views::export::{self, html::Page};
 
+use super::export::select;
 use super::input::Input;
 use super::options::{FilterArgs, SourceArgs, WeighingArgs};
 use super::{Exit, output};
@@ -41,13 +42,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let (profile, mut code) = args.input.open_with_code()?;
-    let mut selection = stackwire_views::sched::select(
-        &profile,
-        &args.filter.filter(),
-        args.weighing.weighing(),
-        false,
-    )?;
-    output::explain(&selection);
+    let mut selection = select(&profile, &args.filter, &args.weighing)?;
     let page = page_path(args.input.file())?;
     let (title, sources) =
         (&export::title(&profile), args.input.sources(args.sources.paths(), &profile));

@@ -77,7 +77,7 @@ impl<'a> Script<'a> {
     }
 
     /// As an event without a CPU or a stack, whose last field is its text.
-    fn write_instant(&self, out: &mut impl Write, instant: &Instant) -> io::Result<()> {
+    fn write_instant(&mut self, out: &mut impl Write, instant: &Instant) -> io::Result<()> {
         let (profile, offset_ns, fields) = (self.profile, instant.offset_ns, self.fields);
         let thread = instant.thread.map(|thread| &profile.threads[thread as usize]);
         let event = instant.origin.event.unwrap_or_default();
@@ -102,9 +102,8 @@ impl<'a> Script<'a> {
                 stack_source: StackSource::Sampled.name(),
                 end: End::NotRecorded.name(),
             };
-            let mut object = serde_json::to_vec(&record)?;
-            object.pop();
-            return out.write_all(&[&object[..], b",\"frames\":[]}\n"].concat());
+            self.write_head(out, &record)?;
+            return out.write_all(b"]}\n");
         };
         let head = [
             fields.has(Field::Comm).then(|| thread.map_or("[system]", |it| &it.comm).into()),
@@ -149,16 +148,24 @@ impl<'a> Script<'a> {
             stack_source: sample.stack_source.name(),
             end: sample.end.name(),
         };
-        self.head.clear();
-        serde_json::to_writer(&mut self.head, &record)?;
-        // The frames go in before the closing brace.
-        self.head.pop();
-        self.head.extend(br#","frames":["#);
-        out.write_all(&self.head)?;
+        self.write_head(out, &record)?;
         self.write_frames(out, sample, b",", |out, frame| {
             Ok(serde_json::to_writer(out, &json::Frame::from(frame))?)
         })?;
         out.write_all(b"]}\n")
+    }
+
+    /// A JSON line, up to its first frame.
+    fn write_head(
+        &mut self,
+        out: &mut impl Write,
+        record: &Record<impl Serialize>,
+    ) -> io::Result<()> {
+        self.head.clear();
+        serde_json::to_writer(&mut self.head, record)?;
+        self.head.pop();
+        self.head.extend(br#","frames":["#);
+        out.write_all(&self.head)
     }
 
     fn write_text(
