@@ -49,7 +49,7 @@ fn load() -> Option<()> {
     loader::IS_THIS_BUILD.then(loader::run)?
 }
 
-/// Its arguments are `console BAUD`, `check CRC`, `unprobe PROBES`, or none.
+/// Its arguments are `console BAUD`, `check CRC`, `unprobe PROBES`, `unpatch OWNER`, or none.
 fn run() -> failure::Result<()> {
     let serve = || guardian::watch_over(server::serve);
     let number = procfs::number(&disk::argument(2), 10).map(|number| number as u32);

@@ -142,6 +142,8 @@ pub mod field {
     pub const SYSTEM_TIME: usize = 15;
     /// In hundredths of a second since the boot. It tells a process from a later one with its id.
     pub const START: usize = 22;
+    pub const STACK_START: usize = 28;
+    pub const HEAP_START: usize = 47;
     pub const EXIT_STATUS: usize = 52;
 }
 

@@ -11,6 +11,11 @@ const LEAST_SHARE: f64 = 0.4;
 const THROWING: &str = "--time-calls parse --time-calls forgive --time-calls bail";
 const LEAVING: &str = "--time-calls cases --time-calls tail --time-calls library_tail";
 
+/// Thumb code gets patches.
+fn all_kinds() -> impl Iterator<Item = (Spec, &'static str)> {
+    both_kinds().into_iter().chain([(Spec::a15().icount(), "-mthumb")])
+}
+
 /// Each with the flags that make code which its kernel can probe.
 fn both_kinds() -> [(Spec, &'static str); 2] {
     [(Spec::aarch64().icount(), ""), (Spec::a15().icount(), "-marm")]
@@ -59,7 +64,7 @@ fn each<const N: usize>(spans: &Value, key: &str, names: [&str; N]) -> [f64; N] 
 
 #[test]
 fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
-    for (spec, flags) in both_kinds() {
+    for (spec, flags) in all_kinds() {
         let board = guest(spec);
         let (nested, host) =
             (board.install(&Workload::new("nested.c").flags(flags)), Host::on(&board));
@@ -81,16 +86,6 @@ fn timed_calls_are_counted_exactly_and_stacks_stay_whole_under_them() {
             samples.first()
         );
         assert_eq!(board.run("cat /sys/kernel/tracing/uprobe_events"), "");
-        if flags == "-marm" {
-            let thumb = board.install(&Workload::new("nested.c").named("thumb"));
-            host.typed(&format!("record root@board --time-calls outer -- {thumb}"))
-                .exits(1)
-                .says("Thumb code")
-                .says("--marks");
-            host.typed(&format!("record root@board --time-calls inner -- {nested}"))
-                .exits(1)
-                .says("no function `inner`");
-        }
     }
 }
 
@@ -119,7 +114,7 @@ fn thumb_code_can_call_a_timed_arm_function_however_that_returns() {
 
 #[test]
 fn exceptions_and_longjmp_pass_through_timed_calls_which_are_counted() {
-    for (spec, flags) in both_kinds() {
+    for (spec, flags) in all_kinds() {
         let workload = Workload::new("timed_throws.cpp").flags(flags);
         let (host, spans) = assert_on_board(&guest(spec), workload, THROWING, "");
         assert_eq!(
@@ -132,22 +127,24 @@ fn exceptions_and_longjmp_pass_through_timed_calls_which_are_counted() {
 
 #[test]
 fn a_timed_call_that_hangs_fires_the_flight_recorder_and_one_that_threw_does_not() {
-    let board = guest(Spec::a15().icount());
-    let (program, host) =
-        (board.install(&Workload::new("timed_throws.cpp").flags("-marm")), Host::on(&board));
-    let record = |mode| {
-        let options = "--time-calls parse --trigger-span parse=200ms";
-        host.typed(&format!("record root@board {options} -- {program} {mode}")).success()
-    };
-    let quiet = record("linger").stderr;
-    assert!(!quiet.contains("had lasted"), "{quiet}");
-    record("hang").says("the span \"parse\" had lasted 1.");
+    for flags in ["-marm", "-mthumb"] {
+        let board = guest(Spec::a15().icount());
+        let (program, host) =
+            (board.install(&Workload::new("timed_throws.cpp").flags(flags)), Host::on(&board));
+        let record = |mode| {
+            let options = "--time-calls parse --trigger-span parse=200ms";
+            host.typed(&format!("record root@board {options} -- {program} {mode}")).success()
+        };
+        let quiet = record("linger").stderr;
+        assert!(!quiet.contains("had lasted"), "{quiet}");
+        record("hang").says("the span \"parse\" had lasted 1.");
+    }
 }
 
 #[test]
 #[ignore = "soak: it takes long"]
 fn a_timed_call_in_a_coroutine_may_end_on_another_thread() {
-    for (spec, flags) in both_kinds() {
+    for (spec, flags) in all_kinds() {
         let workload = Workload::new("timed_coroutines.c").flags(flags);
         let (_, spans) = assert_on_board(&guest(spec), workload, "--time-calls step", "");
         assert_eq!(spans[0]["left_without_return"], 0);
@@ -227,17 +224,19 @@ fn taking_the_probes_out_kills_no_thread_that_has_just_trapped() {
 
 #[test]
 fn every_clone_is_timed_once_and_inlined_copies_are_said_to_be_missing() {
-    let board = guest(Spec::a15().icount());
-    let workload = Workload::new("clones.c").flags("-O3 -marm");
-    let symbols = Command::new("nm").arg(workload.build(board.arch).unwrap()).read().unwrap();
-    assert!(symbols.contains("scale.constprop"), "{symbols}");
-    let (clones, host) = (board.install(&workload), Host::on(&board));
-    let timed = "--time-calls scale --time-calls scale --time-calls step";
-    let warning = "`step` is inlined in 1 place, and the calls there are not counted";
-    host.typed(&format!("record root@board {timed} -- {clones}")).success().says(warning);
-    let spans = host.typed("spans --json").success().says(warning).json();
-    assert_eq!(each(&spans["spans"], "count", ["scale", "step"]), [50.0, 5.0]);
-    assert_eq!(each(&spans["spans"], "inlined_copies", ["scale", "step"]), [0.0, 1.0]);
-    assert_eq!(spans["faults"]["unended"], 0);
-    assert_eq!(host.typed("report").success().stderr, "");
+    for flags in ["-O3 -marm", "-O3 -mthumb"] {
+        let board = guest(Spec::a15().icount());
+        let workload = Workload::new("clones.c").flags(flags);
+        let symbols = Command::new("nm").arg(workload.build(board.arch).unwrap()).read().unwrap();
+        assert!(symbols.contains("scale.constprop"), "{symbols}");
+        let (clones, host) = (board.install(&workload), Host::on(&board));
+        let timed = "--time-calls scale --time-calls scale --time-calls step";
+        let warning = "`step` is inlined in 1 place, and the calls there are not counted";
+        host.typed(&format!("record root@board {timed} -- {clones}")).success().says(warning);
+        let spans = host.typed("spans --json").success().says(warning).json();
+        assert_eq!(each(&spans["spans"], "count", ["scale", "step"]), [50.0, 5.0]);
+        assert_eq!(each(&spans["spans"], "inlined_copies", ["scale", "step"]), [0.0, 1.0]);
+        assert_eq!(spans["faults"]["unended"], 0);
+        assert_eq!(host.typed("report").success().stderr, "");
+    }
 }

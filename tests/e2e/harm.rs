@@ -9,10 +9,11 @@ mod programs;
 use crate::harness::*;
 use programs::Program;
 
-/// The flags of `record`. `TIMED` stands for the programs' functions.
-const INSTRUMENTS: [&str; 9] = [
+/// The flags of `record`. `TIMED` stands for a function of each program, and `EVERY` for all that they have.
+const INSTRUMENTS: [&str; 10] = [
     "--sampler ptrace",
     "--heap",
+    "EVERY",
     "--marks TIMED",
     "--sched --tracks all,log --trigger-fifo /tmp/trigger",
     "-F 997",
@@ -22,7 +23,7 @@ const INSTRUMENTS: [&str; 9] = [
     "-e sched:sched_stat_wait --stacks lean",
 ];
 /// So many of the first ones are in CI.
-const SHORT_SET: usize = 4;
+const SHORT_SET: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -69,7 +70,7 @@ fn assert_as_before(board: &Lease, before: &str, what: &str) {
 /// Each program's output, and its status.
 fn results(board: &Lease, programs: &[Program]) -> Vec<String> {
     let result = |Program { name, .. }: &Program| {
-        board.run(&format!("cd /w/harm; until [ -s {name}.status ]; do sleep 0.1; done; cat {name}.status; head -c 500 {name}.out; cksum {name}.out; rm {name}.*"))
+        board.run(&format!("cd /w/harm; until [ -s {name}.status ]; do sleep 0.1; done; cat {name}.status; head -c 500 {name}.out; md5sum {name}.out; rm {name}.*"))
     };
     programs.iter().map(result).collect()
 }
@@ -128,10 +129,13 @@ fn finds_no_difference(
     let timed =
         programs.iter().filter_map(|it| Some(format!("--time-calls={}:{}", it.path, it.function?)));
     let timed = Vec::from_iter(timed).join(" ");
+    let every =
+        Vec::from_iter(programs.iter().map(|it| format!("--time-calls={}:*", it.path))).join(" ");
     for (instrument, &way) in
         instruments.iter().flat_map(|it| ways.iter().map(move |way| (it, way)))
     {
-        let (host, flags) = (Host::on(&board), instrument.replace("TIMED", &timed));
+        let (host, flags) =
+            (Host::on(&board), instrument.replace("TIMED", &timed).replace("EVERY", &every));
         let record = Vec::from_iter(
             ["record", "root@board", "--no-fetch"].into_iter().chain(flags.split(' ')),
         );

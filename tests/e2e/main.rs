@@ -19,6 +19,7 @@ mod heap;
 mod install;
 mod jobs;
 mod kernel_log;
+mod kernel_patches;
 mod lab;
 mod links;
 mod load;

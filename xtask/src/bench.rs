@@ -2,6 +2,7 @@
 
 mod board;
 mod caches;
+mod calls;
 mod gate;
 mod heap;
 mod host;
@@ -52,6 +53,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("heap", "what --heap costs, beside heaptrack", heap::cost),
     ("heap-stress", "a minute of threads, forks and signals, with the agent killed", heap::stress),
     ("trace", "what tracing system calls costs, beside strace", sched::trace),
+    ("calls", "what a timed call costs, beside a breakpoint of gdb's", calls::cost),
 ];
 
 /// What a benchmark is given.

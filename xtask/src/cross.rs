@@ -10,7 +10,7 @@ use std::process::Command;
 
 /// An agent crosses a serial line before anything else can happen.
 const LIMIT: u64 = 176 * 1024;
-const LIMIT_WITH_EXTRAS: u64 = 320 * 1024;
+const LIMIT_WITH_EXTRAS: u64 = 352 * 1024;
 /// It is typed into a shell as text, at which 1 KiB takes a tenth of a second.
 const LIMIT_OF_LOADER: u64 = 8 * 1024;
 /// That one serves `local`, and its instructions are longer.

@@ -1,5 +1,6 @@
 //! QEMU guests with real kernels, Dropbear and Debian's binaries, for tests and benchmarks.
 
+pub mod corpus;
 mod disk;
 mod guest;
 mod kernel;

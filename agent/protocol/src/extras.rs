@@ -6,7 +6,8 @@ use stackwire_stream::call::Probe;
 use crate::attr::Attr;
 use crate::calls::Calls;
 use crate::flight::Flight;
-use crate::message::{Bytes, Count};
+use crate::message::{Bytes, Count, EventPlan};
+use crate::patches::Patches;
 use crate::tracks::Tracks;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Extra {
     SocketDiagnosis(Bytes),
     /// For an emulator's cache model: opens this on the held command and the only CPU, with a ring at that address.
     ShowSwitches { attr: Attr, address: u64 },
+    /// Answered with the nanoseconds that a marker takes, with this as its event.
+    TimeMarker(Box<EventPlan>),
 }
 
 #[derive(Debug, Deserialize)]
@@ -76,6 +79,7 @@ pub struct Extras {
     pub span_limits: Vec<SpanLimit>,
     /// Those that the agent must take out with care.
     pub uprobes: Option<Uprobes>,
+    pub patches: Option<Patches>,
     pub heap: Option<Heap>,
     pub spool: Option<Spool>,
 }
@@ -142,6 +146,8 @@ pub struct TimedFunction {
     /// The event of the first probe. Those of the others follow it.
     pub first_event: u16,
     pub probes: Vec<Probe>,
+    /// Its number, if it has patches in place of probes.
+    pub patched: Option<u16>,
     /// Where its return address lies while it calls others, from the entry's stack pointer.
     /// None if it calls nothing, so that no exception can leave it.
     pub return_slots: Option<Vec<i32>>,

@@ -11,6 +11,7 @@ pub mod line;
 pub mod load;
 pub mod message;
 pub mod packed;
+pub mod patches;
 pub mod steady;
 pub mod tracks;
 pub mod wire;

@@ -352,6 +352,7 @@ pub enum Step {
     Ring,
     Attach(u32),
     Heap(u32),
+    Patch(u32),
 }
 
 impl std::fmt::Display for Failure {

@@ -40,3 +40,24 @@ pub fn start(script: &[u8], subject: &[u8], input: &File, kept: &[File]) -> Resu
     sys::swap_mark(keeper.as_raw() as u32, Some(KEEPER));
     Ok(lifeline)
 }
+
+/// A keeper that runs the agent in another mode. Dropping it has that done, and waits for it.
+pub struct Awaited {
+    lifeline: Option<File>,
+    output: File,
+}
+
+impl Awaited {
+    pub fn start(mode: &[u8], argument: &[u8], kept: &[File]) -> Result<Self> {
+        let ((output, done), script) =
+            (disk::pipe()?, [b"exec \"$AGENT\" ", mode, b" \"$SUBJECT\""].concat());
+        Ok(Self { lifeline: Some(start(&script, argument, &done, kept)?), output })
+    }
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.lifeline = None;
+        let _ = unistd::read(&self.output, &mut [0]);
+    }
+}

@@ -5,7 +5,7 @@
 mod descriptors;
 mod fifo;
 mod groups;
-mod keeper;
+pub mod keeper;
 pub mod launch;
 mod switches;
 mod uprobes;
@@ -20,7 +20,8 @@ use crate::failure::{Result, lock};
 use crate::job::Run;
 use crate::scratch::Scratch;
 use crate::sinks::store::{place, session, spool};
-pub use uprobes::Held;
+use crate::sources::patches;
+pub use keeper::Awaited as Held;
 use wanted::wanted;
 
 #[cfg(feature = "extras")]
@@ -66,6 +67,7 @@ pub fn answer(request: impl Into<Extra>, run: &Run, scratch: &Scratch) -> Result
         Extra::ShowSwitches { attr, address } => {
             switches::show(&attr, address, run.command_pid()).map(|()| Answer::Done)
         }
+        Extra::TimeMarker(plan) => patches::time_marker(&plan).map(Answer::Number),
         Extra::Inspect(path) => place::inspect(&path).map(Answer::Place),
     }
 }
@@ -114,5 +116,11 @@ pub fn before_exit() {
 
 /// For an agent that a keeper has started. None if it has no such mode.
 pub fn run_mode(mode: &[u8], argument: &[u8]) -> Option<Result<()>> {
-    (TAKES_PROBES_OUT && mode == b"unprobe").then(|| uprobes::take_out(argument))
+    match mode {
+        b"unprobe" if TAKES_PROBES_OUT => Some(uprobes::take_out(argument)),
+        b"unpatch" if ARE_BUILT_IN && patches::ARE_POSSIBLE => {
+            Some(patches::area::take_out(argument))
+        }
+        _ => None,
+    }
 }

@@ -5,7 +5,6 @@
 //! and closes them [under a tracer](crate::sources::ptrace::shield) that drops such a signal.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -13,6 +12,7 @@ use stackwire_protocol::attr::{Attr, flag};
 use stackwire_protocol::extras::Uprobes;
 use stackwire_protocol::message::{Job, Plan};
 
+use super::keeper::Awaited;
 use crate::events::{self, Subject};
 use crate::failure::Result;
 use crate::sources::ptrace::shield;
@@ -22,14 +22,8 @@ use crate::{disk, procfs, sys};
 /// Without its condition.
 const BREAKPOINT: u32 = 0x07f0_01f9;
 
-/// Dropping it takes the breakpoints out, and waits until that is done.
-pub struct Held {
-    lifeline: Option<File>,
-    keeper_output: File,
-}
-
-/// It must come before any other event of the probes is opened.
-pub fn hold(probes: &Uprobes, job: &Job, plan: &Plan, command: Option<u32>) -> Result<Held> {
+/// It must come before any other event of the probes is opened. Dropping it takes the breakpoints out.
+pub fn hold(probes: &Uprobes, job: &Job, plan: &Plan, command: Option<u32>) -> Result<Awaited> {
     let attrs = probes.events.iter().filter_map(|&event| plan.events.get(usize::from(event)));
     let attrs = Vec::from_iter(attrs.map(|it| Attr {
         flags: flag::DISABLED,
@@ -53,17 +47,7 @@ pub fn hold(probes: &Uprobes, job: &Job, plan: &Plan, command: Option<u32>) -> R
         let inode = decimal(fs::metadata(path)?.ino() as u32);
         arguments += &[" ", &inode, " ", &crate::text::digits(*offset, 10)].concat();
     }
-    let (keeper_output, done) = disk::pipe()?;
-    let script = b"exec \"$AGENT\" unprobe \"$SUBJECT\"";
-    let lifeline = super::keeper::start(script, arguments.as_bytes(), &done, &held)?;
-    Ok(Held { lifeline: Some(lifeline), keeper_output })
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.lifeline = None;
-        let _ = self.keeper_output.read(&mut [0]);
-    }
+    Awaited::start(b"unprobe", arguments.as_bytes(), &held)
 }
 
 /// In the keeper. Its arguments are the last descriptor to keep, and each entry's inode and offset.

@@ -9,6 +9,7 @@ mod job;
 mod log;
 mod marks;
 mod overruns;
+pub mod patches;
 mod perf;
 pub mod ptrace;
 mod stacks;
@@ -32,6 +33,7 @@ const ALL: &[Open] = &[
     extra(marks::open),
     extra(heap::open),
     extra(log::open),
+    extra(patches::open),
     extra(overruns::open),
     // Those after it see only the samples that are wanted.
     extra(job::open),

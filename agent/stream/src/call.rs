@@ -59,15 +59,19 @@ pub struct Hit {
     pub returns_to: u64,
 }
 
+pub(crate) fn words(payload: &[u8], offset: u8, size: u8) -> impl Iterator<Item = u64> {
+    let words =
+        payload.get(offset.into()..).unwrap_or_default().chunks_exact(size.clamp(1, 8).into());
+    words.map(|word| word.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)))
+}
+
 impl Probe {
     /// The names of the payload's words, after the probe's own address. Only Go has the last two.
     pub const WORDS: [&str; 5] = ["sp", "base", "returns_to", "goroutine", "top"];
 
     pub fn read(&self, sample: &Sample) -> Option<Hit> {
-        let size = usize::from(self.word_size).clamp(1, 8);
-        let mut words = sample.payload.get(self.offset.into()..)?.chunks_exact(size);
-        let mut next =
-            || Some(words.next()?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)));
+        let mut words = words(sample.payload, self.offset, self.word_size);
+        let mut next = || words.next();
         let (pc, sp, base, returns_to) = (next()?, next()?, next()?, next()?);
         let (goroutine, top) = if self.is_go { (next()?, next()?) } else { (0, 0) };
         let entry_sp = base.wrapping_add_signed(self.above.into());

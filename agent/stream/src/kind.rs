@@ -69,9 +69,11 @@ impl Kind {
     pub const PAGE_FLAGS: Self = Self(10);
     /// A full spool has kept only some samples up to its time: since when, and one in how many.
     pub const THINNED: Self = Self(11);
+    /// What has become of a process's patches: three numbers, of which the first is [`crate::marker::news`].
+    pub const PATCHES: Self = Self(12);
 
     /// Recordings hold the places and the names, so new kinds go at the end.
-    pub const ALL: [(&str, Class); 12] = [
+    pub const ALL: [(&str, Class); 13] = [
         ("mark", Class::Sheddable),
         ("readings", Class::Event),
         ("release", Class::Sheddable),
@@ -84,6 +86,7 @@ impl Kind {
         ("image", Class::Event),
         ("page-flags", Class::Sheddable),
         ("thinned", Class::Event),
+        ("patches", Class::Event),
     ];
 
     pub fn class(self) -> Class {

@@ -11,6 +11,7 @@ pub mod crash;
 pub mod elf;
 pub mod kind;
 pub mod mark;
+pub mod marker;
 mod payload;
 pub mod readings;
 pub mod record;

@@ -83,6 +83,9 @@ pub enum Role {
     Blocked,
     /// A probe in the function that the event is named after.
     CallProbe,
+    /// What a patched function tells, and for `trace -g` the stack that comes before its entry.
+    CallMarker,
+    CallStack,
     /// Before version 3 of the format, such a function had these two. The second is a return probe.
     CallEntry,
     CallReturn,

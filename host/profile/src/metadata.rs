@@ -43,12 +43,20 @@ pub struct Metadata {
     pub named_tracks: Vec<String>,
     /// The mean number of bytes between sampled allocations.
     pub heap_interval: Option<u32>,
+    pub patched: Option<crate::patched::Patched>,
 }
 
 impl Metadata {
     /// Each with its number.
     pub fn shown_events(&self) -> impl Iterator<Item = (u16, &Event)> + Clone {
         (0..).zip(&self.events).filter(|(_, event)| event.is_shown())
+    }
+
+    /// None unless it names a timed function. Then, in how many places that is inlined, if that is known.
+    pub fn inlined_copies(&self, name: &str) -> Option<Option<u32>> {
+        let probe = self.events.iter().find(|event| event.probe.is_some() && event.name == name);
+        let patched = || self.patched.as_ref()?.functions.values().find(|it| it.name == name);
+        probe.map(|it| it.inlined_copies).or_else(|| Some(patched()?.inlined_copies))
     }
 
     pub fn event_with(&self, role: Role) -> Option<u16> {

@@ -32,3 +32,5 @@ pub const IRQ: [&str; 8] = [
 pub const EXEC: &str = "sched:sched_process_exec";
 pub const SYSCALL_ENTRY: &str = "raw_syscalls:sys_enter";
 pub const SYSCALL_EXIT: &str = "raw_syscalls:sys_exit";
+/// The event whose samples are the calls that `trace --calls` shows.
+pub const FUNCTION_CALLS: &str = "function-calls";

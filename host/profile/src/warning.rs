@@ -38,6 +38,9 @@ pub enum Figures {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
+    CallsLetGo,
+    CallsMissed,
+    CallsRefused,
     CommandFailed,
     CostlyCapture,
     CpuOffline,
@@ -121,7 +124,7 @@ impl WarningCode {
             LostMappings => &[Samples, Waits, Heap],
             MemoryGrew => &[Samples, Tracks],
             SpoolThinned => &[Waits, Spans],
-            InlinedCalls => &[Spans],
+            CallsLetGo | CallsMissed | InlinedCalls => &[Spans],
             LostMarks => &[Spans, Tracks],
             Multiplexed | TrackGap => &[Tracks],
             LostReleases | UnseenProcesses => &[Heap],

@@ -36,6 +36,8 @@ pub enum Kind {
     Vdso,
     /// The kernel's page for uprobes.
     Probes,
+    /// Ours, for the patched file of this number.
+    Stubs(usize),
     Generated,
 }
 
@@ -44,9 +46,12 @@ impl Kind {
         let is_elf = file.map(|file| file.layout.is_some());
         let is_memory =
             ["[anon", "/memfd:", "/dev/zero", "/SYSV"].iter().any(|it| path.starts_with(it));
+        let stubs =
+            path.strip_prefix(stackwire_stream::marker::STUBS).and_then(|it| it.strip_suffix(']'));
         match path {
             "[vdso]" => Self::Vdso,
             "[uprobes]" => Self::Probes,
+            _ if let Some(Ok(file)) = stubs.map(str::parse) => Self::Stubs(file),
             _ if is_memory && is_elf != Some(true) => Self::Generated,
             _ if is_elf == Some(false) && !path.starts_with('[') => Self::Generated,
             _ => Self::File,
@@ -346,13 +351,10 @@ fn load(
     let id =
         store.stacks.add_module(profile::Module { path: path.into(), build_id, kernel: false });
     let startup = module.as_ref().and_then(Module::startup);
-    let known = |of: Startup| {
-        [(of.start, "_start"), (of.libc_start_main, "__libc_start_main"), (of.main, "main")]
-    };
     Loaded {
         id,
         module,
-        well_known: startup.into_iter().flat_map(known).collect(),
+        well_known: startup.into_iter().flat_map(Startup::names).collect(),
         is_packed: found
             .image
             .iter()

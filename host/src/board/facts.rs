@@ -81,6 +81,27 @@ pub struct Facts {
     pub processes: LinkProcesses,
     pub tracks: Vec<Offer>,
     pub timed_calls: Vec<TimedCall>,
+    pub patching: Option<Patching>,
+    /// Of functions that are refused or inlined.
+    pub call_warnings: Vec<stackwire_profile::Warning>,
+}
+
+/// The functions that get patches in place of uprobes.
+pub struct Patching {
+    pub markers: Spec,
+    /// None if the kernel can give their calls no stacks.
+    pub stacks: Option<Spec>,
+    /// Its event is not yet known.
+    pub agent: stackwire_protocol::patches::Patches,
+    pub stored: stackwire_profile::patched::Patched,
+    pub calls: Vec<PatchedCall>,
+}
+
+/// The other fields are as in [`TimedCall`].
+pub struct PatchedCall {
+    pub number: u16,
+    pub names: Vec<String>,
+    pub return_slots: Option<Vec<i32>>,
 }
 
 /// The probes on one function's entry and on its exits.

@@ -56,6 +56,8 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
         processes: device.link_processes(settings.trace.is_some())?,
         tracks: Vec::new(),
         timed_calls: Vec::new(),
+        patching: None,
+        call_warnings: Vec::new(),
         requested,
         default_events,
         trigger_events,

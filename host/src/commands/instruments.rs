@@ -16,7 +16,7 @@ pub struct InstrumentArgs {
     /// The spans, counters and instants that programs write, for `stackwire spans`
     #[arg(long)]
     marks: bool,
-    /// A span for each call of this function, or of /PATH:FUNCTION. It takes uprobes
+    /// A span for each call of this function, pattern or /PATH:FUNCTION
     #[arg(long, value_name = "FUNCTION")]
     time_calls: Vec<String>,
     /// Interrupts and timers, and the threads that they wake. It implies --sched

@@ -29,9 +29,10 @@ Examples:
   stackwire trace root@board -- ./app
   stackwire trace root@board -p app -e %file --failed
   stackwire trace root@board -a -e %network -e net:net_dev_xmit -g -o packets.rec
-  stackwire trace root@board -p app --duration 10s --summary";
+  stackwire trace root@board -p app --duration 10s --summary
+  stackwire trace root@board -p app --calls mix --calls 'snd_pcm_*' --slower-than 2ms";
 
-/// Show system calls as they happen, without ptrace
+/// Show system calls, or the calls of functions, as they happen
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -40,6 +41,9 @@ pub struct Args {
     /// Only these calls (openat, 'send*', %file, %network, '!futex'), or also this tracepoint
     #[arg(short, long = "event", value_name = "CALL|EVENT", value_delimiter = ',')]
     events: Vec<String>,
+    /// The calls of this function, pattern or /PATH:FUNCTION, and no system calls unless -e names some
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "failed")]
+    calls: Vec<String>,
     /// Show each call's user stack
     #[arg(short = 'g', short_alias = 'k', long)]
     stacks: bool,
@@ -80,7 +84,7 @@ impl Args {
     fn settings(&self) -> Settings {
         // strace users type `-e trace=openat`.
         let wanted = self.events.iter().map(|text| text.trim_start_matches("trace=").to_string());
-        let (tracepoints, patterns): (Vec<_>, _) = wanted.partition(|text| text.contains(':'));
+        let (tracepoints, patterns): (Vec<_>, Vec<_>) = wanted.partition(|text| text.contains(':'));
         // The kernel reserves the whole dump, so a small one lets a ring hold more calls.
         let usual_size = if self.stacks || !tracepoints.is_empty() { 32 << 10 } else { 8 << 10 };
         Settings {
@@ -88,7 +92,9 @@ impl Args {
             stacks: Stacks::Dump(self.stack_size.unwrap_or(usual_size)),
             memory: self.memory,
             is_live: true,
+            timed_calls: self.calls.clone(),
             trace: Some(TraceSettings {
+                has_system_calls: self.calls.is_empty() || !patterns.is_empty(),
                 patterns,
                 stacks: self.stacks,
                 shows_arguments: !self.summary || self.output.is_some(),
@@ -101,11 +107,13 @@ impl Args {
     fn show(&self, profile: &Profile, mut items: Vec<Item>, summary: &mut Summary) -> Result<()> {
         let shortest = self.slower_than.map(|time| time.as_nanos() as u64);
         items.retain(|item| {
-            let Some(call) = &item.call else { return !self.summary };
-            let is_kept =
-                (!self.failed || call.errno().is_some()) && call.duration_ns() >= shortest;
+            if item.call.is_none() && item.function.is_none() {
+                return !self.summary;
+            }
+            let has_failed = item.call.as_ref().is_some_and(|call| call.errno().is_some());
+            let is_kept = (!self.failed || has_failed) && item.duration_ns() >= shortest;
             if is_kept {
-                summary.add(call);
+                summary.add(profile, item);
             }
             is_kept && !self.summary
         });

@@ -37,6 +37,7 @@ pub struct Planned {
     pub plan: Plan,
     pub extras: Extras,
     pub tracks: Option<Recipes>,
+    pub patched: Option<stackwire_profile::patched::Patched>,
     /// The same events, as the recording describes them.
     pub events: Vec<Event>,
     pub stack_size: u32,
@@ -82,8 +83,11 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     if !settings.ptrace {
         planner.warn_of_missing_abilities();
     }
-    let calls = settings.trace.as_ref().map(|of| trace::add(&mut planner, of)).transpose()?;
-    if calls.is_none() {
+    let traced = settings.trace.as_ref().filter(|trace| trace.has_system_calls);
+    let calls = traced.map(|of| trace::add(&mut planner, of)).transpose()?;
+    if settings.trace.is_some() {
+        trace::add_tracepoints(&mut planner)?;
+    } else {
         let requested = groups::arrange(&mut planner)?;
         planner.add_sampled(&requested)?;
     }
@@ -142,13 +146,14 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         cpu: settings.agent_cpu,
         blocked_reads,
         crash_events: 0..0,
-        takes_snapshots: flight.is_none() && calls.is_none(),
+        takes_snapshots: flight.is_none() && settings.trace.is_none(),
     };
     (extras.flight, extras.calls) = (flight, calls);
     Ok(Planned {
         plan,
         extras,
         tracks: None,
+        patched: None,
         events,
         stack_size,
         changes: planner.changes,

@@ -84,6 +84,7 @@ pub struct FlightSettings {
 /// With these, [`Settings::events`] are tracepoints to record beside the system calls.
 #[derive(Clone, Default)]
 pub struct TraceSettings {
+    pub has_system_calls: bool,
     pub patterns: Vec<String>,
     pub stacks: bool,
     pub shows_arguments: bool,

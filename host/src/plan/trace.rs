@@ -28,7 +28,6 @@ struct Call {
     name: &'static str,
 }
 
-/// The events that the user named are recorded beside the calls, on every CPU.
 pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Calls> {
     let (facts, patterns, stacks) = (planner.facts, &settings.patterns[..], settings.stacks);
     let [Some(mut entry), Some(exit)] =
@@ -106,7 +105,7 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
         let moves = Spec::new("cpu-migrations", kind::SOFTWARE, software::CPU_MIGRATIONS);
         planner.add_as(Role::CallContext, moves, OF_JOB)?;
     }
-    let calls = Calls {
+    Ok(Calls {
         event_count: planner.chosen.len() as u16,
         entry_count,
         number_at,
@@ -115,14 +114,18 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
         link_pids: facts.processes.all.clone(),
         watched,
         results,
-    };
-    for spec in &facts.requested {
+    })
+}
+
+/// The events that the user named are recorded beside the calls, on every CPU.
+pub(super) fn add_tracepoints(planner: &mut Planner) -> Result<()> {
+    for spec in &planner.facts.requested {
         if ["syscalls:", "raw_syscalls:"].iter().any(|group| spec.name.starts_with(group)) {
             bail!("`trace` has the system calls already. Choose them by name: -e openat");
         }
         planner.add(spec.clone(), Usage { stacks: true, whole_system: true })?;
     }
-    Ok(calls)
+    Ok(())
 }
 
 /// The events of the agent's watchers. See [`Calls::watched`].

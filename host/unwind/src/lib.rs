@@ -17,6 +17,7 @@ mod lazy_binder;
 pub mod measure;
 mod memo;
 mod module;
+pub mod patching;
 pub mod probing;
 mod registers;
 mod rule;

@@ -1,10 +1,8 @@
 //! How often the analysis of ARM code is wrong, against the compiler's own `.debug_frame`.
 
-mod corpus;
-
 use super::Bench;
+pub use crate::lab::corpus::{Compiler, Program, Recipe, debian_libc};
 use anyhow::{Result, ensure};
-pub use corpus::{Compiler, Program, Recipe, debian_libc};
 use stackwire_unwind::measure::{self, Score};
 use stackwire_unwind::{ElfAddress, Hidden, Module};
 use std::fs;

@@ -3,7 +3,7 @@
 mod call;
 
 use stackwire_protocol::extras::SpanLimit;
-use stackwire_stream::call::{Frame, Probe, Step};
+use stackwire_stream::call::{Frame, Hit, Probe, Step};
 use stackwire_stream::kind::Kind;
 use stackwire_stream::mark::Mark;
 use stackwire_stream::record::{Cause, Loss, Sample, SideBand, SideBandKind};
@@ -63,6 +63,10 @@ impl Source for Overruns {
             SideBandKind::Note { kind: Kind::MARK, tid, bytes } => self.mark(*time, *tid, bytes),
             // A span with a loss in it has no known length.
             SideBandKind::Lost { what: Loss::Notes(Kind::MARK), .. } => self.open.clear(),
+            // A function may have been let go, and then its calls have no ends.
+            SideBandKind::Note { kind: Kind::PATCHES, .. } => {
+                self.open.retain(|span| span.call.is_none())
+            }
             // The hits that were lost may have ended a call, and begun another in its frame.
             _ if kind.is_gap_in_events() => self.open.retain(|span| span.call.is_none()),
             _ => {}
@@ -87,11 +91,16 @@ impl Overruns {
 
     #[inline(always)]
     fn sample(&mut self, sample: &Sample) {
+        let patches = wanted().patches.as_ref().filter(|it| it.event == sample.event);
+        let marker = patches.and_then(|it| it.layout.marker(sample.payload));
         for limit in self.limits {
             let Some(function) = &limit.function else { continue };
-            let index = sample.event.wrapping_sub(function.first_event);
-            if let Some(probe) = function.probes.get(usize::from(index)) {
-                self.hit(limit, probe, sample);
+            let probe =
+                function.probes.get(usize::from(sample.event.wrapping_sub(function.first_event)));
+            let of_probe = probe.and_then(|probe| Some((*probe, probe.read(sample)?)));
+            if let Some((probe, hit)) = of_probe.or_else(|| marker?.hit(function.patched?, sample))
+            {
+                self.hit(limit, &probe, hit, sample);
             }
         }
         let Some(user) = &sample.user else { return };
@@ -99,8 +108,14 @@ impl Overruns {
         spans.filter_map(|span| span.call.as_mut()).for_each(|call| call.sp = user.sp);
     }
 
-    fn hit(&mut self, limit: &'static SpanLimit, probe: &Probe, sample: &Sample) -> Option<()> {
-        let (hit, &Sample { time, tid, .. }) = (probe.read(sample)?, sample);
+    fn hit(
+        &mut self,
+        limit: &'static SpanLimit,
+        probe: &Probe,
+        hit: Hit,
+        sample: &Sample,
+    ) -> Option<()> {
+        let Sample { time, tid, .. } = *sample;
         if probe.step == Step::Panic {
             let owner = |frame: Frame| (frame.pid, frame.goroutine);
             for call in self.open.iter_mut().filter_map(|span| span.call.as_mut()) {

@@ -22,7 +22,7 @@ const RED_ZONE: usize = 128;
 const STUB_BYTES: usize = 32;
 /// The reach of aarch64's branch.
 const REACH: u64 = 127 << 20;
-const CALL_STOP: i32 = (libc::SIGTRAP | 0x80) << 8 | 0x7f;
+pub const CALL_STOP: i32 = (libc::SIGTRAP | 0x80) << 8 | 0x7f;
 
 /// A call's numbers on arm, aarch64 and x86-64.
 pub type Call = [u16; 3];
@@ -80,13 +80,18 @@ impl Injector {
 
     /// None if it has failed, or was not made.
     pub fn call(&mut self, call: Call, arguments: [u64; 4], scratch: &[u8]) -> Option<()> {
+        (self.result_of(call, arguments, scratch)? == 0).then_some(())
+    }
+
+    /// On ARM, the last two arguments are 0. None if the call was not made.
+    pub fn result_of(&mut self, call: Call, arguments: [u64; 4], scratch: &[u8]) -> Option<i64> {
         self.prepare(call, arguments, scratch)?;
         for _entry_and_exit in 0..2 {
             let status = next_stop(self.tid, Order::ResumeToCall)?;
             self.interruption = (status != CALL_STOP).then_some(status);
             self.interruption.is_none().then_some(())?;
         }
-        (Registers::of(self.tid)?.result() == 0).then_some(())
+        Some(Registers::of(self.tid)?.result())
     }
 
     /// Leaves the thread to make this one by itself.
@@ -126,24 +131,25 @@ fn stub_and_frame(saved: &Registers, to_pc: u64) -> (Vec<u8>, Vec<u8>) {
     };
     match saved.abi {
         Abi::Arm => {
-            let mut frame = frame(&[0, 1, 2, 3, 7, 13, 15]);
-            frame[24] |= u8::from(saved.is_thumb());
-            // svc 0; add sp, #128; ldm sp, {r0-r3, r7, sp, pc}
-            (code(&[0xef00_0000, 0xe28d_d080, 0xe89d_a08f]), frame)
+            let mut frame = frame(&[0, 1, 2, 3, 4, 5, 7, 13, 15]);
+            frame[32] |= u8::from(saved.is_thumb());
+            // svc 0; add sp, #128; ldm sp, {r0-r5, r7, sp, pc}
+            (code(&[0xef00_0000, 0xe28d_d080, 0xe89d_a0bf]), frame)
         }
         Abi::Aarch64 => {
-            let back = 0x1400_0000 | (to_pc.wrapping_sub(24) >> 2) as u32 & 0x03ff_ffff;
-            // svc 0; add sp, #128; ldp x0, x1; ldp x2, x3; ldr x8; add sp, #176; b
+            let back = 0x1400_0000 | (to_pc.wrapping_sub(28) >> 2) as u32 & 0x03ff_ffff;
+            // svc 0; add sp, #128; ldp x0, x1; ldp x2, x3; ldp x4, x5; ldr x8; add sp, #192; b
             let words = [
                 0xd400_0001,
                 0x9102_03ff,
                 0xa940_07e0,
                 0xa941_0fe2,
-                0xf940_13e8,
-                0x9102_c3ff,
+                0xa942_17e4,
+                0xf940_1be8,
+                0x9103_03ff,
                 back,
             ];
-            (code(&words), frame(&[0, 1, 2, 3, 8, 8]))
+            (code(&words), frame(&[0, 1, 2, 3, 4, 5, 8, 8]))
         }
         Abi::X86_64 => {
             // syscall; lea rsp, [rsp + 128]; pop rax, rdi, rsi, rdx, r10, rcx, r11; ret 128

@@ -23,7 +23,8 @@ mod space;
 mod stat;
 mod stops;
 mod thread;
-mod timers;
+pub mod timers;
+pub mod visit;
 
 use std::fs::File;
 use std::os::fd::AsFd;

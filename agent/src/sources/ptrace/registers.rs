@@ -116,6 +116,9 @@ impl Registers {
         let places = arguments_at.into_iter().chain(self.sp_and_pc()).chain([number_at]);
         let values = arguments.into_iter().chain(place).chain([number.into()]);
         places.zip(values).for_each(|(place, value)| self.set(place, value));
+        if self.abi != Abi::X86_64 {
+            [4, 5].into_iter().for_each(|place| self.set(place, 0));
+        }
         match self.abi {
             Abi::Arm => self.set(ARM_CPSR, self.get(ARM_CPSR) & !THUMB),
             Abi::Aarch64 => self.set(AARCH64_PSTATE, self.get(AARCH64_PSTATE) & !BRANCH_TYPE),

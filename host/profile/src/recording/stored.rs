@@ -33,7 +33,7 @@ macro_rules! stored_enum {
 stored_enum!(Unit: Nanoseconds, Count, Bytes);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
     Blocked, CallEntry, CallReturn, CallProbe, Allocation, Held, Census, Crash, HandledFault, Bystander,
-    CallContext, Closing,
+    CallContext, Closing, CallMarker, CallStack,
     #[serde(other)] Unknown);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,
@@ -68,6 +68,8 @@ pub struct Metadata {
     tracks: Option<super::Recipes>,
     named_tracks: Vec<String>,
     heap_interval: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patched: Option<live::patched::Patched>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,6 +156,7 @@ impl From<live::Metadata> for Metadata {
             tracks: of.tracks,
             named_tracks: of.named_tracks,
             heap_interval: of.heap_interval,
+            patched: of.patched,
         }
     }
 }
@@ -203,6 +206,7 @@ impl From<Metadata> for live::Metadata {
             tracks: stored.tracks,
             named_tracks: stored.named_tracks,
             heap_interval: stored.heap_interval,
+            patched: stored.patched,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What `trace` knows besides the calls that it shows, and needs in order to name their files.
 
+use crate::spans::SpanEnd;
 use crate::syscalls::Entry;
 
 #[derive(Default)]
@@ -29,6 +30,12 @@ pub enum ClueKind {
     Execed,
     ThreadEnded,
     ProcessEnded,
+    /// The function's call of that number is over: with its length and its way of ending, if those were seen.
+    FunctionEnded {
+        number: u32,
+        end: Option<(u64, SpanEnd)>,
+        result: Option<[u64; 2]>,
+    },
     /// A descriptor was this file at some moment since `since_ns`.
     Descriptor {
         since_ns: u64,

@@ -162,8 +162,8 @@ impl<'a> Builder<'a> {
         if trackers.iter_mut().any(|tracker| tracker.takes(owned, &mut scene)) {
             return;
         }
-        let (owned, mut sample, event) =
-            (&*owned, owned.get(), &self.profile.metadata.events[index]);
+        let (owned, mut sample) = (&*owned, owned.get());
+        let event = &self.profile.metadata.events[usize::from(sample.event)];
         if !self.sieve.keeps(event, &sample) {
             return;
         }

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use object::{Architecture, Object, ObjectSymbol, SymbolKind};
+use rustc_hash::FxHashMap;
+use stackwire_profile::glob::glob;
 use stackwire_stream::Arch;
+use stackwire_unwind::Startup;
 
-use super::table::SymbolTable;
+use super::table::{Function, SymbolTable};
 use super::{Found, demangle};
 
 /// Where a function begins.
@@ -15,8 +18,16 @@ pub struct Entry {
     /// As the linker knows it.
     pub(super) symbol: String,
     pub is_thumb: bool,
+    pub(super) is_indirect: bool,
     /// The starts of the parts that the compiler has moved out of it.
     pub(super) cold: Vec<u64>,
+}
+
+impl Entry {
+    /// Its own among [`Found::inlined_counts`].
+    pub fn count_in(&self, counts: &FxHashMap<String, u32>) -> u32 {
+        counts.get(&self.symbol).copied().unwrap_or(0)
+    }
 }
 
 /// For a symbol such as `parse.cold` or `parse.cold.1`, the function that it is a part of.
@@ -39,43 +50,93 @@ fn original_of(symbol: &str) -> &str {
 }
 
 impl Found {
-    fn parsed(&self) -> Vec<object::File<'_>> {
+    pub(super) fn parsed(&self) -> Vec<object::File<'_>> {
         [&self.debug, &self.image].into_iter().flatten().filter_map(|it| it.parse().ok()).collect()
+    }
+
+    /// Those of that name, or if there are none, those that it matches as a pattern. Says which of the two.
+    pub fn functions_called(&self, wanted: &str, file_name: &str) -> (Vec<Entry>, bool) {
+        let named = self.entries(wanted);
+        let is_pattern = named.is_empty() && wanted.contains(['*', '?']);
+        let mut entries = match is_pattern {
+            true => {
+                self.entries_with("", |symbol, name| glob(wanted, symbol) || glob(wanted, name))
+            }
+            false => named,
+        };
+        if is_pattern || entries.is_empty() && (wanted.contains("+0x") || wanted == "main") {
+            entries.extend(self.unnamed(file_name).into_iter().filter(|it| glob(wanted, &it.name)));
+        }
+        (entries, !is_pattern)
     }
 
     /// Those of that name, mangled or not, or that have it before their parameters. A clone has its original's name.
     pub fn entries(&self, wanted: &str) -> Vec<Entry> {
-        let code = self.image.as_ref().and_then(|image| image.layout()).unwrap_or_default().code;
         let last_word = wanted.split(['(', '<']).next().unwrap_or(wanted).rsplit(':').next();
-        let table = SymbolTable::new(&self.parsed());
-        let likely = table.all().filter(|it| it.name.contains(last_word.unwrap_or(wanted)));
-        let (cold, likely): (Vec<_>, Vec<_>) =
-            likely.partition(|it| owner_of(&it.name).is_some() && it.name != wanted);
-        let mut entries = Vec::from_iter(likely.into_iter().filter_map(|function| {
-            let original = original_of(&function.name);
-            let name = demangle(original).to_string();
+        self.entries_with(last_word.unwrap_or(wanted), |symbol, name| {
             let rest = name.strip_prefix(wanted).filter(|it| it.is_empty() || it.starts_with('('));
-            (rest.is_some() || function.name == wanted || original == wanted).then_some(())?;
-            code.iter().find(|it| function.start.wrapping_sub(it.address) < it.size)?;
             // The rest of a function that was split is entered from its start, which may be inlined.
-            (!function.name.contains(".part.") || function.name == wanted).then_some(())?;
-            let aliases = || table.all().filter(|it| it.start == function.start);
-            let is_own = |owner| aliases().any(|it| it.name == owner);
-            let cold = cold.iter().filter(|it| owner_of(&it.name).is_some_and(is_own));
-            let cold = cold.map(|part| part.start).collect();
-            let symbol = original.into();
-            Some(Entry { name, symbol, address: function.start, is_thumb: function.is_thumb, cold })
+            symbol == wanted
+                || (rest.is_some() || original_of(symbol) == wanted) && !symbol.contains(".part.")
+        })
+    }
+
+    /// `is_wanted` gets the symbols that have `part` in them, each with its original's name.
+    fn entries_with(&self, part: &str, is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Entry> {
+        let code = self.image.as_ref().and_then(|image| image.layout()).unwrap_or_default().code;
+        let (table, mut cold) = (SymbolTable::new(&self.parsed()), BTreeMap::<_, Vec<_>>::new());
+        for function in table.all() {
+            owner_of(&function.name)
+                .inspect(|&owner| cold.entry(owner).or_default().push(function.start));
+        }
+        let likely =
+            table.all().filter(|it| it.name.contains(part) && owner_of(&it.name).is_none());
+        let mut entries = Vec::from_iter(likely.filter_map(|function| {
+            let original = original_of(&function.name);
+            let name = Some(demangle(original).to_string())
+                .filter(|name| is_wanted(&function.name, name))?;
+            // Its calls are not its original's.
+            let name = match function.name.find(".part.") {
+                Some(at) => demangle(&function.name[..at]) + &function.name[at..],
+                None => name,
+            };
+            code.iter().find(|it| function.start.wrapping_sub(it.address) < it.size)?;
+            let cold = table.all_at(function.start).filter_map(|alias| cold.get(&*alias.name));
+            let Function { start: address, is_thumb, is_indirect, .. } = *function;
+            Some(Entry {
+                name,
+                symbol: original.into(),
+                address,
+                is_thumb,
+                is_indirect,
+                cold: cold.flatten().copied().collect(),
+            })
         }));
         entries.dedup_by_key(|entry| entry.address);
         entries
     }
 
-    /// In how many places the compiler has inlined it. None if there is no DWARF to tell.
-    pub fn inlined_copies(&self, entry: &Entry) -> Option<u32> {
-        [&self.debug, &self.image]
-            .into_iter()
-            .flatten()
-            .find_map(|file| super::inlining::copies(file, &entry.symbol).ok().flatten())
+    /// The functions that stripping has left without a symbol, named as in stacks.
+    fn unnamed(&self, file_name: &str) -> Vec<Entry> {
+        let (Ok(module), table) = (self.module(), SymbolTable::new(&self.parsed())) else {
+            return Vec::new();
+        };
+        let known = Vec::from_iter(module.startup().into_iter().flat_map(Startup::names));
+        let starts =
+            module.function_starts().into_iter().filter(|it| table.starting_at(it.0).is_none());
+        let entry = |(address, is_thumb)| {
+            let known = known.iter().find(|it| it.0.0 == address).map(|it| it.1.into());
+            let name: String = known.unwrap_or_else(|| format!("{file_name}+{address:#x}"));
+            Entry {
+                symbol: name.clone(),
+                name,
+                address,
+                is_thumb,
+                is_indirect: false,
+                cold: Vec::new(),
+            }
+        };
+        starts.map(entry).collect()
     }
 
     pub fn arch(&self) -> Option<Arch> {

@@ -5,6 +5,7 @@ pub mod build_trees;
 pub mod code;
 mod debuginfod;
 mod demangle;
+mod dies;
 mod dwarf;
 mod dwarf_bytes;
 mod elf_file;
@@ -17,7 +18,9 @@ mod lookup;
 mod names;
 mod on_disk;
 mod packages;
+mod patching;
 mod probing;
+mod signature;
 mod split_dwarf;
 mod sysroot;
 mod table;
@@ -29,6 +32,7 @@ pub use kallsyms::Kallsyms;
 pub use kernel::KernelNames;
 pub use lookup::Entry;
 pub use names::Names;
+pub use patching::Purpose;
 pub use probing::{Point, Points};
 
 /// What a binary is matched by.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use stackwire_stream::Arch;
 use stackwire_stream::call::{Probe, Step};
 use stackwire_unwind::probing::{MAX_SITES, Obstacle, Operand, Site};
@@ -12,10 +12,12 @@ use super::code::x86::Decoder;
 use super::{Entry, Found};
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 /// These leave calls without a return.
 const GO_UNWINDERS: [&str; 2] = ["runtime.gopanic", "runtime.Goexit"];
+pub(super) const INDIRECT: &str = "the loader chooses one of several functions for that name. Name the one that \
+    `report` shows";
 const COMPARED_BYTES: usize = 16;
 
 pub struct Point {
@@ -37,10 +39,15 @@ pub struct Points {
 }
 
 impl Found {
+    pub(super) fn module(&self) -> Result<Module> {
+        let image = self.image.as_ref().context("its file cannot be read")?.bytes.clone();
+        Ok(Module::from_elf(image, self.debug.as_ref().map(|it| it.bytes.clone()))?)
+    }
+
     pub fn probe_points(&self, entry: &Entry) -> Result<Points> {
         let image = self.image.as_ref().context("its file cannot be read")?.bytes.clone();
-        let module =
-            Module::from_elf(image.clone(), self.debug.as_ref().map(|it| it.bytes.clone()))?;
+        ensure!(!entry.is_indirect, INDIRECT);
+        let module = self.module()?;
         let decoder =
             Decoder::new().map_err(|error| anyhow!("the disassembler failed: {error}"))?;
         let sites_of = |entry: &Entry| {
@@ -64,7 +71,7 @@ impl Found {
     }
 }
 
-fn explain(obstacle: Obstacle) -> anyhow::Error {
+pub(super) fn explain(obstacle: Obstacle) -> anyhow::Error {
     match obstacle {
         Obstacle::NoExtent => anyhow!("its symbol has no size, so its end is not known"),
         Obstacle::Undecodable(ElfAddress(at)) => {
@@ -80,6 +87,19 @@ fn explain(obstacle: Obstacle) -> anyhow::Error {
         }
         Obstacle::TooManyExits => anyhow!("it has more than {MAX_SITES} exits"),
         Obstacle::OldGo => anyhow!("on x86-64, that takes Go 1.18 or later"),
+        Obstacle::Unmovable(ElfAddress(at)) => {
+            anyhow!("its instruction at {at:#x} would not do the same in another place")
+        }
+        Obstacle::NoRoom(ElfAddress(at)) => {
+            anyhow!(
+                "its instruction at {at:#x} is too short for a branch, and no code near it is safe to move aside"
+            )
+        }
+        Obstacle::Scalable(ElfAddress(at)) => {
+            anyhow!("it uses SVE registers at {at:#x}, which a probe would clear")
+        }
+        Obstacle::Unconfirmed => anyhow!("no symbol, call or pointer proves it to be code"),
+        Obstacle::Go => anyhow!("Go code can be timed only with uprobes, by `record --time-calls`"),
     }
 }
 
@@ -123,7 +143,7 @@ fn fetch(arch: Arch, operand: Operand) -> String {
         _ => format!("%x{register}"),
     };
     match operand {
-        Operand::Register(register) => name(register),
+        Operand::Register(register) | Operand::Float(register) => name(register),
         Operand::Memory(register, offset) => format!("{offset:+}({})", name(register)),
     }
 }

@@ -1,7 +1,10 @@
 //! The functions in ELF symbol tables.
 
 use lzma_rust2::XzReader;
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::elf::STT_GNU_IFUNC;
+use object::{
+    Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolFlags, SymbolKind,
+};
 use std::io::Read;
 
 use super::demangle;
@@ -19,6 +22,8 @@ pub struct Function {
     pub size: u64,
     pub name: String,
     pub is_thumb: bool,
+    /// Its code only chooses the function that runs under its name.
+    pub is_indirect: bool,
     is_local: bool,
     is_weak: bool,
     /// It is exported by a library that has versions, and so keeps old names such as `cfree`.
@@ -88,6 +93,7 @@ impl SymbolTable {
                     size: symbol.size(),
                     name: stackwire_profile::text::lossless(name),
                     is_thumb: symbol.address() & thumb_bit == 1,
+                    is_indirect: matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == STT_GNU_IFUNC),
                     is_local: symbol.is_local(),
                     is_weak: symbol.is_weak(),
                     is_versioned: has_versions && !symbol.is_local(),
@@ -97,9 +103,13 @@ impl SymbolTable {
     }
 
     pub fn starting_at(&self, start: u64) -> Option<&Function> {
-        self.0
-            .get(self.0.partition_point(|function| function.start < start))
-            .filter(|function| function.start == start)
+        self.all_at(start).next()
+    }
+
+    /// A function, under each of its names.
+    pub fn all_at(&self, start: u64) -> impl Iterator<Item = &Function> {
+        let first = self.0.partition_point(|function| function.start < start);
+        self.0[first..].iter().take_while(move |function| function.start == start)
     }
 
     /// The function that is declared to hold `address`.
@@ -119,8 +129,7 @@ impl SymbolTable {
     /// them was called, so it is "a or b".
     pub fn name_of(&self, function: &Function) -> String {
         let mut names = vec![demangle(&function.name)];
-        let first = self.0.partition_point(|other| other.start < function.start);
-        for other in self.0[first..].iter().take_while(|other| other.start == function.start) {
+        for other in self.all_at(function.start) {
             if function.may_be_alias() || other.may_be_alias() {
                 continue;
             }

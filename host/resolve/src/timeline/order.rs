@@ -114,6 +114,12 @@ impl OwnedSample {
         self.bytes.extend_from_slice(rest);
     }
 
+    /// Makes it one of another event. Its stacks stay.
+    pub fn pass_for(&mut self, event: u16, time: u64, payload: &[u8]) {
+        self.bytes.splice(..self.payload_len as usize, payload.iter().copied());
+        (self.event, self.time, self.payload_len) = (event, time, payload.len() as u32);
+    }
+
     /// Its registers and its stack.
     pub fn user_mut(&mut self) -> (&mut [u64], &mut [u8]) {
         self.own_whole_stack();

@@ -29,6 +29,7 @@ impl AddressSpace for Space<'_, '_> {
             Kind::File => Location::Missing,
             Kind::Vdso => Location::MissingVdso,
             Kind::Probes => return Location::ReturnProbe,
+            Kind::Stubs(_) => return Location::Generated { function: None },
             Kind::Generated => {
                 let function = match self.binaries.generated_at(self.at.pid, self.at.time, address)
                 {

@@ -33,7 +33,7 @@ fn sequences(metadata: &Metadata) -> Vec<&'static str> {
     let all = [
         ("waits", metadata.sched || has(Role::Blocked)),
         ("interrupts", metadata.irq),
-        ("timed calls", has(Role::CallProbe)),
+        ("timed calls", has(Role::CallProbe) || has(Role::CallMarker)),
     ];
     all.into_iter().filter_map(|(name, is_there)| is_there.then_some(name)).collect()
 }

@@ -16,11 +16,8 @@ impl Instrument for Flight {
     }
 
     fn imply(&self, settings: &mut Settings) {
-        let is_timed = |name: &str| {
-            settings.timed_calls.iter().any(|it| it == name || it.ends_with(&format!(":{name}")))
-        };
         let mut spans = settings.flight.iter().flat_map(|flight| &flight.spans);
-        settings.marks |= spans.any(|(name, _)| !is_timed(name));
+        settings.marks |= spans.any(|(name, _)| !super::calls::is_timed(settings, name));
         (settings.sched, settings.is_live) = (true, true);
     }
 

@@ -221,6 +221,15 @@ impl Analysis {
         self.starts[..after].last().map(|&start| start.into())
     }
 
+    pub fn starts(&self) -> impl Iterator<Item = u64> {
+        self.starts.iter().map(|&start| start.into())
+    }
+
+    pub fn start_after(&self, address: u64) -> Option<u64> {
+        let after = self.starts.partition_point(|&start| u64::from(start) <= address);
+        self.starts.get(after).map(|&start| start.into())
+    }
+
     /// If the function at `start` does nothing but jump through a GOT slot, that slot.
     pub fn plt_slot(&self, code: View, start: u64) -> Option<u64> {
         let (mut address, mut mode) = (start as u32, self.code_at(start)?.1);

@@ -16,6 +16,12 @@ pub struct Startup {
     pub main: ElfAddress,
 }
 
+impl Startup {
+    pub fn names(self) -> [(ElfAddress, &'static str); 3] {
+        [(self.start, "_start"), (self.libc_start_main, "__libc_start_main"), (self.main, "main")]
+    }
+}
+
 impl Module {
     pub fn startup(&self) -> Option<Startup> {
         let entry = self.elf.entry.filter(|_| self.arch() != Arch::X86_64)?;

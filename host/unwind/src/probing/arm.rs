@@ -54,7 +54,7 @@ fn constant_before(code: View, address: u64, register: u8) -> Option<i32> {
 }
 
 /// A load of the pc that also takes the frame down.
-fn pop(transfer: Transfer) -> Option<Return> {
+pub(super) fn pop(transfer: Transfer) -> Option<Return> {
     let slot = |wanted| {
         let index = { transfer.registers }.position(|register| register == wanted)?;
         Some(Operand::Memory(transfer.base, transfer.offset + 4 * index as i32))

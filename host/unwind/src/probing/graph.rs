@@ -7,17 +7,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::text::Text;
-use super::{Flow, Instruction, Obstacle};
-use crate::{Arch, ElfAddress};
+use super::{Atomic, Flow, Instruction, Obstacle};
+use crate::ElfAddress;
 
 const MAX_INSTRUCTIONS: usize = 1 << 19;
 /// A `switch` computes its target at most so many instructions before it jumps.
 const SWITCH_REACH: usize = 8;
+/// ARM guarantees progress only for an exclusive access that is no longer.
+const MAX_ATOMIC: usize = 32;
 
-pub(super) struct Node {
+pub(crate) struct Node {
     pub instruction: Instruction,
     /// False only if the function surely has a frame here, so that a jump cannot be a tail call.
     pub may_be_frameless: bool,
+    /// No branch from the entry is known to lead here.
+    pub is_swept: bool,
     part: usize,
 }
 
@@ -32,7 +36,7 @@ struct Part {
     has_computed_gotos: bool,
 }
 
-pub(super) struct Graph<'a> {
+pub(crate) struct Graph<'a> {
     pub text: &'a Text<'a>,
     pub entry: u64,
     pub nodes: BTreeMap<u64, Node>,
@@ -94,8 +98,27 @@ impl<'a> Graph<'a> {
         })
     }
 
+    /// Even a probe whose condition fails may trap, and a trap makes the exclusive store fail.
+    pub fn is_inside_atomic(&self, address: u64) -> bool {
+        let mut ahead = BTreeSet::from([address]);
+        for _ in 0..MAX_ATOMIC {
+            for at in std::mem::take(&mut ahead) {
+                let Some(node) = self.nodes.get(&at) else { continue };
+                let instruction = &node.instruction;
+                match (instruction.atomic, instruction.flow) {
+                    (Some(Atomic::Store), _) => return true,
+                    (Some(Atomic::Load), _) | (_, Flow::Call) => continue,
+                    (_, Flow::Branch(target)) => _ = ahead.insert(target),
+                    _ => {}
+                }
+                ahead.extend(instruction.goes_on().then_some(at + instruction.size));
+            }
+        }
+        false
+    }
+
     /// None unless it jumps to a computed address.
-    fn is_switch(&self, address: u64, node: &Node) -> Option<bool> {
+    pub fn is_switch(&self, address: u64, node: &Node) -> Option<bool> {
         Some(match node.instruction.flow {
             Flow::Switch => true,
             Flow::PointerTable(table) => self.text.pointer_at(table).is_some_and(|case| {
@@ -132,7 +155,12 @@ impl<'a> Graph<'a> {
             let instruction =
                 self.text.decode(address).filter(|_| self.nodes.len() < MAX_INSTRUCTIONS);
             let instruction = instruction.ok_or(Obstacle::Undecodable(ElfAddress(address)))?;
-            self.literals.extend(instruction.literal.clone().into_iter().flatten());
+            self.literals.extend(instruction.literals.clone().into_iter().flatten());
+            let is_swept = self.parts.iter().any(|part| part.is_swept);
+            // An `it` block may take the frame down before it branches.
+            let drops_frame = matches!(instruction.flow, Flow::Branch(_) | Flow::Pointer(_))
+                && instruction.is_conditional
+                && instruction.sp_change.is_none_or(|change| change > 0);
             let is_frameless_after = match instruction.sp_change {
                 _ if instruction.is_conditional && instruction.flow != Flow::Next => {
                     may_be_frameless
@@ -142,7 +170,7 @@ impl<'a> Graph<'a> {
                 change => change.is_none_or(|change| change > 0),
             };
             if let Flow::Branch(target) = instruction.flow {
-                self.branch(address, target, part, may_be_frameless);
+                self.branch(address, target, part, may_be_frameless || drops_frame);
             }
             let next = address + instruction.size;
             if instruction.goes_on() && !self.is_data(next) {
@@ -153,7 +181,8 @@ impl<'a> Graph<'a> {
                     self.branch(address, next, part, true);
                 }
             }
-            self.nodes.insert(address, Node { instruction, may_be_frameless, part });
+            let may_be_frameless = may_be_frameless || drops_frame;
+            self.nodes.insert(address, Node { instruction, may_be_frameless, is_swept, part });
         }
         Ok(())
     }
@@ -208,13 +237,7 @@ impl<'a> Graph<'a> {
         while address < end {
             address += match self.nodes.get(&address) {
                 Some(node) => node.instruction.size,
-                None if self.is_data(address) => {
-                    if self.text.arch() == Arch::X86_64 {
-                        1
-                    } else {
-                        4
-                    }
-                }
+                None if self.is_data(address) => self.text.alignment(),
                 None => match self.text.decode(address) {
                     Some(it) if matches!(it.flow, Flow::Padding | Flow::Trap) => it.size,
                     // Go puts a branch to itself in front of its literals.

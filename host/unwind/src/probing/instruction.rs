@@ -19,7 +19,7 @@ pub struct Instruction {
     /// It writes the sum of two registers, which is how a `switch` finds its case.
     pub is_sum: bool,
     /// The bytes that it loads by their distance from itself.
-    pub literal: Option<Range<u64>>,
+    pub literals: Vec<Range<u64>>,
     pub atomic: Option<Atomic>,
 }
 
@@ -51,7 +51,7 @@ pub enum Stepping {
 }
 
 /// The two ends of an exclusive access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Atomic {
     Load,
     Store,
@@ -63,6 +63,8 @@ pub enum Operand {
     Register(u8),
     /// The word so far above where a register points.
     Memory(u8, i32),
+    /// A word of the floating-point registers. Only a patch can read it.
+    Float(u8),
 }
 
 /// The stack pointer at the function's entry was `base` plus `above`.
@@ -85,7 +87,7 @@ impl Return {
 }
 
 impl Instruction {
-    pub(super) fn goes_on(&self) -> bool {
+    pub(crate) fn goes_on(&self) -> bool {
         self.is_conditional
             || matches!(self.flow, Flow::Next | Flow::Padding | Flow::Call | Flow::SystemCall)
     }
@@ -140,7 +142,7 @@ impl Instruction {
             sp_change,
             writes,
             is_sum: false,
-            literal: literal.map(|(address, size)| address..address + size),
+            literals: Vec::from_iter(literal.map(|(address, size)| address..address + size)),
             atomic: None,
         })
     }

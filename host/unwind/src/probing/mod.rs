@@ -5,10 +5,11 @@
 
 mod aarch64;
 mod arm;
-mod graph;
+pub(crate) mod graph;
 mod instruction;
 mod placement;
-mod text;
+pub(crate) mod text;
+pub(crate) mod thumb;
 
 use std::ops::Range;
 
@@ -62,6 +63,15 @@ pub enum Obstacle {
     TooManyExits,
     /// Before 1.18, Go's table does not show that x86-64 code keeps its goroutine in a register.
     OldGo,
+    /// The rest hold for patches only. This instruction cannot run in another place.
+    Unmovable(ElfAddress),
+    /// No island is within reach of this 2-byte instruction.
+    NoRoom(ElfAddress),
+    Scalable(ElfAddress),
+    /// Only the analysis takes it for a function.
+    Unconfirmed,
+    /// Its stacks have no room to spare, and its runtime looks at the pc in signal handlers.
+    Go,
 }
 
 impl Module {

@@ -5,13 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use stackwire_stream::call::Step;
 
 use super::graph::Graph;
-use super::{Atomic, Flow, Obstacle, Return, Site, Stepping};
+use super::{Flow, Obstacle, Return, Site, Stepping};
 use crate::{Arch, ElfAddress};
 
 /// How many instructions a probe may move.
 const MAX_MOVE: usize = 32;
-/// ARM guarantees progress only for an exclusive access that is no longer.
-const MAX_ATOMIC: usize = 32;
 
 struct Placer<'a> {
     graph: &'a Graph<'a>,
@@ -125,7 +123,7 @@ impl Placer<'_> {
     }
 
     fn add(&mut self, address: u64, step: Step, frame: Return) -> Result<(), Obstacle> {
-        if self.is_inside_atomic(address) {
+        if self.graph.is_inside_atomic(address) {
             return Err(Obstacle::Atomic(ElfAddress(address)));
         }
         let is_shared = self.graph.is_shared(address);
@@ -135,24 +133,5 @@ impl Placer<'_> {
             *known = site;
         }
         Ok(())
-    }
-
-    /// Even a probe whose condition fails may trap, and a trap makes the exclusive store fail.
-    fn is_inside_atomic(&self, address: u64) -> bool {
-        let mut ahead = BTreeSet::from([address]);
-        for _ in 0..MAX_ATOMIC {
-            for at in std::mem::take(&mut ahead) {
-                let Some(node) = self.graph.nodes.get(&at) else { continue };
-                let instruction = &node.instruction;
-                match (instruction.atomic, instruction.flow) {
-                    (Some(Atomic::Store), _) => return true,
-                    (Some(Atomic::Load), _) | (_, Flow::Call) => continue,
-                    (_, Flow::Branch(target)) => _ = ahead.insert(target),
-                    _ => {}
-                }
-                ahead.extend(instruction.goes_on().then_some(at + instruction.size));
-            }
-        }
-        false
     }
 }

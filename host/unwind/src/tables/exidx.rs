@@ -29,6 +29,16 @@ impl<'a> Exidx<'a> {
             .filter(|it| it.contains(&address))
     }
 
+    pub fn has_personality(&self, address: u64) -> bool {
+        let first_word = || {
+            let at = self.entry_at(address)? + 4;
+            self.table.u32(at).filter(|&word| word != CANNOT_UNWIND && word >> 31 == 0)?;
+            let at = follow(self.table, at)?;
+            self.elf.view(at).u32(at)
+        };
+        first_word().is_some_and(|word| word >> 31 == 0)
+    }
+
     fn entry_at(&self, address: u64) -> Option<u64> {
         let (entries, _) = self.table.bytes.as_chunks::<8>();
         let (mut low, mut high) = (0, entries.len() as u64);

@@ -91,7 +91,7 @@ impl Decoder {
             sp_change,
             writes: written.map_or(0, |register| 1 << register),
             is_sum: name == "add" && matches!(kinds[..], [Reg(_), Reg(_)]),
-            literal: { loaded }.find_map(|it| literal(it, found.address() + size)),
+            literals: loaded.filter_map(|it| literal(it, found.address() + size)).collect(),
             atomic: None,
         })
     }

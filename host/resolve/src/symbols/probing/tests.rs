@@ -5,17 +5,21 @@ use object::{Object, ObjectSymbol};
 use super::*;
 use crate::symbols::elf_file::ElfFile;
 
-const ARM: &str = "arm-linux-gnueabihf";
-const AARCH64: &str = "aarch64-linux-gnu";
+pub const ARM: &str = "arm-linux-gnueabihf";
+pub const AARCH64: &str = "aarch64-linux-gnu";
 const X86: &str = "x86_64-linux-gnu";
 
-/// Assembles functions, each a name and instructions, and describes the probes that time the first.
-/// Each probe has the label of its instruction, which must start with a capital.
-fn probes(tools: &str, functions: &[(&str, &str)]) -> Result<String> {
-    let folder = tempfile::tempdir()?;
+/// Assembles functions, each a name and instructions. It also gives the label at an address, if that
+/// starts with a capital.
+pub fn assembled(
+    tools: &str,
+    arm_mode: &str,
+    functions: &[(&str, &str)],
+) -> (Found, impl Fn(u64) -> String + use<>) {
+    let folder = tempfile::tempdir().unwrap();
     let [source, library] = ["code.s", "code.so"].map(|name| folder.path().join(name));
     let start = match tools {
-        ARM => ".syntax unified; .arch armv7-a; .fpu vfpv3; .arm",
+        ARM => &format!(".syntax unified; .arch armv7-a; .fpu vfpv3; {arm_mode}"),
         AARCH64 => ".arch armv8.5-a",
         _ => "",
     };
@@ -25,17 +29,34 @@ fn probes(tools: &str, functions: &[(&str, &str)]) -> Result<String> {
     std::fs::write(
         &source,
         format!("{start}\n{}", String::from_iter(functions.iter().map(function))),
-    )?;
+    )
+    .unwrap();
     let mut gcc = Command::new(format!("{tools}-gcc"));
-    assert!(gcc.args(["-shared", "-nostdlib", "-o"]).args([&library, &source]).status()?.success());
+    assert!(
+        gcc.args(["-shared", "-nostdlib", "-o"])
+            .args([&library, &source])
+            .status()
+            .unwrap()
+            .success()
+    );
     let (mut found, image) = (Found::default(), ElfFile::read(&library).unwrap());
     found.image = Some(image.clone());
-    let (file, module) = (image.parse()?, Module::from_elf(image.bytes.clone(), None)?);
-    let describe = |Point { file_offset, probe, .. }: &Point| {
-        let address = module.address_of(stackwire_unwind::FileOffset(*file_offset)).unwrap().0;
+    let label_at = move |address| {
+        let file = image.parse().unwrap();
         let mut labels =
             file.symbols().filter(|it| it.address() == address).flat_map(|it| it.name());
-        let label = labels.find(|it| it.starts_with(char::is_uppercase)).unwrap_or("?");
+        labels.find(|it| it.starts_with(char::is_uppercase)).unwrap_or("?").to_owned()
+    };
+    (found, label_at)
+}
+
+/// Describes the probes that time the first function, each by the label of its instruction.
+fn probes(tools: &str, functions: &[(&str, &str)]) -> Result<String> {
+    let (found, label_at) = assembled(tools, ".arm", functions);
+    let module = found.module()?;
+    let describe = |Point { file_offset, probe, .. }: &Point| {
+        let label =
+            label_at(module.address_of(stackwire_unwind::FileOffset(*file_offset)).unwrap().0);
         let entry = if probe.is_entry { "Entry " } else { "" };
         format!("{label} {entry}{:?} {}", probe.step, probe.above)
     };

@@ -1,20 +1,28 @@
 //! Timed calls: from the hits of their probes to spans.
 
+mod markers;
 mod pairing;
 mod return_probes;
 mod stepping;
+mod stubs;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use stackwire_profile::names::SYSCALL_ENTRY;
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::spans::SpanEnd;
-use stackwire_profile::{End, Metadata, Profile, Role};
+use stackwire_profile::{End, Event, Metadata, Profile, Role};
+use stackwire_stream::marker::{FIRST_FUNCTION, Meaning};
 use stackwire_stream::record::Sample;
 
 use super::spans::Pending;
 use super::{Lost, News, Scene, Tracker};
 use crate::binaries::Kind;
 use crate::timeline::OwnedSample;
+use markers::Markers;
 use pairing::{Calls, Occasion};
 use return_probes::ReturnProbes;
 use stepping::Stepping;
@@ -25,14 +33,17 @@ struct TimedCalls {
     stepping: Stepping,
     return_probes: ReturnProbes,
     spans: Pending,
-    /// By event: the number of its function's name, once it has been hit.
-    names: Vec<Option<u32>>,
+    markers: Markers,
+    /// By event, or by patched function: the number of its name, once it has been hit.
+    names: FxHashMap<u16, u32>,
 }
 
 pub fn start(metadata: &Metadata) -> Option<Box<dyn Tracker>> {
-    let is_probe = |role| matches!(role, Role::CallProbe | Role::CallEntry | Role::CallReturn);
+    let is_probe = |role| {
+        matches!(role, Role::CallProbe | Role::CallEntry | Role::CallReturn | Role::CallMarker)
+    };
     metadata.events.iter().find(|event| is_probe(event.role))?;
-    Some(Box::new(TimedCalls { names: vec![None; metadata.events.len()], ..<_>::default() }))
+    Some(Box::new(TimedCalls { markers: Markers::new(metadata), ..<_>::default() }))
 }
 
 impl Tracker for TimedCalls {
@@ -40,6 +51,7 @@ impl Tracker for TimedCalls {
         match news {
             News::ThreadEnded(tid) => {
                 self.calls.end_thread(tid);
+                self.markers.end_thread(tid);
                 self.stepping.end_thread(tid);
                 self.return_probes.end_thread(tid);
             }
@@ -48,12 +60,18 @@ impl Tracker for TimedCalls {
                 self.stepping.end_process(pid);
             }
             News::Lost { what, since_ns, .. } if what.covers(Lost::Samples) => {
-                scene.profile.slices.faults.cut +=
-                    self.calls.forget() + self.return_probes.forget();
+                let cut = self.calls.forget();
+                scene.profile.slices.faults.cut += cut.len() as u64 + self.return_probes.forget();
+                self.markers.forget();
+                self.markers.report_unended(cut, scene);
                 self.spans.add_gap(since_ns..scene.now);
+            }
+            News::Note { kind: stackwire_stream::kind::Kind::PATCHES, tid, bytes } => {
+                self.markers.follow_note(tid, bytes, &mut self.calls, scene);
             }
             _ => {}
         }
+        self.markers.report_ends(&mut self.calls, None, scene);
     }
 
     /// A hit of a probe is no sample. Any other is put right if a probe has disturbed it.
@@ -69,6 +87,20 @@ impl Tracker for TimedCalls {
                     self.calls.hit(&probe, &hit, Occasion { event, tid, thread, now });
                 }
             }
+            (Role::CallMarker, _) => {
+                let layout = scene.profile.metadata.patched.as_ref().map(|it| it.layout);
+                let Some(marker) = layout.and_then(|it| it.marker(sample.payload)) else {
+                    return true;
+                };
+                if marker.meaning == Meaning::Entry && self.markers.shown.is_none() {
+                    self.name(marker.function.saturating_add(FIRST_FUNCTION), scene);
+                }
+                return self.markers.hit(marker, owned, &mut self.calls, scene).is_none();
+            }
+            (Role::CallStack, _) => {
+                _ = stubs::repair(owned, scene).map(|()| self.markers.keep_stack(owned))
+            }
+            _ if is_marker(event, sample.payload, &scene.profile.metadata) => {}
             (Role::CallEntry, _) => _ = self.return_probes.enter(event, &sample, now),
             (Role::CallReturn, _) => {
                 let thread = scene.thread(sample.pid, tid);
@@ -79,6 +111,7 @@ impl Tracker for TimedCalls {
             }
             _ => {
                 self.repair(owned, scene);
+                stubs::repair(owned, scene);
                 return false;
             }
         }
@@ -88,21 +121,23 @@ impl Tracker for TimedCalls {
     /// Notes which calls it is inside.
     fn sample(&mut self, sample: &mut Sample, resolved: &Resolved, scene: &mut Scene) {
         if let Some(user) = sample.user.filter(|_| self.calls.has_any_in(sample.tid)) {
-            let (stacks, events) = (&scene.walker.store.stacks, &scene.profile.metadata.events);
+            let (stacks, metadata) = (&scene.walker.store.stacks, &scene.profile.metadata);
             let stack = stacks.walk(resolved.user_stack).map(|it| *stacks.location(it));
             let (moment, is_whole) =
                 ((sample.tid, user.sp, scene.now), resolved.end == End::Complete);
-            self.calls.sample(moment, &Vec::from_iter(stack), is_whole, events);
+            self.calls
+                .sample(moment, &Vec::from_iter(stack), is_whole, |it| function(metadata, it).1);
         }
     }
 
     fn finish(mut self: Box<Self>, profile: &mut Profile) {
         let faults = &mut profile.slices.faults;
-        faults.unended +=
-            self.calls.forget() + self.return_probes.forget() + self.return_probes.unended;
+        faults.unended += self.calls.forget().len() as u64
+            + self.return_probes.forget()
+            + self.return_probes.unended;
         faults.too_deep += self.calls.too_many;
         for call in &self.calls.ended {
-            if let Some(name) = self.names[usize::from(call.event)] {
+            if let Some(&name) = self.names.get(&call.event) {
                 self.spans.add(name, call.thread, call.from_ns..call.to_ns, call.ending);
             }
         }
@@ -110,11 +145,32 @@ impl Tracker for TimedCalls {
     }
 }
 
+/// Its name and its code, by the event of its entry or by its number as a patched one.
+fn function(metadata: &Metadata, event: u16) -> (&str, &[Range<u64>]) {
+    let found = match event.checked_sub(FIRST_FUNCTION) {
+        Some(number) => metadata
+            .patched
+            .as_ref()
+            .and_then(|it| it.functions.get(&number))
+            .map(|it| (&*it.name, &*it.code)),
+        None => metadata.events.get(usize::from(event)).map(|it| (&*it.name, &*it.timed_code)),
+    };
+    found.unwrap_or_default()
+}
+
+/// Events for the program's own system calls see ours too.
+fn is_marker(event: &Event, payload: &[u8], metadata: &Metadata) -> bool {
+    event.name == SYSCALL_ENTRY
+        && metadata.patched.as_ref().is_some_and(|it| it.layout.arguments(payload).is_some())
+}
+
 impl TimedCalls {
     fn name(&mut self, event: u16, scene: &mut Scene) -> u32 {
-        let (Profile { metadata, slices, .. }, event) = (&mut *scene.profile, usize::from(event));
-        *self.names[event]
-            .get_or_insert_with(|| scene.names.number(&metadata.events[event].name, slices))
+        let Profile { metadata, slices, .. } = &mut *scene.profile;
+        *self
+            .names
+            .entry(event)
+            .or_insert_with(|| scene.names.number(function(metadata, event).0, slices))
     }
 
     fn repair(&self, owned: &mut OwnedSample, scene: &Scene) -> Option<()> {

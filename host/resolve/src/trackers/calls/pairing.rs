@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
+use stackwire_profile::Location;
 use stackwire_profile::spans::SpanEnd;
-use stackwire_profile::{Event, Location};
 use stackwire_stream::call::{Frame, Hit, Probe, Step};
+use stackwire_stream::marker::FIRST_FUNCTION;
 
 const MAX_OPEN: usize = 1 << 20;
 /// Frames that are closer than this are taken to be on one stack.
@@ -36,7 +37,7 @@ struct Call {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ended {
-    /// That of its entry.
+    /// That of its entry, or from [`FIRST_FUNCTION`] on, a patched function.
     pub event: u16,
     pub thread: u32,
     pub from_ns: u64,
@@ -126,12 +127,12 @@ impl Calls {
     }
 
     /// Notes which calls a sample is inside. `stack` has its frames, innermost first.
-    pub fn sample(
+    pub fn sample<'a>(
         &mut self,
         (tid, sp, now): (u32, u64, u64),
         stack: &[Location],
         is_whole: bool,
-        events: &[Event],
+        code_of: impl Fn(u16) -> &'a [Range<u64>],
     ) {
         // Calls that may be the same frame of the sample, each list from its stack pointer upwards.
         let mut alike = FxHashMap::<(u16, u64), Vec<(u64, Frame)>>::default();
@@ -146,7 +147,7 @@ impl Calls {
             self.doubt(tid, sp.saturating_sub(NEAR)..=sp.saturating_add(NEAR), 0);
         }
         for ((event, returns_to), calls) in alike {
-            let code = events.get(usize::from(event)).map_or(&[][..], |it| &it.timed_code);
+            let code = code_of(event);
             let count = stack.windows(2).filter(|it| is_call_of(code, returns_to, it)).count();
             // Those of the nearest stack that outnumber its frames were left, and are the innermost.
             let on_stack = calls
@@ -173,13 +174,35 @@ impl Calls {
         self.doubt(tid, 0..=u64::MAX, 0);
     }
 
-    /// At a gap, or at the end of the recording. Gives how many calls were still under way.
-    pub fn forget(&mut self) -> u64 {
+    /// At a gap, or at the end of the recording. Gives the threads of the calls that were still under way.
+    pub fn forget(&mut self) -> Vec<u32> {
         self.places.clear();
         let (gone, running): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.open).into_values().partition(|call| call.seems_gone);
         self.ended.extend(gone.into_iter().map(Call::left));
-        running.len() as u64
+        running.into_iter().map(|call| call.thread).collect()
+    }
+
+    /// The same for calls whose exits are no longer probed.
+    pub fn drop_those(&mut self, is_chosen: impl Fn(&Frame) -> bool) -> Vec<u32> {
+        let frames = Vec::from_iter(self.open.keys().copied().filter(is_chosen));
+        frames.iter().filter_map(|frame| Some(self.remove(frame)?.thread)).collect()
+    }
+
+    /// The patched functions that have a call open in a frame, the earliest first.
+    pub fn open_in(&self, (pid, position): (u32, u64)) -> Vec<u16> {
+        let frame = |function| Frame { pid, goroutine: 0, position, function };
+        let mut open = Vec::from_iter(self.open.range(frame(FIRST_FUNCTION)..=frame(u16::MAX)));
+        open.sort_by_key(|it| it.1.from_ns);
+        open.into_iter().map(|it| it.0.function).collect()
+    }
+
+    /// Tail calls have led back to a function's entry, which ends its earlier call.
+    pub fn jump(&mut self, entry: &Hit, now: u64) {
+        if self.open.get(&entry.frame).is_some_and(|call| call.returns_to == entry.returns_to) {
+            let call = self.remove(&entry.frame).map(|call| Call { seen_ns: now, ..call });
+            self.ended.extend(call.map(|call| call.end(SpanEnd::Jumped)));
+        }
     }
 
     fn within(

@@ -1,5 +1,5 @@
 use stackwire_profile::spans::SpanEnd::{self, Left, Seen};
-use stackwire_profile::{Event, Location, ModuleId, Via};
+use stackwire_profile::{Location, ModuleId, Via};
 use stackwire_stream::call::{Frame, Hit, Probe, Step};
 
 use super::*;
@@ -47,15 +47,14 @@ impl Story {
             via: Via::Analysis,
         };
         let stack = Vec::from_iter([INSIDE, CALLER].repeat(depth).into_iter().map(frame));
-        let events =
-            [Event { timed_code: Vec::from_iter(Some(0x1000..0x1100)), ..Event::default() }];
-        self.calls.sample((self.tid, sp, self.now), &stack, true, &events);
+        let code = Vec::from_iter(Some(0x1000..0x1100));
+        self.calls.sample((self.tid, sp, self.now), &stack, true, |_| &code);
         self
     }
 
     #[track_caller]
     fn ends_with(&mut self, spans: &[(u64, u64, SpanEnd)], unended: u64) {
-        assert_eq!(self.calls.forget(), unended);
+        assert_eq!(self.calls.forget().len() as u64, unended);
         let mut found =
             Vec::from_iter(self.calls.ended.iter().map(|it| (it.from_ns, it.to_ns, it.ending)));
         found.sort_by_key(|span| span.0);

@@ -16,6 +16,8 @@ struct Report<'a> {
     slowest: Vec<Slow<'a>>,
     instants: Vec<Place<'a>>,
     faults: Faults,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    probe_cost_ns: Option<u32>,
     warnings: Vec<Warning>,
 }
 
@@ -89,6 +91,7 @@ pub fn json<'a>(report: &'a super::Report) -> impl Serialize + use<'a> {
             .filter_map(|it| Some(place(profile, &it.text, it.thread?, it.offset_ns)))
             .collect(),
         faults: profile.slices.faults,
+        probe_cost_ns: profile.metadata.patched.as_ref().map(|it| it.cost_ns),
         warnings: health::for_scripts(
             profile,
             &[stackwire_profile::Figures::Spans],

@@ -179,9 +179,7 @@ impl<'a> Report<'a> {
                 deadline: deadline(name),
                 jumped: ended(SpanEnd::Jumped),
                 left: ended(SpanEnd::Left),
-                inlined_copies: (profile.metadata.events.iter())
-                    .find(|event| event.probe.is_some() && event.name == name)
-                    .map(|probe| probe.inlined_copies),
+                inlined_copies: profile.metadata.inlined_copies(name),
             }
         };
         let mut kinds = Vec::from_iter(by_name.values().map(kind));

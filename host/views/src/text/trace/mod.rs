@@ -3,6 +3,7 @@
 mod arguments;
 mod call;
 mod descriptors;
+mod function;
 mod pairing;
 mod pointees;
 mod summary;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 pub use call::Call;
+pub use function::FunctionCall;
 pub use pairing::{Item, Pairing};
 pub use summary::Summary;
 
@@ -62,18 +64,26 @@ pub fn write_items(
     clock: Option<Clock>,
 ) -> io::Result<()> {
     let mut script = clock.map_or(Script::json(profile), |clock| Script::text(profile, clock));
-    for Item { sample: entry, call } in items {
-        match (call, clock) {
-            (None, _) => script.write(out, entry)?,
-            (Some(call), None) => script.write_json(out, entry, fields(call))?,
-            (Some(call), Some(clock)) => {
-                let thread = profile.thread(entry);
-                let (time, comm) = (clock.show(profile, entry.offset_ns), printable(&thread.comm));
-                writeln!(out, "{time} {comm} {}/{} {}", thread.pid, thread.tid, call.text())?;
-                if entry.user_stack != StackId::EMPTY {
-                    script.write_stack(out, entry)?;
+    for Item { sample: entry, call, function } in items {
+        let (text, clock) = match (call, function, clock) {
+            (Some(call), _, Some(clock)) => (call.text(), clock),
+            (_, Some(function), Some(clock)) => (function.text(profile), clock),
+            _ => {
+                match (call, function) {
+                    (Some(call), _) => script.write_json(out, entry, fields(call))?,
+                    (_, Some(function)) => {
+                        script.write_json(out, entry, function.fields(profile))?
+                    }
+                    _ => script.write(out, entry)?,
                 }
+                continue;
             }
+        };
+        let thread = profile.thread(entry);
+        let (time, comm) = (clock.show(profile, entry.offset_ns), printable(&thread.comm));
+        writeln!(out, "{time} {comm} {}/{} {text}", thread.pid, thread.tid)?;
+        if entry.user_stack != StackId::EMPTY {
+            script.write_stack(out, entry)?;
         }
     }
     Ok(())
@@ -96,10 +106,8 @@ pub fn recorded(profile: &Profile, scope: &Scope) -> Vec<Item> {
     items.extend(pairing.finish(profile));
     items.retain(|item| {
         let mut sample = item.sample;
-        if let Some(call) = &item.call {
-            let end = sample.offset_ns + call.duration_ns().unwrap_or(0);
-            sample.offset_ns = (*scope.window.start()).clamp(sample.offset_ns, end);
-        }
+        let end = sample.offset_ns.saturating_add(item.duration_ns().unwrap_or(0));
+        sample.offset_ns = (*scope.window.start()).clamp(sample.offset_ns, end);
         scope.keeps(&sample)
     });
     items.sort_by_key(|item| item.sample.offset_ns);

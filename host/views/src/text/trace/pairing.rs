@@ -6,12 +6,13 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::names::{SYSCALL_ENTRY, SYSCALL_EXIT};
+use stackwire_profile::names::{FUNCTION_CALLS, SYSCALL_ENTRY, SYSCALL_EXIT};
+use stackwire_profile::patched::Entered;
 use stackwire_profile::syscalls::{self, Entry, Kind};
 use stackwire_profile::{Clue, ClueKind, Profile, Role, Sample, StackId, StackSource, Thread};
 
-use super::Call;
 use super::descriptors::Descriptors;
+use super::{Call, FunctionCall};
 
 /// Longer than a tick, and than it takes to list a system's descriptors.
 const PATIENCE_NS: u64 = 200_000_000;
@@ -23,6 +24,16 @@ pub struct Item {
     /// A call's entry, or a tracepoint that was asked for beside the calls.
     pub sample: Sample,
     pub call: Option<Call>,
+    pub function: Option<FunctionCall>,
+}
+
+impl Item {
+    pub fn duration_ns(&self) -> Option<u64> {
+        self.call
+            .as_ref()
+            .and_then(Call::duration_ns)
+            .or(self.function.as_ref().and_then(FunctionCall::duration_ns))
+    }
 }
 
 /// A call that is not shown has no sample.
@@ -30,12 +41,15 @@ struct Pending {
     tid: u32,
     sample: Option<Sample>,
     call: Option<Call>,
+    function: Option<FunctionCall>,
 }
 
 #[derive(Default)]
 pub struct Pairing {
     /// By thread.
     open: FxHashMap<u32, Pending>,
+    /// Functions' calls, by their numbers.
+    functions: FxHashMap<u32, Pending>,
     last_exits: FxHashMap<u32, u64>,
     /// Each with the time at which it ended.
     waiting: VecDeque<(u64, Pending)>,
@@ -56,7 +70,9 @@ impl Pairing {
         self.gaps = gaps.filter(|gap| gap.1 >= self.now).collect();
         self.gaps.sort_by_key(|gap| std::cmp::Reverse(gap.0));
         for sample in fresh {
-            self.follow_clues(profile, sample.offset_ns);
+            // On a coarse clock, a function may end at the time of its entry.
+            let is_function = profile.event(sample).name == FUNCTION_CALLS;
+            self.follow_clues(profile, sample.offset_ns.saturating_sub(is_function.into()));
             self.pass_to(sample.offset_ns);
             self.follow_sample(profile, sample);
         }
@@ -74,13 +90,20 @@ impl Pairing {
     /// The samples that are still needed.
     pub fn samples(&mut self) -> Vec<&mut Sample> {
         let waiting = self.waiting.iter_mut().map(|(_, pending)| pending);
-        self.open.values_mut().chain(waiting).filter_map(|it| it.sample.as_mut()).collect()
+        self.open
+            .values_mut()
+            .chain(self.functions.values_mut())
+            .chain(waiting)
+            .filter_map(|it| it.sample.as_mut())
+            .collect()
     }
 
     /// All the rest, which ends with the calls that had not returned.
     pub fn finish(&mut self, profile: &Profile) -> Vec<Item> {
         self.follow_clues(profile, u64::MAX);
-        let mut open = Vec::from_iter(self.open.drain().map(|(_, pending)| (0, pending)));
+        let mut open = Vec::from_iter(
+            self.open.drain().chain(self.functions.drain()).map(|(_, pending)| (0, pending)),
+        );
         open.sort_by_key(|(_, pending)| pending.sample.map(|sample| sample.offset_ns));
         self.waiting.extend(open);
         while !self.waiting.is_empty() {
@@ -104,12 +127,14 @@ impl Pairing {
     }
 
     fn release(&mut self) {
-        let Some((_, Pending { sample, mut call, .. })) = self.waiting.pop_front() else { return };
+        let Some((_, Pending { sample, mut call, function, .. })) = self.waiting.pop_front() else {
+            return;
+        };
         if let Some(call) = &mut call {
             call.files.iter_mut().chain(&mut call.made).for_each(|it| it.1 = it.1.frozen());
             self.descriptors.rename(call);
         }
-        self.ready.extend(sample.map(|sample| Item { sample, call }));
+        self.ready.extend(sample.map(|sample| Item { sample, call, function }));
     }
 
     fn follow_sample(&mut self, profile: &Profile, sample: &Sample) -> Option<()> {
@@ -128,8 +153,14 @@ impl Pairing {
             self.enter(tid, sample, call);
         } else if event.name == SYSCALL_EXIT {
             self.exit(tid, sample.offset_ns, syscalls::result(event.format.as_ref()?, payload));
+        } else if event.name == FUNCTION_CALLS {
+            let entered = Entered::from_bytes(payload)?;
+            let (number, function) =
+                (entered.number, Some(FunctionCall { entered, end: None, result: None }));
+            self.functions
+                .insert(number, Pending { tid, sample: Some(*sample), call: None, function });
         } else {
-            let pending = Pending { tid, sample: Some(*sample), call: None };
+            let pending = Pending { tid, sample: Some(*sample), call: None, function: None };
             self.waiting.push_back((self.now, pending));
         }
         Some(())
@@ -140,7 +171,7 @@ impl Pairing {
         call.previous_exit_ns = self.last_exits.get(&tid).copied().unwrap_or(0);
         self.descriptors.enter(&mut call);
         let never_returns = call.never_returns();
-        self.open.insert(tid, Pending { tid, sample, call: Some(call) });
+        self.open.insert(tid, Pending { tid, sample, call: Some(call), function: None });
         if never_returns {
             self.exit(tid, self.now, None);
         }
@@ -177,6 +208,18 @@ impl Pairing {
             ClueKind::Closing(ref entry) => {
                 if !profile.job.includes(&Thread { pid, tid, comm: String::new() }) {
                     self.descriptors.close_unseen(&Call::new(entry.clone(), pid, offset_ns));
+                }
+            }
+            ClueKind::FunctionEnded { number, end, result } => {
+                if let Some(mut pending) = self.functions.remove(&number) {
+                    // Across a gap, the exit may be that of a later call.
+                    let is_whole = pending
+                        .sample
+                        .is_some_and(|it| self.descriptors.is_whole_since(it.offset_ns));
+                    for call in pending.function.iter_mut().filter(|_| is_whole) {
+                        (call.end, call.result) = (end, result);
+                    }
+                    self.waiting.push_back((offset_ns, pending));
                 }
             }
             ClueKind::Migrated => {

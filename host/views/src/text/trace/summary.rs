@@ -1,4 +1,4 @@
-//! Calls, errors and time, for each system call.
+//! Calls, errors and time, for each system call and each function.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
+use stackwire_profile::Profile;
+use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, duration};
 
-use super::Call;
+use super::Item;
 use crate::json;
 
 #[derive(Default)]
-pub struct Summary(BTreeMap<Cow<'static, str>, Row>);
+pub struct Summary(BTreeMap<(Cow<'static, str>, bool), Row>);
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -22,6 +24,8 @@ struct Report<'a> {
 #[derive(Default, Serialize)]
 struct Row {
     name: Cow<'static, str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_function: bool,
     calls: u64,
     errors: u64,
     /// Those whose return was seen, and which the times are of.
@@ -31,11 +35,20 @@ struct Row {
 }
 
 impl Summary {
-    pub fn add(&mut self, call: &Call) {
-        let row = self.0.entry(call.name()).or_insert(Row { name: call.name(), ..Row::default() });
+    pub fn add(&mut self, profile: &Profile, item: &Item) {
+        let (name, is_function) = match (&item.call, &item.function) {
+            (Some(call), _) => (call.name(), false),
+            (_, Some(function)) => (function.name(profile).to_owned().into(), true),
+            _ => return,
+        };
+        let row = self.0.entry((name.clone(), is_function)).or_insert(Row {
+            name,
+            is_function,
+            ..Row::default()
+        });
         row.calls += 1;
-        row.errors += u64::from(call.errno().is_some());
-        if let Some(time) = call.duration_ns() {
+        row.errors += u64::from(item.call.as_ref().is_some_and(|call| call.errno().is_some()));
+        if let Some(time) = item.duration_ns() {
             row.returned += 1;
             row.total_ns += time;
             row.max_ns = row.max_ns.max(time);
@@ -53,15 +66,35 @@ impl Summary {
     }
 
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let mut line = |name: &str, cells: [String; 5]| {
-            writeln!(out, "{name:24}{}", cells.map(|cell| format!(" {cell:>10}")).concat())
+        let has = |is_function| self.0.keys().any(|key| key.1 == is_function);
+        let title = match (has(true), has(false)) {
+            (true, true) => "function() or system call",
+            (true, false) => "function",
+            _ => "system call",
         };
-        line("system call", ["calls", "errors", "total", "mean", "longest"].map(String::from))?;
+        let label = |row: &Row| {
+            format!(
+                "{}{}",
+                printable(&row.name),
+                if row.is_function && has(false) { "()" } else { "" }
+            )
+        };
+        let width = self
+            .0
+            .values()
+            .map(|row| label(row).len())
+            .fold(title.len().max(24), usize::max)
+            .min(60);
+        let mut line = |name: &str, cells: [String; 5]| {
+            writeln!(out, "{name:width$}{}", cells.map(|cell| format!(" {cell:>10}")).concat())
+        };
+        line(title, ["calls", "errors", "total", "mean", "longest"].map(String::from))?;
         self.rows().into_iter().try_for_each(|row| {
             let times = [row.total_ns, row.total_ns / row.returned.max(1), row.max_ns];
             let [total, mean, longest] =
                 times.map(|time| if row.returned > 0 { duration(time) } else { "-".into() });
-            line(&row.name, [count(row.calls), count(row.errors), total, mean, longest])
+            let errors = if row.is_function { "-".into() } else { count(row.errors) };
+            line(&label(row), [count(row.calls), errors, total, mean, longest])
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Real C, built in many ways with its `.debug_frame` and no other table.
+//! Real C, built in many ways.
 
 use crate::cache;
 use crate::run::{self, Run};
@@ -29,6 +29,15 @@ impl Program {
                 &["zstd/lib/common", "zstd/lib/compress", "zstd/lib/decompress"],
             ),
         }
+    }
+
+    /// The workload that makes a program of it.
+    fn driver(self) -> PathBuf {
+        super::workloads().join(match self {
+            Self::Lua => "run_lua.c",
+            Self::Sqlite => "run_sqlite.c",
+            Self::Zstd => "run_zstd.c",
+        })
     }
 
     pub fn sources(self) -> Result<Vec<PathBuf>> {
@@ -99,28 +108,46 @@ impl Recipe {
         all
     }
 
-    /// A library that exports nothing, so that most of its functions have no known caller.
+    /// A library with `.debug_frame` and no other table. It exports nothing, so that most of its
+    /// functions have no known caller.
     pub fn build(self, program: Program) -> Result<PathBuf> {
+        self.compile(program, ("unwinding", "library.so"), |compiler, _| {
+            compiler.args(["-fPIC", "-shared", "-fvisibility=hidden"]);
+            compiler.args(["-fno-unwind-tables", "-fno-asynchronous-unwind-tables"]);
+        })
+    }
+
+    /// A program that makes the same calls in every run, wherever it is loaded.
+    pub fn build_program(self, program: Program) -> Result<PathBuf> {
+        self.compile(program, ("programs", "program"), |compiler, sources| {
+            compiler.args(["-Dluai_makeseed(L)=0", "-DSTRCACHE_N=1", "-DSTRCACHE_M=1"]);
+            for matcher in ["GREEDY", "LAZY", "LAZY2", "BTLAZY2", "BTOPT", "BTULTRA"] {
+                compiler.arg(format!("-DZSTD_EXCLUDE_{matcher}_BLOCK_COMPRESSOR"));
+            }
+            compiler.arg("-I").arg(sources[0].with_file_name("")).arg(program.driver()).arg("-lm");
+        })
+    }
+
+    fn compile(
+        self,
+        program: Program,
+        (purpose, file): (&str, &str),
+        add_arguments: impl Fn(&mut Command, &[PathBuf]),
+    ) -> Result<PathBuf> {
         let (name, version, _) = program.origin();
-        let folder = format!("unwinding/{name}-{version}-{}", self.to_string().replace(' ', ""));
+        let folder = format!("{purpose}/{name}-{version}-{}", self.to_string().replace(' ', ""));
         let folder = cache().folder(&folder, |folder| {
             eprintln!("Compiling {name} with {self}");
             let (compiler, options): (_, &[_]) = match self.compiler {
                 Compiler::Gcc => ("arm-linux-gnueabihf-gcc", &[]),
                 Compiler::Clang => ("clang", &["--target=armv7a-linux-gnueabihf", "-fuse-ld=lld"]),
             };
-            Command::new(compiler)
-                .args(options)
-                .args([self.instructions, self.optimization, "-g1", "-w"])
-                .args(["-fPIC", "-shared", "-fvisibility=hidden"])
-                .args(["-fno-unwind-tables", "-fno-asynchronous-unwind-tables"])
-                .args(program.sources()?)
-                .arg("-o")
-                .arg(folder.join("library.so"))
-                .read()
-                .map(drop)
+            let (mut compiler, sources) = (Command::new(compiler), program.sources()?);
+            compiler.args(options).args([self.instructions, self.optimization, "-g1", "-w"]);
+            add_arguments(compiler.args(&sources), &sources);
+            compiler.arg("-o").arg(folder.join(file)).read().map(drop)
         })?;
-        Ok(folder.join("library.so"))
+        Ok(folder.join(file))
     }
 }
 
