@@ -126,7 +126,11 @@ fn durations_are_within_five_microseconds_of_the_programs_own_and_stacks_stay_wh
     let mut samples = host.script();
     samples.retain(|sample| sample.functions().iter().any(|it| ["work", "on_timer"].contains(it)));
     let broken = samples.iter().find(|it| !it.is_complete() || !it.functions().contains(&"main"));
-    assert!(samples.len() > 500 && broken.is_none(), "{broken:?}");
+    assert!(
+        samples.len() > 500 && broken.is_none(),
+        "{:?}",
+        broken.map(|it| (it.functions(), &it.end))
+    );
     assert!(
         host.script()
             .iter()
@@ -148,6 +152,29 @@ fn stacks_come_on_a_kernel_without_the_macro_and_a_stripped_function_has_its_nam
         calls.iter().flat_map(|it| items(&it["frames"])).filter_map(|it| it["function"].as_str());
     let stripped = callers.find(|it| it.starts_with("lua5.4+0x")).unwrap();
     assert_eq!(lua(&format!("--calls {stripped}"))[0]["fields"]["name"], stripped);
+}
+
+#[test]
+fn a_cancelled_thread_runs_its_destructors_with_all_of_the_c_library_probed() {
+    for spec in [Spec::a15(), Spec::aarch64()] {
+        let board = guest(spec.icount());
+        let program =
+            board.install(&Workload::new("cancelled.cpp").flags("-pthread -static-libstdc++"));
+        let trace = format!("trace root@board --summary --calls libc.so:* -- {program}");
+        Host::on(&board)
+            .typed(&trace)
+            .success()
+            .prints("20 destroyed")
+            .says("`pthread_cancel` can unwind");
+    }
+}
+
+#[test]
+fn a_static_program_is_seen_when_it_is_started_through_the_shell() {
+    let board = guest(Spec::a15().icount());
+    let program = board.install(&called().flags("-static"));
+    let (calls, said) = traced(&Host::on(&board), &format!("--calls step -- {program} shell"));
+    assert!(calls.len() == 1 && !said.contains("missing"), "{calls:?} {said}");
 }
 
 #[test]
@@ -233,7 +260,8 @@ fn survives(spec: Spec, threads: u32, rounds: u32, killed: u32) {
     }
     let stubs =
         board.run(&format!("grep -c 'r-xp 00000000 00:00 0 *$' /proc/{pid}/maps; touch /tmp/stop"));
-    assert_eq!(stubs.trim(), "1");
+    // One for the C library, and perhaps one for the program, however many rounds there were.
+    assert!(["1", "2"].contains(&stubs.trim()), "{stubs}");
     eventually("it ends by itself", || board.run("cat /tmp/busy.out") == "ready\nright\n");
 }
 

@@ -129,6 +129,7 @@ int main(int argc, char **argv) {
   if (!strcmp(mode, "sandboxed")) return sandboxed();
   if (!strcmp(mode, "busy")) return busy(atoi(argv[2]));
   if (!strcmp(mode, "cost")) return cost(atoi(argv[2]));
+  if (!strcmp(mode, "shell")) return system(argv[0]);
   if (!strcmp(mode, "hot")) return hot();
   return step(2) == 0;
 }

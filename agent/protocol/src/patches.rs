@@ -33,6 +33,9 @@ pub struct File {
     /// It has none of the user's functions.
     pub is_optional: bool,
     pub is_loader: bool,
+    pub has_exec_hook: bool,
+    /// It is a loader that need be waited for only while a program starts.
+    pub is_only_for_start: bool,
     /// The segment of code with any islands behind it, and what to take from an address in it to get its offset in the file.
     pub segment: (u32, u32),
     pub offset_below: u32,
@@ -146,8 +149,9 @@ pub fn refusal(errno: i32, file: &str) -> String {
              tool, or the copy that --symbols or --sysroot gave is of another build."
         ),
         16 => "a debugger or another tracer is attached to it. Detach that first.".into(),
-        28 => "it has no room for the probes near their code, or no thread that could safely be stopped to make some. \
-               Probe fewer functions, or start it as the command."
+        28 => "there is no free memory within a branch's reach of its code for so many probes. Probe fewer functions.".into(),
+        11 => "the probes need more memory, and for 5 s none of its threads could safely be stopped to map that, as when all \
+               sleep with a time limit. Try again when it is active, probe fewer functions, or start it as the command."
             .into(),
         33 => "it has a seccomp filter, or is setting one up, which could kill it for the probes' system calls. Use --marks.".into(),
         98 => format!("another recording probes {file} in it. End that one first."),

@@ -21,7 +21,7 @@ pub struct FlightArgs {
     /// The same, but only time spent ready to run counts
     #[arg(long, value_name = "THREAD=TIME", value_parser = parse_limit, group = "trigger", conflicts_with = "cpus")]
     trigger_latency: Vec<Limit>,
-    /// Send nothing until a span of this name lasts longer: frame=5ms. It implies --marks
+    /// Send nothing until a span of this name lasts longer: frame=5ms. Unless it is a timed call, it implies --marks
     #[arg(long, value_name = "NAME=TIME", value_parser = parse_deadline, group = "trigger", conflicts_with = "cpus")]
     trigger_span: Vec<(String, u64)>,
     /// Send nothing until this tracepoint fires. To filter it, also give it with -e and --filter

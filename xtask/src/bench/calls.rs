@@ -24,7 +24,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
         let guest = Guest::reuse_or_boot(&spec.icount())?;
         guest.add_packages(
             &["gdb-minimal"],
-            &["usr/bin/gdb", "usr/lib/*/lib*.so.*", "lib/*/lib[ertz]*.so.*", "lib/*/libncurses*"],
+            &["usr/bin/gdb", "usr/lib/*/lib*.so.*", "lib/*/lib[ertz]*.so.*"],
         )?;
         let program =
             guest.push(&Workload::new("called.c").flags("-pthread").build(guest.arch)?)?;

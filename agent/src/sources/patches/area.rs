@@ -18,10 +18,11 @@ const PATIENCE: [u64; 2] = [5 * clock::SECOND, 1500 * clock::MILLISECOND];
 pub struct Area {
     /// The address of its footer.
     pub end: u64,
-    /// The agent's pid, or 0 if it is free.
+    /// The agent's pid, or 0 once that has released it.
     pub owner: u32,
     pub is_complete: bool,
     pub size: u64,
+    /// Of its changes. Without any, it is free.
     pub count: u32,
     /// The start of the code that it patches.
     pub code: u64,
@@ -41,7 +42,7 @@ impl Undo {
     fn restore(&self, process: &Process) {
         let [old, new] = self.old_and_new;
         if process.region_at(self.address).is_some_and(|it| it.is_code) {
-            let _ = process.replace(self.address, self.len, [new, old]);
+            let _ = process.replace(&mut [(self.address, self.len, [new, old])].into_iter());
         }
     }
 }
@@ -146,7 +147,7 @@ impl Area {
             }
             changes.iter().for_each(|change| change.restore(process));
         }
-        (self.owner, self.count) = (0, 0);
+        self.count = 0;
         self.write_footer(process)
     }
 
@@ -154,8 +155,11 @@ impl Area {
         settle(process, &|pc| (self.start()..self.end).contains(&pc), PATIENCE[1])
     }
 
-    /// Gives a file's page back the bytes that it had. A mapping of our own stays, for the next run.
-    pub fn erase(&self, process: &Process) -> Option<()> {
+    /// For one that is undone. A file's page gets back the bytes that it had, and a mapping of our own
+    /// stays, for the next run.
+    fn release(&mut self, process: &Process) -> Option<()> {
+        self.owner = 0;
+        self.write_footer(process).ok()?;
         let region = process
             .region_at(self.end)
             .filter(|it| !it.path.is_empty() && self.is_vacated(process))?;
@@ -192,7 +196,7 @@ pub fn take_out(arguments: &[u8]) -> Result<()> {
         each_of(owner as u32, (since, &pids), &mut |process, mut area| {
             if area.undo(process).is_ok() {
                 has_undone = true;
-                area.erase(process);
+                area.release(process);
             }
         });
         if !has_undone {

@@ -185,14 +185,18 @@ impl Source for Patched {
         !self.heat.has_let_go(marker.function)
     }
 
-    fn see_side_band(&mut self, SideBand { time, kind }: &SideBand, _: &mut Stream) {
+    fn see_side_band(&mut self, SideBand { time, kind }: &SideBand, stream: &mut Stream) {
         self.members.follow(kind);
         if let (SideBandKind::Map(mapping), 1..) = (kind, time)
             && self.members.has(mapping.pid)
             && let Some(file) = (self.patches.files.iter())
                 .position(|it| !it.is_optional && it.path.as_bytes() == &mapping.path[..])
         {
-            lock(&self.mail).looks.push((clock::monotonic() + patcher::DELAY, mapping.pid, file));
+            lock(&self.mail).looks.push((
+                time.wrapping_sub(stream.clock_offset),
+                mapping.pid,
+                file,
+            ));
             self.ring_bell();
         }
     }

@@ -25,7 +25,7 @@ use crate::sources::ptrace::visit::{self, Visit};
 use crate::{clock, disk, procfs, text};
 
 /// How long after a new mapping its process is looked at. A loader needs that long to finish it.
-pub const DELAY: u64 = 50 * clock::MILLISECOND;
+const DELAY: u64 = 50 * clock::MILLISECOND;
 const MAX_REMEMBERED: usize = 1024;
 
 /// What passes between the loop and the patcher's thread.
@@ -33,7 +33,7 @@ const MAX_REMEMBERED: usize = 1024;
 pub struct Mail {
     /// Each with its time by the monotonic clock.
     pub records: Vec<(u64, SideBandKind)>,
-    /// When to look at which process, for which file.
+    /// When which process has mapped which file.
     pub looks: Vec<(u64, u32, usize)>,
     pub let_go: Vec<u16>,
 }
@@ -44,8 +44,8 @@ pub struct Patcher {
     /// See [`area::each_of`].
     pub since: u64,
     pub pids: Vec<u32>,
-    /// The latest processes that have waited for us, each with whether it has since shut us out.
-    pub met: Vec<(u32, bool)>,
+    /// The latest processes that have waited for us, each with when, or with `u64::MAX` if it has shut us out.
+    pub met: Vec<(u32, u64)>,
 }
 
 impl Patcher {
@@ -73,6 +73,9 @@ impl Patcher {
         let mut outcome = Ok(false);
         for (index, file) in self.patches.files.iter().enumerate() {
             let is_stopped = visit.is_some();
+            if file.is_only_for_start && !is_stopped {
+                continue;
+            }
             let mut mapper = |address, len| match &mut visit {
                 Some(visit) => visit.map(address, len),
                 None if file.is_optional => None,
@@ -120,7 +123,9 @@ impl Patcher {
             path,
             file: None,
         }));
-        loaded.activate(area, &changes).map(|()| true)
+        loaded
+            .activate(area, &changes, is_stopped && procfs::threads(pid).len() == 1)
+            .map(|()| true)
     }
 
     fn post(&self, record: SideBandKind) {
@@ -131,14 +136,14 @@ impl Patcher {
         self.post(Kind::PATCHES.note_with(pid, &[what, file as u64, errno as u64], &[]));
     }
 
-    fn remember(&mut self, pid: u32, has_shut_us_out: bool) {
+    fn remember(&mut self, pid: u32, time: u64) {
         self.met.retain(|it| it.0 != pid);
         self.met.drain(..self.met.len().saturating_sub(MAX_REMEMBERED));
-        self.met.push((pid, has_shut_us_out));
+        self.met.push((pid, time));
     }
 
     pub fn patch_stopped(&mut self, pid: u32, visit: &mut Visit) {
-        self.remember(pid, false);
+        self.remember(pid, clock::monotonic());
         if let Err((file, error)) = self.patch(pid, Some(visit), true) {
             self.tell(pid, news::REFUSED, file, error.0.errno);
         }
@@ -148,7 +153,7 @@ impl Patcher {
     pub fn serve(&mut self, mut rings: Vec<Ring>, bell: &File) {
         let mut taken_out = 0;
         loop {
-            let wake = lock(&self.mail).looks.first().map_or(u64::MAX, |look| look.0);
+            let wake = lock(&self.mail).looks.first().map_or(u64::MAX, |look| look.0 + DELAY);
             let files = [bell].into_iter().chain(rings.iter().map(|ring| &ring.owner));
             let mut files =
                 Vec::from_iter(files.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
@@ -176,9 +181,10 @@ impl Patcher {
                     },
                 );
             }
-            let is_due = |look: &mut (u64, u32, usize)| is_over || look.0 <= clock::monotonic();
+            let is_due =
+                |look: &mut (u64, u32, usize)| is_over || look.0 + DELAY <= clock::monotonic();
             let due = Vec::from_iter(lock(&self.mail).looks.extract_if(.., is_due));
-            due.into_iter().for_each(|(_, pid, file)| self.look(pid, file, is_over));
+            due.into_iter().for_each(|look| self.look(look, is_over));
             if is_over {
                 return;
             }
@@ -201,7 +207,7 @@ impl Patcher {
             (meeting::LOAD, Some(_)) => {}
             (meeting::LOAD, None) => self.patch_late(pid),
             _ => {
-                self.remember(pid, true);
+                self.remember(pid, u64::MAX);
                 self.tell(pid, news::REFUSED, 0, Errno::EDOM as i32);
                 let process = Process::open(pid).ok()?;
                 Area::all(&process)
@@ -212,12 +218,24 @@ impl Patcher {
             }
         }
         self.patch_stopped(pid, visit.as_mut()?);
-        Some(())
+        self.leave_loader(pid)
+    }
+
+    /// Once the C library is there, the program has started, and its `dlopen` need not wait.
+    fn leave_loader(&self, pid: u32) -> Option<()> {
+        let process = Process::open(pid).ok()?;
+        let mut loaded = self.patches.files.iter().filter_map(|file| Loaded::find(&process, file));
+        loaded.clone().any(|it| it.file.has_exec_hook).then_some(())?;
+        let code = loaded.find(|it| it.file.is_only_for_start)?.code();
+        let is_its = |area: &Area| area.code == code && area.owner == std::process::id();
+        Area::all(&process).into_iter().find(is_its)?.undo(&process).ok()
     }
 
     /// For a process that has mapped a file, and may not have waited for us.
-    fn look(&mut self, pid: u32, file: usize, is_over: bool) {
-        let met = self.met.iter().find(|it| it.0 == pid).map(|it| it.1);
+    fn look(&mut self, (time, pid, file): (u64, u32, usize), is_over: bool) {
+        if self.met.iter().any(|it| it.0 == pid && it.1 >= time) {
+            return;
+        }
         let has_hook = |process: Process| {
             let mut loaders = self.patches.files.iter().filter(|it| it.is_loader);
             loaders.any(|file| {
@@ -225,8 +243,8 @@ impl Patcher {
             })
         };
         if is_over || !procfs::has_living_thread(pid) {
-            met.is_none().then(|| self.tell(pid, news::LATE, file, 0));
-        } else if met != Some(true) && !Process::open(pid).is_ok_and(has_hook) {
+            self.tell(pid, news::LATE, file, 0);
+        } else if !Process::open(pid).is_ok_and(has_hook) {
             visit::as_tracer(&mut || self.patch_late(pid));
         }
     }

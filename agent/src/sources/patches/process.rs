@@ -67,14 +67,21 @@ impl Process {
         Ok(self.memory.write_all_at(bytes, address)?)
     }
 
-    /// Replaces 2 or 4 bytes, if they are still `old`. The kernel may copy less than an aligned word
-    /// byte by byte, and a running thread must never see half an instruction.
-    pub fn replace(&self, address: u64, len: usize, [old, new]: [u32; 2]) -> Result<()> {
-        let (start, at) = (address & !3, address as usize & 3);
-        let mut words = self.read(start, (at + len).next_multiple_of(4));
-        let place = words.get_mut(at..at + len).filter(|it| **it == old.to_le_bytes()[..len]);
-        place.ok_or(Errno::ENOEXEC)?.copy_from_slice(&new.to_le_bytes()[..len]);
-        (0..).zip(words.chunks(4)).try_for_each(|(index, word)| self.write(start + 4 * index, word))
+    /// Replaces 2 or 4 bytes at each address, if they are still the old ones. It writes whole words: the
+    /// kernel may copy less than that byte by byte, and a running thread must never see half an instruction.
+    pub fn replace(&self, changes: &mut dyn Iterator<Item = (u64, usize, [u32; 2])>) -> Result<()> {
+        let changes = Vec::from_iter(changes);
+        let start = changes.iter().map(|it| it.0 & !3).min().unwrap_or(0);
+        let end =
+            changes.iter().map(|it| (it.0 + it.1 as u64).next_multiple_of(4)).max().unwrap_or(0);
+        let mut words = self.read(start, (end - start) as usize);
+        for (address, len, [old, new]) in changes {
+            let place =
+                words.get_mut((address - start) as usize..).and_then(|it| it.get_mut(..len));
+            let place = place.filter(|it| **it == old.to_le_bytes()[..len]);
+            place.ok_or(Errno::ENOEXEC)?.copy_from_slice(&new.to_le_bytes()[..len]);
+        }
+        self.write(start, &words)
     }
 
     pub fn region_at(&self, address: u64) -> Option<&Region> {

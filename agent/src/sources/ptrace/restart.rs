@@ -1,5 +1,7 @@
 //! Waits that have done nothing until they end, and so can be made again.
 
+use std::os::unix::fs::FileTypeExt;
+
 use nix::errno::Errno;
 
 use super::registers::{Abi, Registers};
@@ -102,7 +104,8 @@ impl Wait {
                 let link = crate::procfs::descriptor(tid, first_argument as u32);
                 let file = nix::fcntl::readlink(link.as_str()).ok()?;
                 let is = |kind: &str| file.as_encoded_bytes().starts_with(kind.as_bytes());
-                (is("pipe:") || is("anon_inode:") || is("socket:")).then(|| is("socket:"))?
+                let is_fifo = || std::fs::metadata(&link).is_ok_and(|it| it.file_type().is_fifo());
+                (is_fifo() || is("anon_inode:") || is("socket:")).then(|| is("socket:"))?
             }
         };
         Some(Self { number, first_argument, place: [sp, pc], is_timed, is_for_a_child: row < 2 })

@@ -1,7 +1,7 @@
 //! The patches that time a file's functions, with what each is to copy.
 
 use anyhow::{Context, Result};
-use object::{Object, ObjectSection};
+use object::{Object, ObjectKind, ObjectSection};
 use stackwire_profile::signature::{Signature, Word};
 use stackwire_protocol::patches::File;
 use stackwire_stream::marker::Origins;
@@ -101,6 +101,12 @@ impl Found {
             ))
         });
         hooks.collect()
+    }
+
+    /// As opposed to a program.
+    pub fn is_library(&self) -> bool {
+        self.loader().is_none()
+            && self.parsed().iter().all(|file| file.kind() == ObjectKind::Dynamic)
     }
 
     /// The path of the loader that a dynamic program asks for.

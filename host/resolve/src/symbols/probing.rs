@@ -99,6 +99,9 @@ pub(super) fn explain(obstacle: Obstacle) -> anyhow::Error {
             anyhow!("it uses SVE registers at {at:#x}, which a probe would clear")
         }
         Obstacle::Unconfirmed => anyhow!("no symbol, call or pointer proves it to be code"),
+        Obstacle::Cancellable => anyhow!(
+            "`pthread_cancel` can unwind a thread from inside it, which a probe would break"
+        ),
         Obstacle::Go => anyhow!("Go code can be timed only with uprobes, by `record --time-calls`"),
     }
 }

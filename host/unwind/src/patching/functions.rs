@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::assembler::Assembler;
+use super::cancellation::Cancellation;
 use super::moving;
 use crate::decode::Mode;
 use crate::probing::graph::Graph;
@@ -14,6 +15,9 @@ use crate::{Arch, ElfAddress};
 /// `bti` in its four forms, `paciasp` and `pacibsp`. An indirect call may have to land on one.
 const LANDING_PADS: [u32; 6] =
     [0xd503_241f, 0xd503_245f, 0xd503_249f, 0xd503_24df, 0xd503_233f, 0xd503_237f];
+
+/// `ldr w0, [x0]`
+const LOAD_FLAG: u32 = 0xb940_0000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Exit {
@@ -34,7 +38,12 @@ pub(super) struct Function {
 }
 
 impl Function {
-    pub fn new(text: &Text, start: u64, cold: &[ElfAddress]) -> Result<Self, Obstacle> {
+    pub fn new(
+        text: &Text,
+        start: u64,
+        cold: &[ElfAddress],
+        cancellation: &Cancellation,
+    ) -> Result<Self, Obstacle> {
         if text.is_go(start)? {
             return Err(Obstacle::Go);
         } else if !text.may_be_instruction(start) {
@@ -45,6 +54,12 @@ impl Function {
         let is_pad =
             |at: &u64| is_wide && code.u32(*at).is_some_and(|it| LANDING_PADS.contains(&it));
         let entry = (start..).step_by(4).find(|at| !is_pad(at)).unwrap_or(start);
+        // musl's way begins by loading a flag, and its signal handler looks at the pc.
+        let loads_flag = is_wide && code.u32(entry) == Some(LOAD_FLAG);
+        let has_call = || graph.nodes.values().any(|it| it.instruction.flow == Flow::SystemCall);
+        if cancellation.functions.contains(&start) || loads_flag && has_call() {
+            return Err(Obstacle::Cancellable);
+        }
         let mut exits = BTreeMap::new();
         for (&at, node) in &graph.nodes {
             // A system call clears the scalable registers.

@@ -9,6 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 use stackwire_protocol::patches::{Form, Stage, TAIL};
 
+use super::cancellation::Cancellation;
 use super::cases::hidden_targets;
 use super::functions::can_move;
 use super::references::References;
@@ -32,6 +33,7 @@ struct Run {
 pub(super) struct Land<'a> {
     text: &'a Text<'a>,
     references: &'a References,
+    cancellation: &'a Cancellation,
     starts: Vec<u64>,
     surveyed: FxHashSet<u64>,
     runs: BTreeMap<u64, Run>,
@@ -104,9 +106,20 @@ impl Islands {
 }
 
 impl<'a> Land<'a> {
-    pub fn new(text: &'a Text<'a>, references: &'a References) -> Self {
+    pub fn new(
+        text: &'a Text<'a>,
+        references: &'a References,
+        cancellation: &'a Cancellation,
+    ) -> Self {
         let starts = Vec::from_iter(text.function_starts().into_iter().map(|it| it.0));
-        Self { text, references, starts, surveyed: FxHashSet::default(), runs: BTreeMap::new() }
+        Self {
+            text,
+            references,
+            cancellation,
+            starts,
+            surveyed: FxHashSet::default(),
+            runs: BTreeMap::new(),
+        }
     }
 
     /// Gives `site` an island. Sites must come in rising order, and `taken` has all of them.
@@ -149,6 +162,7 @@ impl<'a> Land<'a> {
                 && self.references.confirm(self.text, start)
                 && self.text.is_go(start) == Ok(false)
                 && let Ok(graph) = Graph::explore(self.text, start, &[], 0)
+                && !self.cancellation.is_near(&graph)
                 && let Some(cases) = hidden_targets(&graph)
             {
                 self.add_runs(&graph, &cases);

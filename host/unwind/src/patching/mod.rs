@@ -5,6 +5,7 @@
 //! address ever points into a stub. [`stackwire_protocol::patches`] says how patches are put in.
 
 mod assembler;
+mod cancellation;
 mod cases;
 mod functions;
 mod islands;
@@ -25,6 +26,7 @@ use crate::probing::text::Text;
 use crate::probing::{Obstacle, Operand};
 use crate::{Arch, ElfAddress, Module};
 use assembler::Assembler;
+use cancellation::Cancellation;
 use functions::{Exit, Function};
 use islands::{Islands, Land, holds_long_branch};
 use references::References;
@@ -74,6 +76,7 @@ struct Planner<'a> {
     /// For Thumb code, and for any other.
     texts: [&'a Text<'a>; 2],
     references: &'a OnceCell<References>,
+    cancellation: &'a Cancellation,
     wishes: &'a [Wish],
     hooks: Vec<(&'a Wish, Hook)>,
     first_number: u16,
@@ -97,10 +100,13 @@ impl Module {
         (self.arch() != Arch::X86_64).then_some(())?;
         let own = Text::new(self, &|_, _| None);
         let (thumb, references) = (own.in_thumb(), &OnceCell::new());
+        let cancellation =
+            &Cancellation::new(&[&own, &thumb][..if self.arch() == Arch::Arm { 2 } else { 1 }]);
         let hooks = hooks.iter().map(|(wish, hook)| (wish, *hook)).collect();
         let mut planner = Planner {
             texts: [&own, &thumb],
             references,
+            cancellation,
             wishes,
             hooks,
             first_number,
@@ -113,7 +119,7 @@ impl Module {
                     || function.pops_its_frame()
                     || planner.references().confirm(text, wish.start)
             };
-            let function = Function::new(text, wish.start, &wish.cold)
+            let function = Function::new(text, wish.start, &wish.cold, cancellation)
                 .and_then(|it| Some(it).filter(is_proven).ok_or(Obstacle::Unconfirmed));
             planner.functions.insert(wish.start, (index, function));
         }
@@ -165,7 +171,7 @@ impl<'a> Planner<'a> {
             for (target, is_thumb) in Vec::from_iter(targets) {
                 let (index, text) = (self.functions.len(), self.text(is_thumb));
                 if let Entry::Vacant(entry) = self.functions.entry(target) {
-                    entry.insert((index, Function::new(text, target, &[])));
+                    entry.insert((index, Function::new(text, target, &[], self.cancellation)));
                 }
             }
         }
@@ -212,7 +218,7 @@ impl<'a> Planner<'a> {
         }
         for &(wish, hook) in &self.hooks {
             if let Ok(Function { entry, .. }) =
-                Function::new(self.text(wish.is_thumb), wish.start, &[])
+                Function::new(self.text(wish.is_thumb), wish.start, &[], self.cancellation)
             {
                 let new =
                     Site { is_thumb: wish.is_thumb, function: NO_FUNCTION, ..Site::default() };
@@ -234,7 +240,7 @@ impl<'a> Planner<'a> {
                 sites.iter().filter(|it| it.1.is_thumb && !holds_long_branch(text, *it.0))
             {
                 if land
-                    .get_or_insert_with(|| Land::new(text, self.references()))
+                    .get_or_insert_with(|| Land::new(text, self.references(), self.cancellation))
                     .serve(at, &taken, &mut islands)
                     .is_none()
                 {
@@ -356,6 +362,7 @@ impl<'a> Planner<'a> {
                     (start as u32 + 2, end as u32, islands.stage_of_eviction(start))
                 })
                 .collect(),
+            has_exec_hook: sites.values().any(|site| site.hook == Some(Hook::Exec)),
             is_loader: sites.values().any(|site| site.hook == Some(Hook::Load)),
             ..patches::File::default()
         };

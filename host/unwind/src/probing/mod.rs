@@ -70,6 +70,7 @@ pub enum Obstacle {
     Scalable(ElfAddress),
     /// Only the analysis takes it for a function.
     Unconfirmed,
+    Cancellable,
     /// Its stacks have no room to spare, and its runtime looks at the pc in signal handlers.
     Go,
 }

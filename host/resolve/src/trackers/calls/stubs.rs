@@ -66,12 +66,11 @@ fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte))
 }
 
-/// Nothing but a signal leaves a stub's address on a stack.
+/// Nothing but a signal leaves the address of a stub or an island on a stack.
 fn has_signal_frame(stubs: &Stubs, stack: [&[u8]; 2], arch: Arch) -> bool {
     let mut words =
         stack.into_iter().flat_map(|it| it.chunks_exact(arch.word_size() as usize)).map(word);
-    !stubs.0.is_empty()
-        && words.any(|it| stubs.0.iter().any(|(map, _)| (map.start..map.end).contains(&it)))
+    !stubs.0.is_empty() && words.any(|it| it % 2 == 0 && stubs.origin(it).is_some())
 }
 
 /// A signal's frame has the registers in order, with the pc last.

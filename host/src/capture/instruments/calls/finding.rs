@@ -135,7 +135,7 @@ impl Files<'_> {
         Ok(binary)
     }
 
-    fn locate(&self, path: &str) -> Result<Option<String>> {
+    pub fn locate(&self, path: &str) -> Result<Option<String>> {
         let cwd = self.args.cwd.as_ref().map(|folder| folder.as_bytes().to_vec().into());
         Ok(self
             .device

@@ -117,7 +117,11 @@ impl Refusals {
     fn add(&mut self, target: &Target, why: impl std::fmt::Display) -> Result<()> {
         let name = &target.names[0];
         ensure!(!target.is_named, "`{name}` cannot be timed safely: {why}.\n{USE_MARKS}");
-        self.refused.entry(why.to_string()).or_default().push(format!("`{name}`"));
+        // A pattern can match thousands, and their reasons differ little but in addresses.
+        let why = why.to_string();
+        let words =
+            why.split(' ').map(|word| if word.starts_with("0x") { "some place" } else { word });
+        self.refused.entry(Vec::from_iter(words).join(" ")).or_default().push(format!("`{name}`"));
         Ok(())
     }
 
@@ -126,7 +130,7 @@ impl Refusals {
         let name = &target.names[0];
         if may_jump_away && target.is_named && !self.jumping.contains(name) {
             terminal::say(format_args!(
-                "`{name}` can end with a jump to code that is not followed, such as another library's. \
+                "`{name}` can end with a jump to code that is not followed, such as another library's, or back to itself. \
                  Such a call is timed up to the jump."
             ));
             self.jumping.push(name.clone());
@@ -135,8 +139,12 @@ impl Refusals {
     }
 
     fn list(&self) -> String {
-        let lines =
-            self.refused.iter().map(|(why, names)| format!("\n  {}: {why}", names.join(", ")));
+        let lines = self.refused.iter().map(|(why, names)| {
+            let (listed, rest) = names.split_at(names.len().min(MAX_LISTED));
+            let more =
+                if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+            format!("\n  {}{more}: {why}", listed.join(", "))
+        });
         let (count, chosen) = (
             self.refused.values().map(Vec::len).sum::<usize>(),
             counted(self.chosen as u64, "function"),

@@ -55,9 +55,19 @@ pub fn plan(
         let binary = target.binary.clone();
         by_file.entry(binary.path.clone()).or_insert((binary, Vec::new())).1.push(target);
     }
+    let mut has_plugins = false;
     if patching.agent.meetings.is_some() {
         let mut paths = files.list()?;
-        for path in Vec::from_iter(by_file.keys().cloned()) {
+        let is_plugin =
+            |binary: &Binary| !paths.contains(&binary.path) && binary.found.is_library();
+        has_plugins = by_file.values().any(|(binary, _)| is_plugin(binary));
+        let program = paths
+            .first()
+            .cloned()
+            .filter(|it| files.fetch(it).is_ok_and(|it| it.found.loader().is_none()));
+        // `system` starts programs through the shell, which may have another C library than a static program.
+        let shell = if program.is_some() { files.locate("/bin/sh")? } else { None };
+        for path in Vec::from_iter(by_file.keys().cloned().chain(shell)) {
             paths.extend(files.libraries_of(&path)?);
         }
         let is_system = |path: &&String| {
@@ -66,8 +76,7 @@ pub fn plan(
                 .any(|it| path.rsplit('/').next().is_some_and(|name| name.starts_with(it)))
         };
         // A static program has those functions itself.
-        let program = paths.first().filter(|_| !paths.iter().any(|it| is_system(&it)));
-        for path in paths.iter().filter(is_system).chain(program) {
+        for path in paths.iter().filter(is_system).chain(&program) {
             let binary = files.fetch(path)?;
             by_file.entry(path.clone()).or_insert((binary, Vec::new()));
         }
@@ -88,6 +97,10 @@ pub fn plan(
             "that is over {} functions. Choose fewer.",
             NO_FUNCTION - FIRST_FUNCTION
         );
+    }
+    for file in &mut patching.agent.files {
+        file.is_only_for_start =
+            file.is_loader && file.is_optional && !file.has_exec_hook && !has_plugins;
     }
     Ok(patching)
 }
@@ -123,7 +136,7 @@ fn add_file(
             may_reenter: patched.may_reenter,
             signature,
         };
-        refusals.note(&target, patched.may_jump_away, inlined_copies);
+        refusals.note(&target, patched.may_jump_away || patched.may_reenter, inlined_copies);
         patching.stored.functions.insert(number, function);
         patching.calls.push(PatchedCall {
             names: target.names,

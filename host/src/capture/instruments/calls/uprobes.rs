@@ -1,5 +1,7 @@
 //! Uprobes on a function's entry and exits. The agent removes them when it ends.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, bail, ensure};
 use stackwire_protocol::message::{Job, Sharing, Source, TRACING};
 use stackwire_resolve::symbols::{Point, Points};
@@ -54,6 +56,14 @@ pub fn choose(
     if probed.iter().map(|it| it.1.points.len()).sum::<usize>() > MAX_PROBES {
         others.extend(probed.drain(..).map(|(target, _)| (target, too_many.clone())));
     }
+    // Patches need a file's code to be as it was, without breakpoints.
+    let patched = BTreeSet::from_iter(others.iter().map(|it| it.0.binary.path.clone()));
+    let joins = |(target, sites): &mut Probed| {
+        patched.contains(&target.binary.path) && !sites.points[0].probe.is_go
+    };
+    if super::patches::objection(files).is_none() {
+        others.extend(probed.extract_if(.., joins).map(|(target, _)| (target, String::new())));
+    }
     for (target, sites) in &probed {
         check_same_code(device, &target.binary.path, sites)?;
     }
@@ -68,7 +78,7 @@ pub fn place_all(
     probed: Vec<Probed>,
     refusals: &mut Refusals,
 ) -> Result<Vec<TimedCall>> {
-    let (tracefs, mut inlined) = (Tracefs::open(device)?, std::collections::BTreeMap::new());
+    let (tracefs, mut inlined) = (Tracefs::open(device)?, BTreeMap::new());
     let calls = probed.into_iter().zip(0..).map(|((target, sites), number)| {
         let counts = inlined
             .entry(target.binary.path.clone())

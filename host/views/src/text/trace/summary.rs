@@ -7,11 +7,15 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use stackwire_profile::Profile;
+use stackwire_profile::spans::SpanEnd;
 use stackwire_profile::text::printable;
-use stackwire_profile::units::{count, duration};
+use stackwire_profile::units::{count, counted, duration};
 
 use super::Item;
 use crate::json;
+use crate::query::names::shorten;
+
+const MAX_NAME: usize = 58;
 
 #[derive(Default)]
 pub struct Summary(BTreeMap<(Cow<'static, str>, bool), Row>);
@@ -32,6 +36,9 @@ struct Row {
     returned: u64,
     total_ns: u64,
     max_ns: u64,
+    /// Of a function's: those that are timed only up to a tail call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ended_at_jump: Option<u64>,
 }
 
 impl Summary {
@@ -47,6 +54,10 @@ impl Summary {
             ..Row::default()
         });
         row.calls += 1;
+        if let Some(function) = &item.function {
+            *row.ended_at_jump.get_or_insert(0) +=
+                u64::from(matches!(function.end, Some((_, SpanEnd::Jumped))));
+        }
         row.errors += u64::from(item.call.as_ref().is_some_and(|call| call.errno().is_some()));
         if let Some(time) = item.duration_ns() {
             row.returned += 1;
@@ -70,21 +81,21 @@ impl Summary {
         let title = match (has(true), has(false)) {
             (true, true) => "function() or system call",
             (true, false) => "function",
-            _ => "system call",
+            (false, true) => "system call",
+            (false, false) => "call",
         };
         let label = |row: &Row| {
             format!(
                 "{}{}",
-                printable(&row.name),
+                shorten(&printable(&row.name), MAX_NAME),
                 if row.is_function && has(false) { "()" } else { "" }
             )
         };
         let width = self
             .0
             .values()
-            .map(|row| label(row).len())
-            .fold(title.len().max(24), usize::max)
-            .min(60);
+            .map(|row| label(row).chars().count())
+            .fold(title.len().max(24), usize::max);
         let mut line = |name: &str, cells: [String; 5]| {
             writeln!(out, "{name:width$}{}", cells.map(|cell| format!(" {cell:>10}")).concat())
         };
@@ -95,6 +106,15 @@ impl Summary {
                 times.map(|time| if row.returned > 0 { duration(time) } else { "-".into() });
             let errors = if row.is_function { "-".into() } else { count(row.errors) };
             line(&label(row), [count(row.calls), errors, total, mean, longest])
-        })
+        })?;
+        let jumps: u64 = self.0.values().filter_map(|row| row.ended_at_jump).sum();
+        match jumps {
+            0 => Ok(()),
+            _ => writeln!(
+                out,
+                "{} ended with a jump that is not followed, and are timed up to that.",
+                counted(jumps, "call")
+            ),
+        }
     }
 }
