@@ -210,7 +210,7 @@ pub fn json<'a>(report: &super::Report<'a>, locks: Option<&'a Locks>) -> impl Se
     }
 }
 
-fn thread(task: &Task) -> Thread<'static> {
+pub(super) fn thread(task: &Task) -> Thread<'static> {
     Thread { comm: Some(task.name().into()), pid: task.pid, tid: Some(task.tid) }
 }
 

@@ -8,6 +8,7 @@ mod explain;
 mod groups;
 mod json;
 pub mod locks;
+pub mod roots;
 pub mod rows;
 mod series;
 pub mod spans;
@@ -26,6 +27,7 @@ use anyhow::{Result, ensure};
 
 use crate::query::selection::Selection;
 
+pub use explain::Stack;
 pub use json::json;
 pub use series::Weighing;
 pub use stacks::Folding;

@@ -1,7 +1,7 @@
 //! A wait's stacks as chains of names, with the user's own code first.
 
 use stackwire_profile::text::printable;
-use stackwire_profile::{End, Frame, Profile, StackSource};
+use stackwire_profile::{End, Frame, Profile, StackId, StackSource};
 
 use super::explain::Stack;
 use crate::query::frames::function_name;
@@ -23,18 +23,32 @@ pub struct Folding {
     pub style: Style,
 }
 
+fn label(stack: Stack) -> &'static str {
+    match stack.source {
+        StackSource::NearbySample => "near",
+        StackSource::SwitchOut => "until",
+        _ => "in",
+    }
+}
+
 impl Folding {
+    /// The nearest of the user's own frames, or else the leaf, as in " in mix (audio.c:31)".
+    pub fn place(self, profile: &Profile, stack: Stack) -> Option<String> {
+        let user = self.user_chain(profile, stack).0.into_iter().next();
+        let user = user.filter(|_| stack.user != StackId::EMPTY);
+        let in_kernel = || self.kernel_chain(profile, stack).into_iter().next();
+        Some(format!(" {} {}", label(stack), user.or_else(in_kernel)?))
+    }
+
     /// The user's frames, the library call that they made, and the kernel's frames.
     pub fn lines(self, profile: &Profile, stack: Stack) -> Vec<String> {
-        let label = match stack.source {
-            StackSource::NearbySample => "near",
-            StackSource::SwitchOut => "until",
-            _ => "in",
-        };
         let (user, call) = self.user_chain(profile, stack);
         let aside = self.wrapped("calling", Vec::from_iter(call)).into_iter();
         let aside = aside.chain(self.wrapped("kernel:", self.kernel_chain(profile, stack)));
-        self.wrapped(label, user).into_iter().chain(aside.map(|it| self.style.dim(it))).collect()
+        self.wrapped(label(stack), user)
+            .into_iter()
+            .chain(aside.map(|it| self.style.dim(it)))
+            .collect()
     }
 
     pub fn lines_of(self, profile: &Profile, sample: &stackwire_profile::Sample) -> Vec<String> {
