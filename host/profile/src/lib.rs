@@ -64,6 +64,7 @@ pub struct Profile {
     pub inherited_allocations: Vec<allocations::Allocation>,
     pub heap_processes: Vec<allocations::Process>,
     pub crashes: Vec<crashes::Crash>,
+    pub xruns: Vec<Xrun>,
     pub gaps: Gaps,
     #[serde(skip)]
     pub clues: Clues,

@@ -12,6 +12,7 @@ pub mod schedule;
 mod slices;
 pub mod spans;
 mod tracks;
+mod xruns;
 
 pub use clues::{Clue, ClueKind, Clues};
 pub use gaps::{Gap, Gaps, LossCause};
@@ -19,3 +20,4 @@ pub use instants::{Instant, Origin};
 pub use samples::{Context, Sample, StackSource};
 pub use slices::{Slice, Slices, ThreadState, between};
 pub use tracks::{Meaning, Point, Track};
+pub use xruns::Xrun;
