@@ -92,7 +92,7 @@ fn no_module_uses_a_later_one() {
             "host/src",
             ["link", "board", "plan", "fetch", "capture", "inspect", "commands"].as_slice(),
         ),
-        ("host/views/src", &["query", "sched", "text", "flame", "diff", "export"]),
+        ("host/views/src", &["query", "sched", "text", "explain", "flame", "diff", "export"]),
     ] {
         let root = path(folder);
         for (index, module) in modules.iter().enumerate() {

@@ -43,6 +43,7 @@ pub struct Metadata {
     pub named_tracks: Vec<String>,
     /// The mean number of bytes between sampled allocations.
     pub heap_interval: Option<u32>,
+    pub audit: Option<crate::audit::Audit>,
     pub patched: Option<crate::patched::Patched>,
 }
 
@@ -68,9 +69,12 @@ impl Metadata {
         self.event_with(Role::Bystander).is_some() && self.event_with(Role::Crash).is_some()
     }
 
-    /// Whether `--sched` or `--irq` has added this event.
+    /// Whether `--sched`, `--irq` or `--audit` has added this event.
     pub fn has_added(&self, event: &str) -> bool {
-        self.sched && names::SCHED.contains(&event) || self.irq && names::IRQ.contains(&event)
+        self.sched && names::SCHED.contains(&event)
+            || self.irq && names::IRQ.contains(&event)
+            || self.audit.is_some()
+                && (names::FAULTS.contains(&event) || event == names::AUDITED_CALLS)
     }
 }
 

@@ -34,3 +34,7 @@ pub const SYSCALL_ENTRY: &str = "raw_syscalls:sys_enter";
 pub const SYSCALL_EXIT: &str = "raw_syscalls:sys_exit";
 /// The event whose samples are the calls that `trace --calls` shows.
 pub const FUNCTION_CALLS: &str = "function-calls";
+/// The same for the calls that `--audit` objects to.
+pub const AUDITED_CALLS: &str = "audited-calls";
+/// What `--audit` adds: a page fault's start, and its two kinds of end.
+pub const FAULTS: [&str; 3] = ["page-faults", "minor-faults", "major-faults"];

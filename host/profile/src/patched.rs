@@ -32,9 +32,17 @@ pub struct Function {
     pub may_reenter: bool,
     /// Only `trace` copies arguments.
     pub signature: Option<Signature>,
+    /// If `--audit` watches it. Then only real-time threads tell of its calls, which make no spans.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concern: Option<crate::audit::Concern>,
 }
 
 impl Patched {
+    /// Whether any function is there for its own sake, and not for an audit.
+    pub fn times_calls(&self) -> bool {
+        self.functions.values().any(|function| function.concern.is_none())
+    }
+
     pub fn cost_in_words(&self) -> String {
         format!(
             "A probe takes {}. Each duration includes one, and at least two for each timed call inside it.",

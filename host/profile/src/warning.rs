@@ -38,6 +38,7 @@ pub enum Figures {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
+    AuditIncomplete,
     CallsLetGo,
     CallsMissed,
     CallsRefused,

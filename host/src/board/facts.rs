@@ -81,6 +81,8 @@ pub struct Facts {
     pub processes: LinkProcesses,
     pub tracks: Vec<Offer>,
     pub timed_calls: Vec<TimedCall>,
+    /// What an audit cannot watch, and why.
+    pub unaudited: Vec<String>,
     pub patching: Option<Patching>,
     /// Of functions that are refused or inlined.
     pub call_warnings: Vec<stackwire_profile::Warning>,

@@ -6,8 +6,11 @@ use stackwire_protocol::attr::{Attr, flag, kind};
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
+    pub const PAGE_FAULTS: u64 = 2;
     pub const CONTEXT_SWITCHES: u64 = 3;
     pub const CPU_MIGRATIONS: u64 = 4;
+    pub const MINOR_FAULTS: u64 = 5;
+    pub const MAJOR_FAULTS: u64 = 6;
     pub const EMULATION_FAULTS: u64 = 8;
     pub const DUMMY: u64 = 9;
 }

@@ -56,6 +56,7 @@ pub fn survey(device: &Device, settings: &Settings) -> Result<Facts> {
         processes: device.link_processes(settings.trace.is_some())?,
         tracks: Vec::new(),
         timed_calls: Vec::new(),
+        unaudited: Vec::new(),
         patching: None,
         call_warnings: Vec::new(),
         requested,

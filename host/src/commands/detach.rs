@@ -30,7 +30,7 @@ pub struct DetachArgs {
     #[arg(long, value_name = "BYTES", requires = "unattended", value_parser = parse_size)]
     max_size: Option<u64>,
     /// Record the first 60 s of the next boot, once. It implies --detach and --sched
-    #[arg(long, groups = ["unattended", "job"], conflicts_with_all = ["command", "threads", "uid", "marks", "heap", "time_calls"], conflicts_with_all = NEED_THE_HOST)]
+    #[arg(long, groups = ["unattended", "job"], conflicts_with_all = ["command", "threads", "uid", "marks", "heap", "time_calls", "audit"], conflicts_with_all = NEED_THE_HOST)]
     pub next_boot: bool,
 }
 

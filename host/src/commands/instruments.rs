@@ -19,6 +19,9 @@ pub struct InstrumentArgs {
     /// A span for each call of this function, pattern or /PATH:FUNCTION
     #[arg(long, value_name = "FUNCTION")]
     time_calls: Vec<String>,
+    /// What real-time threads should not do, for `stackwire explain`. It implies --sched
+    #[arg(long, conflicts_with = "cpus")]
+    audit: bool,
     /// Interrupts and timers, and the threads that they wake. It implies --sched
     #[arg(long, conflicts_with = "cpus")]
     irq: bool,
@@ -50,6 +53,7 @@ fn parse_heap_interval(text: &str) -> Result<u32, String> {
 impl InstrumentArgs {
     pub fn added_to(&self, settings: Settings) -> Settings {
         Settings {
+            audit: self.audit,
             marks: self.marks,
             timed_calls: self.time_calls.clone(),
             irq: self.irq,

@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod draft;
 mod escape;
+mod explain;
 mod export;
 mod fetch;
 mod flight;
@@ -70,6 +71,7 @@ enum Command {
     List(Box<list::Args>),
     Fetch(fetch::Args),
     Trace(Box<trace::Args>),
+    Explain(explain::Args),
     Report(report::Args),
     Annotate(annotate::Args),
     Script(script::Args),
@@ -117,6 +119,7 @@ fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Collect(args) => collect::run(*args),
+        Command::Explain(args) => explain::run(args),
         Command::Crash(args) => crash::run(args),
         Command::Spans(args) => spans::run(args),
         Command::Tracks(args) => tracks::run(args),

@@ -94,6 +94,7 @@ pub fn summarize(profile: &Profile, file: &Path, symbols: &SymbolArgs) {
     summary.lines.iter().for_each(terminal::say);
     terminal::tell(&summary.warnings);
     super::crash::tell(profile, file, symbols);
+    super::explain::tell(profile, file);
     summary.next_step.iter().for_each(terminal::say);
 }
 

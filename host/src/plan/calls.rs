@@ -77,7 +77,7 @@ fn add_markers(
     };
     let event = add(&patching.markers, false, Role::CallMarker);
     extras.patches = Some(Patches { event, ..patching.agent.clone() });
-    match (planner.settings.trace.as_ref().is_some_and(|trace| trace.stacks), &patching.stacks) {
+    match (planner.settings.trace.as_ref().is_some_and(|trace| trace.stacks) || planner.settings.audit, &patching.stacks) {
         (true, Some(spec)) => _ = add(spec, true, Role::CallStack),
         (true, None) => planner.warn(
             WarningCode::NoCallerRegs,

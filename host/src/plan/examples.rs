@@ -67,6 +67,7 @@ pub fn linux(version: (u32, u32)) -> Facts {
         processes: LinkProcesses { agent: 90, ssh_server: Some(80), ..<_>::default() },
         tracks: Vec::new(),
         timed_calls: Vec::new(),
+        unaudited: Vec::new(),
         patching: None,
         call_warnings: Vec::new(),
     }

@@ -2,6 +2,7 @@
 //!
 //! Planning is a pure function. It knows neither the command line nor a live board.
 
+mod audit;
 mod budget;
 mod calls;
 pub mod counters;
@@ -37,6 +38,7 @@ pub struct Planned {
     pub plan: Plan,
     pub extras: Extras,
     pub tracks: Option<Recipes>,
+    pub audit: Option<stackwire_profile::audit::Audit>,
     pub patched: Option<stackwire_profile::patched::Patched>,
     /// The same events, as the recording describes them.
     pub events: Vec<Event>,
@@ -97,6 +99,9 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         // The first line of a capture names its event.
         planner.warnings[asked_for..].iter_mut().for_each(|it| it.is_remark = true);
     }
+    if settings.audit {
+        audit::add(&mut planner)?;
+    }
     match settings.sched {
         true => sched::add(&mut planner)?,
         false => sched::warn_of_borrowed_stacks(&mut planner),
@@ -153,6 +158,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
         plan,
         extras,
         tracks: None,
+        audit: None,
         patched: None,
         events,
         stack_size,

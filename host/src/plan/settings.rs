@@ -45,6 +45,7 @@ pub struct Settings {
     /// All is watched, for processes that are yet to start. Only their samples are kept.
     pub keeps_only_the_job: bool,
     pub irq: bool,
+    pub audit: bool,
     pub marks: bool,
     pub timed_calls: Vec<String>,
     pub tracks: Vec<Wish>,
@@ -119,6 +120,7 @@ impl Default for Settings {
             follows: false,
             keeps_only_the_job: false,
             irq: false,
+            audit: false,
             marks: false,
             timed_calls: Vec::new(),
             tracks: Vec::new(),

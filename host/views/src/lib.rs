@@ -1,12 +1,13 @@
 //! From a [`Profile`](stackwire_profile::Profile) to an answer.
 //!
-//! Each module uses only those before it: [`style`], [`query`], [`json`], [`sched`], [`text`],
+//! Each module uses only those before it: [`style`], [`query`], [`json`], [`sched`], [`text`], [`explain`],
 //! `flame`, [`diff`] and [`export`]. They write to what they are given, and know nothing of boards.
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
 pub mod crash;
 pub mod diff;
+pub mod explain;
 pub mod export;
 mod flame;
 pub mod json;

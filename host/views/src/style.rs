@@ -39,6 +39,14 @@ pub fn bars(values: impl IntoIterator<Item = f64> + Clone) -> String {
     values.into_iter().map(|value| BARS[((value / top * 7.0).round() as usize).min(7)]).collect()
 }
 
+/// For Markdown.
+pub fn code_span(text: &str) -> String {
+    match text.split(|c| c != '`').map(str::len).max().unwrap_or(0) {
+        0 => format!("`{text}`"),
+        longest => format!("{0} {text} {0}", "`".repeat(longest + 1)),
+    }
+}
+
 /// How to write for a terminal.
 #[derive(Clone, Copy)]
 pub struct Style {

@@ -70,6 +70,8 @@ pub struct Metadata {
     heap_interval: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patched: Option<live::patched::Patched>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit: Option<live::audit::Audit>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -157,6 +159,7 @@ impl From<live::Metadata> for Metadata {
             named_tracks: of.named_tracks,
             heap_interval: of.heap_interval,
             patched: of.patched,
+            audit: of.audit,
         }
     }
 }
@@ -207,6 +210,7 @@ impl From<Metadata> for live::Metadata {
             named_tracks: stored.named_tracks,
             heap_interval: stored.heap_interval,
             patched: stored.patched,
+            audit: stored.audit,
         }
     }
 }

@@ -19,6 +19,8 @@ pub struct Entry {
     pub(super) symbol: String,
     pub is_thumb: bool,
     pub(super) is_indirect: bool,
+    /// For the caller to set, if it is for an audit.
+    pub concern: Option<stackwire_profile::audit::Concern>,
     /// The starts of the parts that the compiler has moved out of it.
     pub(super) cold: Vec<u64>,
 }
@@ -81,6 +83,11 @@ impl Found {
         })
     }
 
+    /// The C functions that have one of these names.
+    pub fn entries_among(&self, names: &[&str]) -> Vec<Entry> {
+        self.entries_with("", |symbol, _| names.contains(&symbol))
+    }
+
     /// `is_wanted` gets the symbols that have `part` in them, each with its original's name.
     fn entries_with(&self, part: &str, is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Entry> {
         let code = self.image.as_ref().and_then(|image| image.layout()).unwrap_or_default().code;
@@ -109,6 +116,7 @@ impl Found {
                 address,
                 is_thumb,
                 is_indirect,
+                concern: None,
                 cold: cold.flatten().copied().collect(),
             })
         }));
@@ -133,6 +141,7 @@ impl Found {
                 address,
                 is_thumb,
                 is_indirect: false,
+                concern: None,
                 cold: Vec::new(),
             }
         };

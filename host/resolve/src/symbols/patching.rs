@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectKind, ObjectSection};
+use stackwire_profile::audit::Concern;
 use stackwire_profile::signature::{Signature, Word};
 use stackwire_protocol::patches::File;
 use stackwire_stream::marker::Origins;
@@ -68,9 +69,14 @@ impl Found {
             start: entry.address,
             is_thumb: entry.is_thumb,
             cold: entry.cold.iter().copied().map(ElfAddress).collect(),
-            words: signature.iter().flat_map(|it| &it.words).map(operand).collect(),
+            words: match entry.concern {
+                Some(Concern::Lock { offset, .. }) => vec![Operand::Memory(0, offset.into())],
+                Some(_) => vec![Operand::Register(0)],
+                None => signature.iter().flat_map(|it| &it.words).map(operand).collect(),
+            },
+            is_for_real_time: entry.concern.is_some(),
             returns_float: signature.as_ref().is_some_and(|it| it.returns_float),
-            shows_stack: purpose.shows_stacks,
+            shows_stack: purpose.shows_stacks || entry.concern.is_some(),
         });
         let plan = module.plan_patches(&Vec::from_iter(wishes), &self.hooks(purpose), first);
         let plan = plan.context("its file's code is laid out in a way that cannot be patched")?;

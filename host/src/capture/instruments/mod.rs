@@ -2,6 +2,7 @@
 //!
 //! [`rules`] holds any combination of them against each other, before a board is reached.
 
+mod audit;
 mod calls;
 mod census;
 mod crashes;
@@ -32,6 +33,7 @@ use crate::plan::{Planned, Settings};
 /// crashes follow the sampler's, and come before any that are not opened.
 const INSTRUMENTS: &[&dyn Instrument] = &[
     &flight::Flight,
+    &audit::Auditor,
     &detached::Detached,
     &ptrace::Ptrace,
     &crashes::Crashes,

@@ -1,10 +1,13 @@
-//! Writes the instructions of stubs, in each of the three instruction sets. None of them changes a flag.
+//! Writes the instructions of stubs, in each of the three instruction sets. They leave the flags alone, unless they say so.
 
 use stackwire_protocol::patches::{Form, Link};
 use stackwire_stream::marker::{Call, MAGIC};
 
 use crate::decode::Mode;
 use crate::probing::Operand;
+
+/// `sched_getscheduler`, which gives 0 for an ordinary thread.
+const GET_POLICY: Call = [157, 120];
 
 /// What goes in a stub's pool.
 #[derive(Clone, PartialEq)]
@@ -155,11 +158,11 @@ impl Assembler {
         let form = self.choose([Form::Arm, Form::ShortThumb, Form::Aarch64]);
         let bits = form.encode(over.into(), self.here().into())?.to_le_bytes();
         self.code[over as usize..][..form.size()].copy_from_slice(&bits[..form.size()]);
-        origin.inspect(|origin| self.note_origin(origin.1, 0));
+        origin.inspect(|origin| self.note_origin(origin.1, origin.2));
         Some(())
     }
 
-    /// Does `work` if the first argument is `number`. This alone changes the flags.
+    /// Does `work` if the first argument is `number`. This changes the flags.
     pub fn when_first_is(
         &mut self,
         number: u8,
@@ -179,7 +182,8 @@ impl Assembler {
     }
 
     /// Makes system calls, each with four words and a tag, and leaves every register as it was.
-    pub fn tell(&mut self, calls: &[(Call, Vec<Value>, Value)]) -> Option<()> {
+    /// Unless they are `is_for_all`, it first asks for the thread's policy, and that changes the flags.
+    pub fn tell(&mut self, is_for_all: bool, calls: &[(Call, Vec<Value>, Value)]) -> Option<()> {
         const SAVE: [&[u32]; 3] =
             [&[0xe92d_00ff], &[0xb4ff], &[0xa9bc_07e0, 0xa901_0fe2, 0xa902_17e4, 0xf900_1be8]];
         const RESTORE: [&[u32]; 3] =
@@ -188,23 +192,36 @@ impl Assembler {
         self.put(save[0]);
         self.note_origin(origin, self.frame() as u8);
         save[1..].iter().for_each(|&it| self.put(it));
-        for (call, words, tag) in calls {
-            for (register, word) in (0..).zip(words) {
-                self.set(register, word)?;
+        let send = |out: &mut Self| {
+            for (call, words, tag) in calls {
+                (0..).zip(words).try_for_each(|(register, word)| out.set(register, word))?;
+                out.set(4, &Value::Number(MAGIC))?;
+                out.set(5, tag)?;
+                out.system_call(*call);
             }
-            self.set(4, &Value::Number(MAGIC))?;
-            self.set(5, tag)?;
-            let [narrow, wide] = call.map(u32::from);
-            self.put(self.choose([
-                0xe3a0_7000 | narrow,
-                0xf04f_0700 | narrow,
-                0xd280_0008 | wide << 5,
-            ]));
-            self.put(self.choose([0xef00_0000, 0xdf00, 0xd400_0001]));
+            Some(())
+        };
+        if is_for_all {
+            send(self)?;
+        } else {
+            self.set(0, &Value::Number(0))?;
+            self.system_call(GET_POLICY);
+            self.put(self.choose([0xe350_0000, 0x2800, 0x7100_001f]));
+            self.when(self.choose([0x1a00_0000, 0xd100, 0x5400_0041]), send)?;
         }
         self.choose(RESTORE).iter().for_each(|&it| self.put(it));
         self.note_origin(origin, 0);
         Some(())
+    }
+
+    fn system_call(&mut self, call: Call) {
+        let [narrow, wide] = call.map(u32::from);
+        self.put(self.choose([
+            0xe3a0_7000 | narrow,
+            0xf04f_0700 | narrow,
+            0xd280_0008 | wide << 5,
+        ]));
+        self.put(self.choose([0xef00_0000, 0xdf00, 0xd400_0001]));
     }
 
     fn set(&mut self, to: u8, value: &Value) -> Option<()> {

@@ -47,6 +47,8 @@ pub struct Wish {
     pub words: Vec<Operand>,
     pub returns_float: bool,
     pub shows_stack: bool,
+    /// Threads of an ordinary priority say nothing. It must be a function whose callers keep nothing in the flags.
+    pub is_for_real_time: bool,
 }
 
 /// A wish that is granted.
@@ -208,11 +210,13 @@ impl<'a> Planner<'a> {
                         let site = sites.entry(at).or_insert_with(new);
                         (site.exit, site.loops_to) = (Some(exit), function.entry);
                         site.returns_float |= wish.returns_float;
+                        site.is_for_all |= !wish.is_for_real_time;
                     }
                 }
                 if start == wish.start {
                     let site = sites.entry(function.entry).or_insert_with(new);
                     (site.entry, site.function) = (Some(wish), number);
+                    site.is_for_all |= !wish.is_for_real_time;
                 }
             }
         }

@@ -34,6 +34,8 @@ pub(super) struct Site<'a> {
     /// For a loop: the entry's site.
     pub loops_to: u64,
     pub returns_float: bool,
+    /// As opposed to real-time threads alone.
+    pub is_for_all: bool,
 }
 
 type Message = (Call, Vec<Value>, Value);
@@ -49,7 +51,7 @@ impl Site<'_> {
         let plain = Return::plain(text.arch(), 0);
         out.stand_for(address);
         if let Some(wish) = self.entry {
-            out.tell(&self.entry_messages(wish, plain))?;
+            out.tell(self.is_for_all, &self.entry_messages(wish, plain))?;
         }
         self.hook.map_or(Some(()), |hook| meet(out, hook))?;
         resumes.insert(address, out.here());
@@ -58,9 +60,11 @@ impl Site<'_> {
         moving::write(out, text.view(address), address, &mut |out, _| {
             match self.exit {
                 Some(Exit::Return(frame)) => {
-                    out.tell(&[self.message(Meaning::Return, frame, &results)])?
+                    out.tell(self.is_for_all, &[self.message(Meaning::Return, frame, &results)])?
                 }
-                Some(Exit::Jump(_)) => out.tell(&[self.message(Meaning::Jump, plain, &[])])?,
+                Some(Exit::Jump(_)) => {
+                    out.tell(self.is_for_all, &[self.message(Meaning::Jump, plain, &[])])?
+                }
                 Some(Exit::Loop) => {
                     let branch = out.branch();
                     return out.aim(branch, *resumes.get(&self.loops_to)?).map(|()| false);
@@ -98,8 +102,9 @@ fn meet(out: &mut Assembler, hook: Hook) -> Option<()> {
         Value::PointerTo(one_second),
         Value::Number(8),
     ];
-    let wait =
-        |out: &mut Assembler, tag| out.tell(&[(marker::MEET, words.clone(), Value::Number(tag))]);
+    let wait = |out: &mut Assembler, tag| {
+        out.tell(true, &[(marker::MEET, words.clone(), Value::Number(tag))])
+    };
     match hook {
         Hook::Exec => wait(out, meeting::EXEC),
         Hook::Load => wait(out, meeting::LOAD),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::text::delta_text;
 use super::{Change, Comparison};
 use crate::query::names::shortened;
-use crate::style::fitted;
+use crate::style::{code_span, fitted};
 
 /// Comments on pull requests are limited in length, and C++ names are not.
 const LONGEST_NAME: usize = 160;
@@ -62,18 +62,11 @@ fn stressed(change: Change, text: String) -> String {
 
 /// Only a code span keeps links, mentions and HTML from working.
 fn code(text: &str) -> String {
-    span(&fitted(text, LONGEST_NAME))
+    code_span(&fitted(text, LONGEST_NAME))
 }
 
 fn sentence(text: &str) -> String {
-    span(&fitted(text, 4 * LONGEST_NAME))
-}
-
-fn span(text: &str) -> String {
-    match text.split(|c| c != '`').map(str::len).max().unwrap_or(0) {
-        0 => format!("`{text}`"),
-        longest => format!("{0} {text} {0}", "`".repeat(longest + 1)),
-    }
+    code_span(&fitted(text, 4 * LONGEST_NAME))
 }
 
 /// A bar ends a cell even inside a code span, and a backslash before it would undo its escape.

@@ -8,6 +8,8 @@ mod explain;
 mod groups;
 mod json;
 pub mod locks;
+pub(crate) mod notable;
+pub(crate) mod rhythm;
 pub mod roots;
 pub mod rows;
 mod series;

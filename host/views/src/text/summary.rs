@@ -108,6 +108,7 @@ pub fn summary(profile: &Profile, file: &Path, is_default_file: bool) -> Summary
     let has_crashed = crate::crash::crashes(profile).next().is_some();
     let first = match &profile.metadata {
         _ if has_crashed => "crash",
+        metadata if metadata.audit.is_some() => "explain",
         _ if !profile.slices.spans.is_empty() => "spans",
         metadata if metadata.heap_interval.is_some() => "report --leaks",
         metadata if metadata.sched && !metadata.boot => "sched",

@@ -43,6 +43,10 @@ impl Markers {
         );
     }
 
+    pub fn take_stack(&mut self, tid: u32) -> Option<OwnedSample> {
+        self.stacks.remove(&tid)
+    }
+
     pub fn end_thread(&mut self, tid: u32) {
         self.words.remove(&tid);
         self.stacks.remove(&tid);
@@ -89,7 +93,7 @@ impl Markers {
                 let (event, words) = (self.shown?, self.take_words(tid, &marker, count));
                 let (time, number) = (sample.time, self.calls_begun);
                 self.calls_begun = number.wrapping_add(1);
-                self.stacks.remove(&tid).into_iter().for_each(|stack| *owned = stack);
+                self.take_stack(tid).into_iter().for_each(|stack| *owned = stack);
                 owned.pass_for(
                     event,
                     time,

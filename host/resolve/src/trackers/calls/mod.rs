@@ -1,5 +1,6 @@
 //! Timed calls: from the hits of their probes to spans.
 
+mod audited;
 mod markers;
 mod pairing;
 mod return_probes;
@@ -22,6 +23,7 @@ use super::spans::Pending;
 use super::{Lost, News, Scene, Tracker};
 use crate::binaries::Kind;
 use crate::timeline::OwnedSample;
+use audited::Audited;
 use markers::Markers;
 use pairing::{Calls, Occasion};
 use return_probes::ReturnProbes;
@@ -34,6 +36,7 @@ struct TimedCalls {
     return_probes: ReturnProbes,
     spans: Pending,
     markers: Markers,
+    audited: Audited,
     /// By event, or by patched function: the number of its name, once it has been hit.
     names: FxHashMap<u16, u32>,
 }
@@ -43,7 +46,11 @@ pub fn start(metadata: &Metadata) -> Option<Box<dyn Tracker>> {
         matches!(role, Role::CallProbe | Role::CallEntry | Role::CallReturn | Role::CallMarker)
     };
     metadata.events.iter().find(|event| is_probe(event.role))?;
-    Some(Box::new(TimedCalls { markers: Markers::new(metadata), ..<_>::default() }))
+    Some(Box::new(TimedCalls {
+        markers: Markers::new(metadata),
+        audited: Audited::new(metadata),
+        ..<_>::default()
+    }))
 }
 
 impl Tracker for TimedCalls {
@@ -52,6 +59,7 @@ impl Tracker for TimedCalls {
             News::ThreadEnded(tid) => {
                 self.calls.end_thread(tid);
                 self.markers.end_thread(tid);
+                self.audited.end_thread(tid);
                 self.stepping.end_thread(tid);
                 self.return_probes.end_thread(tid);
             }
@@ -63,6 +71,7 @@ impl Tracker for TimedCalls {
                 let cut = self.calls.forget();
                 scene.profile.slices.faults.cut += cut.len() as u64 + self.return_probes.forget();
                 self.markers.forget();
+                self.audited.forget();
                 self.markers.report_unended(cut, scene);
                 self.spans.add_gap(since_ns..scene.now);
             }
@@ -87,16 +96,7 @@ impl Tracker for TimedCalls {
                     self.calls.hit(&probe, &hit, Occasion { event, tid, thread, now });
                 }
             }
-            (Role::CallMarker, _) => {
-                let layout = scene.profile.metadata.patched.as_ref().map(|it| it.layout);
-                let Some(marker) = layout.and_then(|it| it.marker(sample.payload)) else {
-                    return true;
-                };
-                if marker.meaning == Meaning::Entry && self.markers.shown.is_none() {
-                    self.name(marker.function.saturating_add(FIRST_FUNCTION), scene);
-                }
-                return self.markers.hit(marker, owned, &mut self.calls, scene).is_none();
-            }
+            (Role::CallMarker, _) => return self.follow_marker(owned, scene).is_none(),
             (Role::CallStack, _) => {
                 _ = stubs::repair(owned, scene).map(|()| self.markers.keep_stack(owned))
             }
@@ -171,6 +171,24 @@ impl TimedCalls {
             .names
             .entry(event)
             .or_insert_with(|| scene.names.number(function(metadata, event).0, slices))
+    }
+
+    /// Gives Some if the sample has become a row.
+    fn follow_marker(&mut self, owned: &mut OwnedSample, scene: &mut Scene) -> Option<()> {
+        let patched = scene.profile.metadata.patched.as_ref()?;
+        let marker = patched.layout.marker(owned.get().payload)?;
+        if marker.meaning == Meaning::Entry {
+            if let Some(concern) = patched.functions.get(&marker.function)?.concern {
+                let stack = self.markers.take_stack(owned.get().tid);
+                self.audited.enter(marker, concern, (owned, stack));
+                return None;
+            } else if self.markers.shown.is_none() {
+                self.name(marker.function.saturating_add(FIRST_FUNCTION), scene);
+            }
+        }
+        self.markers
+            .hit(marker, owned, &mut self.calls, scene)
+            .or_else(|| self.audited.leave(&marker, owned))
     }
 
     fn repair(&self, owned: &mut OwnedSample, scene: &Scene) -> Option<()> {

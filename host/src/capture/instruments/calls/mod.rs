@@ -1,6 +1,7 @@
 //! The functions that `--time-calls` and `trace --calls` name. Each gets uprobes if the kernel can
 //! place them, and else patches. Only patches can copy arguments.
 
+mod audited;
 mod finding;
 mod patches;
 mod uprobes;
@@ -35,7 +36,7 @@ pub fn is_timed(settings: &Settings, name: &str) -> bool {
 
 impl Instrument for Calls {
     fn is_wanted(&self, settings: &Settings) -> bool {
-        !settings.timed_calls.is_empty()
+        !settings.timed_calls.is_empty() || settings.audit
     }
 
     fn needs(&self, _: &Settings) -> Needs {
@@ -47,13 +48,16 @@ impl Instrument for Calls {
         let (device, args, finder) = (stage.device, stage.args, &mut *stage.finder);
         let mut files =
             Files { device, args, job: &job, finder, fetched: Vec::new(), listed: None };
-        let targets = files.targets(&settings.timed_calls)?;
+        let mut targets = files.targets(&settings.timed_calls)?;
         refusals.chosen = targets.len();
         let objection = patches::objection(&files);
         if let (Some(why), Some(_)) = (objection, &settings.trace) {
             bail!(
                 "--calls cannot be used here: {why}.\n`stackwire record --time-calls` may still time the function."
             );
+        }
+        if settings.audit && objection.is_none() {
+            targets.extend(audited::targets(&mut files, &targets)?);
         }
         let (probed, others) = uprobes::choose(&files, targets, settings.trace.is_none())?;
         let mut patched = Vec::new();
@@ -67,7 +71,20 @@ impl Instrument for Calls {
             let patching = patches::plan(&mut files, patched, (facts, settings), &mut refusals)?;
             facts.patching = Some(patching).filter(|it| !it.calls.is_empty());
         }
-        ensure!(!probed.is_empty() || facts.patching.is_some(), "{}", refusals.list());
+        let functions = || facts.patching.iter().flat_map(|it| it.stored.functions.values());
+        for (name, what) in audited::ESSENTIAL.into_iter().filter(|_| settings.audit) {
+            let why = objection.map_or(
+                format!(
+                    "`{name}` has no symbol, or cannot be probed. Give the program's with --symbols"
+                ),
+                String::from,
+            );
+            facts
+                .unaudited
+                .extend(functions().all(|it| it.name != name).then(|| format!("{what}: {why}")));
+        }
+        let has_any = !probed.is_empty() || functions().any(|it| it.concern.is_none());
+        ensure!(has_any || settings.timed_calls.is_empty(), "{}", refusals.list());
         facts.timed_calls = uprobes::place_all(device, probed, &mut refusals)?;
         facts.call_warnings = refusals.into_warnings();
         Ok(())
@@ -75,7 +92,9 @@ impl Instrument for Calls {
 
     fn prepare(&self, stage: &mut Stage, facts: &Facts, planned: &mut Planned) -> Result<()> {
         let Some(patching) = &facts.patching else { return Ok(()) };
-        terminal::say(patching.stored.cost_in_words());
+        if patching.stored.times_calls() {
+            terminal::say(patching.stored.cost_in_words());
+        }
         if let Some(trace) = &stage.settings.trace {
             let has_stacks = trace.stacks && patching.stacks.is_some();
             planned.events.push(Event {
@@ -116,6 +135,7 @@ struct Refusals {
 impl Refusals {
     fn add(&mut self, target: &Target, why: impl std::fmt::Display) -> Result<()> {
         let name = &target.names[0];
+        self.chosen += usize::from(target.entry.concern.is_some());
         ensure!(!target.is_named, "`{name}` cannot be timed safely: {why}.\n{USE_MARKS}");
         // A pattern can match thousands, and their reasons differ little but in addresses.
         let why = why.to_string();
@@ -135,7 +155,11 @@ impl Refusals {
             ));
             self.jumping.push(name.clone());
         }
-        self.inlined.extend(inlined_copies.filter(|&it| it > 0).map(|it| (name.clone(), it)));
+        self.inlined.extend(
+            inlined_copies
+                .filter(|&it| it > 0 && target.entry.concern.is_none())
+                .map(|it| (name.clone(), it)),
+        );
     }
 
     fn list(&self) -> String {

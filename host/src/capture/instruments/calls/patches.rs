@@ -118,7 +118,11 @@ fn add_file(
         Err(_) if targets.is_empty() => return Ok(0),
         Err(why) => bail!("`{}` cannot be timed: {why}.\n{USE_MARKS}", targets[0].names[0]),
     };
-    let inlined = if targets.is_empty() { None } else { found.inlined_counts() };
+    let inlined = if targets.iter().all(|it| it.entry.concern.is_some()) {
+        None
+    } else {
+        found.inlined_counts()
+    };
     plan.file.is_optional = true;
     for (target, outcome) in targets.into_iter().zip(plan.functions) {
         let (number, patched, signature) = match outcome {
@@ -135,6 +139,7 @@ fn add_file(
             inlined_copies,
             may_reenter: patched.may_reenter,
             signature,
+            concern: target.entry.concern,
         };
         refusals.note(&target, patched.may_jump_away || patched.may_reenter, inlined_copies);
         patching.stored.functions.insert(number, function);

@@ -35,6 +35,7 @@ pub fn choose(
     for target in targets {
         let (Target { binary, entry, .. }, kernel) = (&target, Some(device.basics.arch));
         let sites = match () {
+            _ if entry.concern.is_some() => Err(String::new()),
             _ if !has_uprobes => {
                 Err("this kernel has no uprobes, which take CONFIG_UPROBE_EVENTS=y".into())
             }

@@ -66,7 +66,7 @@ pub fn ledger<'a>(profile: &'a Profile, filter: &Filter) -> Vec<(&'a Allocation,
 }
 
 impl<'a> Heap<'a> {
-    pub(super) fn new(profile: &'a Profile, filter: &Filter, scope: &Scope, event: u16) -> Self {
+    pub(crate) fn new(profile: &'a Profile, filter: &Filter, scope: &Scope, event: u16) -> Self {
         let (mut scope, (start, mut end)) = (scope.clone(), scope.window.clone().into_inner());
         if filter.at.is_some() {
             // That names a moment, and not a stretch of time.

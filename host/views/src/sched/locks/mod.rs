@@ -2,7 +2,7 @@
 
 mod blame;
 mod cause;
-mod hangs;
+pub(super) mod hangs;
 mod output;
 #[cfg(test)]
 mod tests;

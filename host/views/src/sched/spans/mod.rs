@@ -2,6 +2,7 @@
 
 mod activity;
 mod json;
+mod lateness;
 mod output;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use stackwire_profile::spans::{Span, SpanEnd};
 use stackwire_profile::{Instant, Origin, Profile};
 
 pub use json::json;
+pub use lateness::{Extra, Late};
 pub use output::write_text;
 
 use super::Focus;

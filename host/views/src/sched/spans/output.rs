@@ -46,7 +46,14 @@ pub fn write_text(
     }
     let notes = report.kinds.iter().take(MAX_ROWS).flat_map(endings);
     notes
-        .chain(profile.metadata.patched.iter().map(|it| it.cost_in_words()))
+        .chain(
+            profile
+                .metadata
+                .patched
+                .iter()
+                .filter(|it| it.times_calls())
+                .map(|it| it.cost_in_words()),
+        )
         .chain(faults(profile.slices.faults))
         .try_for_each(|line| writeln!(out, "{}", style.dim(line)))?;
     for (slow, rank) in report.slowest.iter().zip(1..) {

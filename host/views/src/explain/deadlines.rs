@@ -1,0 +1,258 @@
+//! What came too late: sound, spans, and the rounds of a periodic thread.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use stackwire_profile::glob::glob;
+use stackwire_profile::schedule::Task;
+use stackwire_profile::units::{count, counted, duration};
+
+use super::{Case, Finding, Kind, who, window};
+use crate::query::filter::Filter;
+use crate::sched::rhythm::Rhythm;
+use crate::sched::roots::{Ending, Path};
+use crate::sched::spans::{self, Evidence, Extra, Late, Report};
+
+/// The causes of so many of the worst cases are looked for.
+const EXAMINED: usize = 32;
+/// Without a deadline, a span is late only among so many of its name, and by this much at least.
+const USUAL_SPANS: usize = 10;
+const LEAST_DELAY_NS: u64 = 2_000_000;
+/// Caches and lazy binding make the first ones slow in any program.
+const WARM_UP: usize = 2;
+
+pub(super) fn add(case: &mut Case) -> Result<()> {
+    add_xruns(case);
+    add_spans(case)?;
+    add_rounds(case);
+    Ok(())
+}
+
+fn add_xruns(case: &mut Case) {
+    let (profile, mut xruns) = (case.profile, case.profile.xruns());
+    let total = xruns.len() as u64;
+    xruns.sort_by_key(|it| Reverse(it.offset_ns.saturating_sub(it.since_ns)));
+    let cases = xruns.iter().take(EXAMINED).map(|xrun| {
+        let (thread, time) =
+            (&profile.threads[xrun.thread as usize], (xrun.since_ns, xrun.offset_ns));
+        let tasks = profile.history().into_iter().flat_map(|it| &it.tasks);
+        let task = { tasks }
+            .find(|task| task.tid == thread.tid && !task.between(time.0, time.1).is_empty());
+        let what = xrun.is_capture.map_or("xrun", |it| if it { "overrun" } else { "underrun" });
+        let late = time.1.saturating_sub(time.0);
+        let title = format!(
+            "The sound device had {}: `{}` ({}) left it alone for {}.",
+            counted(total, what),
+            thread.comm,
+            thread.tid,
+            duration(late)
+        );
+        let next =
+            task.map_or_else(|| case.reader("sched", &[]), |task| in_window(case, task, time));
+        let finding = Finding {
+            worst_ns: Some(late),
+            offset_ns: Some(time.1),
+            weight: late,
+            ..Finding::new(Kind::Xrun, title, next)
+        };
+        // Its ordinary wait for the device is part of that time, and no cause.
+        let paths = task
+            .zip(case.focus)
+            .map(|(task, focus)| crate::sched::roots::paths(focus, task, time.0, time.1));
+        let is_rest =
+            |path: &Path| path.ending == Ending::Device && path.duration_ns < late / 2 + late / 4;
+        let path = paths.into_iter().flatten().find(|it| !is_rest(it));
+        (thread.comm.clone(), case.with_path(finding, path))
+    });
+    let cases = Vec::from_iter(cases);
+    case.explained.extend(xruns.iter().map(|it| profile.threads[it.thread as usize].tid));
+    case.add_grouped(cases, |it| note_share(it, total));
+}
+
+fn in_window(case: &Case, task: &Task, time: (u64, u64)) -> String {
+    case.reader("sched", &window(task, time).each_ref().map(|it| &**it))
+}
+
+fn note_share(finding: &mut Finding, total: u64) {
+    let examined = total.min(EXAMINED as u64);
+    let of = if examined < total { format!("the {examined} worst") } else { "them".into() };
+    finding
+        .evidence
+        .extend((total > 1).then(|| format!("{} of {of} had this cause.", count(finding.count))));
+}
+
+fn add_spans(case: &mut Case) -> Result<()> {
+    let (profile, mut by_name) = (case.profile, FxHashMap::<u32, Vec<u64>>::default());
+    let (scope, deadlines) = (Filter::default().scope(profile)?, &case.options.deadlines);
+    let evidence = [Evidence { profile, focus: case.focus, window: 0..=u64::MAX }];
+    // This refuses a deadline whose name no span has.
+    Report::new(
+        profile,
+        &scope,
+        &[],
+        &spans::Options { deadlines: deadlines.clone(), names: Vec::new(), limit: 1 },
+    )?;
+    profile
+        .slices
+        .spans
+        .iter()
+        .for_each(|span| by_name.entry(span.name).or_default().push(span.length()));
+    let mut by_name = Vec::from_iter(by_name);
+    by_name.sort_unstable_by_key(|it| it.0);
+    for (name, lengths) in by_name {
+        let name = &*profile.slices.names[name as usize];
+        let deadline =
+            deadlines.iter().rfind(|it| it.0 == name || glob(&it.0, name)).map(|it| it.1);
+        let Some(limit) = deadline.or_else(|| unusual(&lengths).filter(|_| deadlines.is_empty()))
+        else {
+            continue;
+        };
+        let skipped = if deadline.is_some() { 0 } else { WARM_UP };
+        let missed = lengths.iter().skip(skipped).filter(|&&it| it > limit).count() as u64;
+        if missed == 0 {
+            continue;
+        }
+        let options = spans::Options {
+            deadlines: Vec::new(),
+            names: vec![name.into()],
+            limit: EXAMINED + skipped,
+        };
+        let report = Report::new(profile, &scope, &evidence, &options)?;
+        let late = report.late().filter(|it| {
+            it.span.length() > limit && it.number > skipped && profile.slices.name(&it.span) == name
+        });
+        let how = match deadline {
+            Some(limit) => format!("missed the deadline of {}", duration(limit)),
+            None => "took far longer than the rest".into(),
+        };
+        let start =
+            format!("{} of {} `{name}` spans {how}", count(missed), count(lengths.len() as u64));
+        let cases = Vec::from_iter(
+            late.take(EXAMINED).map(|late| (name.into(), of_span(case, &start, late))),
+        );
+        case.add_grouped(cases, |it| note_share(it, missed));
+    }
+    Ok(())
+}
+
+/// The length from which a span stands out among these.
+fn unusual(lengths: &[u64]) -> Option<u64> {
+    let mut sorted = Some(lengths.to_vec()).filter(|it| it.len() >= USUAL_SPANS)?;
+    sorted.sort_unstable();
+    let [low, high] = [1, 3].map(|quarter| sorted[sorted.len() * quarter / 4]);
+    // Where lengths vary widely, a long one is no surprise.
+    (high / 3 <= low || high < LEAST_DELAY_NS / 4).then(|| (3 * high).max(high + LEAST_DELAY_NS))
+}
+
+fn of_span<'a>(
+    case: &mut Case<'a, '_>,
+    start: &str,
+    Late { span, number, usual_ns, extra }: Late<'a>,
+) -> Finding<'a> {
+    let (name, length) = (case.profile.slices.name(&span), span.length());
+    let title = format!(
+        "{start}. Number {number} took {}, and a usual one {}.",
+        duration(length),
+        duration(usual_ns)
+    );
+    let during = format!("{name}#{number}");
+    let next = case.reader("spans", &["--span", name]);
+    let finding = Finding {
+        worst_ns: Some(length),
+        offset_ns: Some(span.from_ns),
+        weight: length.saturating_sub(usual_ns).max(1),
+        ..Finding::new(Kind::Deadline, title, next)
+    };
+    let tid = case.profile.threads[span.thread as usize].tid;
+    case.explained.push(tid);
+    let cause = match extra {
+        Extra::Wait(task, wait) => {
+            return case.with_path(
+                finding,
+                case.root(task, (wait.from_ns.max(span.from_ns), wait.to_ns.min(span.to_ns))),
+            );
+        }
+        Extra::Work(function, stack) => {
+            let place = function.map(|it| format!(" in `{it}`")).unwrap_or_default();
+            let tasks = case
+                .profile
+                .history()
+                .into_iter()
+                .flat_map(|it| &it.tasks)
+                .filter(|it| it.tid == tid);
+            let paths = tasks
+                .flat_map(|task| {
+                    case.focus
+                        .map(|it| crate::sched::roots::paths(it, task, span.from_ns, span.to_ns))
+                })
+                .flatten();
+            let mut path = { paths }.find(|it| it.links.len() == 1 && it.ending == Ending::Work);
+            path.iter_mut().for_each(|it| it.links[0].stack = stack);
+            let next = case.reader("report", &["--during", &during]);
+            return Finding {
+                cause: Some(format!("The cause: more work than usual{place}.")),
+                stack,
+                path,
+                next,
+                ..finding
+            };
+        }
+        Extra::Interrupts => "The cause: interrupts took its CPU.",
+        Extra::Nothing => "It did nothing that a usual one does not.",
+        Extra::Unseen => {
+            case.cannot_tell("what the late spans waited for", "--marks --sched");
+            "It was not on a CPU for that time."
+        }
+    };
+    Finding { cause: Some(cause.into()), ..finding }
+}
+
+/// A periodic thread needs no marks: a round is late if it takes as long as two.
+fn add_rounds(case: &mut Case) {
+    let Some(focus) = case.focus else { return };
+    for task in focus.chosen_tasks().into_iter().filter(|it| it.has_user_stacks) {
+        let rhythm = Rhythm::of(focus, task);
+        let Some(period) = rhythm.period().filter(|_| !case.explained.contains(&task.tid)) else {
+            continue;
+        };
+        let is_whole = |&(from, to): &(u64, u64)| {
+            !case.profile.gaps.iter().any(|it| it.from_ns < to && from < it.to_ns)
+        };
+        let rounds =
+            rhythm.rests.windows(2).skip(WARM_UP).map(|pair| (pair[0].to_ns, pair[1].from_ns));
+        let mut busy = Vec::from_iter(rounds.clone().map(|(from, to)| to - from));
+        busy.sort_unstable();
+        let usual = busy[busy.len() * 3 / 4];
+        let mut late = Vec::from_iter(
+            rounds
+                .filter(|(from, to)| to - from > usual + period.max(LEAST_DELAY_NS))
+                .filter(is_whole),
+        );
+        late.sort_by_key(|(from, to)| Reverse(to - from));
+        let paths =
+            Vec::from_iter(late.iter().take(EXAMINED).map(|&time| (time, case.root(task, time))));
+        let (ours, paths): (Vec<_>, Vec<_>) =
+            paths.into_iter().partition(|it| it.1.as_ref().is_some_and(super::waits::is_our_doing));
+        let total = (late.len() - ours.len()) as u64;
+        let cases = paths.into_iter().map(|(time, path)| {
+            let length = time.1 - time.0;
+            let title = format!(
+                "{}, which runs every {}, was late {}. Its worst round took {}, and a usual one {}.",
+                who(task), duration(period), counted(total, "time"), duration(length), duration(usual)
+            );
+            let is_own = path.as_ref().is_some_and(|it| it.links.len() == 1 && it.ending == Ending::Work);
+            let kind = match path.as_ref().map(|it| it.ending) {
+                _ if is_own => Kind::Deadline,
+                Some(Ending::Scheduler) => Kind::Throttling,
+                _ => Kind::Wait,
+            };
+            let next = case.reader(if is_own { "report" } else { "sched" }, &window(task, time).each_ref().map(|it| &**it));
+            let finding = Finding { worst_ns: Some(length), offset_ns: Some(time.0), weight: length, ..Finding::new(kind, title, next) };
+            (String::new(), case.with_path(finding, path))
+        });
+        let cases = Vec::from_iter(cases);
+        case.explained.extend((total > 0).then_some(task.tid));
+        case.add_grouped(cases, |it| note_share(it, total));
+    }
+}

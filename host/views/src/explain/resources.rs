@@ -1,0 +1,54 @@
+//! Memory that keeps growing, and CPUs that were slowed down.
+
+use anyhow::Result;
+use stackwire_profile::units::size;
+use stackwire_profile::{Role, WarningCode};
+
+use super::{Case, Finding, Kind};
+use crate::query::filter::Filter;
+use crate::query::health;
+use crate::query::heap::{Heap, Trend};
+use crate::sched::Stack;
+use crate::style::bars;
+
+pub(super) fn add(case: &mut Case) -> Result<()> {
+    let (profile, filter) = (case.profile, Filter::default());
+    if let Some(event) = profile.metadata.event_with(Role::Held) {
+        let heap = Heap::new(profile, &filter, &filter.scope(profile)?, event);
+        for site in heap.sites().into_iter().filter(|site| site.trend == Trend::Growing) {
+            let title = format!(
+                "What `{}` allocates keeps growing, to {} so far.",
+                site.function,
+                size(site.held.weight)
+            );
+            let evidence = vec![format!(
+                "Over the recording: {}",
+                bars(site.levels.map(|bytes| bytes as f64))
+            )];
+            let finding = Finding::new(Kind::Leak, title, case.reader("report", &["--leaks"]));
+            case.findings.push(Finding {
+                evidence,
+                stack: Some(Stack::of(&site.sample)),
+                weight: site.held.weight,
+                ..finding
+            });
+        }
+    }
+    for warning in health::warnings(profile) {
+        let kind = match warning.code {
+            WarningCode::CpuThrottled => Kind::Throttling,
+            WarningCode::MemoryGrew if profile.metadata.heap_interval.is_none() => {
+                case.cannot_tell("which function holds that memory", "--heap");
+                Kind::Leak
+            }
+            _ => continue,
+        };
+        let mut lines = warning.message.lines().map(String::from);
+        let title = format!("Tracks show that {}", lines.next().unwrap_or_default());
+        case.findings.push(Finding {
+            evidence: lines.collect(),
+            ..Finding::new(kind, title, case.reader("tracks", &[]))
+        });
+    }
+    Ok(())
+}
