@@ -23,6 +23,7 @@ Examples:
   stackwire report --thread audio --from 2s --to 3s --sort total
   stackwire report --sort module
   stackwire report --over-time
+  stackwire report --during 'frame#812' --critical-path
   stackwire report --lines --source-dir ~/src/app";
 
 /// Show the top functions, their callers and their callees
@@ -47,6 +48,9 @@ pub struct Args {
     filter: FilterArgs,
     #[command(flatten)]
     weighing: WeighingArgs,
+    /// Like --wall, but charge each wait to the stack at its root, in whichever thread. Use it with --during
+    #[arg(long, conflicts_with_all = ["off_cpu", "wall", "event", "leaks"])]
+    critical_path: bool,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -100,7 +104,8 @@ impl Subject {
 pub fn run(args: Args) -> Result<Exit> {
     args.options.idle_flags(args.json).into_iter().for_each(terminal::warn);
     let (mut options, mut filter) = (args.options.options(), args.filter.filter());
-    let profile = args.input.open(&filter, args.weighing.weighing().detail(options.detail()))?;
+    let weighing = Weighing { critical_path: args.critical_path, ..args.weighing.weighing() };
+    let profile = args.input.open(&filter, weighing.detail(options.detail()))?;
     options.screen_lines = args.layout.lines();
     options.sources.add(args.input.more_sources(&profile));
     if options.leaks {
@@ -114,7 +119,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let unseen =
         profile.health.warnings.iter().filter(|it| it.code == WarningCode::UnseenProcesses);
     unseen.for_each(terminal::withhold);
-    let selection = args.subject.select(&profile, &filter, args.weighing.weighing())?;
+    let selection = args.subject.select(&profile, &filter, weighing)?;
     let report = Report::new(&selection, &options)?;
     output::to_stdout(|out| match args.json {
         true => report::write_json(out, &report),

@@ -15,6 +15,6 @@ pub struct WeighingArgs {
 
 impl WeighingArgs {
     pub fn weighing(&self) -> Weighing {
-        Weighing { off_cpu: self.off_cpu, wall: self.wall }
+        Weighing { off_cpu: self.off_cpu, wall: self.wall, critical_path: false }
     }
 }

@@ -37,6 +37,10 @@ pub struct Process {
     pub time: [u64; 3],
     /// What it spent most of its life on, in words.
     pub mostly: String,
+    /// The largest root of its blocks in words, if that is another thread.
+    pub root: Option<String>,
+    /// The largest paths of its blocks, as JSON has them.
+    pub roots: serde_json::Value,
 }
 
 pub type Stay = Slice<Place>;

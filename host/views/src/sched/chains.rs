@@ -15,7 +15,7 @@ const LATE_NS: u64 = 50_000;
 /// The sampling timer is overdue too, so it fires this near to the late one, in samples and in time.
 const NEARBY: (usize, u64) = (64, 300_000);
 /// Where a kernel's stack passes from an interrupt to the code that it interrupted.
-const INTERRUPT_ENTRIES: [&str; 5] =
+pub const INTERRUPT_ENTRIES: [&str; 5] =
     ["__irq_svc", "el1h_64_irq", "el1_irq", "asm_sysvec_", "asm_common_interrupt"];
 /// At `CONFIG_HZ=100`.
 const LONGEST_TICK_NS: u64 = 10_000_000;

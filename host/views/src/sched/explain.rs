@@ -8,11 +8,12 @@ use stackwire_profile::{Context, End, Frame, Profile, Sample, StackId, StackSour
 use super::Focus;
 use super::chains::{self, Lateness};
 use super::locks::{self, Holder};
+use super::roots::{self, Path};
 use super::throttling::{self, Throttling};
 use crate::query::frames::{attributed, function_name};
 use crate::query::own_code::own_frames;
 use stackwire_profile::ThreadState;
-use stackwire_profile::schedule::{Chain, Interval, Task, Wakeup};
+use stackwire_profile::schedule::{Chain, History, Interval, Task, Wakeup};
 
 /// A CPU sample this shortly before a preemption stands in for a stack that the kernel did not give.
 const NEARBY_NS: u64 = 2_000_000;
@@ -33,6 +34,8 @@ pub struct Explained<'a> {
     pub throttling: Option<(Throttling, u64)>,
     pub chain: Option<&'a Chain>,
     pub lateness: Option<(Lateness, u64)>,
+    /// What it is owed to, the largest first.
+    pub roots: Vec<Path<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +89,16 @@ impl Stack {
 
 impl<'a> Explained<'a> {
     pub fn new(focus: &Focus<'a>, task: &'a Task, wait: &'a Interval) -> Self {
+        Self::within(focus, task, wait, focus.scope.window.clone().into_inner())
+    }
+
+    /// Only the part of the wait between two times is followed to its roots.
+    pub fn within(
+        focus: &Focus<'a>,
+        task: &'a Task,
+        wait: &'a Interval,
+        (from, to): (u64, u64),
+    ) -> Self {
         let profile = focus.profile;
         let waker = wait.wakeup.map(|wakeup| waker(focus, wait, wakeup));
         let is_lower = |waker: &Waker| waker.actor.priority.is_some_and(|of| of > wait.priority);
@@ -114,6 +127,7 @@ impl<'a> Explained<'a> {
             throttling,
             chain,
             lateness,
+            roots: roots::main_paths(focus, task, from.max(wait.from_ns), to.min(wait.to_ns)),
         }
     }
 }
@@ -175,18 +189,29 @@ fn waker<'a>(focus: &Focus<'a>, wait: &Interval, wakeup: Wakeup) -> Waker<'a> {
 /// The CPUs on which the thread waited, each from one time to another.
 pub fn queues(task: &Task, wait: &Interval) -> Vec<(u16, u64, u64)> {
     let mut queues = vec![(wait.cpu, wait.from_ns, wait.to_ns)];
-    let moves =
-        task.migrations.iter().filter(|(time, _)| (wait.from_ns..wait.to_ns).contains(time));
-    for &(time, cpu) in moves {
+    let moves = &task.migrations[task.migrations.partition_point(|it| it.0 < wait.from_ns)..];
+    for &(time, cpu) in moves.iter().take_while(|it| it.0 < wait.to_ns) {
         queues.last_mut().into_iter().for_each(|last| last.2 = time);
         queues.push((cpu, time, wait.to_ns));
     }
     queues
 }
 
+/// What ran on a CPU between two times: each task, with its run.
+pub fn runs_between(
+    history: &History,
+    cpu: u16,
+    from: u64,
+    to: u64,
+) -> impl Iterator<Item = (usize, &Interval)> {
+    let run = |&(task, index): &(usize, usize)| (task, &history.tasks[task].intervals[index]);
+    let runs = history.runs.get(&cpu).map_or(&[][..], Vec::as_slice);
+    let runs = &runs[runs.partition_point(|it| run(it).1.to_ns <= from)..];
+    runs.iter().map(run).take_while(move |it| it.1.from_ns < to)
+}
+
 fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Actor<'a>, u64)> {
     let (profile, history) = (focus.profile, focus.history);
-    let interval = |&(task, index): &(usize, usize)| &history.tasks[task].intervals[index];
     let mut threads: BTreeMap<(usize, u16), (u64, &Interval)> = BTreeMap::new();
     let mut handlers: BTreeMap<(usize, u16), u64> = BTreeMap::new();
     for (cpu, from, to) in queues(waiter, wait) {
@@ -196,10 +221,7 @@ fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Ac
         for slice in interrupts(from, to) {
             *handlers.entry((slice.of, cpu)).or_default() += slice.length();
         }
-        let runs = history.runs.get(&cpu).map_or(&[][..], Vec::as_slice);
-        let runs = &runs[runs.partition_point(|run| interval(run).to_ns <= from)..];
-        for run in runs.iter().take_while(|run| interval(run).from_ns < to) {
-            let (task, run) = (run.0, interval(run));
+        for (task, run) in runs_between(history, cpu, from, to) {
             let taken = interrupts(run.from_ns.max(from), run.to_ns.min(to)).map(|of| of.length());
             let (time, longest) = threads.entry((task, cpu)).or_insert((0, run));
             *time += run.overlap(from, to).saturating_sub(taken.sum());
@@ -230,7 +252,7 @@ fn ran_instead<'a>(focus: &Focus<'a>, waiter: &Task, wait: &Interval) -> Vec<(Ac
     actors
 }
 
-fn samples_between<'a>(
+pub fn samples_between<'a>(
     profile: &'a Profile,
     task: &'a Task,
     from: u64,

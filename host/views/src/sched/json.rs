@@ -95,6 +95,7 @@ pub(super) struct Wait<'a> {
     chain: Option<Vec<Link>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     late_timer: Option<LateTimer<'a>>,
+    roots: Vec<super::roots::Json<'a>>,
     #[serde(flatten)]
     stack: Stack<'a>,
 }
@@ -275,6 +276,7 @@ pub(super) fn wait<'a>(profile: &'a Profile, explained: &Explained<'a>) -> Wait<
         idle_ns: explained.idle_ns,
         chain,
         late_timer,
+        roots: explained.roots.iter().map(|path| path.json(profile)).collect(),
         stack: Stack::new(profile, explained.stack),
     }
 }

@@ -1,7 +1,7 @@
 //! Who waited, where, and for whom.
 //!
 //! From the profile's [`History`] come the totals, the waits worth a look ([`worst`]), what lay behind each
-//! ([`explain`]), and the off-CPU and wall-clock profiles ([`series`]).
+//! ([`explain`]), its [`roots`], and the off-CPU and wall-clock profiles ([`series`]).
 
 mod chains;
 mod explain;
@@ -39,7 +39,7 @@ use crate::query::filter::{Filter, Scope};
 use crate::query::job::Job;
 use crate::query::schedule::{Place, Repeats, Schedule, Wait};
 use explain::Explained;
-use locks::Verdicts;
+use locks::{Handovers, Verdicts};
 use stackwire_profile::schedule::{History, Interval, Task};
 use totals::Totals;
 use worst::Choice;
@@ -60,6 +60,7 @@ pub struct Focus<'a> {
     names_threads: bool,
     everything: bool,
     verdicts: OnceCell<Verdicts>,
+    handovers: OnceCell<Handovers>,
 }
 
 pub struct Report<'a> {
@@ -81,8 +82,8 @@ pub fn select<'a>(
     is_of_all: bool,
 ) -> Result<Selection<'a>> {
     let mut selection = Selection::new(profile, filter)?;
-    let (history, by_time) = (profile.history(), weighing.off_cpu || weighing.wall);
-    if by_time && profile.metadata.event_with(Role::Blocked).is_some() {
+    let (history, by_time) = (profile.history(), weighing.is_by_time());
+    if by_time && !weighing.critical_path && profile.metadata.event_with(Role::Blocked).is_some() {
         selection.series = vec![series::sampled(profile, &filter.scope(profile)?, weighing.wall)];
         return Ok(selection);
     }
@@ -93,7 +94,9 @@ pub fn select<'a>(
     let Some(history) = history else { return Ok(selection) };
     let focus = Focus::new(profile, history, filter, is_of_all)?;
     selection.schedule = focus.schedule();
-    if by_time {
+    if weighing.critical_path {
+        selection.series = vec![focus.critical_path()];
+    } else if by_time {
         selection.series = vec![focus.series(weighing.wall)];
     }
     Ok(selection)
@@ -125,11 +128,16 @@ impl<'a> Focus<'a> {
             names_threads,
             everything,
             verdicts: OnceCell::new(),
+            handovers: OnceCell::new(),
         })
     }
 
     fn verdicts(&self) -> &Verdicts {
         self.verdicts.get_or_init(|| Verdicts::new(self.profile, self.history))
+    }
+
+    fn handovers(&self) -> &Handovers {
+        self.handovers.get_or_init(|| Handovers::new(self))
     }
 
     fn tasks(&self) -> impl Iterator<Item = &'a Task> {

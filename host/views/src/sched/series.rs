@@ -3,25 +3,32 @@
 use stackwire_profile::{Detail, End, Profile, Sample, StackId, Unit};
 
 use super::Focus;
+use super::roots::Walk;
 use crate::query::filter::Scope;
 use crate::query::selection::{Series, Weighted};
 use crate::query::weights::Shares;
 use stackwire_profile::ThreadState;
-use stackwire_profile::schedule::Task;
+use stackwire_profile::schedule::{Interval, Task};
 
-/// With neither, stacks are weighed by their samples.
+/// With none of these, stacks are weighed by their samples.
 #[derive(Clone, Copy, Default)]
 pub struct Weighing {
     /// By how long threads were blocked or runnable at them.
     pub off_cpu: bool,
     /// By all of each thread's time.
     pub wall: bool,
+    /// The same, with each wait charged to the stack at its root.
+    pub critical_path: bool,
 }
 
 impl Weighing {
+    pub fn is_by_time(self) -> bool {
+        self.off_cpu || self.wall || self.critical_path
+    }
+
     /// `usual` is what a view needs if stacks are weighed by their samples.
     pub fn detail(self, usual: Detail) -> Detail {
-        if self.off_cpu || self.wall { Detail::Each } else { usual }
+        if self.is_by_time() { Detail::Each } else { usual }
     }
 }
 
@@ -50,17 +57,30 @@ impl<'a> Focus<'a> {
                     first_run.get_or_insert(from);
                     continue;
                 }
-                let switch = interval.departure(self.profile).copied();
-                samples.extend(switch.or_else(|| self.stackless(task)).map(|sample| Weighted {
-                    sample: Sample { offset_ns: from, period: to - from, ..sample },
-                    state: Some(interval.state),
-                }));
+                samples.extend(self.weighed_wait(task, Some(interval), (from, to)));
             }
             if let Some(first_run) = first_run.filter(|_| with_running) {
                 self.share_out(task, running, first_run, &mut samples);
             }
         }
         of_time(samples, with_running)
+    }
+
+    pub fn critical_path(&self) -> Series {
+        Series { name: "critical-path".into(), ..of_time(Walk::weigh(self), true) }
+    }
+
+    /// The stack of a wait, if it is known, with the weight of some of its time.
+    pub(super) fn weighed_wait(
+        &self,
+        task: &Task,
+        wait: Option<&Interval>,
+        (from, to): (u64, u64),
+    ) -> Option<Weighted> {
+        let switch = wait.and_then(|it| it.departure(self.profile)).copied();
+        let sample = switch.or_else(|| self.stackless(task)).filter(|_| to > from)?;
+        let state = Some(wait.map_or(ThreadState::Blocked, |it| it.state));
+        Some(Weighted { sample: Sample { offset_ns: from, period: to - from, ..sample }, state })
     }
 
     /// Running time is known exactly, and the thread's CPU samples say where it went.
@@ -83,7 +103,7 @@ impl<'a> Focus<'a> {
         }));
     }
 
-    fn stackless(&self, task: &Task) -> Option<Sample> {
+    pub(super) fn stackless(&self, task: &Task) -> Option<Sample> {
         let census = &self.profile.calls.census;
         Some(Sample {
             thread: *task.names.first()?,

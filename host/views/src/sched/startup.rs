@@ -8,16 +8,19 @@ use serde::Serialize;
 use stackwire_profile::units::duration;
 
 use super::Focus;
-use super::explain::{Stack, commonest, own_stack};
+use super::explain::{Stack, commonest};
+use super::roots::{Path, Walk};
 use crate::json::StateTimes;
 use crate::query::names::bare;
 use crate::query::schedule::{Caption, Episode, Process};
 use crate::query::selection::Selection;
 use crate::style::{Style, fitted};
-use stackwire_profile::ThreadState;
 use stackwire_profile::schedule::Task;
+use stackwire_profile::{Profile, ThreadState};
 
 const MOST: usize = 15;
+/// In JSON for each process, and in the whole text.
+const MOST_ROOTS: usize = 5;
 /// Of the longest life.
 const LEAST_SHARE: u64 = 20;
 
@@ -66,12 +69,16 @@ pub(super) fn processes(focus: &Focus) -> Vec<Process> {
             to_ns,
             of: Caption { thread: Some(*task.names.last()?), text: task.name() },
         };
+        let (mostly, paths) = mostly(focus, task);
+        let roots = paths.iter().take(MOST_ROOTS).map(|path| path.json(focus.profile));
         Some(Process {
             pid: task.tid,
             life,
             depth: lineage.len() - 1,
             time: time(task),
-            mostly: mostly(focus, task),
+            mostly,
+            root: paths.first().and_then(|path| root_in_words(focus.profile, path)),
+            roots: serde_json::to_value(Vec::from_iter(roots)).ok()?,
         })
     };
     lineages.into_iter().filter_map(process).collect()
@@ -83,30 +90,49 @@ fn is_ours(tasks: &[Task], task: usize) -> bool {
     lineage.any(|it| tasks[it].comm.starts_with(b"stackwire-"))
 }
 
-fn mostly(focus: &Focus, task: &Task) -> String {
+/// With the paths of its blocks, if it spent most of its life in those.
+fn mostly<'a>(focus: &Focus<'a>, task: &'a Task) -> (String, Vec<Path<'a>>) {
     let (profile, [running, runnable, blocked]) = (focus.profile, time(task));
     let place = |stack: Option<Stack>| Some(format!(" in {}", bare(&stack?.function(profile)?)));
     if runnable > running && (runnable > blocked || !task.has_exited) {
-        return "waited for a CPU".into();
+        return ("waited for a CPU".into(), Vec::new());
     } else if running >= blocked || !task.has_exited {
         let samples = task.cpu_samples.iter().map(|&index| &profile.samples[index]);
-        return format!("ran{}", place(commonest(profile, samples)).unwrap_or_default());
+        let place = place(commonest(profile, samples)).unwrap_or_default();
+        return (format!("ran{place}"), Vec::new());
     }
+    let mut walk = Walk::new(focus);
+    let blocks = task.intervals.iter().filter(|it| it.state == ThreadState::Blocked);
+    blocks.for_each(|wait| walk.add(task, wait.from_ns, wait.to_ns));
+    let paths = walk.paths(0);
     let mut reasons = FxHashMap::<String, u64>::default();
-    for wait in task.intervals.iter().filter(|it| it.state == ThreadState::Blocked) {
-        let reason = match wait.wakeup.and_then(|wakeup| wakeup.by) {
-            Some(by) => format!("waited for {}", super::text::name(&focus.history.tasks[by])),
-            None => {
-                let folding = super::Folding { all_frames: false, style: Style::default() };
-                let kernel =
-                    own_stack(profile, task, wait).map(|it| folding.kernel_chain(profile, it));
-                let name = kernel.into_iter().flatten().find(|name| !name.contains("schedule"));
-                name.map_or("slept".into(), |name| format!("slept in {name}"))
+    let mut names = FxHashMap::default();
+    for path in &paths {
+        let reason = match (path.links.get(1).and_then(|it| it.task), path.links[0].stack) {
+            (Some(by), _) => format!("waited for {}", super::text::name(by)),
+            (None, stack) => {
+                let name = names.entry(stack.map(|it| it.kernel));
+                name.or_insert_with(|| sleep_in_words(profile, stack)).clone()
             }
         };
-        *reasons.entry(reason).or_default() += wait.length();
+        *reasons.entry(reason).or_default() += path.duration_ns;
     }
-    reasons.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0))).unwrap_or_default().0
+    let most = reasons.into_iter().max_by(|a, b| (a.1, &a.0).cmp(&(b.1, &b.0)));
+    (most.unwrap_or_default().0, paths)
+}
+
+fn sleep_in_words(profile: &Profile, stack: Option<Stack>) -> String {
+    let folding = super::Folding { all_frames: false, style: Style::default() };
+    let kernel = stack.map(|it| folding.kernel_chain(profile, it));
+    let name = kernel.into_iter().flatten().find(|name| !name.contains("schedule"));
+    name.map_or("slept".into(), |name| format!("slept in {name}"))
+}
+
+/// The largest root, unless that is the process itself.
+fn root_in_words(profile: &Profile, path: &Path) -> Option<String> {
+    path.links.get(1)?.task?;
+    let doubt = if path.doubt.is_some() { "perhaps " } else { "" };
+    Some(format!("{}: {doubt}{}", duration(path.duration_ns), path.root_in_words(profile)))
 }
 
 /// A process, for the text and for JSON.
@@ -120,10 +146,13 @@ pub struct Row<'a> {
     #[serde(flatten)]
     times: StateTimes,
     mostly: &'a str,
+    #[serde(skip)]
+    root: Option<&'a str>,
+    roots: &'a serde_json::Value,
 }
 
 pub fn rows<'a>(selection: &'a Selection) -> Vec<Row<'a>> {
-    let row = |Process { pid, life, depth, time, mostly }: &'a Process| Row {
+    let row = |Process { pid, life, depth, time, mostly, root, roots }: &'a Process| Row {
         pid: *pid,
         comm: &life.text,
         depth: *depth,
@@ -131,6 +160,8 @@ pub fn rows<'a>(selection: &'a Selection) -> Vec<Row<'a>> {
         duration_ns: life.length(),
         times: (*time).into(),
         mostly,
+        root: root.as_deref(),
+        roots,
     };
     selection.schedule.processes.iter().map(row).collect()
 }
@@ -147,10 +178,18 @@ pub fn write_text(out: &mut impl Write, selection: &Selection, style: Style) -> 
         )
     };
     writeln!(out, "{}", style.bold(row(["Start-up", "began", "lasted", "running", "mostly"])))?;
-    for Row { pid, comm, depth, offset_ns, duration_ns, times, mostly } in rows(selection) {
+    let mut told = Vec::new();
+    for Row { pid, comm, depth, offset_ns, duration_ns, times, mostly, root, .. } in rows(selection)
+    {
         let name = format!("{}{comm} ({pid})", "  ".repeat(depth));
         let [start, length, running] = [offset_ns, duration_ns, times.running_ns].map(duration);
         writeln!(out, "{}", row([&name, &start, &length, &running, mostly]))?;
+        // A script and the scripts that run it have one root.
+        if let Some(root) = root.filter(|root| told.len() < MOST_ROOTS && !told.contains(root)) {
+            let indent = "  ".repeat(depth + 1);
+            writeln!(out, "{indent}→ {}", fitted(root, style.room(indent.len() + 2)))?;
+            told.push(root);
+        }
     }
     writeln!(out)
 }

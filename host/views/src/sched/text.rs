@@ -10,6 +10,7 @@ use stackwire_profile::{Context, Gap, LossCause, Profile};
 use super::Report;
 use super::chains::Lateness;
 use super::explain::{Actor, Explained, Stack};
+use super::roots::Path;
 use super::stacks::Folding;
 use super::totals::{self, ORDINARY, Totals};
 use super::worst::Choice;
@@ -23,6 +24,8 @@ const BAR: u64 = 40;
 const MAX_ROWS: usize = 15;
 const MAX_HISTOGRAMS: usize = 3;
 const MAX_ACTORS: usize = 3;
+/// A root is told if it has one part in so many of the wait, or is the largest.
+const ROOT_PART: u64 = 10;
 const FRAMES_IN_A_NOTE: usize = 5;
 
 pub fn write_text(
@@ -183,7 +186,22 @@ pub(super) fn write_wait(
     for (sentence, of) in sentences(wait) {
         lines.extend([format!("   {sentence}")].into_iter().chain(stack(of)));
     }
+    for path in told_roots(wait) {
+        let time = duration(path.duration_ns);
+        lines.push(format!("   {}", folding.style.bold(format!("{time} of the wait is owed to:"))));
+        lines.extend(path.lines_from(1, profile, folding));
+    }
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+}
+
+/// The main paths of a block that lead to another thread. A wait for a CPU ends at what ran instead.
+fn told_roots<'w>(wait: &'w Explained) -> impl Iterator<Item = &'w Path<'w>> {
+    let all: u64 = wait.roots.iter().map(|path| path.duration_ns).sum();
+    let leads_on = |path: &&Path| path.links.get(1).is_some_and(|it| it.task.is_some());
+    let paths = wait.roots.iter().filter(|_| wait.wait.state == ThreadState::Blocked);
+    let largest = wait.roots.first().map_or(0, |path| path.duration_ns);
+    let least = (all / ROOT_PART).min(largest);
+    paths.filter(move |path| path.duration_ns >= least).filter(leads_on).take(MAX_ACTORS)
 }
 
 /// As `chrt` and `nice` take it.
@@ -273,23 +291,14 @@ fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
     if let Some(waker) = &wait.waker {
         let actor = &waker.actor;
         sentences.push((format!("Woken by {} on CPU {}", who(actor), actor.cpu), actor.stack));
-        if let Some((time, stack)) = waker.meanwhile {
-            let states = ["ran for", "was runnable for", "was blocked for"].into_iter().zip(time);
-            let states = states.filter(|&(_, time)| time > wait.wait.length() / 100);
-            let states: Vec<_> =
-                states.map(|(verb, of)| format!("{verb} {}", duration(of))).collect();
-            if !states.is_empty() {
-                sentences.push((format!("Until then, the waker {}", states.join(" and ")), stack));
-            }
-        }
     }
     let is_notable = |time: u64| time > wait.wait.length() / 20;
-    let waker =
-        wait.waker.as_ref().filter(|of| of.meanwhile.is_some()).and_then(|of| of.actor.task);
+    let is_told = |task: &Task| {
+        told_roots(wait).any(|it| it.root().task.is_some_and(|it| it.tid == task.tid))
+    };
     for (actor, time) in wait.ran_instead.iter().filter(|of| is_notable(of.1)).take(MAX_ACTORS) {
-        let is_waker = actor.task.zip(waker).is_some_and(|(one, other)| one.tid == other.tid);
         let sentence = format!("CPU {} ran {} for {}", actor.cpu, who(actor), duration(*time));
-        sentences.push((sentence, actor.stack.filter(|_| !is_waker)));
+        sentences.push((sentence, actor.stack.filter(|_| !actor.task.is_some_and(is_told))));
     }
     if is_notable(wait.idle_ns) {
         sentences.push((format!("Its CPU was idle for {}", duration(wait.idle_ns)), None));
@@ -308,5 +317,9 @@ pub fn notes(profile: &Profile, wait: &Explained) -> Vec<String> {
         chain.truncate(FRAMES_IN_A_NOTE);
         if chain.is_empty() { sentence } else { format!("{sentence}, in {}", chain.join(" ← ")) }
     });
-    inversion(wait).into_iter().chain(sentences).collect()
+    let roots = told_roots(wait).map(|path| {
+        let doubt = path.doubt.as_ref().map(|it| format!(". In doubt: {it}")).unwrap_or_default();
+        format!("For {}, {}{doubt}", duration(path.duration_ns), path.root_in_words(profile))
+    });
+    inversion(wait).into_iter().chain(sentences).chain(roots).collect()
 }

@@ -10,7 +10,7 @@ use super::explain::queues;
 use super::totals::ORDINARY;
 
 /// Anything shorter may be a thread on its way to another CPU.
-const SHORTEST_NS: u64 = 1_000_000;
+pub const SHORTEST_NS: u64 = 1_000_000;
 /// How many runs back a throttled real-time thread is looked for.
 const EARLIER_RUNS: usize = 256;
 

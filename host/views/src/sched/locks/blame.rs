@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use stackwire_profile::recording::inspection::WaitKind;
 use stackwire_profile::schedule::{Interval, Task};
 
 use super::verdicts::{self, Block, Object};
@@ -27,8 +28,7 @@ pub struct Stretch<'a> {
 }
 
 /// Of every thread, since one that a filter leaves out can be the holder.
-pub struct Handovers<'a, 'f> {
-    focus: &'f Focus<'a>,
+pub struct Handovers {
     /// In time order.
     releases: FxHashMap<Object, Vec<Release>>,
     /// By lock and task.
@@ -40,9 +40,26 @@ fn release(wait: &Interval) -> Option<Release> {
     Some(Release { time: wakeup.time, by: wakeup.by?, sample: wakeup.sample })
 }
 
-impl<'a, 'f> Handovers<'a, 'f> {
-    pub fn new(focus: &'f Focus<'a>) -> Self {
-        let mut all = Self { focus, releases: <_>::default(), arrivals: <_>::default() };
+/// Who held the lock during one block.
+pub struct Holders<'a> {
+    /// Each with the end of its stretch, in time order.
+    pub releases: Vec<(&'a Task, u64)>,
+    /// Several threads can hold it at once.
+    pub is_shared: bool,
+}
+
+pub fn holders<'a>(focus: &Focus<'a>, task: &Task, wait: &Interval) -> Holders<'a> {
+    let block = focus.verdicts().of(task, wait);
+    let stretches = block.map(|it| focus.handovers().during(focus, std::slice::from_ref(wait), it));
+    Holders {
+        releases: stretches.into_iter().flatten().map(|it| (it.holder, it.time.end)).collect(),
+        is_shared: block.is_some_and(|it| it.kind == Some(WaitKind::Rwlock)),
+    }
+}
+
+impl Handovers {
+    pub fn new(focus: &Focus) -> Self {
+        let mut all = Self { releases: <_>::default(), arrivals: <_>::default() };
         for (index, task) in focus.history.tasks.iter().enumerate() {
             for parts in verdicts::blocks(task) {
                 let Some(block) = focus.verdicts().of(task, &parts[0]) else { continue };
@@ -56,8 +73,13 @@ impl<'a, 'f> Handovers<'a, 'f> {
     }
 
     /// The time in which the lock was on its way to a thread that had been woken is no one's.
-    pub fn during(&self, parts: &[Interval], block: Block) -> Vec<Stretch<'a>> {
-        let (Focus { profile, history, .. }, wait) = (self.focus, &parts[0]);
+    pub fn during<'a>(
+        &self,
+        focus: &Focus<'a>,
+        parts: &[Interval],
+        block: Block,
+    ) -> Vec<Stretch<'a>> {
+        let (Focus { profile, history, .. }, wait) = (focus, &parts[0]);
         let (mut since, mut stretches) = (wait.from_ns, Vec::new());
         for Release { time, by, sample } in self.releases_during(parts, block.queue) {
             let taken = self.arrival(block.queue, by, time).map_or(0, |it| it.0);

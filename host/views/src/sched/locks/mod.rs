@@ -16,6 +16,8 @@ use stackwire_profile::recording::inspection::{Wait, WaitKind};
 use stackwire_profile::schedule::{Interval, IntervalEnd, Task};
 use stackwire_profile::{LossCause, Profile, StackId, ThreadState};
 
+pub(super) use blame::{Handovers, Holders, holders};
+pub(super) use cause::call_at;
 pub(super) use hangs::{Holder, deadlocks, holder};
 pub(super) use output::{Json, holder_in_words};
 pub use output::{write_deadlocks, write_text};
@@ -24,7 +26,6 @@ pub(super) use verdicts::Verdicts;
 use super::Focus;
 use super::explain::{Stack, own_stack};
 use crate::query::futexes::{Namer, variable};
-use blame::Handovers;
 use cause::Operation;
 use verdicts::{Block, Object, Verdict};
 
@@ -93,7 +94,7 @@ pub fn find<'a>(focus: &Focus<'a>, limit: usize, name: Namer) -> Locks<'a> {
     });
     let (mut locks, mut conditions_ns, mut unknown_ns) =
         (FxHashMap::<Object, (Block, Lock)>::default(), 0, 0);
-    let handovers = Handovers::new(focus);
+    let handovers = focus.handovers();
     for task in focus.tasks() {
         let mut inside = FxHashMap::<_, Vec<_>>::default();
         for (interval, stretch) in focus.intervals(task) {
@@ -121,7 +122,7 @@ pub fn find<'a>(focus: &Focus<'a>, limit: usize, name: Namer) -> Locks<'a> {
                     lock.is_lower_bound |= has_gaps;
                     lock.runnable_ns += time[ThreadState::Runnable as usize];
                     lock.add(focus, task, &parts[0], length);
-                    for stretch in handovers.during(parts, block) {
+                    for stretch in handovers.during(focus, parts, block) {
                         lock.blame(stretch, &chosen);
                     }
                 }

@@ -1,16 +1,23 @@
 //! Follows each wait to its root: who held it up, who held that one up, and for how long each.
 
 mod json;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod wakers;
+mod walk;
 mod words;
+mod work;
 
 use stackwire_profile::schedule::{Interval, Task};
 
 use super::{Focus, Stack};
 
 pub use json::{Json, JsonLink};
+pub use walk::Walk;
 
 /// What a path ends at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Ending {
     /// A thread's work on a CPU.
     Work,
@@ -67,6 +74,18 @@ pub struct Path<'a> {
     pub doubt: Option<String>,
 }
 
+/// Why a path's root may be another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    NoSample,
+    FewSamples,
+    OtherWakers,
+    Readers,
+    TimedOut,
+    LocalPacket,
+    UnknownInterrupt,
+}
+
 impl Ending {
     pub fn name(self) -> &'static str {
         match self {
@@ -106,6 +125,15 @@ impl<'a> Path<'a> {
 
 /// What a task's time from `from` to `to` is owed to, the largest first. Like paths are merged. Its
 /// own work is a path of one link.
-pub fn paths<'a>(_focus: &Focus<'a>, _task: &'a Task, _from: u64, _to: u64) -> Vec<Path<'a>> {
-    Vec::new()
+pub fn paths<'a>(focus: &Focus<'a>, task: &'a Task, from: u64, to: u64) -> Vec<Path<'a>> {
+    let mut walk = Walk::new(focus);
+    walk.add(task, from, to);
+    walk.paths(0)
+}
+
+/// Only those that have a hundredth of the time or more.
+pub fn main_paths<'a>(focus: &Focus<'a>, task: &'a Task, from: u64, to: u64) -> Vec<Path<'a>> {
+    let mut walk = Walk::new(focus);
+    walk.add(task, from, to);
+    walk.paths(to.saturating_sub(from) / 100)
 }

@@ -4,12 +4,30 @@ use stackwire_profile::Profile;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, duration};
 
-use super::{Doing, Ending, Link, Path};
+use super::{Doing, Doubt, Ending, Link, Path};
 use crate::sched::Folding;
 use crate::style::Style;
 
 /// Of a longer path, so many links are shown at each end.
 const AT_EACH_END: usize = 4;
+
+impl Doubt {
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::NoSample => "no CPU sample fell in this work, so its function is not known",
+            Self::FewSamples => "this work has too few CPU samples to be sure of its function",
+            Self::OtherWakers => {
+                "a thread on the way had several wakers, and only the last is followed"
+            }
+            Self::Readers => "readers may have shared a lock on the way, and only the last is seen",
+            Self::TimedOut => "the wait for the lock timed out, so its holder is not known",
+            Self::LocalPacket => "the packet may have come from a process on this board",
+            Self::UnknownInterrupt => {
+                "the wake-up has no kernel stack, so it may have been a timer's"
+            }
+        }
+    }
+}
 
 impl Link<'_> {
     fn who(&self, quote: &str) -> String {
@@ -17,6 +35,11 @@ impl Link<'_> {
             Some(task) => format!("{quote}{}{quote} ({})", printable(&self.name), task.tid),
             None => printable(&self.name).into(),
         }
+    }
+
+    /// Whether it waited for something other than a CPU.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.doing, Doing::Blocked | Doing::Locked | Doing::Sleeping)
     }
 
     fn verb(&self) -> &'static str {
@@ -57,11 +80,18 @@ impl Path<'_> {
             let arrow = if index == 0 { "" } else { "→ " };
             let time = duration(link.duration_ns);
             let line = match link.doing {
-                Doing::Interrupt if self.links[index - 1].doing == Doing::Blocked => {
-                    format!("   {arrow}a device, until {}", link.who(""))
+                Doing::Interrupt if self.links[index - 1].is_blocked() => {
+                    format!("   {arrow}a device ended the wait, through {}", link.who(""))
                 }
                 _ => format!("   {arrow}{} {} for {time}", link.who(""), link.verb()),
             };
+            // The root's function is often a helper, so its callers are shown too.
+            if let Some(stack) = link.stack.filter(|_| std::ptr::eq(link, self.root())) {
+                let mut frames = folding.lines(profile, stack);
+                frames.truncate(if folding.all_frames { usize::MAX } else { 1 });
+                lines.extend([line].into_iter().chain(frames));
+                continue;
+            }
             let place = link.place(profile, folding);
             match line.chars().count() + place.chars().count() <= folding.style.columns {
                 true => lines.push(line + &place),
@@ -78,9 +108,9 @@ impl Path<'_> {
         let (root, last) = (self.root(), &self.links[self.links.len() - 1]);
         let place = root.place(profile, Folding { all_frames: false, style: Style::default() });
         let who = root.who("`");
-        match (self.ending, root.doing) {
-            (Ending::Device, Doing::Blocked) => format!("{who} waited for a device{place}"),
-            (Ending::Device, _) => format!("{} kept {who} off its CPU", last.who("")),
+        match self.ending {
+            Ending::Device if root.is_blocked() => format!("{who} waited for a device{place}"),
+            Ending::Device => format!("{} kept {who} off its CPU", last.who("")),
             _ => {
                 let remark = self.remark().map(|it| format!(", where the chain {it}"));
                 format!("{who} {}{place}{}", root.verb(), remark.unwrap_or_default())

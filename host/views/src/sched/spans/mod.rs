@@ -200,7 +200,8 @@ impl<'a> Report<'a> {
             let excess = span.length().saturating_sub(if is_alone { 0 } else { usual_ns });
             let least = (span.length().saturating_sub(usual_ns) / LEAST_SHARES.0)
                 .max(span.length() / LEAST_SHARES.1);
-            let differences = differences(least, excess, [&activities, usual], evidence.focus);
+            let differences =
+                differences(&span, least, excess, [&activities, usual], evidence.focus);
             Some(Slow {
                 profile: evidence.profile,
                 span,
@@ -237,6 +238,7 @@ fn usual_ones(sorted: &[Span], evidence: &Evidence) -> Vec<Span> {
 
 /// Those above `least`. They add up to no more than the `excess`.
 fn differences<'a>(
+    span: &Span,
     least: u64,
     excess: u64,
     [own, usual]: [&Activities<'a>; 2],
@@ -251,9 +253,9 @@ fn differences<'a>(
         let chance = if usual_ns > 0 { own.chance_ns } else { 0 };
         let extra_ns =
             activity.ns.checked_sub(usual_ns).filter(|&extra| extra > least.max(chance))?;
-        let wait = focus
-            .zip(activity.longest_wait)
-            .map(|(focus, (task, wait))| Explained::new(focus, task, wait));
+        let wait = focus.zip(activity.longest_wait).map(|(focus, (task, wait))| {
+            Explained::within(focus, task, wait, (span.from_ns, span.to_ns))
+        });
         // Where a thread was preempted is chance. What matters is what took its place.
         let rival = wait.as_ref().filter(|_| *cause == Cause::Preemption).and_then(|it| {
             let own = it.ran_instead.first()?.0.stack?.own_functions(focus?.profile);
