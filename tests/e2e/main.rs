@@ -33,6 +33,7 @@ mod ptrace;
 mod qemu;
 mod quiet;
 mod record;
+mod roots;
 mod sched;
 mod serial;
 mod sharing;

@@ -17,6 +17,7 @@ mod host;
 mod json;
 mod lean;
 mod ledger;
+mod roots;
 pub mod sql;
 mod stacks;
 pub mod strace;
@@ -36,6 +37,7 @@ pub use json::{
 };
 pub use lean::chains_that_lean_changes;
 pub use ledger::{Balance, assert_named_amounts, balances, held};
+pub use roots::judge_roots;
 pub use stacks::{assert_chain, assert_known_chains, assert_whole, user_samples, within};
 pub use waits::{
     PLANTED_FAULTS, assert_planted_faults_come_first, assert_true_stacks_for_waits, functions_of,

@@ -15,6 +15,7 @@ mod import;
 mod index;
 mod old_kernels;
 mod programs;
+mod roots;
 mod sched;
 mod spans;
 mod sql;

@@ -48,8 +48,8 @@ pub struct Args {
     filter: FilterArgs,
     #[command(flatten)]
     weighing: WeighingArgs,
-    /// Like --wall, but charge each wait to the stack at its root, in whichever thread. Use it with --during
-    #[arg(long, conflicts_with_all = ["off_cpu", "wall", "event", "leaks"])]
+    /// With --during: like --wall, but charge each wait to the stack at its root, in whichever thread
+    #[arg(long, requires = "during", conflicts_with_all = ["off_cpu", "wall", "event", "leaks", "cpu"])]
     critical_path: bool,
 }
 

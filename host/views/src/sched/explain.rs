@@ -89,15 +89,16 @@ impl Stack {
 
 impl<'a> Explained<'a> {
     pub fn new(focus: &Focus<'a>, task: &'a Task, wait: &'a Interval) -> Self {
-        Self::within(focus, task, wait, focus.scope.window.clone().into_inner())
+        let window = &focus.scope.window;
+        let (from, to) = (wait.from_ns.max(*window.start()), wait.to_ns.min(*window.end()));
+        Self::with_roots(focus, task, wait, roots::main_paths(focus, task, from, to))
     }
 
-    /// Only the part of the wait between two times is followed to its roots.
-    pub fn within(
+    pub fn with_roots(
         focus: &Focus<'a>,
         task: &'a Task,
         wait: &'a Interval,
-        (from, to): (u64, u64),
+        roots: Vec<Path<'a>>,
     ) -> Self {
         let profile = focus.profile;
         let waker = wait.wakeup.map(|wakeup| waker(focus, wait, wakeup));
@@ -127,7 +128,7 @@ impl<'a> Explained<'a> {
             throttling,
             chain,
             lateness,
-            roots: roots::main_paths(focus, task, from.max(wait.from_ns), to.min(wait.to_ns)),
+            roots,
         }
     }
 }

@@ -188,7 +188,7 @@ pub(super) fn write_wait(
     }
     for path in told_roots(wait) {
         let time = duration(path.duration_ns);
-        lines.push(format!("   {}", folding.style.bold(format!("{time} of the wait is owed to:"))));
+        lines.push(format!("   {}", folding.style.bold(format!("{time} is owed to:"))));
         lines.extend(path.lines_from(1, profile, folding));
     }
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))

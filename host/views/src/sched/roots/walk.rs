@@ -100,7 +100,8 @@ impl<'a, 'f> Walk<'a, 'f> {
     pub fn weigh(focus: &'f Focus<'a>) -> Vec<Weighted> {
         let mut walk = Self { weighed: Some(Vec::new()), ..Self::new(focus) };
         for task in focus.tasks() {
-            focus.intervals(task).for_each(|(_, (from, to))| walk.add(task, from, to));
+            let stretches = focus.scope.stretches(task.tid);
+            stretches.into_iter().for_each(|(from, to)| walk.add(task, from, to));
         }
         walk.share_out_work();
         walk.weighed.unwrap_or_default()
@@ -166,7 +167,7 @@ impl<'a, 'f> Walk<'a, 'f> {
             return self.lock(visit, wait, waker);
         }
         let place = wait.departure(focus.profile).map(|it| (it.kernel_stack, it.user_stack));
-        let place = place.filter(|&it| visit.depth > 0 && it != Default::default());
+        let place = place.filter(|&it| it != Default::default());
         // An event loop or a worker is woken at one place for many things. It was its last wake-up
         // that let it go on to the victim, so it has waited for that one since it asked for it.
         if let Some(last) = place.and_then(|place| rounds.get_mut(&place))

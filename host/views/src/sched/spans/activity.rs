@@ -10,6 +10,7 @@ use stackwire_profile::{Profile, Sample, Unit};
 use crate::query::weights::{Shares, nanoseconds_per_unit};
 use crate::sched::Focus;
 use crate::sched::explain::{Stack, own_stack};
+use crate::sched::roots::{Path, main_paths};
 use stackwire_profile::ThreadState;
 use stackwire_profile::schedule::{Interval, Task};
 
@@ -107,6 +108,14 @@ impl<'a, 'f> Timesheets<'a, 'f> {
         let is_new =
             |name: &Cow<str>| !usual.functions.is_empty() && !usual.functions.contains(name);
         self.sum(std::slice::from_ref(span), is_new)
+    }
+
+    pub fn roots(&self, span: &Span) -> Vec<Path<'a>> {
+        let tasks = self.tasks.get(&self.profile.threads[span.thread as usize].tid);
+        let task =
+            tasks.into_iter().flatten().find(|it| !it.between(span.from_ns, span.to_ns).is_empty());
+        let paths = |(focus, &task)| main_paths(focus, task, span.from_ns, span.to_ns);
+        self.focus.zip(task).map(paths).unwrap_or_default()
     }
 
     /// Their samples are pooled, since most short spans have none of their own.

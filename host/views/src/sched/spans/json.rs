@@ -60,6 +60,7 @@ struct Slow<'a> {
     #[serde(flatten)]
     states: Option<States>,
     differences: Vec<Difference<'a>>,
+    roots: Vec<crate::sched::roots::Json<'a>>,
 }
 
 #[derive(Serialize)]
@@ -145,5 +146,6 @@ fn slow<'a>(slow: &'a super::Slow) -> Slow<'a> {
         duration_ns: slow.span.length(),
         states: slow.activities.states.map(|time| States { times: time.into(), interrupts_ns }),
         differences: differences.collect(),
+        roots: slow.roots.iter().map(|path| path.json(profile)).collect(),
     }
 }

@@ -20,6 +20,7 @@ pub use output::write_text;
 
 use super::Focus;
 use super::explain::{Explained, Stack};
+use super::roots::{Doing, Path};
 use crate::query::filter::{Scope, some_of};
 use crate::query::weights::Shares;
 use activity::{Activities, Cause, Timesheets};
@@ -86,6 +87,8 @@ struct Slow<'a> {
     activities: Activities<'a>,
     /// The largest first.
     differences: Vec<Difference<'a>>,
+    /// What all its time is owed to. Empty without `--sched`.
+    roots: Vec<Path<'a>>,
 }
 
 struct Difference<'a> {
@@ -200,8 +203,9 @@ impl<'a> Report<'a> {
             let excess = span.length().saturating_sub(if is_alone { 0 } else { usual_ns });
             let least = (span.length().saturating_sub(usual_ns) / LEAST_SHARES.0)
                 .max(span.length() / LEAST_SHARES.1);
+            let roots = timesheets.roots(&span);
             let differences =
-                differences(&span, least, excess, [&activities, usual], evidence.focus);
+                differences(&roots, least, excess, [&activities, usual], evidence.focus);
             Some(Slow {
                 profile: evidence.profile,
                 span,
@@ -211,6 +215,7 @@ impl<'a> Report<'a> {
                 deadline: deadline(profile.slices.name(&span)),
                 activities,
                 differences,
+                roots,
             })
         };
         let slowest = options.first(&kept).filter_map(slow).collect();
@@ -238,7 +243,7 @@ fn usual_ones(sorted: &[Span], evidence: &Evidence) -> Vec<Span> {
 
 /// Those above `least`. They add up to no more than the `excess`.
 fn differences<'a>(
-    span: &Span,
+    roots: &[Path<'a>],
     least: u64,
     excess: u64,
     [own, usual]: [&Activities<'a>; 2],
@@ -254,7 +259,22 @@ fn differences<'a>(
         let extra_ns =
             activity.ns.checked_sub(usual_ns).filter(|&extra| extra > least.max(chance))?;
         let wait = focus.zip(activity.longest_wait).map(|(focus, (task, wait))| {
-            Explained::within(focus, task, wait, (span.from_ns, span.to_ns))
+            let is_of_it = |path: &&Path| match (cause, &path.links[0]) {
+                (Cause::Preemption, own) => matches!(own.doing, Doing::Runnable | Doing::Throttled),
+                (_, own) => {
+                    let place = own.stack.and_then(|it| it.function(focus.profile));
+                    let is_lock = own.doing == Doing::Locked;
+                    own.is_blocked()
+                        && is_lock == (*cause == Cause::Lock)
+                        && place.as_deref() == function.as_deref()
+                }
+            };
+            Explained::with_roots(
+                focus,
+                task,
+                wait,
+                roots.iter().filter(is_of_it).cloned().collect(),
+            )
         });
         // Where a thread was preempted is chance. What matters is what took its place.
         let rival = wait.as_ref().filter(|_| *cause == Cause::Preemption).and_then(|it| {
