@@ -43,3 +43,4 @@ mod top;
 mod trace;
 mod tracks;
 mod unwinding;
+mod xruns;

@@ -21,6 +21,7 @@ pub mod sql;
 mod stacks;
 pub mod strace;
 mod waits;
+mod xruns;
 
 pub use annotation::annotate_hottest;
 pub use binaries::copy_without_tables;
@@ -41,6 +42,7 @@ pub use waits::{
     PLANTED_FAULTS, assert_planted_faults_come_first, assert_true_stacks_for_waits, functions_of,
     switches,
 };
+pub use xruns::xruns_after_stalls;
 pub use xtask::lab::*;
 pub use xtask::run::Run;
 

@@ -24,3 +24,4 @@ mod tracks;
 mod unwinding;
 mod views;
 mod weights;
+mod xruns;

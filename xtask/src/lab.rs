@@ -9,6 +9,7 @@ mod pc;
 pub mod pinned;
 mod relay;
 mod rootfs;
+pub mod sound;
 mod spec;
 mod trixie;
 mod workload;

@@ -15,6 +15,17 @@ pub struct Flight {
     pub events: Vec<u16>,
     /// So is each line written to this.
     pub fifo: Option<String>,
+    /// And each xrun that these show.
+    pub xruns: Option<SoundCalls>,
+}
+
+/// The events at the entry and the exit of `ioctl`, and where their fields lie.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SoundCalls {
+    pub entry: u16,
+    pub exit: u16,
+    pub arguments: [u16; 3],
+    pub result: u16,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ pub mod ptrace;
 mod stacks;
 mod tracks;
 mod trigger;
+mod xruns;
 
 use crate::capture::source::{Opened, Setup};
 use crate::capture::stream::Sources;
@@ -29,6 +30,7 @@ const ALL: &[Open] = &[
     extra(census::open),
     perf::open,
     extra(trigger::open),
+    extra(xruns::open),
     extra(tracks::open),
     extra(marks::open),
     extra(heap::open),

@@ -39,6 +39,12 @@ pub mod page {
     }
 }
 
+/// Of a sound device. It is 0 if that is not known.
+pub mod direction {
+    pub const PLAYBACK: u8 = 1;
+    pub const CAPTURE: u8 = 2;
+}
+
 /// A place in [`Kind::ALL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kind(pub u8);
@@ -71,9 +77,12 @@ impl Kind {
     pub const THINNED: Self = Self(11);
     /// What has become of a process's patches: three numbers, of which the first is [`crate::marker::news`].
     pub const PATCHES: Self = Self(12);
+    /// A thread's sound device has had an xrun: its process, how long ago it noticed that, how long ago
+    /// it last served the device in time, and the [`direction`].
+    pub const XRUN: Self = Self(13);
 
     /// Recordings hold the places and the names, so new kinds go at the end.
-    pub const ALL: [(&str, Class); 13] = [
+    pub const ALL: [(&str, Class); 14] = [
         ("mark", Class::Sheddable),
         ("readings", Class::Event),
         ("release", Class::Sheddable),
@@ -87,6 +96,7 @@ impl Kind {
         ("page-flags", Class::Sheddable),
         ("thinned", Class::Event),
         ("patches", Class::Event),
+        ("xrun", Class::Event),
     ];
 
     pub fn class(self) -> Class {

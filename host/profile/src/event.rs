@@ -102,6 +102,8 @@ pub enum Role {
     CallContext,
     /// For `trace` of single threads: any thread's calls that close descriptors.
     Closing,
+    /// The calls in which the agent looks for xruns. It records none of them.
+    SoundCall,
     /// One that a later release has stored. Its samples are skipped.
     Unknown,
 }

@@ -131,6 +131,7 @@ impl Profile {
         self.slices.spans.sort_by_key(|span| (span.from_ns, std::cmp::Reverse(span.to_ns)));
         self.tracks.sort_by_key(|track| track.pid);
         self.instants.sort_by_key(|instant| instant.offset_ns);
+        self.xruns.sort_by_key(|xrun| xrun.offset_ns);
         self.allocations.sort_by_key(|allocation| allocation.sample.offset_ns);
         self.gaps.sort_by_key(|gap| gap.from_ns);
         self.clock.readings.sort_by_key(|reading| reading.0);

@@ -34,7 +34,8 @@ pub fn join(profile: &mut Profile) {
     let Profile { metadata, samples, threads, gaps, payloads, slices, .. } = profile;
     let takes_part = |role: Role| {
         role == Role::Joined
-            || role.is_helper() && !matches!(role, Role::Crash | Role::HandledFault)
+            || role.is_helper()
+                && !matches!(role, Role::Crash | Role::HandledFault | Role::SoundCall)
     };
     if !metadata.events.iter().any(|event| takes_part(event.role)) {
         return;

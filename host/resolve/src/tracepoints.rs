@@ -7,7 +7,7 @@ mod states;
 pub use sieve::Sieve;
 pub use states::{needs_repair, repair_states};
 
-use stackwire_profile::{Context, Metadata, Profile, StackId, Stacks, units};
+use stackwire_profile::{Context, Metadata, Profile, Role, StackId, Stacks, units};
 use stackwire_stream::record::Cause;
 
 use crate::timeline::Tasks;
@@ -45,11 +45,15 @@ pub fn true_context(flagged: Option<Context>, stacks: &Stacks, stack: StackId) -
 }
 
 pub fn describe_trigger(cause: &Cause, metadata: &Metadata, tasks: &Tasks) -> String {
+    let is_of_sound = |index: u16| {
+        metadata.events.get(usize::from(index)).is_some_and(|it| it.role == Role::SoundCall)
+    };
     let what = match cause {
         Cause::Wait { tid, waited_ns } => {
             let name = tasks.name(*tid).map_or("thread", |name| name);
             format!("{name} ({tid}) waited {}", units::duration(*waited_ns))
         }
+        Cause::Event(index) if is_of_sound(*index) => "an xrun".into(),
         Cause::Event(index) => {
             let event = metadata.events.get(usize::from(*index));
             format!("{} fired", event.map_or("an event", |event| &event.name))

@@ -83,6 +83,9 @@ fn tracepoints(device: &Device, settings: &Settings, with_helpers: bool) -> Resu
     if settings.trace.is_some() {
         names.extend([SYSCALL_ENTRY, SYSCALL_EXIT, EXEC].map(String::from));
     }
+    if settings.flight.as_ref().is_some_and(|flight| flight.xruns) {
+        names.extend([SYSCALL_ENTRY, SYSCALL_EXIT].map(String::from));
+    }
     if names.is_empty() && !with_helpers {
         return Ok(Vec::new());
     }

@@ -30,6 +30,9 @@ pub struct FlightArgs {
     /// Make this FIFO on the board, and send nothing until a line is written to it
     #[arg(long, value_name = "PATH", value_parser = parse_path, group = "trigger", conflicts_with = "cpus")]
     trigger_fifo: Option<String>,
+    /// Send nothing until an ALSA device has an underrun or an overrun, in any program
+    #[arg(long, group = "trigger", conflicts_with = "cpus")]
+    trigger_xrun: bool,
     /// How much from before each trigger to send, as far as --memory allows [default: 2s]
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration, requires = "trigger")]
     keep: Option<Duration>,
@@ -45,11 +48,13 @@ impl FlightArgs {
             events: self.trigger_event.clone(),
             fifo: self.trigger_fifo.clone(),
             spans: self.trigger_span.clone(),
+            xruns: self.trigger_xrun,
             keep_ns: self.keep.unwrap_or(DEFAULT_KEEP).as_nanos() as u64,
         };
         (flight.limits.len() + flight.events.len() + flight.spans.len() > 0
-            || flight.fifo.is_some())
-        .then_some(flight)
+            || flight.fifo.is_some()
+            || flight.xruns)
+            .then_some(flight)
     }
 }
 

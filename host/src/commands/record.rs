@@ -147,7 +147,7 @@ impl Sink for Status<'_> {
         });
         let new =
             &profile.instants[std::mem::replace(&mut self.instants, profile.instants.len())..];
-        for mark in new.iter().filter(|it| it.origin == Origin::TRIGGER) {
+        for mark in new.iter().filter(|it| [Origin::TRIGGER, Origin::XRUN].contains(&it.origin)) {
             let time = Clock::Date.show(profile, mark.offset_ns);
             terminal::say(format_args!("{time}  {}", printable(&mark.text)));
         }

@@ -25,6 +25,7 @@ pub(super) fn add(planner: &mut Planner, settings: &FlightSettings) -> Result<Fl
         layout: layout(planner).context("this kernel's scheduler events have unknown fields")?,
         events,
         fifo: settings.fifo.clone(),
+        xruns: settings.xruns.then(|| super::xruns::add(planner)).transpose()?,
     })
 }
 

@@ -19,6 +19,7 @@ mod settings;
 mod tests;
 mod trace;
 pub mod tracks;
+mod xruns;
 
 use anyhow::{Result, bail};
 use stackwire_profile::recording::Recipes;

@@ -78,6 +78,7 @@ pub struct FlightSettings {
     pub events: Vec<String>,
     pub fifo: Option<String>,
     pub spans: Vec<(String, u64)>,
+    pub xruns: bool,
     pub keep_ns: u64,
 }
 

@@ -15,6 +15,7 @@ use stackwire_protocol::calls::{Calls, Pointer, Target};
 use stackwire_protocol::message::EventPlan;
 
 use super::{Planner, TraceSettings, Usage};
+use crate::board::facts::Facts;
 use crate::board::spec::{Spec, software};
 
 const OF_JOB: Usage = Usage { stacks: false, whole_system: false };
@@ -30,13 +31,7 @@ struct Call {
 
 pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Calls> {
     let (facts, patterns, stacks) = (planner.facts, &settings.patterns[..], settings.stacks);
-    let [Some(mut entry), Some(exit)] =
-        [SYSCALL_ENTRY, SYSCALL_EXIT].map(|name| facts.tracepoint(name))
-    else {
-        bail!(
-            "this board's kernel has no `raw_syscalls` tracepoints. On arm64 they came with Linux 3.16."
-        );
-    };
+    let [mut entry, exit] = raw_calls(facts)?;
     let mut abis = [false, true].map(|narrow| Abi::new(facts.basics.arch, narrow)).to_vec();
     abis.dedup();
     syscalls::check_patterns(patterns, &abis)?;
@@ -115,6 +110,16 @@ pub(super) fn add(planner: &mut Planner, settings: &TraceSettings) -> Result<Cal
         watched,
         results,
     })
+}
+
+/// The events at the entry and the exit of every call.
+pub(super) fn raw_calls(facts: &Facts) -> Result<[Spec; 2]> {
+    match [SYSCALL_ENTRY, SYSCALL_EXIT].map(|name| facts.tracepoint(name)) {
+        [Some(entry), Some(exit)] => Ok([entry, exit]),
+        _ => bail!(
+            "this board's kernel has no `raw_syscalls` tracepoints. On arm64 they came with Linux 3.16."
+        ),
+    }
 }
 
 /// The events that the user named are recorded beside the calls, on every CPU.
@@ -224,12 +229,12 @@ fn numbers(calls: &[Call]) -> BTreeSet<u32> {
     calls.iter().map(|call| call.number).collect()
 }
 
-fn only(spec: &Spec, numbers: &[(u32, u32)]) -> Spec {
+pub(super) fn only(spec: &Spec, numbers: &[(u32, u32)]) -> Spec {
     Spec { filter: filter(numbers), ..spec.clone() }
 }
 
 /// Runs of numbers, each from its first to its last.
-fn ranges(numbers: BTreeSet<u32>) -> Vec<(u32, u32)> {
+pub(super) fn ranges(numbers: BTreeSet<u32>) -> Vec<(u32, u32)> {
     let numbers = Vec::from_iter(numbers);
     numbers.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0], run[run.len() - 1])).collect()
 }

@@ -78,14 +78,19 @@ impl Build {
         let folder = cache().folder(&format!("modules/{name}-{recipe}"), |folder| {
             fs::write(folder.join(format!("{name}.c")), &code)?;
             fs::write(folder.join("Kbuild"), format!("obj-m := {name}.o\nccflags-y := -g\n"))?;
-            let _tree = self.lock_tree()?;
-            // `modules_prepare` leaves no list of the kernel's symbols to check against.
-            self.make()?.arg("modules_prepare").read()?;
-            let external = format!("M={}", folder.display());
-            let arguments = ["KBUILD_MODPOST_WARN=1", &external, "modules"];
-            self.make()?.args(arguments).read().map(drop)
+            self.make_modules(folder)
         })?;
         Ok(folder.join(format!("{name}.ko")))
+    }
+
+    /// Builds the modules that `folder`'s `Kbuild` names.
+    pub(super) fn make_modules(self, folder: &Path) -> Result<()> {
+        let _tree = self.lock_tree()?;
+        // `modules_prepare` leaves no list of the kernel's symbols to check against.
+        self.make()?.arg("modules_prepare").read()?;
+        let external = format!("M={}", folder.display());
+        let arguments = ["KBUILD_MODPOST_WARN=1", &external, "modules"];
+        self.make()?.args(arguments).read().map(drop)
     }
 
     fn arch(self) -> Arch {
@@ -202,7 +207,7 @@ fn shaped_as_in_3_14(header: &str) -> Result<String> {
     Ok(format!("{start}{DEFINE}#endif\n\n{guard}\n"))
 }
 
-fn source_tree() -> Result<PathBuf> {
+pub(super) fn source_tree() -> Result<PathBuf> {
     cache().folder(&format!("kernel-build/{SOURCE}"), |folder| {
         let scratch = tempfile::tempdir()?;
         let root = scratch.path().join("root");

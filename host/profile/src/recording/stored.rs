@@ -33,7 +33,7 @@ macro_rules! stored_enum {
 stored_enum!(Unit: Nanoseconds, Count, Bytes);
 stored_enum!(Role: Own, Joined, SyscallEntry, SyscallExit, ScheduleCall, BlockedRead, Runnable,
     Blocked, CallEntry, CallReturn, CallProbe, Allocation, Held, Census, Crash, HandledFault, Bystander,
-    CallContext, Closing, CallMarker, CallStack,
+    CallContext, Closing, CallMarker, CallStack, SoundCall,
     #[serde(other)] Unknown);
 // postcard stores each of these as its place in the list.
 stored_enum!(Via: Registers, CallChain, EhFrame, DebugFrame, Exidx, Analysis, SignalFrame,

@@ -30,6 +30,8 @@ impl Origin {
     pub const TRIGGER: &Self = &Self { title: "Marks", event: None };
     /// What programs have written.
     pub const MARK: &Self = &Self { title: "Instants", event: None };
+    /// One for each [`crate::Xrun`].
+    pub const XRUN: &Self = &Self { title: "Xruns", event: Some("xrun") };
 }
 
 impl Instant {

@@ -184,6 +184,10 @@ fn is_sound(profile: &mut Profile) -> bool {
     let mut of_others =
         slices.spans.iter().map(|it| it.thread).chain(instants.iter().filter_map(|it| it.thread));
     samples.iter().chain(profile.totals()).all(|sample| fits(profile, sample))
+        && profile
+            .xruns
+            .iter()
+            .all(|it| (it.thread as usize) < threads.len() && it.since_ns <= it.offset_ns)
         && of_others.all(|thread| (thread as usize) < threads.len())
         && slices
             .spans

@@ -10,6 +10,7 @@ mod long_stacks;
 mod marks;
 mod spans;
 mod tracks;
+mod xruns;
 
 use stackwire_profile::recording::Resolved;
 use stackwire_profile::{Metadata, Profile, Warning, WarningCode};
@@ -32,6 +33,7 @@ const TRACKERS: &[Start] = &[
     log::start,
     crashes::start,
     clues::start,
+    xruns::start,
 ];
 
 pub fn start_all(metadata: &Metadata) -> Vec<Box<dyn Tracker>> {

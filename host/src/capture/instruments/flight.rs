@@ -35,6 +35,20 @@ impl Instrument for Flight {
         Ok(())
     }
 
+    fn survey(&self, stage: &mut Stage, _: &mut Facts) -> Result<()> {
+        // At the next boot, the driver may come after us.
+        let Settings { flight, next_boot, .. } = stage.settings;
+        if flight.as_ref().is_some_and(|flight| flight.xruns) && !next_boot {
+            let drivers = stage.device.agent.text("/proc/devices")?;
+            ensure!(
+                drivers.is_none_or(|all| all.lines().any(|line| line.ends_with(" alsa"))),
+                "--trigger-xrun watches ALSA's devices, and this board's kernel has no ALSA. Load the \
+                 sound card's driver first, or use --trigger-wait."
+            );
+        }
+        Ok(())
+    }
+
     fn prepare(&self, stage: &mut Stage, _: &Facts, planned: &mut Planned) -> Result<()> {
         let verb = if stage.settings.is_detached { "stores" } else { "sends" };
         let kept = units::duration(planned.extras.flight.as_ref().map_or(0, |it| it.keep_ns));

@@ -73,7 +73,7 @@ mod tests {
     fn on_a_span() -> Settings {
         let (limits, events, fifo) = Default::default();
         let spans = vec![("frame".into(), 1)];
-        let flight = Some(FlightSettings { limits, events, fifo, spans, keep_ns: 1 });
+        let flight = Some(FlightSettings { limits, events, fifo, spans, xruns: false, keep_ns: 1 });
         Settings { flight, ..Settings::default() }
     }
 

@@ -12,7 +12,8 @@ use crate::commands::record;
 /// What says how to record. Left out is all that names a job, or a file on this machine.
 pub const ALLOWED: &str = "sudo agent_dir no_fetch sched hold quiet duration start_delay events filters sampler \
     frequency period stack_size stacks call_graph memory mmap_pages agent_cpu agent_nice marks time_calls irq \
-    tracks track_interval heap heap_interval trigger_wait trigger_latency trigger_span trigger_event keep";
+    tracks track_interval heap heap_interval trigger_wait trigger_latency trigger_span trigger_event \
+    trigger_xrun keep";
 
 #[derive(Clone)]
 pub struct Setting {

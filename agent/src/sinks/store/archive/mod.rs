@@ -97,6 +97,7 @@ impl Archive {
         use SideBandKind::*;
         self.lanes.follow(record);
         let (lane, tid) = match record.kind {
+            Note { kind: Kind::XRUN, tid, .. } => (Some(lane::RARE), tid),
             _ if self.keeps_only_triggers => return,
             Note { kind: Kind::MARK, tid, .. } => (Some(lane::MARKS), tid),
             Note { kind: Kind::LOG, .. } | Lost { .. } | Throttled | Cpu { .. } | Clock { .. } => {
