@@ -47,12 +47,13 @@ fn assert_counted(board: &Lease, program: &str, word: &str, stalls: usize) {
 
 fn assert_counted_as_programs_do(board: &Lease) {
     add_programs(board);
+    let _busy = board.kept_busy();
     let stub = board.install(&Workload::new("no_semaphores.c").flags("-shared -fPIC"));
     let jackd = format!("LD_PRELOAD={stub} JACK_NO_AUDIO_RESERVATION=1 {JACKD}");
     let programs = [
-        (format!("chrt -f 50 aplay {BUFFER} /dev/zero"), "underrun!!!"),
-        (format!("chrt -f 50 aplay --mmap {BUFFER} /dev/zero"), "underrun!!!"),
-        (format!("chrt -f 50 arecord {BUFFER} /dev/null"), "overrun!!!"),
+        (format!("aplay {BUFFER} /dev/zero"), "underrun!!!"),
+        (format!("aplay --mmap {BUFFER} /dev/zero"), "underrun!!!"),
+        (format!("arecord {BUFFER} /dev/null"), "overrun!!!"),
         (jackd, "xrun of at least"),
     ];
     for (program, word) in &programs {
@@ -78,6 +79,7 @@ fn xruns_are_counted_on_the_unpatched_kernel() {
 #[ignore = "soak: it fetches Debian's kernel modules"]
 fn underruns_of_32_bit_and_64_bit_programs_are_counted_on_a_64_bit_kernel() {
     let board = with_card(Spec::aarch64());
+    let _busy = board.kept_busy();
     let host = Host::on(&board);
     for arch in [Arch::Arm, Arch::Aarch64] {
         let built = Workload::new("underrun.c").flags("-static").build(arch).unwrap();
@@ -93,8 +95,9 @@ fn underruns_of_32_bit_and_64_bit_programs_are_counted_on_a_64_bit_kernel() {
 fn a_detached_capture_counts_the_xruns_of_a_program_that_was_playing_already() {
     let board = with_card(Spec::a15());
     add_programs(&board);
+    let _busy = board.kept_busy();
     let (staller, host) = (board.install(&Workload::new("underrun.c")), Host::on(&board));
-    board.run(&format!("chrt -f 50 aplay --mmap {BUFFER} /dev/zero >/tmp/said 2>&1 & sleep 1"));
+    board.run(&format!("aplay --mmap {BUFFER} /dev/zero >/tmp/said 2>&1 & sleep 1"));
     host.typed("record root@board --detach --trigger-xrun --keep 300ms -p aplay").success();
     board.run(&format!("{staller} {STALLS}"));
     host.typed("collect root@board").success();
