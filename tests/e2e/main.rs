@@ -44,3 +44,4 @@ mod top;
 mod trace;
 mod tracks;
 mod unwinding;
+mod xruns;

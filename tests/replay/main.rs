@@ -25,3 +25,4 @@ mod tracks;
 mod unwinding;
 mod views;
 mod weights;
+mod xruns;
