@@ -19,8 +19,8 @@ snd-pcm-y := $(addprefix core/,pcm.o pcm_native.o pcm_lib.o pcm_misc.o pcm_memor
 snd-dummy-y := dummy.o
 ccflags-y := -I$(src)/core -DCONFIG_SND_MODULE -DCONFIG_SND_PCM_MODULE
 ";
-/// In the order to load them. A kernel may do without some.
-const MODULES: [&str; 5] = ["soundcore", "snd", "snd-timer", "snd-pcm", "snd-dummy"];
+/// In the order to load them. A kernel may lack some: Debian's for arm64 has only the loopback card.
+const MODULES: [&str; 6] = ["soundcore", "snd", "snd-timer", "snd-pcm", "snd-dummy", "snd-aloop"];
 
 /// Gives a guest that runs `kernel` the card `hw:0`, for as long as it lives.
 pub fn add_card(guest: &Guest, kernel: &Kernel) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn add_card(guest: &Guest, kernel: &Kernel) -> Result<()> {
             guest.sh(&format!("insmod {}", guest.push(module)?))?;
         }
     }
-    Ok(())
+    guest.sh("test -e /dev/snd/pcmC0D0p").map(drop).context("no module has made a sound card")
 }
 
 fn modules(guest: &Guest, kernel: &Kernel) -> Result<PathBuf> {
