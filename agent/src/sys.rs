@@ -36,6 +36,18 @@ pub const NO_GROUP: i32 = -1;
 /// A software event that every kernel has, and that next to never happens: emulation faults.
 pub const IDLE_EVENT: u64 = 8;
 
+/// Unmaps a page, for the flush of every CPU's TLB that this causes.
+pub fn flush_all_cpus() {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+    // SAFETY: the page is new, and nothing refers to it.
+    unsafe {
+        let page = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_WRITE, flags, -1, 0);
+        if page != libc::MAP_FAILED {
+            libc::munmap(page, 1);
+        }
+    }
+}
+
 /// Each time, the kernel also writes a record for any event that follows this thread's name.
 pub fn name_this_thread() {
     let _ = nix::sys::prctl::set_name(c"stackwire-agent");

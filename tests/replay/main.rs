@@ -7,6 +7,7 @@ mod annotate;
 mod beyond_the_dump;
 mod core_files;
 mod crashes;
+mod explain;
 mod fibers;
 #[path = "../harness/mod.rs"]
 pub mod harness;

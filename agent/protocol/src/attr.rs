@@ -117,3 +117,14 @@ mod tests {
         }
     }
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventPlan {
+    pub attr: Attr,
+    pub filter: Option<String>,
+    /// Opened for each CPU even if the job is only some processes.
+    pub whole_system: bool,
+    /// The only CPUs on which it is opened. If there are none, a sampled event is opened on each
+    /// CPU of the job, and a counter follows its threads.
+    pub cpus: Vec<u32>,
+}

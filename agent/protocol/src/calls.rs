@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::EventPlan;
+use crate::attr::EventPlan;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Calls {

@@ -6,6 +6,7 @@ pub use serde_bytes::ByteBuf as Bytes;
 use stackwire_stream::codec::Chunk;
 
 use crate::attr::Attr;
+pub use crate::attr::EventPlan;
 use crate::extras::{Counts, Extra, Place};
 use crate::packed::Packet;
 
@@ -210,17 +211,6 @@ pub struct BlockedReads {
     /// The event that the reads pass for.
     pub event: u16,
     pub stack_size: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EventPlan {
-    pub attr: Attr,
-    pub filter: Option<String>,
-    /// Opened for each CPU even if the job is only some processes.
-    pub whole_system: bool,
-    /// The only CPUs on which it is opened. If there are none, a sampled event is opened on each
-    /// CPU of the job, and a counter follows its threads.
-    pub cpus: Vec<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

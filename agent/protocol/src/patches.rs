@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 use stackwire_stream::marker::Layout;
 
-use crate::message::{Bytes, EventPlan};
+use crate::attr::EventPlan;
+use serde_bytes::ByteBuf as Bytes;
 
 /// In place of a function's number, for what serves the agent itself or several functions.
 pub const NO_FUNCTION: u16 = u16::MAX;

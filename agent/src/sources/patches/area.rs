@@ -37,14 +37,14 @@ pub struct Undo {
     pub function: u16,
 }
 
-impl Undo {
-    /// Puts the instruction back, if what is there is still ours.
-    fn restore(&self, process: &Process) {
-        let [old, new] = self.old_and_new;
-        if process.region_at(self.address).is_some_and(|it| it.is_code) {
-            let _ = process.replace(&mut [(self.address, self.len, [new, old])].into_iter());
+/// Puts each instruction back, if what is there is still ours.
+fn restore(process: &Process, changes: &[Undo]) {
+    for &Undo { address, len, old_and_new: [old, new], .. } in changes {
+        if process.region_at(address).is_some_and(|it| it.is_code) {
+            let _ = process.replace(&mut [(address, len, [new, old])].into_iter());
         }
     }
+    process.confirm(&mut changes.iter().map(|it| (it.address, it.len, it.old_and_new[0])));
 }
 
 impl Area {
@@ -126,10 +126,9 @@ impl Area {
 
     /// Takes out the entries and exits of these functions.
     pub fn let_go(&self, process: &Process, functions: &[u16]) {
-        self.changes(process)
-            .iter()
-            .filter(|it| functions.contains(&it.function))
-            .for_each(|it| it.restore(process));
+        let mut changes = self.changes(process);
+        changes.retain(|it| functions.contains(&it.function));
+        restore(process, &changes);
     }
 
     /// If a thread stays in an island, what is left does no harm, and a later run takes it out.
@@ -145,7 +144,7 @@ impl Area {
             {
                 return Err(Errno::ETIMEDOUT.into());
             }
-            changes.iter().for_each(|change| change.restore(process));
+            restore(process, changes);
         }
         self.count = 0;
         self.write_footer(process)

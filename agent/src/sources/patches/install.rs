@@ -136,6 +136,10 @@ impl<'a> Loaded<'a> {
                 self.process
                     .replace(&mut near.iter().map(|it| (it.address, it.len, it.old_and_new)))?;
             }
+            if !stands_still {
+                let written = |it: &Undo| (it.address, it.len, it.old_and_new[1]);
+                self.process.confirm(&mut changes.iter().map(written));
+            }
         }
         area.is_complete = true;
         area.write_footer(self.process)

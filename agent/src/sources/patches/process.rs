@@ -10,7 +10,7 @@ use stackwire_stream::elf;
 use crate::failure::Result;
 use crate::procfs::{self, field};
 use crate::ring::page_size;
-use crate::{disk, files};
+use crate::{disk, files, sys};
 
 /// What the heap and the main stack are left to grow into.
 const ROOM_TO_GROW: u64 = 64 << 20;
@@ -82,6 +82,17 @@ impl Process {
             place.ok_or(Errno::ENOEXEC)?.copy_from_slice(&new.to_le_bytes()[..len]);
         }
         self.write(start, &words)
+    }
+
+    /// Writes these instructions again, where they are as given. A CPU of QEMU 7 that is translating code as it
+    /// changes runs the old code from then on. The flush waits for it, and the second write discards its work.
+    pub fn confirm(&self, written: &mut dyn Iterator<Item = (u64, usize, u32)>) {
+        sys::flush_all_cpus();
+        for (address, len, bits) in written {
+            if self.region_at(address).is_some_and(|it| it.is_code) {
+                let _ = self.replace(&mut [(address, len, [bits; 2])].into_iter());
+            }
+        }
     }
 
     pub fn region_at(&self, address: u64) -> Option<&Region> {

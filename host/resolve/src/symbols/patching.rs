@@ -35,11 +35,13 @@ pub struct Purpose {
     pub has_thumb2: bool,
 }
 
+/// An entry's number and more, or why it is refused.
+type Outcome = Result<(u16, Patched, Option<Signature>), String>;
+
 pub struct Patches {
     pub file: File,
     pub origins: Origins,
-    /// For each entry: its number and more, or why it is refused.
-    pub functions: Vec<Result<(u16, Patched, Option<Signature>), String>>,
+    pub functions: Vec<Outcome>,
     pub numbers_used: usize,
     pub needs: Vec<(u16, u16)>,
 }

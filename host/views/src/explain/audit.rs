@@ -160,12 +160,12 @@ fn add_findings<'a>(case: &mut Case<'a, '_>, task: &Task, offences: Vec<Offence>
             continue;
         };
         let (count, worst_ns) = (alike.len() as u64, worst.time.end - worst.time.start);
-        let title = format!(
-            "The real-time thread {} {what} {}, for up to {}.",
-            who(task),
-            counted(count, "time"),
-            duration(worst_ns)
-        );
+        let often = match count {
+            1 => "once, for".into(),
+            _ => format!("{}, for up to", counted(count, "time")),
+        };
+        let title =
+            format!("The real-time thread {} {what} {often} {}.", who(task), duration(worst_ns));
         let next = match kind {
             Kind::RtPageFault => case.reader(
                 "report",
