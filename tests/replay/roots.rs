@@ -7,7 +7,8 @@ use crate::streams::*;
 fn chains_lead_to_their_planned_roots_in_every_reader() {
     let host = stream("relay", Spec::a15(), Workload::new("relay.c"), "--marks --sched -- 7 3");
     let plans = host.read("printed");
-    assert_eq!(judge_roots(&host, &plans).right, 3);
+    let verdicts = judge_roots(&host, &plans);
+    assert_eq!((verdicts.right + verdicts.right_with_doubt, verdicts.whole), (3, 3));
     snapshot_readers("relay", &host, &["spans", "sched -n2"]);
     let spans = host.json(&["spans", "--json"]);
     for plan in plans.lines() {

@@ -188,7 +188,7 @@ pub(super) fn write_wait(
     }
     for path in told_roots(wait) {
         let time = duration(path.duration_ns);
-        lines.push(format!("   {}", folding.style.bold(format!("{time} is owed to:"))));
+        lines.push(format!("   {}", folding.style.bold(format!("The chain behind {time} of it:"))));
         lines.extend(path.lines_from(1, profile, folding));
     }
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))
@@ -292,13 +292,14 @@ fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
         let actor = &waker.actor;
         sentences.push((format!("Woken by {} on CPU {}", who(actor), actor.cpu), actor.stack));
     }
+    // What had the CPU during a block is chance, unless the block leads to no other thread.
+    if told_roots(wait).next().is_some() {
+        return sentences;
+    }
     let is_notable = |time: u64| time > wait.wait.length() / 20;
-    let is_told = |task: &Task| {
-        told_roots(wait).any(|it| it.root().task.is_some_and(|it| it.tid == task.tid))
-    };
     for (actor, time) in wait.ran_instead.iter().filter(|of| is_notable(of.1)).take(MAX_ACTORS) {
         let sentence = format!("CPU {} ran {} for {}", actor.cpu, who(actor), duration(*time));
-        sentences.push((sentence, actor.stack.filter(|_| !actor.task.is_some_and(is_told))));
+        sentences.push((sentence, actor.stack));
     }
     if is_notable(wait.idle_ns) {
         sentences.push((format!("Its CPU was idle for {}", duration(wait.idle_ns)), None));

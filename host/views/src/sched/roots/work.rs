@@ -50,7 +50,9 @@ impl<'a> Walk<'a, '_> {
         let pool = &mut pools[index];
         *pool.ns.entry(visit.doubt).or_default() += ns;
         let samples = samples_between(self.focus.profile, visit.task, visit.from, visit.to - 1);
-        pool.samples.extend(samples.filter(|it| it.interrupt().is_none()));
+        // Where handlers are not recorded, only their samples tell of their time.
+        let has_handlers = self.focus.history.interrupts.cpus.contains_key(&run.cpu);
+        pool.samples.extend(samples.filter(|it| !has_handlers || it.interrupt().is_none()));
         if visit.length() > pool.longest.0.length() {
             pool.longest = (visit, run);
         }
