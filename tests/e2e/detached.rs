@@ -207,7 +207,8 @@ fn a_slow_script_is_found_at_the_next_boot(init: Init) {
             && script["mostly"].as_str().unwrap().contains("sleep"),
         "{script}"
     );
-    host.typed("report").success().prints("slow-start");
+    assert_eq!(script["roots"][0]["ending"], "sleep", "{script}");
+    host.typed("report").success().prints("slow-start").prints(") slept in ");
     assert_eq!(board.run(FILES), before);
 }
 

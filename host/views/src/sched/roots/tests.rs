@@ -112,6 +112,17 @@ fn an_interrupted_thread_is_not_blamed_but_the_sender_of_a_local_packet_is() {
     }
 }
 
+#[test]
+fn each_holder_of_a_lock_answers_for_its_stretch() {
+    let (mut scene, lock) = (Scene::new(), "open;sys_flock_[k]");
+    scene.switch(0, "", 0, LOGGER).switch(0, lock, 1, AUDIO).switch(0, lock, 1, HOG);
+    work(&mut scene, 0..20, "hoard");
+    scene.wake(20, "unlock", LOGGER).switch(20, "rest", 1, LOGGER);
+    work(&mut scene, 20..25, "glance");
+    let profile = scene.wake(25, "unlock", AUDIO).switch(25, "rest", 1, AUDIO).finish();
+    assert_eq!(found(&profile, 0, 25), ["1>3 hoard work 20", "1>2 glance work 5"]);
+}
+
 /// Each task is blocked for a millisecond, until the one that `waker` gives wakes it.
 fn only_path(tasks: usize, waker: impl Fn(usize) -> usize) -> (usize, Ending, usize) {
     let (profile, mut history) = (relayed(&mut waiting(), 1), History::default());
