@@ -32,6 +32,9 @@ pub struct Step<'a> {
     pub ns: u64,
 }
 
+/// What is above, the task or the handler, what it did, and the place.
+type Key<'a> = (Above, (usize, &'a str), Doing, usize);
+
 struct Node<'a> {
     above: Above,
     total_ns: u64,
@@ -47,8 +50,7 @@ struct Leaf {
 pub struct Tree<'a> {
     profile: &'a Profile,
     nodes: Vec<Node<'a>>,
-    /// By what is above, the task or the handler, what it did, and the place.
-    children: FxHashMap<(Above, (usize, &'a str), Doing, usize), usize>,
+    children: FxHashMap<Key<'a>, usize>,
     leaves: BTreeMap<(usize, Ending), Leaf>,
     /// Stacks that pass through the same functions of the user's have one number.
     places: FxHashMap<(StackId, StackId), usize>,
