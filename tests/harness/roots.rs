@@ -9,6 +9,7 @@ use super::{Host, functions_of, item, items};
 pub struct Verdicts {
     pub right: usize,
     pub right_with_doubt: usize,
+    /// A path that stops at a gap says so, and counts here.
     pub wrong_with_doubt: usize,
     pub wrong: usize,
     /// Those whose path has every planned link. A waiter that gets no CPU until the root is done
@@ -35,9 +36,10 @@ pub fn judge_roots(host: &Host, plans: &str) -> Verdicts {
         // The plan has a name, a function and each wait. The chain has each waiter and the root.
         verdicts.whole += usize::from(chain.len() == words.len() - 1);
         if !is_right {
-            println!("{plan}: {} in {:?}, {}", root["comm"], functions_of(root), path["doubt"]);
+            let (ending, doubt) = (&path["ending"], &path["doubt"]);
+            println!("{plan}: {ending} of {} in {:?}, {doubt}", root["comm"], functions_of(root));
         }
-        *match (is_right, path["doubt"].is_string()) {
+        *match (is_right, path["doubt"].is_string() || path["ending"] == "gap") {
             (true, false) => &mut verdicts.right,
             (true, true) => &mut verdicts.right_with_doubt,
             (false, true) => &mut verdicts.wrong_with_doubt,
