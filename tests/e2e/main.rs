@@ -3,8 +3,8 @@
 //! They are one program, so that they can share guests. Each topic is a module. A test that is
 //! long, or that a busy host can fail, is `#[ignore]`d, and `cargo xtask soak` runs it.
 
-mod audit;
 mod any_kernel;
+mod audit;
 mod calls;
 mod core_files;
 mod counts;

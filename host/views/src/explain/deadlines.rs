@@ -76,10 +76,9 @@ fn in_window(case: &Case, task: &Task, time: (u64, u64)) -> String {
 
 fn note_share(finding: &mut Finding, total: u64) {
     let examined = total.min(EXAMINED as u64);
-    let of = if examined < total { format!("the {examined} worst") } else { "them".into() };
-    finding
-        .evidence
-        .extend((total > 1).then(|| format!("{} of {of} had this cause.", count(finding.count))));
+    let of = if examined < total { " worst" } else { "" };
+    let share = format!("{} of the {examined}{of} had this cause.", count(finding.count));
+    finding.evidence.extend((total > 1).then_some(share));
 }
 
 fn add_spans(case: &mut Case) -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use stackwire_profile::Unit;
 use stackwire_profile::units::share;
 
-use super::{Case, Finding, Kind};
+use super::{Case, Finding, Kind, quoted};
 use crate::query::filter::Filter;
 use crate::query::job::Job;
 use crate::query::own_code::own_costs;
@@ -45,11 +45,16 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
             own.function,
             share(own.cost.weight, weight)
         );
-        let finding = Finding::new(
-            Kind::HotCode,
-            title,
-            case.reader("annotate", &[]) + " " + &super::quoted([&*own.function].into_iter()),
-        );
+        // Code without a name cannot be annotated.
+        let next = match own.function.starts_with('[') {
+            true => case.reader("report", &[]),
+            false => quoted(
+                ["stackwire", "annotate", &own.function]
+                    .into_iter()
+                    .chain(case.options.file.as_deref()),
+            ),
+        };
+        let finding = Finding::new(Kind::HotCode, title, next);
         case.findings.push(Finding {
             stack: { stacks }.find(is_there),
             count: own.cost.samples,
@@ -60,8 +65,10 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
     let busy_ns = event
         .frequency
         .map_or(weight, |hertz| samples.saturating_mul(1_000_000_000) / hertz.max(1));
-    if case.focus.is_none() && busy_ns < profile.duration_ns / 2 && profile.crashes.is_empty() {
-        case.cannot_tell("what the job waited for, although it was mostly not on a CPU", "--sched");
+    let is_open =
+        case.unknowns.is_empty() && case.findings.iter().all(|it| it.kind == Kind::HotCode);
+    if is_open && case.focus.is_none() && busy_ns < profile.duration_ns / 2 {
+        case.cannot_tell("what the job waited for, which it did most of the time", "--sched");
     }
     Ok(())
 }
