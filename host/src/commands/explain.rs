@@ -92,11 +92,12 @@ pub fn run(args: Args) -> Result<Exit> {
             "this recording is too large to follow its waits. Give `stackwire sched` a window, with --from and --to.",
         );
     }
-    for kind in args
+    if let Some(kind) = args
         .fail_on
         .iter()
         .filter(|kinds| kinds.iter().all(|it| it.missing_flag(&profile).is_some() || is_summed))
         .flatten()
+        .next()
     {
         let fix = kind
             .missing_flag(&profile)

@@ -67,7 +67,7 @@ impl Cancellation {
     }
 }
 
-fn callees<'a>(graph: &'a Graph) -> impl Iterator<Item = u64> {
+fn callees(graph: &Graph) -> impl Iterator<Item = u64> {
     graph.calls().filter_map(|at| {
         match graph.text.mode.decode(graph.text.view(at), at as u32)?.op {
             Op::Call(callee) => Some((callee & !1).into()),
