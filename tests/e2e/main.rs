@@ -4,7 +4,6 @@
 //! long, or that a busy host can fail, is `#[ignore]`d, and `cargo xtask soak` runs it.
 
 mod any_kernel;
-mod audit;
 mod calls;
 mod core_files;
 mod counts;
@@ -12,6 +11,7 @@ mod crashes;
 mod detached;
 mod disturbance;
 mod events;
+mod explain;
 mod flight;
 mod harm;
 #[path = "../harness/mod.rs"]

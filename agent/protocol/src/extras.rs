@@ -66,6 +66,8 @@ pub struct Extras {
     pub follow: Vec<Bytes>,
     /// The whole system is watched, but only the job's samples are kept.
     pub keeps_only_the_job: bool,
+    /// The same for these events alone. They never keep the agent's own, whose handling would cause more.
+    pub events_of_the_job: Vec<u16>,
     /// The user has asked for the whole system. A job can also watch all of it for a few processes' sake.
     pub is_of_everyone: bool,
     pub census: Option<Census>,

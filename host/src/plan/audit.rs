@@ -2,6 +2,7 @@
 //! no part of its time.
 
 use anyhow::Result;
+use stackwire_profile::Event;
 use stackwire_profile::names::FAULTS;
 use stackwire_protocol::attr::kind;
 
@@ -20,4 +21,10 @@ pub(super) fn add(planner: &mut Planner) -> Result<()> {
             .add(spec, Usage { stacks: config != software::PAGE_FAULTS, whole_system: false })?;
     }
     Ok(())
+}
+
+/// They are opened for the whole system, like all that goes with `--sched`.
+pub(super) fn faults(events: &[Event]) -> Vec<u16> {
+    let faults = (0..).zip(events).filter(|it| FAULTS.contains(&it.1.name.as_str()));
+    faults.map(|it| it.0).collect()
 }

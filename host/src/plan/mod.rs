@@ -126,6 +126,7 @@ pub fn plan(facts: &Facts, settings: &Settings) -> Result<Planned> {
     }));
     let budget = Budget::new(&mut planner, &events, stack_size)?;
     extras.keeps_only_the_job = settings.keeps_only_the_job;
+    extras.events_of_the_job = if settings.audit { audit::faults(&events) } else { Vec::new() };
     extras.is_of_everyone = settings.is_of_everyone;
     let lean = settings.lean.unwrap_or(basics.slow_link.is_some());
     let is_slow = basics.slow_link.is_some();

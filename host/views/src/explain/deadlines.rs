@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use stackwire_profile::glob::glob;
-use stackwire_profile::schedule::Task;
+use stackwire_profile::schedule::{Interval, Task};
 use stackwire_profile::units::{count, counted, duration};
 
 use super::{Case, Finding, Kind, who, window};
 use crate::query::filter::Filter;
-use crate::sched::rhythm::Rhythm;
+use crate::sched::rhythm::{Rhythm, is_real_time};
 use crate::sched::roots::{Ending, Path};
 use crate::sched::spans::{self, Evidence, Extra, Late, Report};
 
@@ -78,7 +78,7 @@ fn note_share(finding: &mut Finding, total: u64) {
     let examined = total.min(EXAMINED as u64);
     let of = if examined < total { " worst" } else { "" };
     let share = format!("{} of the {examined}{of} had this cause.", count(finding.count));
-    finding.evidence.extend((total > 1).then_some(share));
+    finding.evidence.extend((finding.count < total).then_some(share));
 }
 
 fn add_spans(case: &mut Case) -> Result<()> {
@@ -215,6 +215,13 @@ fn add_rounds(case: &mut Case) {
         let Some(period) = rhythm.period().filter(|_| !case.explained.contains(&task.tid)) else {
             continue;
         };
+        // An ordinary thread that others wake is a worker, and has no time to keep.
+        let keeps_time = |rest: &&&Interval| {
+            is_real_time(rest.priority) || rest.wakeup.is_some_and(|it| it.by.is_none())
+        };
+        if 2 * rhythm.rests.iter().filter(keeps_time).count() < rhythm.rests.len() {
+            continue;
+        }
         let is_whole = |&(from, to): &(u64, u64)| {
             !case.profile.gaps.iter().any(|it| it.from_ns < to && from < it.to_ns)
         };
@@ -237,8 +244,8 @@ fn add_rounds(case: &mut Case) {
         let cases = paths.into_iter().map(|(time, path)| {
             let length = time.1 - time.0;
             let title = format!(
-                "{}, which runs every {}, was late {}. Its worst round took {}, and a usual one {}.",
-                who(task), duration(period), counted(total, "time"), duration(length), duration(usual)
+                "{}, which runs about every {}, was late {}. Its worst round took {}, and a usual one {}.",
+                who(task), duration(period), if total == 1 { "once".into() } else { counted(total, "time") }, duration(length), duration(usual)
             );
             let is_own = path.as_ref().is_some_and(|it| it.links.len() == 1 && it.ending == Ending::Work);
             let kind = match path.as_ref().map(|it| it.ending) {

@@ -21,6 +21,7 @@ use stackwire_profile::text::printable;
 pub use output::{json, write_markdown, write_text};
 
 use crate::query::filter::Filter;
+use crate::sched::rhythm::is_real_time;
 use crate::sched::roots::{self, Path};
 use crate::sched::{Focus, Stack};
 
@@ -102,6 +103,11 @@ pub struct Finding<'a> {
 }
 
 impl Finding<'_> {
+    fn has_urgent_victim(&self) -> bool {
+        let wait = self.path.as_ref().and_then(|it| it.links[0].interval);
+        wait.is_some_and(|it| is_real_time(it.priority))
+    }
+
     fn new(kind: Kind, title: String, next: String) -> Self {
         let (cause, evidence, stack, path, worst_ns, offset_ns) = Default::default();
         Self {
@@ -160,7 +166,8 @@ pub fn explain<'a>(profile: &'a Profile, options: &Options) -> Result<Explanatio
     waits::add(&mut case);
     hot_code::add(&mut case)?;
     let Case { mut findings, unknowns, .. } = case;
-    findings.sort_by_key(|it| (it.kind, Reverse(it.weight)));
+    findings.sort_by_key(|it| (it.kind, !it.has_urgent_victim(), Reverse(it.weight)));
+    let findings = waits::join_victims(profile, findings);
     Ok(Explanation { profile, findings, unknowns })
 }
 
@@ -213,7 +220,9 @@ impl<'a> Case<'a, '_> {
             let doubt = if path.doubt.is_some() { "perhaps " } else { "" };
             format!("The cause: {doubt}{}.", path.root_in_words(self.profile))
         });
-        Finding { cause, stack: path.as_ref().and_then(|it| it.root().stack), path, ..finding }
+        let evidence = Vec::from_iter(path.as_ref().and_then(waits::inversion));
+        let stack = path.as_ref().and_then(|it| it.root().stack);
+        Finding { cause, evidence, stack, path, ..finding }
     }
 
     /// One finding for each cause: that of its worst case, with the count of all. `cases` come worst first.

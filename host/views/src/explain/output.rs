@@ -26,9 +26,8 @@ impl Finding<'_> {
         lines.extend(chain.into_iter().flat_map(|it| it.lines(profile, folding)));
         let stack = self
             .stack
-            .filter(|it| it.user != StackId::EMPTY)
-            // A chain ends with its root's stack.
-            .filter(|it| chain.and_then(|it| it.root().stack).is_none_or(|end| end.user != it.user))
+            // A chain has the stacks of its links.
+            .filter(|it| it.user != StackId::EMPTY && chain.is_none())
             .map(|it| Stack { kernel: StackId::EMPTY, ..it });
         let most = if folding.all_frames { usize::MAX } else { STACK_LINES };
         lines.extend(stack.into_iter().flat_map(|it| folding.lines(profile, it)).take(most));

@@ -1,7 +1,7 @@
 //! Waits that are long by themselves, in threads that have no other finding.
 
 use stackwire_profile::units::{count, duration};
-use stackwire_profile::{ThreadState, names};
+use stackwire_profile::{Profile, ThreadState, names};
 
 use super::{Case, Finding, Kind, who, window};
 use crate::sched::notable::Notable;
@@ -21,6 +21,34 @@ pub(super) fn is_our_doing(path: &Path) -> bool {
     is_rival && (name == names::AGENT || CARRIERS.contains(&name))
 }
 
+pub(super) fn inversion(path: &Path) -> Option<String> {
+    path.links.windows(2).find_map(|pair| {
+        let (own, holders) = (pair[0].interval?.priority, pair[1].interval?.priority);
+        let [waiter, holder] = [pair[0].task?, pair[1].task?].map(who);
+        (pair[0].doing == Doing::Locked && is_real_time(own) && holders > own).then(|| {
+            format!("Priority inversion: {waiter} waited for a lock that {holder} held at a lower priority.")
+        })
+    })
+}
+
+/// Waits that have one root become one finding: that of the first victim.
+pub(super) fn join_victims<'a>(profile: &Profile, findings: Vec<Finding<'a>>) -> Vec<Finding<'a>> {
+    let root = |finding: &Finding| {
+        let root = finding.path.as_ref().filter(|_| finding.kind == Kind::Wait)?.root();
+        Some((root.task?.tid, root.stack?.function(profile)?.into_owned()))
+    };
+    let mut joined: Vec<(_, Finding)> = Vec::new();
+    for (root, finding) in findings.into_iter().map(|it| (root(&it), it)) {
+        match joined.iter_mut().find(|it| root.is_some() && it.0 == root) {
+            Some((_, first)) => {
+                first.evidence.push(format!("For the same reason, {}", finding.title))
+            }
+            None => joined.push((root, finding)),
+        }
+    }
+    joined.into_iter().map(|it| it.1).collect()
+}
+
 pub(super) fn add(case: &mut Case) {
     let Some(focus) = case.focus else { return };
     let (length, mut notable) = (case.profile.duration_ns, focus.notable_waits());
@@ -37,7 +65,8 @@ pub(super) fn add(case: &mut Case) {
         let is_sharing = |path: &Path| {
             is_queued
                 && !is_real_time(wait.priority)
-                && path.root().task.is_some_and(|it| it.is_of_job && it.pid == task.pid)
+                && path.root().task.is_some_and(|it| it.is_of_job)
+                && path.root().interval.is_none_or(|it| it.priority >= wait.priority)
         };
         if throttling.is_none()
             && path.as_ref().is_some_and(|it| is_our_doing(it) || is_sharing(it))

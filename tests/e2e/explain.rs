@@ -1,4 +1,4 @@
-//! `record --audit`, on a Thumb-2 program that is already running.
+//! `explain` on live programs, and `record --audit` on a Thumb-2 program that is already running.
 
 use crate::harness::*;
 
@@ -44,5 +44,21 @@ fn an_audit_that_has_nothing_to_watch_does_not_pass() {
     let board = guest(Spec::a15().icount());
     let host = Host::on(&board);
     host.typed("record root@board --audit -- usleep 20000").success();
+    let faults = host.script_with(&["-e", "minor-faults"]);
+    assert!(
+        !faults.is_empty() && faults.iter().all(|it| it.pid == faults[0].pid),
+        "only the job's are kept"
+    );
     host.typed("explain --fail-on rt-lock").exits(3).prints("No thread of the job had a real-time");
+}
+
+#[test]
+fn threads_and_processes_that_share_a_cpu_are_no_finding() {
+    let board = guest(Spec::a15().icount());
+    let (team, host) =
+        (board.install(&Workload::new("teamwork.c").flags("-pthread")), Host::on(&board));
+    for job in [&team, "seq 60000 | gzip | md5sum"] {
+        host.run(&["record", "root@board", "--sched", "--", "sh", "-c", job]).success();
+        host.typed("explain --fail-on *").success().prints("Nothing stands out.");
+    }
 }
