@@ -237,6 +237,7 @@ fn survives(spec: Spec, threads: u32, rounds: u32, killed: u32) {
     let pid = board.run("pidof called").trim().to_owned();
     let before = code_of(&board, &pid);
     for round in 0..rounds {
+        eprintln!("round {round}");
         // The stubs of so many functions do not fit behind the code.
         let functions = ["pass", "* --calls libc.so:a*"][round as usize % 2];
         let line = format!("trace root@board -p {pid} --calls {functions} --summary --json");

@@ -98,7 +98,8 @@ fn schedstats_are_turned_on_only_where_they_have_a_switch() {
 
 #[test]
 fn trace_dumps_stacks_for_paths_only_where_the_kernel_can() {
-    let trace = Some(TraceSettings { shows_arguments: true, ..TraceSettings::default() });
+    let trace =
+        Some(TraceSettings { shows_arguments: true, has_system_calls: true, ..<_>::default() });
     let settings = Settings { trace, ..Settings::default() };
     for (version, dumping) in KERNELS.into_iter().zip([0, 0, 1, 1]) {
         let events = plan(&linux(version), &settings).unwrap().plan.events;
