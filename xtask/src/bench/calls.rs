@@ -22,10 +22,7 @@ fn each(output: &str) -> Result<f64> {
 pub fn cost(bench: &Bench) -> Result<()> {
     for spec in [Spec::a15(), Spec::aarch64()] {
         let guest = Guest::reuse_or_boot(&spec.icount())?;
-        guest.add_packages(
-            &["gdb-minimal"],
-            &["usr/bin/gdb", "usr/lib/*/lib*.so.*", "lib/*/lib[ertz]*.so.*"],
-        )?;
+        guest.add_packages(&["gdb-minimal"], &["usr/bin/gdb", "lib/*/*.so*", "usr/lib/*/*.so*"])?;
         let program =
             guest.push(&Workload::new("called.c").flags("-pthread").build(guest.arch)?)?;
         let alone = each(&guest.sh(&format!("{program} cost {CALLS}"))?)?;
