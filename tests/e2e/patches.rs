@@ -125,7 +125,9 @@ fn durations_are_within_five_microseconds_of_the_programs_own_and_stacks_stay_wh
     assert_eq!(host.json(&["spans", "--json"])["spans"][0]["count"], 8000);
     let mut samples = host.script();
     samples.retain(|sample| sample.functions().iter().any(|it| ["work", "on_timer"].contains(it)));
-    let broken = samples.iter().find(|it| !it.is_complete() || !it.functions().contains(&"main"));
+    // The timer may also fire after `main` has returned.
+    let has_root = |it: &Sample| it.functions().iter().any(|it| ["main", "exit"].contains(it));
+    let broken = samples.iter().find(|it| !it.is_complete() || !has_root(it));
     assert!(
         samples.len() > 500 && broken.is_none(),
         "{:?}",
