@@ -274,7 +274,7 @@ fn a_busy_program_has_its_own_code_back_however_the_agent_ends() {
 }
 
 #[test]
-#[ignore = "soak: it takes half an hour on two cores"]
+#[ignore = "soak: it takes an hour on two cores"]
 fn eight_busy_threads_on_two_cores_survive_500_rounds() {
     survives(Spec::a15(), 8, 500, 5);
 }
