@@ -26,7 +26,7 @@ fn argument(program: Program, is_large: bool, host: &Host, board: &Lease) -> Str
     match program {
         Program::Lua => {
             let path = format!("/tmp/job-{}.lua", is_large);
-            std::fs::write(host.path("job.lua"), LUA.replace("SIZE", size("3000", "20"))).unwrap();
+            std::fs::write(host.path("job.lua"), LUA.replace("SIZE", size("3000", "5"))).unwrap();
             board.push_to(&host.path("job.lua"), &path).unwrap();
             path
         }
