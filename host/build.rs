@@ -3,6 +3,7 @@
 //! It takes those that `cargo xtask agents` has built for size. Failing that, it builds plain ones
 //! with rustup's targets, so that `cargo install` works by itself.
 
+#[allow(dead_code, reason = "xtask and the page share it")]
 #[path = "build/shared.rs"]
 mod shared;
 
@@ -74,6 +75,6 @@ fn no_route() -> String {
          rustup target add {}\n\n\
          and try again. Or, in a checkout, run `cargo xtask setup` once, and `cargo xtask agents` \
          after each change to agent/.",
-        [shared::OLD_ARM, shared::ARM, shared::AARCH64, shared::X86_64].join(" "),
+        [shared::OLD_ARM, shared::ARM, shared::AARCH64, shared::X86_64, shared::WASM].join(" "),
     )
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// Each may use only those before it.
-const CRATES: [(&str, &str); 8] = [
+const CRATES: [(&str, &str); 10] = [
     ("stream", "agent/stream"),
     ("protocol", "agent/protocol"),
     ("agent", "agent"),
@@ -15,6 +15,8 @@ const CRATES: [(&str, &str); 8] = [
     ("resolve", "host/resolve"),
     ("views", "host/views"),
     ("sql", "host/sql"),
+    ("engine", "host/page/engine"),
+    ("page", "host/page"),
 ];
 
 fn path(relative: &str) -> PathBuf {
@@ -112,7 +114,7 @@ fn no_module_uses_a_later_one() {
 #[test]
 fn only_the_command_prints() {
     let printers = ["io::stdout", "io::stderr", "indicatif", "console::"];
-    for layer in ["profile", "resolve", "views", "sql"] {
+    for layer in ["profile", "resolve", "views", "sql", "page", "page/engine"] {
         assert_lacks(&path(&format!("host/{layer}/src")), &printers);
     }
 }

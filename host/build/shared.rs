@@ -29,6 +29,8 @@ pub const ARM: &str = "armv7-unknown-linux-musleabi";
 pub const OLD_ARM: &str = "armv5te-unknown-linux-musleabi";
 pub const AARCH64: &str = "aarch64-unknown-linux-musl";
 pub const X86_64: &str = "x86_64-unknown-linux-musl";
+/// For the page's engine.
+pub const WASM: &str = "wasm32-unknown-unknown";
 
 pub static AGENTS: [Agent; 11] = [
     Agent { file: "agent-armv7", target: ARM, kind: Kind::Plain },
@@ -45,8 +47,7 @@ pub static AGENTS: [Agent; 11] = [
 ];
 
 impl Agent {
-    /// `cargo SUBCOMMAND` in the target folder `out`, with no flag inherited from an outer build.
-    /// The caller adds `--target`.
+    /// `cargo SUBCOMMAND` in the target folder `out`. The caller adds `--target`.
     pub fn cargo(
         &self,
         subcommand: &str,
@@ -54,12 +55,7 @@ impl Agent {
         out: &Path,
         flags: &[String],
     ) -> Command {
-        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-        for (name, _) in env::vars_os() {
-            if name.to_str().is_some_and(steers_a_build) {
-                cargo.env_remove(name);
-            }
-        }
+        let mut cargo = plain_cargo(workspace);
         let what: &[_] = match self.kind {
             Kind::Plain => &[subcommand, "--package=stackwire-agent", "--no-default-features"],
             Kind::Extras => &[subcommand, "--package=stackwire-agent"],
@@ -69,11 +65,7 @@ impl Agent {
             }
             Kind::HeapLibrary => &[subcommand, "--package=stackwire-heap", "--features=hooks"],
         };
-        cargo.current_dir(workspace).args(what).args([
-            "--locked",
-            "--profile=agent",
-            "--target-dir",
-        ]);
+        cargo.args(what).args(["--locked", "--profile=agent", "--target-dir"]);
         cargo.arg(self.own_folder(out));
         let linking: &[_] = match self.kind {
             Kind::HeapLibrary => &[
@@ -102,6 +94,16 @@ impl Agent {
         let name = if is_library { "libstackwire_heap.so" } else { "stackwire-agent" };
         self.own_folder(out).join(self.target).join("agent").join(name)
     }
+}
+
+/// It inherits no flag from an outer build.
+pub fn plain_cargo(workspace: &Path) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    for (name, _) in env::vars_os().filter(|it| it.0.to_str().is_some_and(steers_a_build)) {
+        cargo.env_remove(name);
+    }
+    cargo.current_dir(workspace);
+    cargo
 }
 
 fn steers_a_build(variable: &str) -> bool {
@@ -146,6 +148,10 @@ fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     let mut children = children.collect::<io::Result<Vec<_>>>()?;
     children.sort();
     children.iter().try_for_each(|child| hash_tree(child, hasher))
+}
+
+pub fn rust_version() -> String {
+    ask_rustc("--version").split(' ').nth(1).unwrap_or_default().to_owned()
 }
 
 pub fn ask_rustc(question: &str) -> String {

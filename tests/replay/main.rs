@@ -15,6 +15,7 @@ mod heap;
 mod import;
 mod index;
 mod old_kernels;
+mod page;
 mod programs;
 mod roots;
 mod sched;

@@ -72,9 +72,7 @@ fn page_searches_zooms_and_selects_the_same_range_as_the_report() {
 
     let [from, to] = ["from", "to"].map(|end| page["range"][end].as_str().unwrap());
     let part = host.json(&["report", "--json", "-e", "cpu-clock", "--from", from, "--to", to]);
-    // The page shows its range to a microsecond, so a sample at either edge can fall either way.
-    let counts = [&part["samples"], &page["range"]["samples"]].map(|count| count.as_u64().unwrap());
-    assert!(counts[0].abs_diff(counts[1]) <= 2, "{counts:?}");
+    assert_eq!(part["samples"], page["range"]["samples"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ async function explore() {
   const until = async (holds) => {
     while (!holds()) await new Promise((resume) => setTimeout(resume, 20));
   };
-  await until(() => document.body.dataset.ready);
+  await until(() => document.body.dataset.ready || document.body.dataset.failed);
   const hottest = find("#functions tbody button").textContent;
   find("#search").value = "parse";
   find("#search").dispatchEvent(new Event("input"));

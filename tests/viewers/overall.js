@@ -1,6 +1,10 @@
 // Scenarios that go over the whole page.
 import assert from "node:assert/strict";
-import { column, drag, frames, number, open, photograph, pickLane, selected, widthOf } from "./page.js";
+import { readFileSync, writeFileSync } from "node:fs";
+import * as shared from "./page.js";
+
+const { column, drag, evidence, frames, number, open, photograph, pickLane, placeIn, rowOf, selected } = shared;
+const { texts, url, widthOf } = shared;
 
 export const overall = {
   /** Search, zoom, inversion, sorting and a dragged range, on any profile with a few functions. */
@@ -22,7 +26,7 @@ export const overall = {
     const blocksBefore = await page.locator(".frame").count();
     await frames(page, hottest).first().click();
     assert.equal(await widthOf(frames(page, hottest)), fullWidth);
-    assert.equal(await page.textContent("#chosen"), hottest);
+    assert.equal(await page.textContent("#callers-of"), hottest);
     await page.keyboard.press("ArrowUp");
     await page.keyboard.press("Enter");
     assert.equal(await page.locator(".frame:focus:not(.ancestor)").count(), 1);
@@ -36,7 +40,7 @@ export const overall = {
     );
     await page.keyboard.press("i");
 
-    await page.click('[data-sort="total"]');
+    await page.click("#functions th:nth-child(2) button");
     const totals = (await column(page, 2)).map(number);
     assert.deepEqual(
       totals,
@@ -56,7 +60,7 @@ export const overall = {
     return { samples: number(await page.locator("#figures dd").nth(1).textContent()), hottest, self, range };
   },
 
-  /** Hostile names, a second event, lost samples, a trigger, thread states and a worst wait. */
+  /** Hostile names, a second event, lost samples and a trigger. */
   async awkward(page) {
     await open(page);
     await photograph(page, "awkward");
@@ -65,18 +69,13 @@ export const overall = {
     assert.equal(await frames(page, "[incomplete: truncated]").count(), 1);
     assert.match(await page.textContent("#warnings"), /lost 2 samples/);
 
-    const { x, y, width } = await page.locator("#tracks").boundingBox();
-    await page.mouse.move(x + (11.5 / 13) * width, y + 30);
+    await page.mouse.move(...(await placeIn(rowOf(page, "Lost data"), 11.5 / 13)));
     assert.match(await page.textContent("#tooltip"), /2 samples lost in the ring/);
-    await page.mouse.move(x + (6 / 13) * width, y + 30);
-    assert.match(await page.textContent("#tooltip"), /a;b <\/script>/);
+    await page.mouse.click(...(await placeIn(rowOf(page, "Marks"), 6 / 13)));
+    assert.match(await evidence(page), /a;b <\/script>/);
 
     await pickLane(page, "</script>");
     assert.equal(await selected(page), 3);
-    await page.click("#waits summary");
-    assert.match(await page.textContent("#waits"), /waited for a CPU.*Woken by app/);
-    await page.getByText("Show on the timeline").click();
-    assert.equal(await page.getAttribute("#magnify", "aria-pressed"), "true");
     await page.keyboard.press("Escape");
 
     await page.selectOption("#series", "1");
@@ -94,5 +93,66 @@ export const overall = {
     const milliseconds = await open(page);
     const hottest = [(await column(page, 3))[0], (await column(page, 1))[0]];
     return { milliseconds, samples: await selected(page), summary: await page.textContent("#selected"), hottest };
+  },
+
+  /** Gives the milliseconds until it is drawn, and those of each of some changes of range. */
+  async speed(page) {
+    await open(page);
+    return page.evaluate(async () => {
+      const drawn = () => new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
+      await drawn();
+      const [opening, changes] = [performance.now(), []];
+      const [from, to] = ["from", "to"].map((id) => document.getElementById(id));
+      const length = to.valueAsNumber;
+      for (const part of [0.9, 0.1, 0.5, 0.02, 0.7, 0.3, 0.95, 0.01, 0.6]) {
+        const [field, start] = [part < 0.5 ? from : to, performance.now()];
+        field.value = String(part * length);
+        field.dispatchEvent(new Event("change"));
+        await drawn();
+        changes.push(performance.now() - start);
+      }
+      return { opening, changes, samples: document.body.dataset.samples };
+    });
+  },
+
+  /** What it says when it is cut in each of its parts, when it is damaged, and without WebAssembly. */
+  async refusals(page) {
+    const [file, said] = [process.argv[3], []];
+    const whole = readFileSync(file, "utf8");
+    const listen = async (text, isRefused) => {
+      writeFileSync(file, text);
+      await page.goto(url);
+      if (isRefused) await page.waitForSelector("body[data-failed]");
+      assert.equal(await page.isVisible("main"), false);
+      said.push((await page.innerText("#status-text")).split(".")[isRefused ? 0 : 1].trim());
+    };
+    await listen(whole.slice(0, whole.indexOf('<script type="module">') + 900), false);
+    for (const id of ["engine", "table", "sample"])
+      await listen(whole.slice(0, whole.indexOf(`id="${id}-data"`) + 90), true);
+    await listen(whole.replace(/(id="table-data"[^>]*>.{40}).{8}/, "$1AAAAAAAA"), true);
+    await page.addInitScript(() => Reflect.deleteProperty(globalThis, "WebAssembly"));
+    await listen(whole, true);
+    return said;
+  },
+
+  /** The notice of what is left out, after a range was dragged. */
+  async omissions(page) {
+    await open(page);
+    await drag(page, 0.31, 0.62);
+    await photograph(page, "large");
+    const functions = await Promise.all([3, 1, 2].map((index) => column(page, index)));
+    return {
+      notice: await page.innerText("#omissions"),
+      range: await shared.range(page),
+      selected: await page.textContent("#selected"),
+      functions,
+    };
+  },
+
+  /** Every text that a reader sees at first, with the names of the timeline's rows. */
+  async words(page) {
+    await open(page);
+    await photograph(page, `words-${await page.title()}`.replace(/\W+/g, "-"));
+    return { all: await page.innerText("body"), rows: await texts(page, ".strip .lane-name > :first-child") };
   },
 };

@@ -4,8 +4,9 @@ import { pathToFileURL } from "node:url";
 export const url = pathToFileURL(process.argv[3]).href;
 
 export const texts = (page, selector) => page.locator(selector).allTextContents();
-export const pick = (page, name) => page.locator("#functions button", { hasText: new RegExp(`^${name}$`) }).click();
-export const pickLane = (page, name) => page.locator("button.lane-name", { hasText: name }).click();
+export const pick = (page, name) =>
+  page.locator("#functions tbody button", { hasText: new RegExp(`^${name}$`) }).click();
+export const pickLane = (page, name) => page.locator(".lane button", { hasText: name }).click();
 
 export const number = (text) => Number.parseFloat(text.replaceAll(",", ""));
 export const frames = (page, name) => page.locator(`#flame [aria-label^=${JSON.stringify(`${name}, `)}]`);
@@ -19,17 +20,40 @@ export async function open(page, address = url) {
   return page.evaluate(() => performance.now());
 }
 
+export const range = async (page) => [await page.inputValue("#from"), await page.inputValue("#to")];
+export const evidence = (page) => page.innerText("#evidence-section");
+export const rowOf = (page, name) => page.locator(".strip", { hasText: name }).locator("canvas").first();
+
+/** A place in a row, as a part of its width. */
+export async function placeIn(row, part) {
+  await row.scrollIntoViewIfNeeded();
+  const { x, y, width, height } = await row.boundingBox();
+  return [x + part * width, y + height / 2];
+}
+
+/** All of it is in the window, and nothing covers it. */
+export const isOnScreen = (locator) =>
+  locator.evaluate((element) => {
+    const { left, right, top, bottom } = element.getBoundingClientRect();
+    const isUncovered = element.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
+    return top >= 0 && bottom <= innerHeight && isUncovered;
+  });
+
+export async function reload(page) {
+  await page.reload();
+  await page.waitForSelector("body[data-ready]");
+}
+
 export async function drag(page, from, to) {
-  await page.locator("#tracks").scrollIntoViewIfNeeded();
-  const { x, y, width } = await page.locator("#tracks").boundingBox();
-  await page.mouse.move(x + from * width, y + 30);
+  await page.mouse.move(...(await placeIn(page.locator("#axis"), from)));
   await page.mouse.down();
-  await page.mouse.move(x + to * width, y + 30, { steps: 3 });
+  await page.mouse.move(...(await placeIn(page.locator("#axis"), to)), { steps: 3 });
   await page.mouse.up();
 }
 
 export async function photograph(page, name) {
   if (!process.env.SCREENSHOTS) return;
+  await page.evaluate(() => scrollTo(0, 0));
   for (const colorScheme of ["dark", "light"]) {
     await page.emulateMedia({ colorScheme });
     await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${colorScheme}.png`, fullPage: true });

@@ -1,11 +1,11 @@
-// One scenario for each thing that a reader does, on the profile `service` of export/html/tests.rs.
+// One scenario for each thing that a reader does, on the profile `service` of host/page/src/tests.
 import assert from "node:assert/strict";
 import * as shared from "./page.js";
 
-const { column, frames, open, photograph, pick, pickLane, selected, texts, type, url, widthOf } = shared;
+const { column, frames, isOnScreen, open, photograph, pick, pickLane, range, selected, texts, type } = shared;
+const { url, widthOf } = shared;
 
 const zoomed = (page) => page.textContent('.frame[tabindex="0"]');
-const range = async (page) => [await page.inputValue("#from"), await page.inputValue("#to")];
 const focusedPanel = (page) => page.evaluate(() => document.activeElement.closest("section")?.ariaKeyShortcuts);
 const isUncut = (locator) => locator.evaluate((cell) => cell.scrollWidth <= cell.clientWidth);
 
@@ -15,7 +15,7 @@ export const panels = {
       await range(page),
       await page.inputValue("#search"),
       await zoomed(page),
-      await texts(page, ".filter, #selected, #chosen"),
+      await texts(page, ".filter, #selected, #callers-of"),
     ];
     await open(page);
     const first = await view();
@@ -35,32 +35,19 @@ export const panels = {
     for (const _step of ["search", "range", "thread"]) await page.goBack();
     assert.deepEqual(await view(), first);
 
-    const nonsense = `${url}#series=9&lane=-1&range=5_x&zoom=1e9&chosen=length&wait=0.5`;
+    const own = address.slice(0, address.indexOf("&"));
     for (const [sent, expected] of [
       [address, last],
-      [nonsense, first],
+      [address.replace(/#of=\w+/, "#of=0badc0de"), first],
+      [`${url}#lane=0&range=5_500000000`, first],
+      [`${own}&series=9&lane=77&range=[9,5]&zoom=[7000000000]&item=["span",3,4]&shown=[0,9000000000000]`, first],
+      [`${own}&range=[-1,"x"]`, first],
+      [`${own}&chosen={`, first],
     ]) {
       await page.goto("about:blank");
       await open(page, sent);
       assert.deepEqual(await view(), expected);
     }
-  },
-
-  async wait(page) {
-    await open(page);
-    await page.click("#waits summary");
-    assert.match(await page.innerText("#waits summary"), /nice 0\) was woken, .* 4.0 ms at 0.004000 s in save/);
-    assert.match(await page.innerText("#waits div.code"), /^pthread_mutex_lock app.c:\d+\nsave app.c:\d+$/);
-    await page.getByText("folded frames").click();
-    assert.match(await page.innerText("#waits div.code"), /^perf_trace_sched_switch/);
-    await page.getByText("Show on the timeline").click();
-    await photograph(page, "wait");
-    const [mark, tracks] = [
-      await page.locator("#wait-mark").boundingBox(),
-      await page.locator("#tracks").boundingBox(),
-    ];
-    assert.ok(Math.abs(mark.width - tracks.width / 2) < 2 && Math.abs(mark.x - tracks.x - tracks.width / 4) < 2);
-    assert.equal(await page.getAttribute("#waits details", "open"), "");
   },
 
   async narrow(page) {
@@ -77,9 +64,10 @@ export const panels = {
     for (const isInverted of [false, true]) {
       await page.fill("#search", "handler_42");
       assert.equal(await page.locator(".frame.match").count(), 0);
-      assert.deepEqual(await texts(page, ".frame.hides-match"), [isInverted ? "all" : "plugins"]);
+      assert.equal(await page.locator(".frame.bundle.hides-match").count(), 1);
       await page.press("#search", "Enter");
       assert.ok((await widthOf(page.locator(".frame.match"))) > 1000);
+      assert.equal(await page.getAttribute(".frame.match", "aria-level"), isInverted ? "2" : "6");
       await page.click("#reset-zoom");
       await page.click("#invert");
     }
@@ -116,9 +104,9 @@ export const panels = {
   async noLines(page) {
     await open(page);
     await pickLane(page, "kworker");
-    assert.match(await page.textContent("#lines-hint"), /^Lines of the kernel take its vmlinux/);
+    assert.match(await page.textContent("#lines-notes"), /^Lines of the kernel take its vmlinux/);
     await type(page, "#to", "0.001");
-    assert.equal(await page.textContent("#lines-hint"), "No samples here.");
+    assert.equal(await page.textContent("#lines-notes"), "No samples here.");
   },
 
   async notWhole(page) {
@@ -127,17 +115,20 @@ export const panels = {
     assert.match(await page.textContent("#tooltip"), /In app: \w+ /);
     await page.click("#why-broken");
     assert.equal(await focusedPanel(page), "8");
-    assert.match(await page.innerText("#endings"), /^5.55%\s+no-rule in app\n\w+ /);
+    assert.match(await page.innerText("#endings"), /^5.55%\s+no-rule in app\s+\w+ /);
   },
 
   async agreement(page) {
     const subjects = async () => {
-      const named = await texts(page, '#functions [aria-current="true"] button, #chosen, #code-of, #lines button');
+      const named = await texts(
+        page,
+        '#functions [aria-current="true"] button, #callers-of, #code-of, #lines td:nth-child(3)',
+      );
       return [...new Set([...named, ...(await texts(page, ".frame.chosen"))])];
     };
     await open(page);
     const choices = [
-      ["copy", page.locator("#lines button", { hasText: "copy" })],
+      ["copy", page.locator("#lines tr", { hasText: "copy" }).locator("button")],
       ["save", page.locator("#callers button", { hasText: "save" })],
       ["parse", frames(page, "parse")],
       ["render", page.locator("#functions button", { hasText: "render" })],
@@ -151,12 +142,12 @@ export const panels = {
 
   async keyboard(page) {
     await open(page);
-    for (const digit of "123456789") {
+    for (const digit of "012345689") {
       await page.keyboard.press(digit);
       assert.equal(await focusedPanel(page), digit);
     }
     for (const key of ["3", "ArrowDown", "Enter"]) await page.keyboard.press(key);
-    assert.deepEqual(await texts(page, ":focus, #chosen"), ["copy", "copy"]);
+    assert.deepEqual(await texts(page, ":focus, #callers-of"), ["copy", "copy"]);
     await page.keyboard.press("Tab");
     assert.equal(await focusedPanel(page), "4");
     // Each of these removes or disables the button that has the focus.
@@ -189,7 +180,7 @@ export const panels = {
     assert.deepEqual(await costs(), ["", "69.97%", "app.c:2"]);
     await pick(page, "copy");
     await pickLane(page, "writer");
-    await page.click("#instructions");
+    await page.click("#code-buttons button");
     assert.deepEqual(await costs(), ["100.00%", "100.00%", "1040"]);
     assert.deepEqual(await texts(page, "#code .instruction .source"), ["add r0, #4"]);
   },
@@ -197,8 +188,67 @@ export const panels = {
   async instructions(page) {
     await open(page);
     await pick(page, "main");
-    await page.click("#instructions");
+    await page.click("#code-buttons button");
     return texts(page, "#code .instruction .source");
+  },
+
+  /** Of each line in turn: its label, and that of the row which a click on it shows. */
+  async hotLines(page) {
+    await open(page);
+    while (await page.locator("#lines-buttons button").count()) await page.click("#lines-buttons button");
+    const [all, pairs] = [await texts(page, "#lines button"), []];
+    for (const index of [0, 1, all.length - 1]) {
+      await page.locator("#lines button").nth(index).click();
+      const row = page.locator('#code [aria-current="true"]');
+      assert.ok(await isOnScreen(row));
+      pairs.push([all[index], ...(await row.locator("td:nth-child(n+3)").allTextContents())]);
+      await page.keyboard.press("Escape");
+    }
+    return pairs;
+  },
+
+  /** How many rows each list has at first, and once all are asked for. */
+  async longLists(page) {
+    await open(page);
+    const counts = [];
+    for (const [rows, more] of [
+      ["#callers tr", "#callers-buttons button"],
+      ["#functions tbody tr", "#functions-buttons button"],
+      ["#spans tbody tr", "#spans-buttons button"],
+      [".strip.episodes", '.strip.more button:has-text("more")'],
+    ]) {
+      const first = await page.locator(rows).count();
+      while (await page.locator(more).count()) await page.click(more);
+      counts.push([first, await page.locator(rows).count()]);
+    }
+    return counts;
+  },
+
+  /** On a graph of thousands of narrow leaves. */
+  async invertedWidth(page) {
+    await open(page);
+    await page.click("#invert");
+    await photograph(page, "inverted");
+    const width = await widthOf(page.locator("#flame"));
+    const widths = await page
+      .locator('.frame[aria-level="2"]')
+      .evaluateAll((all) => all.map((it) => it.getBoundingClientRect().width));
+    assert.ok(Math.abs(widths.reduce((sum, it) => sum + it) - width) < 3);
+    await page.locator(".frame.bundle").first().click();
+    assert.ok((await page.locator('.frame.user[aria-level="3"]').count()) > 50);
+    for (const name of ["leaf_1234", "branch_7"]) {
+      await page.fill("#search", `/^${name}$/`);
+      await page.click("#go-to-match");
+      assert.deepEqual([await zoomed(page), await widthOf(page.locator('.frame[tabindex="0"]'))], [name, width]);
+    }
+  },
+
+  async blockWithoutHover(page) {
+    await open(page);
+    await frames(page, "render").tap();
+    assert.equal(await page.textContent("#block"), "render 44.98% · 900.0 ms · 900 samples · app");
+    for (const key of ["Escape", "2", "ArrowDown", "ArrowRight"]) await page.keyboard.press(key);
+    assert.match(await page.textContent("#block"), /^writer 14.99% /);
   },
 
   async header(page) {

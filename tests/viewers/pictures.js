@@ -10,6 +10,7 @@ async function search(page, query) {
     window.prompt = () => answer;
   }, query);
   await page.keyboard.press("/");
+  await page.waitForFunction(() => document.querySelector("#search").textContent !== "Searching");
   return page.textContent("#search");
 }
 
@@ -19,7 +20,9 @@ export const pictures = {
     await page.goto(url);
     await block(page, "write").dispatchEvent("click");
     assert.equal(await widthIn(block(page, "write")), 1176);
-    return { matched: await search(page, "WRITE") };
+    await page.keyboard.press("ArrowDown");
+    assert.match(await page.textContent("#detail"), /^main \(/);
+    return [await search(page, "WRITE"), await page.textContent("#detail")];
   },
 
   async deepSvg(page) {
@@ -30,9 +33,26 @@ export const pictures = {
     await write.dispatchEvent("click");
     await page.click("#reset");
     assert.equal(await widthIn(write), 118);
-    for (const query of ["Write ", "/^wr.te$/"]) assert.equal(await search(page, query), "Matched 10.0%");
+    for (const query of ["Write ", "/^wr.te$/"]) assert.equal(await search(page, query), "Matched 10.00%");
     // As on the page, a thread's name is not a function's.
-    assert.equal(await search(page, "/^app$/"), "Matched 0.0%");
+    assert.equal(await search(page, "/^app$/"), "Matched 0.00%");
+  },
+
+  /** What each search finds, and how many blocks it marks. */
+  async searches(page, ...queries) {
+    await page.goto(url);
+    const found = [];
+    for (const query of queries)
+      found.push([await search(page, query), await page.locator(".match, .hides-match").count()]);
+    return found;
+  },
+
+  async gone(page, name) {
+    await page.goto(url);
+    await block(page, name).tap();
+    await page.keyboard.press("Escape");
+    if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/gone.png` });
+    return [await page.textContent("#detail"), await widthIn(block(page, name))];
   },
 
   async shrunk(page) {

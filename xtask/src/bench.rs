@@ -9,6 +9,7 @@ mod host;
 mod instruments;
 mod load;
 mod night;
+mod page;
 pub mod programs;
 mod ptrace;
 mod repeat;
@@ -35,6 +36,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("load", "lost samples with 32 busy processes on two cores", load::measure),
     ("memory", "the agent's memory, and the wait for the summary", board::memory),
     ("host", "unwinding on the host, beside samply", host::measure),
+    ("page", "the web page's size and speed", page::measure),
     ("night", "the readers, with up to 30 million samples, and beside perf", night::measure),
     ("night-capture", "the memory of record and collect, with as many", night::capturing),
     ("live", "the host's memory in top and trace", host::live_memory),

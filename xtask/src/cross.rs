@@ -1,6 +1,7 @@
 //! Builds the agents for size, which takes unstable flags and Rust's library rebuilt from source.
 
-use crate::agents::{self, AGENTS, Agent, Kind};
+use crate::agents::{self, AGENTS, Agent, Kind, rust_version};
+use crate::engine;
 use crate::run::Run;
 use anyhow::{Context, Result, ensure};
 use stackwire_emulator::debian;
@@ -68,10 +69,6 @@ fn fetch_c_libraries(arch: &str, to: &Path) -> Result<()> {
     shell.args(["-c", copy]).arg(to).current_dir(root).run()
 }
 
-pub fn rust_version() -> String {
-    agents::ask_rustc("--version").split(' ').nth(1).unwrap_or_default().to_owned()
-}
-
 /// Builds the agents that we ship, and returns the folder where the host's build script finds them.
 pub fn build_agents() -> Result<PathBuf> {
     prepare()?;
@@ -125,15 +122,18 @@ pub fn copy_agents(to: &Path) -> Result<()> {
     for agent in &AGENTS {
         fs::copy(folder.join(agent.file), to.join(agent.file))?;
     }
+    let built = engine::build(crate::workspace(), &crate::target_folder());
+    fs::copy(built.map_err(anyhow::Error::msg)?, to.join(engine::FILE))?;
     Ok(())
 }
 
-/// Lints the agent as ARM sees it, where integer widths and `cfg`s differ from the host's.
+/// Lints the agent as ARM sees it, and the page's engine as WebAssembly does, where integer widths and `cfg`s differ from the host's.
 pub fn clippy() -> Result<()> {
     for agent in AGENTS.iter().filter(|a| !a.target.starts_with("x86")) {
         cargo("clippy", agent)?.args(["--quiet", "--", "-Dwarnings"]).run()?;
     }
-    Ok(())
+    let engine = engine::cargo("clippy", crate::workspace(), &crate::target_folder());
+    engine.map_err(anyhow::Error::msg)?.args(["--quiet", "--", "-Dwarnings"]).run()
 }
 
 fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {

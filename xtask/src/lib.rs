@@ -7,6 +7,8 @@ pub mod check;
 pub mod cross;
 pub mod demo;
 pub mod dist;
+#[path = "../../host/page/build/engine.rs"]
+mod engine;
 pub mod lab;
 pub mod packages;
 pub mod run;

@@ -52,7 +52,7 @@ pub struct Excerpt {
     pub stretch: Option<Stretch>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stretch {
     /// No sample of this time is missing. The others begin and end runs and waits that reach into it.
     pub whole: RangeInclusive<u64>,

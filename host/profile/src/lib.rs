@@ -3,6 +3,8 @@
 //! Text in here comes from a board. It is valid UTF-8 and nothing more, so each view escapes it.
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+// The page's engine reads no file, so it leaves the format's helpers unused.
+#![cfg_attr(not(unix), allow(dead_code))]
 
 pub mod audit;
 mod clock;
@@ -12,6 +14,7 @@ mod event;
 #[cfg(any(test, feature = "examples"))]
 pub mod examples;
 mod excerpt;
+#[cfg(unix)]
 mod forget;
 pub mod glob;
 mod health;
@@ -23,6 +26,7 @@ pub mod patched;
 pub mod recording;
 pub mod signature;
 mod stacks;
+#[cfg(unix)]
 pub mod syscalls;
 mod tables;
 pub mod text;
@@ -67,6 +71,7 @@ pub struct Profile {
     pub crashes: Vec<crashes::Crash>,
     pub xruns: Vec<Xrun>,
     pub gaps: Gaps,
+    #[cfg(unix)]
     #[serde(skip)]
     pub clues: Clues,
 

@@ -25,4 +25,9 @@ pub struct Instruction {
 pub trait Disassembler {
     /// The whole of each function that holds one of `addresses`, or why not and what to do.
     fn list(&mut self, module: &Module, addresses: &[u64]) -> Result<Listing, String>;
+
+    /// The name of the variable at an address, if the binary tells it.
+    fn variable(&mut self, _module: &Module, _address: u64) -> Option<String> {
+        None
+    }
 }

@@ -44,7 +44,7 @@ pub struct Location {
 }
 
 /// A place in a function's source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Symbol {
     /// Demangled. A function without a name is called after its start: `libfoo.so+0x1a2b0`.
     pub function: Option<String>,

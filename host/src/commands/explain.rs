@@ -68,8 +68,13 @@ fn parse_kinds(pattern: &str) -> Result<Vec<Kind>, String> {
         .ok_or_else(|| format!("expected some of {}", Kind::ALL.map(|it| it.1).join(", ")))
 }
 
+/// A recording as a suggested command names it.
+pub fn named(file: &Path) -> Option<String> {
+    (file != DEFAULT_FILE).then(|| file.to_string_lossy().into())
+}
+
 fn options(file: &Path, deadlines: Vec<(String, u64)>) -> Options {
-    Options { deadlines, file: (file != DEFAULT_FILE).then(|| file.to_string_lossy().into()) }
+    Options { deadlines, file: named(file), ..Options::default() }
 }
 
 pub fn run(args: Args) -> Result<Exit> {

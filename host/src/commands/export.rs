@@ -8,12 +8,14 @@ use stackwire_profile::Profile;
 use stackwire_profile::units::counted;
 use stackwire_profile::{Detail, Need};
 use stackwire_sql::Database;
-use stackwire_views::export::{self, firefox, folded, html::Page, perfetto, pprof, svg};
+use stackwire_views::export::{self, firefox, folded, perfetto, pprof, svg};
 use stackwire_views::query::selection::Selection;
+use stackwire_views::sched::Focus;
 
 use super::input::Input;
 use super::options::{FilterArgs, SourceArgs, WeighingArgs};
 use super::report::Subject;
+use super::view::PageArgs;
 use super::{Exit, output, sqlite_file, usage, warn_if};
 use crate::terminal;
 
@@ -41,9 +43,8 @@ pub struct Args {
     /// In folded stacks, give the sums of periods, such as nanoseconds, in place of samples
     #[arg(long)]
     period: bool,
-    /// On the page, keep the frames of libraries in waits, and the tracer's
-    #[arg(long)]
-    all_frames: bool,
+    #[command(flatten)]
+    page: PageArgs,
     /// In a recording made with --sched: every thread and event, not only the job's CPU samples
     #[arg(short, long)]
     all: bool,
@@ -122,17 +123,18 @@ pub fn run(args: Args) -> Result<Exit> {
         "on this format, which quotes no source",
     );
     warn_if(
-        args.all_frames && format != Format::Html,
+        args.page.all_frames && format != Format::Html,
         "--all-frames",
         "on this format, which always has them",
+    );
+    warn_if(
+        !args.page.deadline.is_empty() && format != Format::Html,
+        "--deadline",
+        "on this format, which has no findings",
     );
     output::refuse_to_overwrite(args.input.file(), &args.output)?;
     // The other formats keep each thread apart.
     let adds_up_threads = matches!(format, Format::Folded | Format::Svg | Format::Pprof);
-    let detail = if adds_up_threads { Need::SUMS.detail } else { Detail::Each };
-    let detail = args.weighing.weighing().detail(detail);
-    let (profile, mut code) = args.input.open_with_code(&args.filter.filter(), detail)?;
-    warn_if(args.all && !profile.metadata.sched, "--all", "on a recording made without --sched");
     warn_if(args.all && !adds_up_threads, "--all", "on this format, which always has every thread");
     let say_written = |samples| {
         if !to_stdout {
@@ -141,6 +143,19 @@ pub fn run(args: Args) -> Result<Exit> {
         }
         Ok(Exit::Done)
     };
+    if format == Format::Html {
+        let (made, samples) = args.page.make(
+            &args.input,
+            (&args.filter, &args.weighing, &args.sources),
+            args.title,
+        )?;
+        output::to_path(&args.output, |out| made.write(out))?;
+        return say_written(samples);
+    }
+    let detail = if adds_up_threads { Need::SUMS.detail } else { Detail::Each };
+    let detail = args.weighing.weighing().detail(detail);
+    let profile = args.input.open(&args.filter.filter(), detail)?;
+    warn_if(args.all && !profile.metadata.sched, "--all", "on a recording made without --sched");
     if format == Format::Sqlite {
         let (weighing, filter) = (args.weighing.weighing(), args.filter.filter());
         let is_weighed = weighing.off_cpu || weighing.wall;
@@ -157,19 +172,19 @@ pub fn run(args: Args) -> Result<Exit> {
         }
         _ => select(&profile, &args.filter, &args.weighing)?,
     };
+    if let Some(focus) =
+        Focus::of(&profile, &args.filter.filter(), false)?.filter(|_| !adds_up_threads)
+    {
+        selection.schedule = focus.schedule();
+    }
     let title = args.title.unwrap_or_else(|| export::title(&profile));
-    let sources = args.input.sources(args.sources.paths(), &profile);
     let write = |out: &mut output::Output| match format {
         Format::Folded => folded::write(out, &selection, args.period),
         Format::Svg => svg::write(out, &selection, &title),
-        Format::Html => {
-            Page { title: &title, sources, code: &mut code, all_frames: args.all_frames }
-                .write(out, &mut selection)
-        }
         Format::Firefox => firefox::write(out, &selection, &title),
         Format::Pprof => pprof::write(out, &selection),
         Format::Perfetto => perfetto::write(out, &selection),
-        Format::Sqlite => unreachable!("it is not made of a selection"),
+        Format::Html | Format::Sqlite => unreachable!("it is not made of a selection"),
     };
     match format {
         Format::Pprof | Format::Perfetto => output::bytes_to_path(&args.output, write)?,

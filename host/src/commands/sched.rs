@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use stackwire_profile::Detail;
 use stackwire_profile::Figures;
+use stackwire_profile::listing::Disassembler;
 use stackwire_views::json;
 use stackwire_views::sched::{self, Focus, Folding, NEEDS_SCHED, locks};
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use stackwire_profile::Need;
+use stackwire_profile::listing::Disassembler;
 use stackwire_profile::recording::{Block, Writer};
 use stackwire_views::{json, stacks};
 

@@ -5,8 +5,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use stackwire_page::{Made, Page};
 use stackwire_profile::Detail;
-use stackwire_views::export::{self, html::Page};
+use stackwire_resolve::core_file;
+use stackwire_views::export;
 
 use super::export::select;
 use super::input::Input;
@@ -30,9 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Keep the frames of libraries in waits, and the tracer's
-    #[arg(long)]
-    all_frames: bool,
+    #[command(flatten)]
+    page: PageArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -41,14 +42,63 @@ pub struct Args {
     sources: SourceArgs,
 }
 
+/// The flags that only the page has.
+#[derive(clap::Args)]
+pub struct PageArgs {
+    /// On the page, spans of this name are late if they take longer: frame=5ms [default: if they stand out]
+    #[arg(long, value_name = "NAME=TIME", value_parser = super::flight::parse_deadline)]
+    pub deadline: Vec<(String, u64)>,
+    /// On the page, unfold the frames of libraries and of the kernel in every stack
+    #[arg(long)]
+    pub all_frames: bool,
+}
+
+impl PageArgs {
+    /// Also gives the number of its samples.
+    pub fn make(
+        self,
+        input: &Input,
+        (filter, weighing, sources): (&FilterArgs, &WeighingArgs, &SourceArgs),
+        title: Option<String>,
+    ) -> Result<(Made, u64)> {
+        let (profile, mut code) = match core_file::is_core(input.file()) {
+            true => input.symbols().open_core(input.file(), None)?,
+            false => input.open_with_code(&filter.filter(), Detail::Each)?,
+        };
+        let samples = if profile.metadata.is_of_core() {
+            0
+        } else {
+            select(&profile, filter, weighing)?.sample_count()
+        };
+        let page = Page {
+            title: &title.unwrap_or_else(|| export::title(&profile)),
+            file: super::explain::named(input.file()),
+            filter: filter.filter(),
+            weighing: weighing.weighing(),
+            deadlines: self.deadline,
+            all_frames: self.all_frames,
+            sources: input.sources(sources.paths(), &profile),
+            code: &mut code,
+        };
+        let made = {
+            let _progress = terminal::Progress::busy("Making the page");
+            page.make(profile)?
+        };
+        if !made.omissions.is_empty() {
+            terminal::say(format_args!(
+                "This is too much for one page. {}\n--from and --to export a window in full.",
+                made.omissions.join(" ")
+            ));
+        }
+        Ok((made, samples))
+    }
+}
+
 pub fn run(args: Args) -> Result<Exit> {
-    let (profile, mut code) = args.input.open_with_code(&args.filter.filter(), Detail::Each)?;
-    let mut selection = select(&profile, &args.filter, &args.weighing)?;
+    let (made, _) =
+        args.page.make(&args.input, (&args.filter, &args.weighing, &args.sources), None)?;
     let page = page_path(args.input.file())?;
-    let (title, sources) =
-        (&export::title(&profile), args.input.sources(args.sources.paths(), &profile));
-    let contents = Page { title, sources, code: &mut code, all_frames: args.all_frames };
-    output::to_path(&page, |out| contents.write(out, &mut selection))?;
+    output::to_path(&page, |out| made.write(out))?;
     terminal::say(format_args!("Wrote {}", page.display()));
     if let Err(error) = open(&page) {
         terminal::warn(format_args!("{error:#}. Open the page yourself, or set BROWSER."));

@@ -9,7 +9,7 @@ pub mod crash;
 pub mod diff;
 pub mod explain;
 pub mod export;
-mod flame;
+pub mod flame;
 pub mod json;
 pub mod query;
 pub mod sched;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{Bench, repeat};
 use crate::lab::{Guest, Spec};
 use crate::run::{self, Run};
-use crate::{cache, packages, viewers};
+use crate::{cache, packages};
 
 const SAMPLY: &str = "samply@0.13.1";
 pub const JOB: &str = "sqlite3 :memory: '.read /w/load.sql' >/dev/null";
@@ -57,25 +57,6 @@ pub fn measure(bench: &Bench) -> Result<()> {
         "Ten times the samples: {:.1} times the CPU time (target: 11), {:.0} MiB (target: 500)",
         large.cpu_seconds / small.cpu_seconds,
         large.mebibytes
-    );
-    page(bench)
-}
-
-/// Repeated samples would compress too well, so this records a real million on the host.
-fn page(bench: &Bench) -> Result<()> {
-    let job = r#"for i in 1 2; do while "$0" script long.rec >/dev/null; do :; done & done; wait"#;
-    let mut record = bench.stackwire()?;
-    let program = record.get_program().to_owned();
-    record.args(["record", "local", "-ecpu-clock", "-c40000", "--stack-size=16K", "--memory=1G"]);
-    record.args(["--duration=28", "--", "sh", "-c", job]).arg(program).read()?;
-    let page = bench.folder().join("page.html");
-    bench.stackwire()?.args(["export", "-o"]).arg(&page).read()?;
-    let opened: serde_json::Value = viewers::browse("open", &page)?.parse()?;
-    println!(
-        "The page for {} samples: {:.1} MB (target: 10), open in {:.1} s (target: 3)",
-        opened["samples"],
-        page.metadata()?.len() as f64 / 1e6,
-        opened["milliseconds"].as_f64().unwrap_or(f64::NAN) / 1e3
     );
     Ok(())
 }

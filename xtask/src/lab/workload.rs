@@ -135,7 +135,7 @@ impl Workload {
     fn compile_rust(&self, arch: Arch, output: &Path) -> Result<()> {
         let (prepared, name) = (cross::prepare()?, &self.name);
         let target = if arch == Arch::Arm { cross::HARD_FLOAT_TARGET } else { agents::AARCH64 };
-        let project = cache().root().join(format!("rust-{}", cross::rust_version()));
+        let project = cache().root().join(format!("rust-{}", crate::agents::rust_version()));
         let _project = cache().lock("rust-workloads")?;
         fs::create_dir_all(&project)?;
         let manifest = format!(

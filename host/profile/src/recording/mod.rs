@@ -2,20 +2,26 @@
 
 mod block;
 pub mod inspection;
+#[cfg(unix)]
 mod pages;
+#[cfg(unix)]
 mod reader;
 mod recipe;
 mod stored;
+#[cfg(unix)]
 mod writer;
 
 pub use block::{
     Block, Footer, KernelInfo, KernelModule, KernelSymbol, Resolved, SampleKey, StackBatch,
 };
+#[cfg(unix)]
 pub use pages::{PagePlace, Pages};
+#[cfg(unix)]
 pub use reader::Reader;
 pub use recipe::{Meaning, Recipe, Recipes, Shape, Term, Wrap};
 pub(crate) use stored::metadata_as_stored;
 pub use stored::warnings_as_stored;
+#[cfg(unix)]
 pub use writer::Writer;
 
 const MAGIC: &[u8; 12] = b"stackwire\0\r\n";

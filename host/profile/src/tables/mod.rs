@@ -3,6 +3,7 @@
 
 pub mod allocations;
 pub mod blocking;
+#[cfg(unix)]
 mod clues;
 pub mod crashes;
 mod gaps;
@@ -14,6 +15,7 @@ pub mod spans;
 mod tracks;
 mod xruns;
 
+#[cfg(unix)]
 pub use clues::{Clue, ClueKind, Clues};
 pub use gaps::{Gap, Gaps, LossCause};
 pub use instants::{Instant, Origin};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{End, StackId};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sample {
     /// Monotonic time since the start of the recording.
     pub offset_ns: u64,
@@ -27,7 +27,7 @@ pub struct Sample {
 }
 
 /// Where a sample's user stack came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum StackSource {
     Sampled,
     /// The entry of the system call that the thread was in.
@@ -58,7 +58,7 @@ impl StackSource {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Context {
     Task,
     Softirq,

@@ -10,7 +10,7 @@ use stackwire_profile::schedule::Task;
 use stackwire_profile::units::{counted, duration};
 use stackwire_profile::{LossCause, Profile, StackId, WarningCode};
 
-use super::{Case, Finding, Kind, who};
+use super::{Case, Finding, Kind, Occasion, who};
 use crate::query::own_code::own_frames;
 use crate::sched::Stack;
 use crate::sched::rhythm::{Rhythm, is_real_time};
@@ -183,6 +183,7 @@ fn add_findings<'a>(case: &mut Case<'a, '_>, task: &Task, offences: Vec<Offence>
             count,
             worst_ns: Some(worst_ns),
             offset_ns,
+            occasions: Occasion::stretch(task.tid, (worst.time.start, worst.time.end)),
             weight,
             ..Finding::new(kind, title, next)
         });

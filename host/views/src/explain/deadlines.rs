@@ -5,11 +5,10 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use stackwire_profile::glob::glob;
-use stackwire_profile::schedule::{Interval, Task};
+use stackwire_profile::schedule::Interval;
 use stackwire_profile::units::{count, counted, duration};
 
-use super::{Case, Finding, Kind, who, window};
-use crate::query::filter::Filter;
+use super::{Case, Finding, Kind, Occasion, who};
 use crate::sched::rhythm::{Rhythm, is_real_time};
 use crate::sched::roots::{Ending, Path};
 use crate::sched::spans::{self, Evidence, Extra, Late, Report};
@@ -31,14 +30,13 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
 
 fn add_xruns(case: &mut Case) {
     let (profile, mut xruns) = (case.profile, case.profile.xruns());
+    xruns.retain(|it| case.scope.window.contains(&it.offset_ns));
     let total = xruns.len() as u64;
     xruns.sort_by_key(|it| Reverse(it.offset_ns.saturating_sub(it.since_ns)));
     let cases = xruns.iter().take(EXAMINED).map(|xrun| {
         let (thread, time) =
             (&profile.threads[xrun.thread as usize], (xrun.since_ns, xrun.offset_ns));
-        let tasks = profile.history().into_iter().flat_map(|it| &it.tasks);
-        let task = { tasks }
-            .find(|task| task.tid == thread.tid && !task.between(time.0, time.1).is_empty());
+        let paths = case.paths(thread.tid, time);
         let what = xrun.is_capture.map_or("xrun", |it| if it { "overrun" } else { "underrun" });
         let late = time.1.saturating_sub(time.0);
         let title = format!(
@@ -48,30 +46,26 @@ fn add_xruns(case: &mut Case) {
             thread.tid,
             duration(late)
         );
-        let next =
-            task.map_or_else(|| case.reader("sched", &[]), |task| in_window(case, task, time));
+        let next = match paths.is_empty() {
+            true => case.reader("sched", &[]),
+            false => case.reader_of("sched", thread.tid, time),
+        };
         let finding = Finding {
             worst_ns: Some(late),
             offset_ns: Some(time.1),
+            occasions: Occasion::stretch(thread.tid, time),
             weight: late,
             ..Finding::new(Kind::Xrun, title, next)
         };
         // Its ordinary wait for the device is part of that time, and no cause.
-        let paths = task
-            .zip(case.focus)
-            .map(|(task, focus)| crate::sched::roots::paths(focus, task, time.0, time.1));
         let is_rest =
             |path: &Path| path.ending == Ending::Device && path.duration_ns < late / 2 + late / 4;
-        let path = paths.into_iter().flatten().find(|it| !is_rest(it));
+        let path = paths.into_iter().find(|it| !is_rest(it));
         (thread.comm.clone(), case.with_path(finding, path))
     });
     let cases = Vec::from_iter(cases);
     case.explained.extend(xruns.iter().map(|it| profile.threads[it.thread as usize].tid));
     case.add_grouped(cases, |it| note_share(it, total));
-}
-
-fn in_window(case: &Case, task: &Task, time: (u64, u64)) -> String {
-    case.reader("sched", &window(task, time).each_ref().map(|it| &**it))
 }
 
 fn note_share(finding: &mut Finding, total: u64) {
@@ -82,24 +76,17 @@ fn note_share(finding: &mut Finding, total: u64) {
 }
 
 fn add_spans(case: &mut Case) -> Result<()> {
-    let (profile, mut by_name) = (case.profile, FxHashMap::<u32, Vec<u64>>::default());
-    let (scope, deadlines) = (Filter::default().scope(profile)?, &case.options.deadlines);
+    let (profile, mut by_name) = (case.profile, FxHashMap::<u32, Vec<_>>::default());
+    let (scope, deadlines) = (case.scope.clone(), &case.options.deadlines);
     let evidence = [Evidence { profile, focus: case.focus, window: 0..=u64::MAX }];
-    // This refuses a deadline whose name no span has.
-    Report::new(
-        profile,
-        &scope,
-        &[],
-        &spans::Options { deadlines: deadlines.clone(), names: Vec::new(), limit: 1 },
-    )?;
-    profile
-        .slices
-        .spans
-        .iter()
-        .for_each(|span| by_name.entry(span.name).or_default().push(span.length()));
+    spans::Options { deadlines: deadlines.clone(), ..Default::default() }.check(profile)?;
+    for (span, number) in spans::numbered(profile, &scope) {
+        by_name.entry(span.name).or_default().push((span, number));
+    }
     let mut by_name = Vec::from_iter(by_name);
     by_name.sort_unstable_by_key(|it| it.0);
-    for (name, lengths) in by_name {
+    for (name, mut all) in by_name {
+        let lengths = Vec::from_iter(all.iter().map(|it| it.0.length()));
         let name = &*profile.slices.names[name as usize];
         let deadline =
             deadlines.iter().rfind(|it| it.0 == name || glob(&it.0, name)).map(|it| it.1);
@@ -108,7 +95,8 @@ fn add_spans(case: &mut Case) -> Result<()> {
             continue;
         };
         let skipped = if deadline.is_some() { 0 } else { WARM_UP };
-        let missed = lengths.iter().skip(skipped).filter(|&&it| it > limit).count() as u64;
+        all.retain(|&(span, number)| span.length() > limit && number > skipped);
+        let missed = all.len() as u64;
         if missed == 0 {
             continue;
         }
@@ -130,7 +118,15 @@ fn add_spans(case: &mut Case) -> Result<()> {
         let cases = Vec::from_iter(
             late.take(EXAMINED).map(|late| (name.into(), of_span(case, &start, late))),
         );
+        let first = case.findings.len();
         case.add_grouped(cases, |it| note_share(it, missed));
+        // Those whose causes were not looked for go with the worst.
+        all.sort_by_key(|it| Reverse(it.0.length()));
+        let rest =
+            all.into_iter().skip(EXAMINED).map(|(span, number)| Occasion::Span(*span, number));
+        if let Some(worst) = case.findings.get_mut(first) {
+            worst.occasions.extend(rest);
+        }
     }
     Ok(())
 }
@@ -160,6 +156,7 @@ fn of_span<'a>(
     let finding = Finding {
         worst_ns: Some(length),
         offset_ns: Some(span.from_ns),
+        occasions: vec![Occasion::Span(span, number)],
         weight: length.saturating_sub(usual_ns).max(1),
         ..Finding::new(Kind::Deadline, title, next)
     };
@@ -174,19 +171,8 @@ fn of_span<'a>(
         }
         Extra::Work(function, stack) => {
             let place = function.map(|it| format!(" in `{it}`")).unwrap_or_default();
-            let tasks = case
-                .profile
-                .history()
-                .into_iter()
-                .flat_map(|it| &it.tasks)
-                .filter(|it| it.tid == tid);
-            let paths = tasks
-                .flat_map(|task| {
-                    case.focus
-                        .map(|it| crate::sched::roots::paths(it, task, span.from_ns, span.to_ns))
-                })
-                .flatten();
-            let mut path = { paths }.find(|it| it.links.len() == 1 && it.ending == Ending::Work);
+            let mut paths = case.paths(tid, (span.from_ns, span.to_ns)).into_iter();
+            let mut path = paths.find(|it| it.links.len() == 1 && it.ending == Ending::Work);
             path.iter_mut().for_each(|it| it.links[0].stack = stack);
             let next = case.reader("report", &["--during", &during]);
             return Finding {
@@ -243,18 +229,28 @@ fn add_rounds(case: &mut Case) {
         let total = (late.len() - ours.len()) as u64;
         let cases = paths.into_iter().map(|(time, path)| {
             let length = time.1 - time.0;
+            let often = if total == 1 { "once".into() } else { counted(total, "time") };
+            let [period, worst, usual] = [period, length, usual].map(duration);
             let title = format!(
-                "{}, which runs about every {}, was late {}. Its worst round took {}, and a usual one {}.",
-                who(task), duration(period), if total == 1 { "once".into() } else { counted(total, "time") }, duration(length), duration(usual)
+                "{}, which runs about every {period}, was late {often}. \
+                 Its worst round took {worst}, and a usual one {usual}.",
+                who(task)
             );
-            let is_own = path.as_ref().is_some_and(|it| it.links.len() == 1 && it.ending == Ending::Work);
+            let is_own =
+                path.as_ref().is_some_and(|it| it.links.len() == 1 && it.ending == Ending::Work);
             let kind = match path.as_ref().map(|it| it.ending) {
                 _ if is_own => Kind::Deadline,
                 Some(Ending::Scheduler) => Kind::Throttling,
                 _ => Kind::Wait,
             };
-            let next = case.reader(if is_own { "report" } else { "sched" }, &window(task, time).each_ref().map(|it| &**it));
-            let finding = Finding { worst_ns: Some(length), offset_ns: Some(time.0), weight: length, ..Finding::new(kind, title, next) };
+            let next = case.reader_of(if is_own { "report" } else { "sched" }, task.tid, time);
+            let finding = Finding {
+                worst_ns: Some(length),
+                offset_ns: Some(time.0),
+                occasions: Occasion::stretch(task.tid, time),
+                weight: length,
+                ..Finding::new(kind, title, next)
+            };
             (String::new(), case.with_path(finding, path))
         });
         let cases = Vec::from_iter(cases);

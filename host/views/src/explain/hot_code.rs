@@ -23,8 +23,10 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
     let Some((_, event)) = profile.metadata.shown_events().find(|it| is_timed(it.1)) else {
         return Ok(());
     };
-    let selection =
-        Selection::new(profile, &Filter { event: vec![event.name.clone()], ..Filter::default() })?;
+    let selection = Selection::new(
+        profile,
+        &Filter { event: vec![event.name.clone()], ..case.options.filter.clone() },
+    )?;
     let Some(mut series) = selection.series.into_iter().next() else { return Ok(()) };
     series.samples.retain(|it| job.among(std::slice::from_ref(&it.sample)).next().is_some());
     let (samples, weight) = series

@@ -14,13 +14,14 @@ mod waits;
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use stackwire_profile::Profile;
 use stackwire_profile::schedule::Task;
+use stackwire_profile::spans::Span;
 use stackwire_profile::text::printable;
+use stackwire_profile::{Profile, Slice};
 
 pub use output::{json, write_markdown, write_text};
 
-use crate::query::filter::Filter;
+use crate::query::filter::{Filter, Scope};
 use crate::sched::rhythm::is_real_time;
 use crate::sched::roots::{self, Path};
 use crate::sched::{Focus, Stack};
@@ -96,10 +97,26 @@ pub struct Finding<'a> {
     pub count: u64,
     pub worst_ns: Option<u64>,
     pub offset_ns: Option<u64>,
+    /// Each time that a thread was late or waited, as far as that is known. The worst comes first.
+    pub occasions: Vec<Occasion>,
     /// The command that shows more.
     pub next: String,
     /// Among those of its kind.
     weight: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// With its number among those of its name, from 1.
+    Span(Span, usize),
+    /// Some time of the thread with that tid.
+    Stretch(Slice<u32>),
+}
+
+impl Occasion {
+    fn stretch(tid: u32, (from_ns, to_ns): (u64, u64)) -> Vec<Self> {
+        vec![Self::Stretch(Slice { from_ns, to_ns, of: tid })]
+    }
 }
 
 impl Finding<'_> {
@@ -120,13 +137,17 @@ impl Finding<'_> {
             count: 1,
             worst_ns,
             offset_ns,
+            occasions: Vec::new(),
             next,
             weight: 0,
         }
     }
 }
 
+#[derive(Default)]
 pub struct Options {
+    /// The threads and the time to look at.
+    pub filter: Filter,
     /// Each is the name or pattern of spans, and a time.
     pub deadlines: Vec<(String, u64)>,
     /// The recording, as the suggested commands are to name it. None for the default one.
@@ -144,6 +165,7 @@ pub struct Explanation<'a> {
 struct Case<'a, 'f> {
     profile: &'a Profile,
     options: &'f Options,
+    scope: Scope,
     /// The job's threads. None without the scheduler's events.
     focus: Option<&'f Focus<'a>>,
     findings: Vec<Finding<'a>>,
@@ -153,19 +175,23 @@ struct Case<'a, 'f> {
 }
 
 pub fn explain<'a>(profile: &'a Profile, options: &Options) -> Result<Explanation<'a>> {
-    let focus = profile
-        .history()
-        .map(|it| Focus::new(profile, it, &Filter::default(), false))
-        .transpose()?;
+    let (focus, scope) =
+        (Focus::of(profile, &options.filter, false)?, options.filter.scope(profile)?);
     let (findings, unknowns, explained) = Default::default();
-    let mut case = Case { profile, options, focus: focus.as_ref(), findings, unknowns, explained };
+    let mut case =
+        Case { profile, options, scope, focus: focus.as_ref(), findings, unknowns, explained };
     stops::add(&mut case);
     deadlines::add(&mut case)?;
     audit::add(&mut case);
     resources::add(&mut case)?;
     waits::add(&mut case);
     hot_code::add(&mut case)?;
-    let Case { mut findings, unknowns, .. } = case;
+    let Case { mut findings, unknowns, scope, .. } = case;
+    findings.retain(|it| {
+        it.offset_ns.is_none_or(|at| {
+            at <= *scope.window.end() && at + it.worst_ns.unwrap_or(0) >= *scope.window.start()
+        })
+    });
     findings.sort_by_key(|it| (it.kind, !it.has_urgent_victim(), Reverse(it.weight)));
     let findings = waits::join_victims(profile, findings);
     Ok(Explanation { profile, findings, unknowns })
@@ -186,6 +212,12 @@ impl<'a> Case<'a, '_> {
                 .chain(self.options.file.as_deref())
                 .chain(flags.iter().copied()),
         )
+    }
+
+    /// A reader of a thread's stretch of time.
+    fn reader_of(&self, command: &str, tid: u32, (from, to): (u64, u64)) -> String {
+        let [from, to] = [from, to].map(|ns| format!("{:.6}", ns as f64 / 1e9));
+        self.reader(command, &["-t", &tid.to_string(), "--from", &from, "--to", &to])
     }
 
     /// The command that records the same job with one more flag.
@@ -214,12 +246,18 @@ impl<'a> Case<'a, '_> {
         roots::paths(self.focus?, task, from, to).into_iter().next()
     }
 
+    /// All that it is owed to, the largest first, for a thread that is known by its tid.
+    fn paths(&self, tid: u32, (from, to): (u64, u64)) -> Vec<Path<'a>> {
+        let task = self.profile.history().and_then(|it| it.task_during(tid, from, to));
+        self.focus
+            .zip(task)
+            .map(|(focus, task)| roots::paths(focus, task, from, to))
+            .unwrap_or_default()
+    }
+
     /// The same for a finding, which gets the root's stack and words.
     fn with_path(&self, finding: Finding<'a>, path: Option<Path<'a>>) -> Finding<'a> {
-        let cause = path.as_ref().map(|path| {
-            let doubt = if path.doubt.is_some() { "perhaps " } else { "" };
-            format!("The cause: {doubt}{}.", path.root_in_words(self.profile))
-        });
+        let cause = path.as_ref().map(|path| path.cause(self.profile));
         let evidence = Vec::from_iter(path.as_ref().and_then(waits::inversion));
         let stack = path.as_ref().and_then(|it| it.root().stack);
         Finding { cause, evidence, stack, path, ..finding }
@@ -233,7 +271,8 @@ impl<'a> Case<'a, '_> {
                 (subject, finding.stack.and_then(|it| it.function(self.profile)).map(String::from));
             match groups.iter_mut().find(|it| it.0 == key) {
                 Some((_, first)) => {
-                    (first.count, first.weight) = (first.count + 1, first.weight + finding.weight)
+                    (first.count, first.weight) = (first.count + 1, first.weight + finding.weight);
+                    first.occasions.extend(finding.occasions);
                 }
                 None => groups.push((key, finding)),
             }
@@ -245,7 +284,8 @@ impl<'a> Case<'a, '_> {
     }
 }
 
-fn quoted<'w>(words: impl Iterator<Item = &'w str>) -> String {
+/// As a shell takes them.
+pub fn quoted<'w>(words: impl Iterator<Item = &'w str>) -> String {
     let quote = |word| {
         let word = printable(word);
         let is_plain = !word.is_empty()
@@ -262,10 +302,4 @@ fn quoted<'w>(words: impl Iterator<Item = &'w str>) -> String {
 /// As in "`audio` (412)".
 fn who(task: &Task) -> String {
     format!("`{}` ({})", task.name(), task.tid)
-}
-
-/// The flags that choose a thread's stretch of time.
-fn window(task: &Task, (from, to): (u64, u64)) -> [String; 6] {
-    let seconds = |ns: u64| format!("{:.6}", ns as f64 / 1e9);
-    ["-t".into(), task.tid.to_string(), "--from".into(), seconds(from), "--to".into(), seconds(to)]
 }

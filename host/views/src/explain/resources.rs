@@ -5,16 +5,15 @@ use stackwire_profile::units::size;
 use stackwire_profile::{Role, WarningCode};
 
 use super::{Case, Finding, Kind};
-use crate::query::filter::Filter;
 use crate::query::health;
 use crate::query::heap::{Heap, Trend};
 use crate::sched::Stack;
 use crate::style::bars;
 
 pub(super) fn add(case: &mut Case) -> Result<()> {
-    let (profile, filter) = (case.profile, Filter::default());
+    let (profile, filter) = (case.profile, &case.options.filter);
     if let Some(event) = profile.metadata.event_with(Role::Held) {
-        let heap = Heap::new(profile, &filter, &filter.scope(profile)?, event);
+        let heap = Heap::new(profile, filter, &case.scope, event);
         for site in heap.sites().into_iter().filter(|site| site.trend == Trend::Growing) {
             let title = format!(
                 "What `{}` allocates keeps growing, to {} so far.",

@@ -3,7 +3,7 @@
 use stackwire_profile::units::{count, duration};
 use stackwire_profile::{Profile, ThreadState, names};
 
-use super::{Case, Finding, Kind, who, window};
+use super::{Case, Finding, Kind, Occasion, who};
 use crate::sched::notable::Notable;
 use crate::sched::rhythm::is_real_time;
 use crate::sched::roots::{Doing, Path};
@@ -91,13 +91,14 @@ pub(super) fn add(case: &mut Case) {
         };
         let next = match is_for_lock {
             true => case.reader("sched", &["--locks"]),
-            false => case.reader("sched", &window(task, time).each_ref().map(|it| &**it)),
+            false => case.reader_of("sched", task.tid, time),
         };
         let kind = if throttling.is_some() { Kind::Throttling } else { Kind::Wait };
         let finding = Finding {
             count: repeats.count,
             worst_ns: Some(wait.length()),
             offset_ns: Some(wait.from_ns),
+            occasions: Occasion::stretch(task.tid, time),
             weight: repeats.total_ns,
             ..Finding::new(kind, title, next)
         };

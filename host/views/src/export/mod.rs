@@ -13,7 +13,6 @@ macro_rules! messages {
 mod episodes;
 pub mod firefox;
 pub mod folded;
-pub mod html;
 #[cfg(test)]
 mod origins;
 mod paths;
@@ -24,7 +23,7 @@ pub mod svg;
 mod tests;
 
 use stackwire_profile::units::counted;
-use stackwire_profile::{LossCause, Origin, Profile, Slice};
+use stackwire_profile::{Gap, LossCause, Origin, Profile, Slice};
 
 use crate::query::selection::Selection;
 
@@ -37,6 +36,18 @@ pub fn title(profile: &Profile) -> String {
         .into_iter()
         .find(|title| !["", "(none)"].contains(&title.as_str()))
         .unwrap_or_else(|| "Profile".into())
+}
+
+/// The title of its row on a timeline, and its own text.
+pub fn gap_in_words(gap: &Gap) -> (&'static str, String) {
+    match gap.cause {
+        LossCause::Evicted => ("Not sent", "Not sent: there was no trigger".into()),
+        LossCause::Thinned { one_in } => ("Thinned", format!("Thinned to one sample in {one_in}")),
+        cause => (
+            "Lost data",
+            format!("{} lost in the {}", counted(gap.samples, "sample"), cause.name()),
+        ),
+    }
 }
 
 /// Something to show on a timeline beside the samples.
@@ -53,13 +64,8 @@ fn annotations(selection: &Selection) -> Vec<Annotation> {
     let marks = profile.instants_of(Origin::TRIGGER);
     let marks = marks.map(|it| (it.origin.title, it.offset_ns, it.offset_ns, it.text.to_string()));
     let gaps = profile.gaps.iter().map(|gap| {
-        let text = match gap.cause {
-            LossCause::Evicted => "Not sent: there was no trigger".into(),
-            LossCause::Thinned { one_in } => format!("Thinned to one sample in {one_in}"),
-            cause => format!("{} lost in the {}", counted(gap.samples, "sample"), cause.name()),
-        };
-        let is_thinned = matches!(gap.cause, LossCause::Thinned { .. });
-        (if is_thinned { "Thinned" } else { "Lost data" }, gap.from_ns, gap.to_ns, text)
+        let (kind, text) = gap_in_words(gap);
+        (kind, gap.from_ns, gap.to_ns, text)
     });
     let waits = selection.schedule.worst.iter().map(|span| {
         let text = format!("{} {}", profile.threads[span.thread as usize].comm, span.state.name());

@@ -17,14 +17,17 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
         name: "all".into(),
         detail: format!("{}, 100%", counted(samples, "sample")),
         fill: flame::fill(Kind::Group, ""),
-        is_group: true,
+        tree: None,
     }];
     let mut left = 0.0;
-    for series in selection.series.iter().filter(|series| !series.samples.is_empty()) {
-        let tree = CallTree::new(selection.profile, series);
+    let sampled =
+        Vec::from_iter(selection.series.iter().filter(|series| !series.samples.is_empty()));
+    let trees =
+        Vec::from_iter(sampled.iter().map(|series| CallTree::new(selection.profile, series)));
+    for (index, (series, tree)) in sampled.iter().zip(&trees).enumerate() {
         let width = tree.total().samples as f64 / samples as f64;
         let root = Placed { node: ROOT, depth: usize::from(several), left, width };
-        for place in flame::layout(&tree, root).into_iter().skip(usize::from(!several)) {
+        for place in flame::layout(tree, root).into_iter().skip(usize::from(!several)) {
             let (function, cost) = (tree.function(place.node), tree.nodes[place.node].total);
             let share = cost.percent_of(tree.total());
             let mut detail = format!("{}, {share:.2}%", counted(cost.samples, "sample"));
@@ -36,13 +39,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
             }
             let name = if place.node == ROOT { &series.name } else { &function.name };
             let fill = flame::fill(function.kind, name);
-            blocks.push(Block {
-                place,
-                name: name.clone(),
-                detail,
-                fill,
-                is_group: function.kind == Kind::Group,
-            });
+            blocks.push(Block { place, name: name.clone(), detail, fill, tree: Some(index) });
         }
         left += width;
     }
@@ -55,7 +52,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, title: &str) -> io::Re
     }
     let legend = [(Kind::User, "user"), (Kind::Kernel, "kernel"), (Kind::Marker, "not whole")];
     let legend = legend.map(|(kind, label)| (flame::fill(kind, ""), label)).into();
-    Flame { title, subtitle, legend, blocks }.write(out)
+    let trees = sampled.iter().map(|series| &*series.name).zip(&trees).collect();
+    Flame { title, subtitle, legend, blocks, trees }.write(out)
 }
 
 #[cfg(test)]

@@ -5,12 +5,12 @@ use std::io::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stackwire_profile::examples::{HOSTILE, awkward};
-use stackwire_profile::{Gap, Instant, LossCause, Origin, StackId};
+use stackwire_profile::{Gap, Instant, LossCause, Origin};
 use tempfile::NamedTempFile;
 use xtask::viewers;
 
 use super::*;
-use crate::query::schedule::{Place, Repeats, Stay, Wait};
+use crate::query::schedule::{Place, Stay};
 use crate::testing::{everything, written};
 use stackwire_profile::ThreadState;
 
@@ -43,14 +43,6 @@ pub fn scheduled(profile: &Profile) -> Selection<'_> {
     ];
     selection.schedule.spans = spans.map(span).into();
     selection.schedule.worst.push(span(spans[3]));
-    selection.schedule.explained.push(Wait {
-        span: span(spans[3]),
-        heading: "app (101, nice 0) was woken, and waited for a CPU for 4.0 ms".into(),
-        repeats: Repeats { count: 1, total_ns: 4 * MS },
-        kernel_stack: StackId::EMPTY,
-        user_stack: profile.samples[8].user_stack,
-        notes: vec!["Woken by app.".into()],
-    });
     selection
 }
 

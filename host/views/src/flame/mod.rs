@@ -1,5 +1,7 @@
 //! Flame graphs in SVG. They are complete without their script, which adds zoom and search.
 
+mod index;
+
 use std::io::{self, Write};
 
 use crate::query::names::shortened;
@@ -10,14 +12,16 @@ use crate::style::{fitted, xml};
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 12.0;
 const CHARACTER: f64 = 6.7;
-
 const ROW: usize = 17;
+
 const HEADER: usize = 76;
 const FOOTER: usize = 12;
 /// A taller graph hangs from the top, because a browser opens there and its tip is nearly empty.
 const ROWS_ON_A_SCREEN: usize = 40;
-/// The narrowest blocks are left out until the rest take no more than this.
+/// The narrowest blocks are left out until the rest and the search's index take no more than this.
 const MOST_BYTES: usize = 950_000;
+/// However large that index is, blocks get this much.
+const LEAST_BLOCK_BYTES: usize = 500_000;
 const NAME_WIDTH: usize = 160;
 /// Narrower blocks are left out. This is a tenth of a pixel.
 const NARROWEST: f64 = 0.1 / WIDTH;
@@ -38,8 +42,8 @@ pub struct Block {
     pub name: String,
     pub detail: String,
     pub fill: String,
-    /// A thread or the root, which a search passes over.
-    pub is_group: bool,
+    /// The one of the graph's trees that has its node. None for a block above them all.
+    pub tree: Option<usize>,
 }
 
 pub struct Flame<'a> {
@@ -48,6 +52,8 @@ pub struct Flame<'a> {
     /// Colours and their meanings.
     pub legend: Vec<(String, &'static str)>,
     pub blocks: Vec<Block>,
+    /// Each with the name of its event.
+    pub trees: Vec<(&'a str, &'a CallTree)>,
 }
 
 /// Places `root` and the nodes above it, each after its parent.
@@ -91,7 +97,7 @@ pub fn joined(modules: &[&str]) -> String {
 
 impl Flame<'_> {
     /// A block is never wider than its caller's, so none is left hanging.
-    fn trim(&mut self) {
+    fn trim(&mut self, room: usize) {
         let names: Vec<_> = self.blocks.iter().map(|block| &*block.name).collect();
         let names = shortened(&names, NAME_WIDTH);
         self.blocks.iter_mut().zip(names).for_each(|(block, name)| block.name = name);
@@ -99,24 +105,26 @@ impl Flame<'_> {
         let mut bytes = 0;
         let first_out = self.blocks.iter().position(|block| {
             bytes += block.markup(HEADER + block.place.depth * ROW).len();
-            bytes > MOST_BYTES
+            bytes > room
         });
         if let Some(first_out) = first_out {
             let share = 100.0 * self.blocks[first_out].place.width;
-            self.subtitle += &format!(" · without some blocks of {share:.2}% and less");
+            self.subtitle +=
+                &format!(" · blocks of {share:.2}% and less are only in `export -f html`");
             self.blocks.truncate(first_out);
         }
     }
 
     pub fn write(mut self, out: &mut impl Write) -> io::Result<()> {
-        self.trim();
+        let index = index::packed(&self.trees)?;
+        self.trim(MOST_BYTES.saturating_sub(index.len()).max(LEAST_BLOCK_BYTES));
         let rows = self.blocks.iter().map(|block| block.place.depth + 1).max().unwrap_or(0);
         let height = HEADER + rows * ROW + FOOTER;
         writeln!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace" font-size="11" fill="#1f2328">
-<style>#frames g, #search, #reset {{ cursor: pointer }} #frames g:hover rect {{ stroke: #1f2328 }} .match rect {{ fill: #7ee081; stroke: #2e9e5b }}</style>
+<style>#frames g, #search, #reset {{ cursor: pointer }} #frames g:hover rect, #frames .current rect {{ stroke: #1f2328 }} .hides-match rect {{ stroke: #2e9e5b; stroke-width: 2 }} .match rect {{ fill: #7ee081; stroke: #2e9e5b }}</style>
 <rect width="100%" height="100%" fill="#fdfcf9"/>
 <g id="frames">"##
         )?;
@@ -128,6 +136,7 @@ impl Flame<'_> {
         writeln!(out, "</g>")?;
         self.write_header(out)?;
         let script = joined(&[SEARCH, include_str!("flame.js")]);
+        writeln!(out, r#"<metadata id="index">{index}</metadata>"#)?;
         writeln!(out, "<script><![CDATA[\n(() => {{\n{script}}})();\n]]></script>\n</svg>")
     }
 
@@ -175,7 +184,9 @@ impl Block {
         format!(
             "<g{}><title>{} ({})</title><rect x=\"{x:.3}\" y=\"{y}\" width=\"{width:.3}\" \
              height=\"{}\" rx=\"2\" fill=\"{}\"/>{label}</g>\n",
-            if self.is_group { r#" class="group""# } else { "" },
+            self.tree
+                .map(|tree| format!(r#" id="n{tree}-{}""#, self.place.node))
+                .unwrap_or_default(),
             xml(&self.name),
             xml(&self.detail),
             ROW - 1,

@@ -2,14 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
+use rustc_hash::FxHashSet;
 use stackwire_profile::listing::Disassembler;
-use stackwire_profile::{Frame, ModuleId, Profile, Symbol};
+use stackwire_profile::{Frame, LocationId, ModuleId, Profile, StackId, Symbol};
 
 use crate::query::frames::function_name;
+use crate::query::numbering::Numbering;
 use crate::query::selection::{Cost, Series, Weighted};
-use crate::query::sources::Sources;
-use crate::query::tally::{Costs, distinct};
+use crate::query::sources::SourceText;
+use crate::query::tally::Costs;
 use crate::query::tree::Function;
 
 /// Lines without code are quoted where no more than this many lie between two that have some.
@@ -52,9 +55,9 @@ pub struct Row {
 
 /// A frame of the function in one sample.
 #[derive(Clone, Copy)]
-pub struct Hit<'a> {
-    pub frame: Frame<'a>,
-    pub is_leaf: bool,
+struct Hit<'a> {
+    frame: Frame<'a>,
+    is_leaf: bool,
 }
 
 impl Hit<'_> {
@@ -64,11 +67,46 @@ impl Hit<'_> {
     }
 }
 
-/// Every frame of a sample, and whether it has the sample's self cost.
-pub fn hits<'a>(profile: &'a Profile, weighted: &Weighted) -> impl Iterator<Item = Hit<'a>> {
-    let is_running = weighted.state.is_none();
-    let frames = profile.frames(&weighted.sample).enumerate();
-    frames.map(move |(depth, frame)| Hit { frame, is_leaf: depth == 0 && is_running })
+/// The function's frames in each stack that has it, with the cost of the stacks that have the same.
+fn paths_through<'a>(
+    profile: &'a Profile,
+    series: &Series,
+    function: &Function,
+) -> Vec<(Vec<Hit<'a>>, Cost)> {
+    let stacks = &profile.stacks;
+    let is_its = |frame: &Frame| {
+        function_name(frame) == function.name && frame.module.name() == function.module
+    };
+    let locations = (0..stacks.locations().len() as u32).map(LocationId);
+    let is_there = Vec::from_iter(locations.map(|it| stacks.frames_at(it).any(|it| is_its(&it))));
+    // For each stack, the part of it that ends in the function's innermost frame.
+    let mut nearest = vec![StackId::EMPTY];
+    for (&(caller, leaf), id) in stacks.nodes().iter().zip(1..) {
+        nearest.push(if is_there[leaf.0 as usize] {
+            StackId(id)
+        } else {
+            nearest[caller.0 as usize]
+        });
+    }
+    let near = |stack: StackId| nearest[stack.0 as usize];
+    let (mut keys, mut costs) = (Numbering::default(), Vec::new());
+    for weighted @ Weighted { sample, state } in &series.samples {
+        let parts = [sample.kernel_stack, sample.user_stack];
+        if let Some(top) = parts.into_iter().find(|&it| it != StackId::EMPTY)
+            && parts.map(near) != [StackId::EMPTY; 2]
+        {
+            let number = keys.number((parts.map(near), near(top) == top && state.is_none()));
+            costs.resize(keys.items.len(), Cost::default());
+            costs[number] += weighted.cost();
+        }
+    }
+    let hits = |(parts, is_on_top): ([StackId; 2], bool)| {
+        let outwards = |part| std::iter::successors(stacks.pop(part), |it| stacks.pop(near(it.0)));
+        let frames = parts.into_iter().flat_map(outwards).flat_map(|it| stacks.frames_at(it.1));
+        let frames = frames.enumerate().filter(|(_, frame)| is_its(frame));
+        frames.map(|(depth, frame)| Hit { frame, is_leaf: is_on_top && depth == 0 }).collect()
+    };
+    keys.items.into_iter().map(hits).zip(costs).collect()
 }
 
 fn place_of(symbol: &Symbol) -> Option<Place> {
@@ -81,62 +119,46 @@ impl Annotation {
         series: &Series,
         function: &Function,
         code: &mut dyn Disassembler,
-        sources: &mut Sources,
+        sources: &mut dyn SourceText,
     ) -> Self {
-        let is_its = |hit: &Hit| {
-            function_name(&hit.frame) == function.name && hit.frame.module.name() == function.module
-        };
-        let paths = distinct(&series.samples).into_iter();
-        let paths = paths.map(|(it, cost)| (hits(profile, it).filter(is_its).collect(), cost));
-        let paths: Vec<(Vec<_>, _)> =
-            paths.filter(|(hits, _): &(Vec<_>, _)| !hits.is_empty()).collect();
-        let all_hits: Vec<_> = paths.iter().flat_map(|(hits, _)| hits).collect();
-        let mut annotation = Self::of_hits(profile, function, &all_hits, code, sources);
+        let paths = paths_through(profile, series, function);
+        let mut hits = Vec::from_iter(paths.iter().flat_map(|(hits, _)| hits));
+        let mut seen = FxHashSet::default();
+        hits.retain(|hit| seen.insert(std::ptr::from_ref(hit.frame.symbol)));
+        let mut annotation = Self::default();
+        let (row_places, built) = annotation.list(profile, function, &hits, code);
+        let sampled = hits.iter().map(|hit| place_of(hit.frame.symbol));
+        let known = sampled.chain(row_places.iter().filter(|it| it.is_some()).cloned()).collect();
+        annotation.quote(known, sources, built);
+        for (index, place) in row_places.iter().enumerate() {
+            annotation.instructions[index].line =
+                annotation.line_at(place.as_ref().map(|it| (&*it.0, it.1)));
+        }
         paths.iter().for_each(|(hits, cost)| annotation.charge(hits, *cost));
         annotation
     }
 
-    /// With no costs yet.
-    pub fn of_hits(
-        profile: &Profile,
-        function: &Function,
-        hits: &[&Hit],
-        code: &mut dyn Disassembler,
-        sources: &mut Sources,
-    ) -> Self {
-        let mut annotation = Self::default();
-        let row_places = annotation.list(profile, function, hits, code, sources);
-        let sampled = hits.iter().map(|hit| place_of(hit.frame.symbol));
-        let known = sampled.chain(row_places.iter().filter(|it| it.is_some()).cloned()).collect();
-        annotation.quote(known, sources);
-        for (index, place) in row_places.iter().enumerate() {
-            annotation.instructions[index].line = annotation.line_at(place);
-        }
-        annotation
-    }
-
-    /// Adds the instructions, and returns the place of each.
+    /// Adds the instructions, and returns the place of each and when the binary was built.
     fn list(
         &mut self,
         profile: &Profile,
         function: &Function,
         hits: &[&Hit],
         code: &mut dyn Disassembler,
-        sources: &mut Sources,
-    ) -> Vec<Option<Place>> {
+    ) -> (Vec<Option<Place>>, Option<SystemTime>) {
         let mut by_module = BTreeMap::<u32, BTreeSet<u64>>::new();
         for hit in hits {
             by_module.entry(hit.frame.location.module.0).or_default().insert(hit.address());
         }
         let (is_inlined, mut places) = (hits.iter().any(|hit| hit.frame.inlined), Vec::new());
-        sources.built = None;
+        let mut built = None;
         for (module, addresses) in by_module {
             let module = ModuleId(module);
             let sampled = Vec::from_iter(addresses.iter().copied());
             let listing = code.list(profile.stacks.module(module), &sampled);
             let listing = listing.map_err(|why| self.why_no_instructions = Some(why));
             let listing = listing.unwrap_or_default();
-            sources.built = listing.built;
+            built = listing.built;
             for instruction in listing.instructions {
                 let (address, size, symbols) =
                     (instruction.address, instruction.size, instruction.symbols);
@@ -167,10 +189,15 @@ impl Annotation {
                 *place = place.take().or_else(|| place_of(hit.frame.symbol));
             }
         }
-        places
+        (places, built)
     }
 
-    fn quote(&mut self, known: BTreeSet<Option<Place>>, sources: &mut Sources) {
+    fn quote(
+        &mut self,
+        known: BTreeSet<Option<Place>>,
+        sources: &mut dyn SourceText,
+        built: Option<SystemTime>,
+    ) {
         let margin = if self.instructions.is_empty() { CONTEXT } else { 0 };
         let (mut places, mut last) = (known.clone(), None);
         for (file, line) in known.iter().flatten() {
@@ -178,7 +205,7 @@ impl Annotation {
                 Some((same, before)) if same == file && line - before <= WIDEST_GAP => before,
                 Some((same, _)) if same == file => line.saturating_sub(margin),
                 _ => {
-                    self.source_warnings.extend(sources.warning(file));
+                    self.source_warnings.extend(sources.warning(file, built));
                     line.saturating_sub(margin)
                 }
             };
@@ -193,15 +220,16 @@ impl Annotation {
         self.lines = lines.collect();
     }
 
-    fn line_at(&self, place: &Option<Place>) -> Option<usize> {
-        self.lines.binary_search_by(|line| line.place.cmp(place)).ok()
+    fn line_at(&self, place: Option<(&str, u32)>) -> Option<usize> {
+        let compare = |line: &SourceLine| line.place.as_ref().map(|it| (&*it.0, it.1)).cmp(&place);
+        self.lines.binary_search_by(compare).ok()
     }
 
-    pub fn line_of(&self, hit: &Hit) -> Option<usize> {
-        self.line_at(&place_of(hit.frame.symbol))
+    fn line_of(&self, hit: &Hit) -> Option<usize> {
+        self.line_at(hit.frame.symbol.file.as_deref().zip(hit.frame.symbol.line))
     }
 
-    pub fn row_of(&self, hit: &Hit) -> Option<usize> {
+    fn row_of(&self, hit: &Hit) -> Option<usize> {
         let (module, address) = (hit.frame.location.module, hit.address());
         let after = self
             .instructions

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use stackwire_profile::glob::{glob, is_called};
+use stackwire_profile::spans::Span;
 use stackwire_profile::{Detail, Module, Need, Profile, Role, Sample, StackId, Thread, units};
 use stackwire_profile::{Instant, allocations};
 
@@ -67,6 +68,12 @@ impl Scope {
             && self.is_during(sample.thread, sample.offset_ns)
     }
 
+    pub fn keeps_span(&self, span: &Span) -> bool {
+        span.touches(&self.window)
+            && self.keeps_thread(span.thread)
+            && self.is_during(span.thread, span.from_ns)
+    }
+
     /// Whether `-e` has chosen only events that have no samples.
     pub fn is_of_instants(&self) -> bool {
         !self.instant_events.is_empty() && !self.events.contains(&true)
@@ -119,7 +126,7 @@ impl Filter {
         has_window || self.picks_threads() || !(self.cpu.is_empty() && self.module.is_empty())
     }
 
-    pub(super) fn within(&self) -> u64 {
+    pub fn within(&self) -> u64 {
         self.within.unwrap_or(Duration::from_millis(5)).as_nanos() as u64
     }
 

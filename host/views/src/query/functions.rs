@@ -23,7 +23,7 @@ pub fn function_costs(tree: &CallTree) -> Vec<FunctionCost> {
     for node in &tree.nodes {
         own[node.function] += node.own;
     }
-    let mut costs: Vec<_> = totals_by(tree, |node| tree.nodes[node].function)
+    let mut costs: Vec<_> = totals_by(tree, |node| Some(tree.nodes[node].function))
         .into_iter()
         .filter(|&(function, _)| tree.functions[function].kind != Kind::Group)
         .map(|(function, total)| FunctionCost { function, own: own[function], total })
@@ -38,7 +38,7 @@ pub fn function_costs(tree: &CallTree) -> Vec<FunctionCost> {
 pub fn call_costs(tree: &CallTree) -> Vec<((usize, usize), Cost)> {
     let call = |node: usize| {
         let node = &tree.nodes[node];
-        (tree.nodes[node.parent].function, node.function)
+        Some((tree.nodes[node.parent].function, node.function))
     };
     let mut calls: Vec<_> = totals_by(tree, call).into_iter().collect();
     calls.retain(|&((caller, _), _)| tree.functions[caller].kind != Kind::Group);
@@ -46,12 +46,29 @@ pub fn call_costs(tree: &CallTree) -> Vec<((usize, usize), Cost)> {
     calls
 }
 
+/// One function's callers or callees, as [`call_costs`] weighs them. The costliest comes first.
+pub fn calls_of(tree: &CallTree, function: usize, is_of_callers: bool) -> Vec<(usize, Cost)> {
+    let other = |node: usize| {
+        let (caller, callee) =
+            (tree.nodes[tree.nodes[node].parent].function, tree.nodes[node].function);
+        let (own, other) = if is_of_callers { (callee, caller) } else { (caller, callee) };
+        (own == function && tree.functions[caller].kind != Kind::Group).then_some(other)
+    };
+    let mut calls = Vec::from_iter(totals_by(tree, other));
+    calls.sort_by_key(|&(other, cost)| (Reverse(cost.weight), &tree.functions[other]));
+    calls
+}
+
 /// Sums the nodes that have no ancestor with the same key.
-fn totals_by<K: Hash + Eq>(tree: &CallTree, key: impl Fn(usize) -> K) -> FxHashMap<K, Cost> {
+fn totals_by<K: Hash + Eq>(
+    tree: &CallTree,
+    key: impl Fn(usize) -> Option<K>,
+) -> FxHashMap<K, Cost> {
     let mut totals = FxHashMap::<K, (Cost, u32)>::default();
     for visit in tree.walk() {
         let (Visit::Enter(node) | Visit::Leave(node)) = visit;
-        let (total, open) = totals.entry(key(node)).or_default();
+        let Some(key) = key(node) else { continue };
+        let (total, open) = totals.entry(key).or_default();
         match visit {
             Visit::Enter(_) => *open += 1,
             Visit::Leave(_) => *open -= 1,

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use stackwire_profile::{Frame, LocationId, Profile};
 
 use crate::query::frames::function_name;
-use crate::query::selection::{Series, Weighted};
+use crate::query::selection::{Cost, Series, Weighted};
 use crate::query::tally::{Costs, tally};
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,6 +33,22 @@ pub fn leaf(profile: &Profile, weighted: &Weighted) -> Option<LocationId> {
         stacks.reverse();
     }
     stacks.into_iter().find_map(|stack| Some(profile.stacks.pop(stack)?.1))
+}
+
+/// Each line that samples were taken in, with their cost. The costliest comes first.
+pub fn own_line_costs<'a>(profile: &'a Profile, series: &Series) -> Vec<(Line<'a>, Cost)> {
+    let mut at_location = vec![Cost::default(); profile.stacks.locations().len()];
+    for weighted in &series.samples {
+        leaf(profile, weighted).inspect(|it| at_location[it.0 as usize] += weighted.cost());
+    }
+    let mut lines = FxHashMap::<Line, Cost>::default();
+    for (cost, id) in at_location.into_iter().zip(0..).filter(|it| it.0 != Cost::default()) {
+        let innermost = profile.stacks.frames_at(LocationId(id)).next();
+        innermost.inspect(|&frame| *lines.entry(Line::of(frame)).or_default() += cost);
+    }
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_unstable_by(|a, b| (Reverse(a.1.weight), &a.0).cmp(&(Reverse(b.1.weight), &b.0)));
+    lines
 }
 
 /// By self cost. Code without line numbers gets one entry for each function.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use stackwire_profile::{Frame, Profile, StackId, Stacks, names};
+use stackwire_profile::{Frame, Profile, names};
 
 use crate::query::lines::Line;
 use crate::query::selection::{Cost, Series};
@@ -120,14 +120,4 @@ pub fn own_costs<'a>(profile: &'a Profile, series: &Series) -> Vec<OwnCost<'a>> 
 pub fn is_tracer(frame: &Frame) -> bool {
     let name = frame.symbol.function.as_deref().unwrap_or_default();
     frame.module.kernel && TRACER.iter().any(|start| name.starts_with(start))
-}
-
-/// The stack as it was when it reached the tracepoint.
-pub fn without_tracer(stacks: &Stacks, mut stack: StackId) -> StackId {
-    while let Some((caller, leaf)) = stacks.pop(stack)
-        && stacks.frames_at(leaf).next_back().is_some_and(|frame| is_tracer(&frame))
-    {
-        stack = caller;
-    }
-    stack
 }

@@ -1,6 +1,6 @@
 //! What threads were doing when, for the views that draw a timeline.
 
-use stackwire_profile::{Slice, StackId, ThreadState};
+use stackwire_profile::{Slice, ThreadState};
 
 /// Empty unless the recording has scheduler events.
 #[derive(Default)]
@@ -9,9 +9,7 @@ pub struct Schedule {
     pub spans: Vec<Stay>,
     /// Longest first.
     pub worst: Vec<Stay>,
-    /// The worst of each kind of wait, longest first.
-    pub explained: Vec<Wait>,
-    /// The longest ways from an interrupt to a thread on a CPU, in time order.
+    /// The ways from an interrupt to a thread on a CPU, in time order.
     pub chains: Vec<Episode>,
     /// In a recording of a boot: the processes that took long, each after its parent.
     pub processes: Vec<Process>,
@@ -61,17 +59,4 @@ pub struct Place {
 pub struct Repeats {
     pub count: u64,
     pub total_ns: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Wait {
-    pub span: Stay,
-    /// Who waited, at what priority, and for what.
-    pub heading: String,
-    pub repeats: Repeats,
-    /// The waiting thread's own stacks.
-    pub kernel_stack: StackId,
-    pub user_stack: StackId,
-    /// Sentences for people: who woke it, what ran instead, a priority inversion.
-    pub notes: Vec<String>,
 }

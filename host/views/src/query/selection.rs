@@ -8,7 +8,6 @@ use stackwire_profile::{Context, Figures, Profile, Role, Sample, Unit};
 use crate::query::filter::Filter;
 use crate::query::frames::attributed;
 use crate::query::heap::Heap;
-use crate::query::own_code::without_tracer;
 use crate::query::schedule::Schedule;
 use stackwire_profile::ThreadState;
 
@@ -117,17 +116,6 @@ impl<'a> Selection<'a> {
         match (&self.job, owner) {
             (Some(job), Owner::Thread(thread)) => job[thread as usize],
             _ => true,
-        }
-    }
-
-    /// Ends each stack at its tracepoint, and not in the code that took the sample.
-    pub fn drop_tracer_frames(&mut self) {
-        let profile = self.profile;
-        let samples = self.series.iter_mut().flat_map(|series| &mut series.samples);
-        for Weighted { sample, .. } in
-            samples.filter(|it| profile.event(&it.sample).format.is_some())
-        {
-            sample.kernel_stack = without_tracer(&profile.stacks, sample.kernel_stack);
         }
     }
 

@@ -22,11 +22,22 @@ pub struct SourcePaths {
     pub source_map: Vec<(PathBuf, PathBuf)>,
 }
 
+/// Where views get the text of source lines. A file is known by the path that the compiler wrote down.
+pub trait SourceText {
+    fn indented(&mut self, build_path: &str, line: u32) -> Option<String>;
+
+    /// Why a file cannot be quoted, or may be quoted wrongly for a binary that was `built` then.
+    fn warning(&mut self, build_path: &str, built: Option<SystemTime>) -> Option<String>;
+
+    fn text(&mut self, build_path: &str, line: u32) -> Option<String> {
+        Some(self.indented(build_path, line)?.trim().into())
+    }
+}
+
 pub struct Sources {
     paths: SourcePaths,
     files: FxHashMap<String, Option<SourceFile>>,
-    /// The binary at hand was built by the earlier of these.
-    pub built: Option<SystemTime>,
+    /// The binary was built by then.
     recorded: Option<SystemTime>,
 }
 
@@ -37,7 +48,7 @@ struct SourceFile {
 
 impl Sources {
     pub fn new(paths: SourcePaths) -> Self {
-        Self { paths, files: FxHashMap::default(), built: None, recorded: None }
+        Self { paths, files: FxHashMap::default(), recorded: None }
     }
 
     pub fn recorded_at(self, recorded: Option<SystemTime>) -> Self {
@@ -49,19 +60,25 @@ impl Sources {
         Some(self.file(build_path)?.path.display().to_string())
     }
 
-    pub fn text(&mut self, build_path: &str, line: u32) -> Option<String> {
-        Some(self.indented(build_path, line)?.trim().into())
+    fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
+        let load = || {
+            let path = self.paths.find(&normalized(Path::new(build_path)))?;
+            let lines = stackwire_text::read(&path).ok()?.lines().map(String::from).collect();
+            Some(SourceFile { path, lines })
+        };
+        self.files.entry(build_path.into()).or_insert_with(load).as_ref()
     }
+}
 
-    pub fn indented(&mut self, build_path: &str, line: u32) -> Option<String> {
+impl SourceText for Sources {
+    fn indented(&mut self, build_path: &str, line: u32) -> Option<String> {
         let text = self.file(build_path)?.lines.get(line.checked_sub(1)? as usize)?.trim_end();
         let kept: String = text.chars().take(LONGEST_LINE).collect();
         Some(kept.replace('\t', "    ") + if kept.len() < text.len() { "…" } else { "" })
     }
 
-    /// Why a file cannot be quoted, or may be quoted wrongly.
-    pub fn warning(&mut self, build_path: &str) -> Option<String> {
-        let built = self.built.into_iter().chain(self.recorded).min();
+    fn warning(&mut self, build_path: &str, built: Option<SystemTime>) -> Option<String> {
+        let built = built.into_iter().chain(self.recorded).min();
         let Some(SourceFile { path, .. }) = self.file(build_path) else {
             return Some(format!(
                 "the source {build_path} was not found. Name its folder with --source-dir."
@@ -70,15 +87,6 @@ impl Sources {
         (path.metadata().ok()?.modified().ok()? > built?).then(|| {
             format!("{} is newer than the binary, so its lines may not match.", path.display())
         })
-    }
-
-    fn file(&mut self, build_path: &str) -> Option<&SourceFile> {
-        let load = || {
-            let path = self.paths.find(&normalized(Path::new(build_path)))?;
-            let lines = stackwire_text::read(&path).ok()?.lines().map(String::from).collect();
-            Some(SourceFile { path, lines })
-        };
-        self.files.entry(build_path.into()).or_insert_with(load).as_ref()
     }
 }
 
@@ -162,11 +170,11 @@ mod tests {
         let root = checkout();
         let paths = SourcePaths { source_dir: vec![root.path().join("app")], source_map: vec![] };
         let mut sources = Sources::new(paths);
-        assert!(sources.warning("/build/gone.c").unwrap().contains("was not found"));
+        assert!(sources.warning("/build/gone.c", None).unwrap().contains("was not found"));
         sources.recorded = Some(SystemTime::now() + std::time::Duration::from_secs(60));
-        assert_eq!(sources.warning("/build/mix.c"), None);
-        sources.built = Some(SystemTime::UNIX_EPOCH);
-        assert!(sources.warning("/build/mix.c").unwrap().contains("newer than the binary"));
+        assert_eq!(sources.warning("/build/mix.c", None), None);
+        let built = Some(SystemTime::UNIX_EPOCH);
+        assert!(sources.warning("/build/mix.c", built).unwrap().contains("newer than the binary"));
     }
 
     #[test]

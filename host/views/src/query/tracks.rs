@@ -108,7 +108,7 @@ impl Excerpt<'_> {
     }
 }
 
-/// To three digits or so, with a prefix where the unit takes one. The page's `quantity` is its twin.
+/// To three digits or so, with a prefix where the unit takes one.
 pub fn quantity(value: f64, unit: &str) -> String {
     let (step, prefixes, unscaled): (f64, &[&str], usize) = match unit {
         "B" | "B/s" => (1024.0, &["", "Ki", "Mi", "Gi", "Ti"], 0),

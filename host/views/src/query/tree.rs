@@ -30,6 +30,7 @@ pub enum Kind {
     Group,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub parent: usize,
     /// An index into [`CallTree::functions`].
@@ -40,6 +41,7 @@ pub struct Node {
     pub children: Vec<usize>,
 }
 
+#[derive(Clone)]
 pub struct CallTree {
     pub functions: Vec<Function>,
     /// A node comes after its parent.
@@ -219,26 +221,48 @@ impl<'a> TreeBuilder<'a> {
         }) as usize
     }
 
-    pub fn finish(self) -> CallTree {
+    pub fn finish(mut self) -> CallTree {
+        self.sum_up();
         let mut tree = self.tree;
-        for index in (0..tree.nodes.len()).rev() {
+        for index in 0..tree.nodes.len() {
             let mut children = std::mem::take(&mut tree.nodes[index].children);
             children.sort_by_key(|&child| tree.function(child));
-            let below = children.iter().map(|&child| tree.nodes[child].total);
-            let total = below.chain([tree.nodes[index].own]).sum();
-            let node = &mut tree.nodes[index];
-            (node.total, node.children) = (total, children);
-            if index != ROOT {
-                let parent = node.parent;
-                tree.nodes[parent].children.push(index);
-            }
+            tree.nodes[index].children = children;
         }
         tree
+    }
+
+    /// Puts these samples in place of all that were added. The paths that are known make that quick.
+    pub fn reweigh(&mut self, series: &Series) {
+        for node in &mut self.tree.nodes {
+            (node.own, node.total) = Default::default();
+            node.children.clear();
+        }
+        series.samples.iter().for_each(|sample| _ = self.add(sample));
+        self.sum_up();
+    }
+
+    /// After [`Self::reweigh`]. Children are in no order, and a node without a cost is nobody's child.
+    pub fn tree(&self) -> &CallTree {
+        &self.tree
+    }
+
+    fn sum_up(&mut self) {
+        let nodes = &mut self.tree.nodes;
+        for index in (0..nodes.len()).rev() {
+            let own = nodes[index].own;
+            nodes[index].total += own;
+            let Node { parent, total, .. } = nodes[index];
+            if index != ROOT && total != Cost::default() {
+                nodes[parent].total += total;
+                nodes[parent].children.push(index);
+            }
+        }
     }
 }
 
 impl Node {
-    fn new(parent: usize, function: usize) -> Self {
+    pub fn new(parent: usize, function: usize) -> Self {
         let (own, total) = Default::default();
         Self { parent, function, own, total, children: Vec::new() }
     }

@@ -1,8 +1,6 @@
 //! The chains that lead up to wake-ups, in words, and why a timer was late.
 
-use std::cmp::Reverse;
-
-use stackwire_profile::schedule::{Chain, History, Interval, Link, Step};
+use stackwire_profile::schedule::{Chain, History, Interval, Link, Step, Task};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::duration;
 use stackwire_profile::{Context, Profile, Sample, StackId};
@@ -19,7 +17,6 @@ pub const INTERRUPT_ENTRIES: [&str; 5] =
     ["__irq_svc", "el1h_64_irq", "el1_irq", "asm_sysvec_", "asm_common_interrupt"];
 /// At `CONFIG_HZ=100`.
 const LONGEST_TICK_NS: u64 = 10_000_000;
-const CHAINS_ON_A_TIMELINE: usize = 500;
 
 /// Why a timer fired late.
 pub enum Lateness {
@@ -115,16 +112,19 @@ fn interrupted(profile: &Profile, sample: &Sample) -> Option<Sample> {
     Some(Sample { kernel_stack: outer.filter(|&it| it != StackId::EMPTY)?, ..*sample })
 }
 
-pub fn episodes(focus: &Focus) -> Vec<Episode> {
+/// The waits of users' threads that such a chain has ended, in time order.
+pub fn waits<'a>(focus: &Focus<'a>) -> Vec<(&'a Task, &'a Interval, &'a Chain)> {
     let tasks = focus.tasks().filter(|task| task.has_user_stacks);
     let waits = tasks.flat_map(|task| focus.intervals(task).map(move |(wait, _)| (task, wait)));
     let mut waits = Vec::from_iter(
         waits.filter_map(|(task, wait)| Some((task, wait, Chain::of(focus.history, wait)?))),
     );
-    waits.sort_by_key(|it| Reverse(it.1.length()));
-    waits.truncate(CHAINS_ON_A_TIMELINE);
     waits.sort_by_key(|it| it.1.from_ns);
-    let episodes = waits.into_iter().filter_map(|(task, wait, chain)| {
+    waits
+}
+
+pub fn episodes(focus: &Focus) -> Vec<Episode> {
+    let episodes = waits(focus).into_iter().filter_map(|(task, wait, chain)| {
         let links = chain
             .timed(wait)
             .into_iter()

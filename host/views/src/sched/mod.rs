@@ -3,7 +3,7 @@
 //! From the profile's [`History`] come the totals, the waits worth a look ([`worst`]), what lay behind each
 //! ([`explain`]), its [`roots`], and the off-CPU and wall-clock profiles ([`series`]).
 
-mod chains;
+pub mod chains;
 mod explain;
 mod groups;
 mod json;
@@ -16,16 +16,18 @@ mod series;
 pub mod spans;
 mod stacks;
 pub mod startup;
+mod story;
 #[cfg(test)]
 mod tests;
 mod text;
 mod throttling;
-mod totals;
+pub mod totals;
 mod worst;
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use crate::query::selection::Selection;
 
@@ -33,13 +35,14 @@ pub use explain::Stack;
 pub use json::json;
 pub use series::Weighing;
 pub use stacks::Folding;
-pub use text::{write_latencies, write_text};
+pub use story::Story;
+pub use text::{LATENCY_TITLES, latency_cells, write_latencies, write_text};
 
 use stackwire_profile::{Profile, Role};
 
 use crate::query::filter::{Filter, Scope};
 use crate::query::job::Job;
-use crate::query::schedule::{Place, Repeats, Schedule, Wait};
+use crate::query::schedule::{Place, Repeats, Schedule};
 use explain::Explained;
 use locks::{Handovers, Verdicts};
 use stackwire_profile::schedule::{History, Interval, Task};
@@ -61,8 +64,8 @@ pub struct Focus<'a> {
     tasks: Vec<usize>,
     names_threads: bool,
     everything: bool,
-    verdicts: OnceCell<Verdicts>,
-    handovers: OnceCell<Handovers>,
+    verdicts: Rc<OnceCell<Verdicts>>,
+    handovers: Rc<OnceCell<Handovers>>,
 }
 
 pub struct Report<'a> {
@@ -76,35 +79,58 @@ pub struct Report<'a> {
     choice: Choice,
 }
 
-/// A selection with what scheduler events add: a schedule, and on request another way to weigh.
+/// A selection that knows the job's threads and a boot's processes, and on request has another way to weigh.
 pub fn select<'a>(
     profile: &'a Profile,
     filter: &Filter,
     weighing: Weighing,
     is_of_all: bool,
 ) -> Result<Selection<'a>> {
-    let mut selection = Selection::new(profile, filter)?;
-    let (history, by_time) = (profile.history(), weighing.is_by_time());
-    if by_time && !weighing.critical_path && profile.metadata.event_with(Role::Blocked).is_some() {
-        selection.series = vec![series::sampled(profile, &filter.scope(profile)?, weighing.wall)];
-        return Ok(selection);
-    }
-    ensure!(history.is_some() || !by_time, NEEDS_SCHED);
-    if !(is_of_all || by_time || filter.picks_threads()) {
+    let focus = Focus::of(profile, filter, is_of_all)?;
+    let mut selection = weigh(profile, filter, weighing, focus.as_ref())?;
+    if !(is_of_all || weighing.is_by_time() || filter.picks_threads()) {
         selection.job = Job::of(profile).threads;
     }
-    let Some(history) = history else { return Ok(selection) };
-    let focus = Focus::new(profile, history, filter, is_of_all)?;
-    selection.schedule = focus.schedule();
-    if weighing.critical_path {
-        selection.series = vec![focus.critical_path()];
-    } else if by_time {
-        selection.series = vec![focus.series(weighing.wall)];
-    }
+    selection.schedule.processes = focus.as_ref().map(startup::processes).unwrap_or_default();
+    Ok(selection)
+}
+
+/// The samples that a filter keeps, or the time of the threads that its `focus` has.
+pub fn weigh<'a>(
+    profile: &'a Profile,
+    filter: &Filter,
+    weighing: Weighing,
+    focus: Option<&Focus<'a>>,
+) -> Result<Selection<'a>> {
+    let mut selection = Selection::new(profile, filter)?;
+    selection.series = vec![match focus {
+        _ if !weighing.is_by_time() => return Ok(selection),
+        _ if !weighing.critical_path && profile.metadata.event_with(Role::Blocked).is_some() => {
+            series::sampled(profile, &filter.scope(profile)?, weighing.wall)
+        }
+        None => bail!(NEEDS_SCHED),
+        Some(focus) if weighing.critical_path => focus.critical_path(),
+        Some(focus) => focus.series(weighing.wall),
+    }];
     Ok(selection)
 }
 
 impl<'a> Focus<'a> {
+    /// None if the recording has no history.
+    pub fn of(profile: &'a Profile, filter: &Filter, everything: bool) -> Result<Option<Self>> {
+        profile.history().map(|it| Self::new(profile, it, filter, everything)).transpose()
+    }
+
+    /// Another part of the same history. What is known of its locks is shared.
+    pub fn moved(&self, filter: &Filter, everything: bool) -> Result<Self> {
+        let (verdicts, handovers) = (self.verdicts.clone(), self.handovers.clone());
+        Ok(Self {
+            verdicts,
+            handovers,
+            ..Self::new(self.profile, self.history, filter, everything)?
+        })
+    }
+
     /// The threads that the filter names. Without any, those of the job, or all with `everything`.
     pub fn new(
         profile: &'a Profile,
@@ -129,8 +155,8 @@ impl<'a> Focus<'a> {
             tasks,
             names_threads,
             everything,
-            verdicts: OnceCell::new(),
-            handovers: OnceCell::new(),
+            verdicts: Rc::default(),
+            handovers: Rc::default(),
         })
     }
 
@@ -161,17 +187,11 @@ impl<'a> Focus<'a> {
     pub fn report(&'a self, limit: usize) -> Report<'a> {
         let limit = if limit == 0 { usize::MAX } else { limit };
         let (choice, waits) = worst::choose(self);
-        let groups = self.explain_groups(&waits, limit);
+        let groups = groups::group(self, &waits).into_iter().take(limit);
+        let groups =
+            groups.map(|(task, wait, repeats)| (Explained::new(self, task, wait), repeats));
+        let groups = groups.collect();
         Report { focus: self, threads: totals::of_threads(self), waits, limit, groups, choice }
-    }
-
-    fn explain_groups(
-        &self,
-        waits: &[(&'a Task, &'a Interval)],
-        limit: usize,
-    ) -> Vec<(Explained<'a>, Repeats)> {
-        let groups = groups::group(self, waits).into_iter().take(limit);
-        groups.map(|(task, wait, repeats)| (Explained::new(self, task, wait), repeats)).collect()
     }
 
     /// The spans of every thread that the filter keeps, since others than the job's can be to blame.
@@ -186,22 +206,10 @@ impl<'a> Focus<'a> {
             self.intervals(task).filter_map(move |(interval, _)| span(task, interval))
         });
         let waits = worst::choose(self).1;
-        let explained = self.explain_groups(&waits, WAITS_ON_A_TIMELINE).into_iter();
-        let explained = explained.filter_map(|(wait, repeats)| {
-            Some(Wait {
-                span: span(wait.task, wait.wait)?,
-                heading: text::headline(&wait),
-                repeats,
-                kernel_stack: wait.stack.map(|stack| stack.kernel).unwrap_or_default(),
-                user_stack: wait.stack.map(|stack| stack.user).unwrap_or_default(),
-                notes: text::notes(self.profile, &wait),
-            })
-        });
         let worst = waits.iter().take(WAITS_ON_A_TIMELINE).filter_map(|wait| span(wait.0, wait.1));
         Schedule {
             spans: spans.collect(),
             worst: worst.collect(),
-            explained: explained.collect(),
             chains: chains::episodes(self),
             processes: startup::processes(self),
         }

@@ -16,7 +16,7 @@ const PLUMBING: &str = "__schedule schedule preempt_schedule finish_task_switch 
 const INDENT: &str = "      ";
 const CONTINUED: &str = "         ← ";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Folding {
     /// Keep the frames of libraries, of the scheduler and of the tracer.
     pub all_frames: bool,

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use stackwire_profile::text::printable;
 use stackwire_profile::units::duration;
 
-use super::Focus;
 use super::explain::{Stack, commonest};
 use super::roots::{Path, Walk};
+use super::{Focus, Story};
 use crate::json::StateTimes;
 use crate::query::names::bare;
 use crate::query::schedule::{Caption, Episode, Process};
@@ -24,7 +25,7 @@ const MOST_ROOTS: usize = 5;
 /// Of the longest life.
 const LEAST_SHARE: u64 = 20;
 
-fn life(task: &Task) -> Option<(u64, u64)> {
+pub fn life(task: &Task) -> Option<(u64, u64)> {
     Some((task.intervals.first()?.from_ns, task.intervals.last()?.to_ns))
 }
 
@@ -40,7 +41,9 @@ fn weight(task: &Task) -> u64 {
     running + runnable + if task.has_exited { blocked } else { 0 }
 }
 
-pub(super) fn processes(focus: &Focus) -> Vec<Process> {
+/// A boot's processes, as indexes into the history's tasks: all, or only those that took long. Each
+/// comes after its parent, as the list of its ancestors and itself.
+pub fn lineages(focus: &Focus, is_of_all: bool) -> Vec<Vec<usize>> {
     let tasks = &focus.history.tasks;
     let is_process =
         |task: &Task| task.pid == Some(task.tid) && task.has_user_stacks && task.parent.is_some();
@@ -48,19 +51,46 @@ pub(super) fn processes(focus: &Focus) -> Vec<Process> {
     listed
         .retain(|&it| focus.profile.metadata.boot && is_process(&tasks[it]) && !is_ours(tasks, it));
     listed.retain(|&it| focus.intervals(&tasks[it]).next().is_some());
-    listed.sort_by_cached_key(|&it| Reverse(weight(&tasks[it])));
-    let least = listed.first().map_or(0, |&it| weight(&tasks[it]) / LEAST_SHARE);
-    listed.retain(|&it| weight(&tasks[it]) >= least);
-    listed.truncate(MOST);
+    if !is_of_all {
+        listed.sort_by_cached_key(|&it| Reverse(weight(&tasks[it])));
+        let least = listed.first().map_or(0, |&it| weight(&tasks[it]) / LEAST_SHARE);
+        listed.retain(|&it| weight(&tasks[it]) >= least);
+        listed.truncate(MOST);
+        listed.sort_unstable();
+    }
     let lineage = |task: usize| {
         let all =
             std::iter::successors(Some(task), |&it| tasks[it].parent.filter(|&parent| parent < it));
-        let mut lineage = Vec::from_iter(all.filter(|it| listed.contains(it)));
+        let mut lineage = Vec::from_iter(all.filter(|it| listed.binary_search(it).is_ok()));
         lineage.reverse();
         lineage
     };
     let mut lineages = Vec::from_iter(listed.iter().map(|&task| lineage(task)));
     lineages.sort();
+    lineages
+}
+
+pub fn story<'a>(focus: &Focus<'a>, task: &'a Task) -> Story<'a> {
+    let ((mostly, paths), [running, runnable, blocked]) =
+        (mostly(focus, task), time(task).map(duration));
+    let sentences = vec![
+        match task.has_exited {
+            true => format!("It mostly {}.", printable(&mostly)),
+            false => format!(
+                "It outlived the recording. When it was not blocked, it mostly {}.",
+                printable(&mostly)
+            ),
+        },
+        format!(
+            "It ran for {running}, waited for a CPU for {runnable}, and was blocked for {blocked}."
+        ),
+    ];
+    let samples = task.cpu_samples.iter().map(|&index| &focus.profile.samples[index]);
+    Story { sentences, stack: commonest(focus.profile, samples), paths }
+}
+
+pub(super) fn processes(focus: &Focus) -> Vec<Process> {
+    let tasks = &focus.history.tasks;
     let process = |lineage: Vec<usize>| {
         let task = &tasks[*lineage.last()?];
         let (from_ns, to_ns) = life(task)?;
@@ -81,7 +111,7 @@ pub(super) fn processes(focus: &Focus) -> Vec<Process> {
             roots: serde_json::to_value(Vec::from_iter(roots)).ok()?,
         })
     };
-    lineages.into_iter().filter_map(process).collect()
+    lineages(focus, false).into_iter().filter_map(process).collect()
 }
 
 fn is_ours(tasks: &[Task], task: usize) -> bool {

@@ -18,7 +18,7 @@ use crate::query::moment::Clock;
 use crate::query::schedule::Repeats;
 use crate::style::{Style, fitted};
 use stackwire_profile::ThreadState;
-use stackwire_profile::schedule::Task;
+use stackwire_profile::schedule::{Interval, Task};
 
 const BAR: u64 = 40;
 const MAX_ROWS: usize = 15;
@@ -63,6 +63,17 @@ pub fn write_text(
     write_interrupts(out, report, style)
 }
 
+pub const LATENCY_TITLES: [&str; 9] =
+    ["tid", "priority", "running", "runnable", "blocked", "wake-ups", "median", "99%", "max"];
+
+pub fn latency_cells(totals: &Totals) -> [String; 9] {
+    let [running, runnable, blocked] = totals.time.map(duration);
+    let [median, high, max] =
+        [500, 990, 1000].map(|rank| totals.latency(rank).map_or("-".into(), duration));
+    let (tid, wakeups) = (totals.task.tid.to_string(), count(totals.latencies.len() as u64));
+    [tid, priority(totals.priority), running, runnable, blocked, wakeups, median, high, max]
+}
+
 /// The table of threads.
 pub fn write_latencies(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
     let row = |name: &str, cells: [String; 9]| {
@@ -70,28 +81,11 @@ pub fn write_latencies(out: &mut impl Write, report: &Report, style: Style) -> i
         let cells = cells.iter().zip(widths).map(|(cell, width)| format!(" {cell:>width$}"));
         format!("{:15}{}", fitted(name, 15), cells.collect::<String>())
     };
-    let titles =
-        ["tid", "priority", "running", "runnable", "blocked", "wake-ups", "median", "99%", "max"];
     writeln!(out, "{}", style.bold(format!("{:>99}", "wake-up latency")))?;
-    writeln!(out, "{}", style.bold(row("thread", titles.map(String::from))))?;
+    writeln!(out, "{}", style.bold(row("thread", LATENCY_TITLES.map(String::from))))?;
     let shown = if report.focus.everything { usize::MAX } else { MAX_ROWS };
     for totals in report.threads.iter().take(shown) {
-        let [running, runnable, blocked] = totals.time.map(duration);
-        let [median, high, max] =
-            [500, 990, 1000].map(|rank| totals.latency(rank).map_or("-".into(), duration));
-        let (tid, wakeups) = (totals.task.tid.to_string(), count(totals.latencies.len() as u64));
-        let cells = [
-            tid,
-            priority(totals.priority),
-            running,
-            runnable,
-            blocked,
-            wakeups,
-            median,
-            high,
-            max,
-        ];
-        writeln!(out, "{}", row(&totals.task.name(), cells))?;
+        writeln!(out, "{}", row(&totals.task.name(), latency_cells(totals)))?;
     }
     if let more @ 1.. = report.threads.len().saturating_sub(shown) {
         writeln!(out, "and {more} more, which --all shows")?;
@@ -230,15 +224,21 @@ pub(super) fn who(actor: &Actor) -> String {
     }
 }
 
-pub fn headline(Explained { task, wait, throttling, .. }: &Explained) -> String {
+pub fn headline(explained: &Explained) -> String {
+    heading(explained.task, explained.wait, explained.throttling.is_some())
+}
+
+pub(super) fn heading(task: &Task, wait: &Interval, is_throttled: bool) -> String {
     let what = match wait.state {
+        ThreadState::Running => "ran for",
         ThreadState::Blocked => "was blocked for",
         _ if wait.wakeup.is_some() => "was woken, and waited for a CPU for",
         _ if wait.switch.is_none() => "waited for a CPU for",
-        _ if throttling.is_some() => "was throttled for",
+        _ if is_throttled => "was throttled for",
         _ => "was preempted for",
     };
-    let bound = if wait.is_open_ended() { " at least" } else { "" };
+    let is_open = wait.state != ThreadState::Running && wait.is_open_ended();
+    let bound = if is_open { " at least" } else { "" };
     let (comm, priority) = (printable(&task.name()).into_owned(), priority(wait.priority));
     format!("{comm} ({}, {priority}) {what}{bound} {}", task.tid, duration(wait.length()))
 }
@@ -307,7 +307,7 @@ fn sentences(wait: &Explained) -> Vec<(String, Option<Stack>)> {
     sentences
 }
 
-/// The same for a timeline, with each stack cut short.
+/// The same for the page, with each stack cut short.
 pub fn notes(profile: &Profile, wait: &Explained) -> Vec<String> {
     let folding = Folding { all_frames: false, style: Style::default() };
     let sentences = sentences(wait).into_iter().map(|(sentence, stack)| {
@@ -318,9 +318,5 @@ pub fn notes(profile: &Profile, wait: &Explained) -> Vec<String> {
         chain.truncate(FRAMES_IN_A_NOTE);
         if chain.is_empty() { sentence } else { format!("{sentence}, in {}", chain.join(" ← ")) }
     });
-    let roots = told_roots(wait).map(|path| {
-        let doubt = path.doubt.as_ref().map(|it| format!(". In doubt: {it}")).unwrap_or_default();
-        format!("For {}, {}{doubt}", duration(path.duration_ns), path.root_in_words(profile))
-    });
-    inversion(wait).into_iter().chain(sentences).chain(roots).collect()
+    inversion(wait).into_iter().chain(sentences).collect()
 }

@@ -114,6 +114,11 @@ fn touched(site: &Site) -> Option<u64> {
     (site.touched > 0 || site.unmeasured == 0).then_some(site.touched)
 }
 
+pub fn touched_in_words(site: &Site) -> String {
+    let at_least = if site.unmeasured > 0 { "≥ " } else { "" };
+    touched(site).map_or("?".into(), |bytes| format!("{at_least}{}", size(bytes)))
+}
+
 impl<'a> Leak<'a> {
     pub fn new(profile: &'a Profile, site: Site<'a>) -> Self {
         Self {
@@ -143,7 +148,7 @@ pub fn beyond_the_total(sites: &[Site]) -> Option<String> {
     (bytes > 0).then(|| format!(" at the end, and {} more that grew until an exit", size(bytes)))
 }
 
-fn remarks(site: &Site) -> impl Iterator<Item = String> {
+pub fn remarks(site: &Site) -> impl Iterator<Item = String> {
     let gone = site.gone.map(|(gone, _)| match gone {
         Gone::FreedAtExit => "It was freed only as the program exited.".into(),
         Gone::WithProcesses(1, pid) => format!("It grew in process {pid}, until that exited."),
@@ -179,12 +184,11 @@ pub fn write_text(
         let room = style.room(TITLES.len()) / names.len();
         let names =
             Vec::from_iter(names.iter().map(|it| shorten(&printable(it), room).to_string()));
-        let at_least = if site.unmeasured > 0 { "≥ " } else { "" };
         writeln!(
             out,
             "{:>10} {:>12} {:>8}  {}  {}  {}",
             size(site.held.weight),
-            touched(site).map_or("?".into(), |bytes| format!("{at_least}{}", size(bytes))),
+            touched_in_words(site),
             count(site.held.samples),
             bars(site.levels.map(|bytes| bytes as f64)),
             if site.trend == Trend::Growing { style.paint("1;31", trend) } else { trend },

@@ -3,12 +3,13 @@
 pub mod annotate;
 pub mod backtrace;
 pub mod info;
-mod leaks;
+pub mod leaks;
 pub mod report;
 pub mod script;
 pub mod script_fields;
 pub mod stat;
 pub mod summary;
 pub mod top;
+#[cfg(unix)]
 pub mod trace;
 pub mod tracks;

@@ -96,6 +96,13 @@ pub enum IntervalEnd {
     Lost,
 }
 
+impl History {
+    /// The life of a thread that touches a window.
+    pub fn task_during(&self, tid: u32, from: u64, to: u64) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.tid == tid && !task.between(from, to).is_empty())
+    }
+}
+
 impl Task {
     pub fn name(&self) -> String {
         crate::text::lossless(&self.comm)

@@ -61,16 +61,15 @@ impl Code {
             })
             .collect()
     }
+}
 
-    /// The name of the variable at `address` in a program or a library.
-    pub fn variable(&mut self, module: &Module, address: u64) -> Option<String> {
+impl Disassembler for Code {
+    fn variable(&mut self, module: &Module, address: u64) -> Option<String> {
         let found = self.with_variables.entry(module.clone());
         let found = found.or_insert_with(|| self.origins.find(module, &mut self.finder));
         found.variables(&[address].into()).remove(&address)
     }
-}
 
-impl Disassembler for Code {
     fn list(&mut self, module: &Module, addresses: &[u64]) -> Result<Listing, String> {
         let Self { origins, finder, files, .. } = self;
         let file = files.entry(module.clone()).or_insert_with(|| origins.load(module, finder));

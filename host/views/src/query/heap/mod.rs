@@ -152,7 +152,7 @@ impl<'a> Heap<'a> {
         let lived_until = |row: &Allocation| {
             self.moment.unwrap_or(self.profile.heap_processes[row.process].until_ns)
         };
-        let mut last = vec![0; self.profile.samples.len()];
+        let mut last = vec![0; self.rows.iter().map(|row| row.block + 1).max().unwrap_or(0)];
         rows.for_each(|row| last[row.block] = lived_until(row).max(last[row.block]));
         move |row| lived_until(row) == last[row.block]
     }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stackwire_profile::allocations::Allocation;
+use stackwire_profile::allocations::{Allocation, levels};
 use stackwire_profile::{Sample, StackId};
 
 use super::evidence::{self, Block};
@@ -114,6 +114,26 @@ impl<'a> Heap<'a> {
             (class, Reverse((site.touched + site.unmeasured, site.held.weight)))
         });
         sites
+    }
+}
+
+impl<'a> Heap<'a> {
+    /// Every block of the chosen processes, held or not, by the function that its site is named after.
+    pub fn blocks_by_function(&self) -> Vec<(Cow<'a, str>, Vec<&'a Allocation>)> {
+        let Chains { names, by_stack } = Chains::new(self);
+        let mut all = Vec::from_iter(names.into_iter().map(|name| (name, Vec::new())));
+        for &row in self.rows.iter().filter(|row| self.counts[row.process].is_some()) {
+            all[by_stack[&row.sample.user_stack][0].0].1.push(row);
+        }
+        all.retain(|it| !it.1.is_empty());
+        all
+    }
+
+    /// The last moment at which a function held its most.
+    pub fn peak_of(&self, function: &str) -> u64 {
+        let blocks = self.blocks_by_function().into_iter().filter(|it| it.0 == function);
+        let levels = levels(blocks.flat_map(|it| it.1));
+        levels.into_iter().max_by_key(|level| level.1).map_or(0, |peak| peak.0)
     }
 }
 

@@ -78,13 +78,7 @@ impl Path<'_> {
                 continue;
             }
             let arrow = if index == 0 { "" } else { "→ " };
-            let time = duration(link.duration_ns);
-            let line = match link.doing {
-                Doing::Interrupt if self.links[index - 1].is_blocked() => {
-                    format!("   {arrow}a device ended the wait, through {}", link.who(""))
-                }
-                _ => format!("   {arrow}{} {} for {time}", link.who(""), link.verb()),
-            };
+            let line = format!("   {arrow}{}", self.link_in_words(index));
             // The root's function is often a helper, so its callers are shown too.
             if let Some(stack) = link.stack.filter(|_| std::ptr::eq(link, self.root())) {
                 let mut frames = folding.lines(profile, stack);
@@ -98,9 +92,31 @@ impl Path<'_> {
                 false => lines.extend([line, format!("     {place}")]),
             }
         }
-        lines.extend(self.remark().map(|remark| format!("   The chain {remark}.")));
-        lines.extend(self.doubt.iter().map(|doubt| format!("   In doubt: {doubt}.")));
+        lines.extend(self.remarks().map(|remark| format!("   {remark}")));
         lines
+    }
+
+    /// As in "backup (412) slept for 20.0 ms".
+    pub fn link_in_words(&self, index: usize) -> String {
+        let link = &self.links[index];
+        match link.doing {
+            Doing::Interrupt if self.links[index - 1].is_blocked() => {
+                format!("a device ended the wait, through {}", link.who(""))
+            }
+            _ => format!("{} {} for {}", link.who(""), link.verb(), duration(link.duration_ns)),
+        }
+    }
+
+    /// Sentences on how it ends, and on any doubt.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let ending = self.remark().map(|remark| format!("The chain {remark}."));
+        ending.into_iter().chain(self.doubt.iter().map(|doubt| format!("In doubt: {doubt}.")))
+    }
+
+    /// The sentence that names its root.
+    pub fn cause(&self, profile: &Profile) -> String {
+        let doubt = if self.doubt.is_some() { "perhaps " } else { "" };
+        format!("The cause: {doubt}{}.", self.root_in_words(profile))
     }
 
     /// As in "`backup` (412) slept in copy_files (backup.c:31)".

@@ -18,7 +18,7 @@ use stackwire_profile::{Instant, Origin, Profile};
 
 pub use json::json;
 pub use lateness::{Extra, Late};
-pub use output::write_text;
+pub use output::{TITLES, write_text};
 
 use super::Focus;
 use super::explain::{Explained, Stack};
@@ -34,6 +34,7 @@ const SAMPLE_COST_NS: u64 = 100_000;
 /// A difference must be this share of the excess, and of the span's length.
 const LEAST_SHARES: (u64, u64) = (10, 50);
 
+#[derive(Default)]
 pub struct Options {
     /// Each is a name or a pattern, and a time.
     pub deadlines: Vec<(String, u64)>,
@@ -111,10 +112,7 @@ pub fn numbered<'a>(
     let mut counts = vec![0; profile.slices.names.len()];
     profile.slices.spans.iter().filter_map(move |span| {
         counts[span.name as usize] += 1;
-        let is_kept = span.touches(&scope.window)
-            && scope.keeps_thread(span.thread)
-            && scope.is_during(span.thread, span.from_ns);
-        is_kept.then_some((span, counts[span.name as usize]))
+        scope.keeps_span(span).then_some((span, counts[span.name as usize]))
     })
 }
 
@@ -126,6 +124,19 @@ impl Kind<'_> {
 }
 
 impl Options {
+    /// Refuses a name that no span has.
+    pub fn check(&self, profile: &Profile) -> Result<()> {
+        let names = &profile.slices.names;
+        for pattern in self.names.iter().chain(self.deadlines.iter().map(|it| &it.0)) {
+            ensure!(
+                names.iter().any(|name| fits(pattern, name)),
+                "this recording has no span `{pattern}`. It has: {}",
+                some_of(names.iter().map(|name| &**name))
+            );
+        }
+        Ok(())
+    }
+
     fn wants(&self, name: &str) -> bool {
         self.names.is_empty() || self.names.iter().any(|it| fits(it, name))
     }
@@ -161,15 +172,19 @@ impl<'a> Report<'a> {
         evidence: &[Evidence<'a, '_>],
         options: &Options,
     ) -> Result<Self> {
-        let names = &profile.slices.names;
-        for pattern in options.names.iter().chain(options.deadlines.iter().map(|it| &it.0)) {
-            let known = some_of(names.iter().map(|name| &**name));
-            ensure!(
-                names.iter().any(|name| fits(pattern, name)),
-                "this recording has no span `{pattern}`. It has: {known}"
-            );
-        }
-        let kept = options.ranked(profile, scope);
+        options.check(profile)?;
+        Ok(Self::explaining(profile, scope, evidence, options, |_| true))
+    }
+
+    /// It explains only spans that are `wanted`.
+    pub fn explaining(
+        profile: &'a Profile,
+        scope: &Scope,
+        evidence: &[Evidence<'a, '_>],
+        options: &Options,
+        wanted: impl Fn(&Span) -> bool,
+    ) -> Self {
+        let mut kept = options.ranked(profile, scope);
         let mut by_name = FxHashMap::<u32, Vec<Span>>::default();
         kept.iter().for_each(|(span, _)| by_name.entry(span.name).or_default().push(*span));
         by_name.values_mut().for_each(|spans| spans.sort_by_key(Span::length));
@@ -220,16 +235,17 @@ impl<'a> Report<'a> {
                 roots,
             })
         };
+        kept.retain(|(span, _)| wanted(span));
         let slowest = options.first(&kept).filter_map(slow).collect();
         let instants = profile.instants_of(Origin::MARK);
-        Ok(Self {
+        Self {
             profile,
             kinds,
             slowest,
             instants: instants
                 .filter(|it| options.wants(&it.text) && scope.has_moment_of(it))
                 .collect(),
-        })
+        }
     }
 }
 

@@ -12,13 +12,52 @@ use super::json::Figures;
 use super::{Difference, Kind, Report, Slow};
 use crate::query::moment::Clock;
 use crate::query::names::shorten;
+use crate::sched::roots::Path;
 use crate::sched::totals::histogram;
-use crate::sched::{Folding, text};
+use crate::sched::{Folding, Story, text};
 use crate::style::fitted;
 
 const MAX_ROWS: usize = 20;
 const MAX_HISTOGRAMS: usize = 2;
 const MAX_DIFFERENCES: usize = 3;
+
+pub const TITLES: [&str; 7] = ["count", "median", "90%", "99%", "max", "deadline", "missed"];
+
+impl<'a> Report<'a> {
+    /// For each name, what stands below the [`TITLES`].
+    pub fn table(&self) -> impl ExactSizeIterator<Item = (&'a str, [String; 7])> {
+        self.kinds.iter().map(|kind| {
+            let it = Figures::of(kind);
+            let [median, high, higher, max, deadline] =
+                [it.p50_ns, it.p90_ns, it.p99_ns, it.max_ns, it.deadline_ns]
+                    .map(|ns| ns.map_or("-".into(), duration));
+            let missed = it.deadline_ns.map_or("-".into(), |_| count(it.missed));
+            (kind.name, [count(it.count), median, high, higher, max, deadline, missed])
+        })
+    }
+
+    /// That of the slowest span that it explains.
+    pub fn story(&self) -> Option<Story<'a>> {
+        let (slow, folding) = (self.slowest.first()?, Folding::default());
+        let mut sentences = vec![format!("The median is {}.", duration(slow.usual_ns))];
+        sentences.extend(slow.activities.states.map(|_| format!("Its time{}.", states(slow))));
+        for (rank, difference) in slow.differences.iter().enumerate() {
+            sentences.push(in_words(slow.profile, difference, slow.is_alone, folding) + ".");
+            let wait = difference.wait.as_ref().filter(|_| rank == 0);
+            sentences.extend(wait.into_iter().flat_map(|wait| text::notes(slow.profile, wait)));
+        }
+        let (largest, mut paths) = (slow.differences.first(), slow.roots.clone());
+        let stack = largest.and_then(|it| it.stack);
+        let is_alike = |one: &Path, other: &Path| one.duration_ns == other.duration_ns;
+        match largest.map(|it| it.wait.as_ref().and_then(|wait| wait.roots.first())) {
+            Some(Some(root)) => paths.sort_by_key(|path| !is_alike(path, root)),
+            // More work is its own cause, whatever the rest of the span has waited for.
+            Some(None) => paths.clear(),
+            None => {}
+        }
+        Some(Story { sentences, stack, paths })
+    }
+}
 
 pub fn write_text(
     out: &mut impl Write,
@@ -30,16 +69,9 @@ pub fn write_text(
     let row = |name: &str, cells: [String; 7]| {
         format!("{:29}{}", fitted(name, 29), cells.map(|cell| format!(" {cell:>9}")).concat())
     };
-    let titles = ["count", "median", "90%", "99%", "max", "deadline", "missed"];
-    writeln!(out, "{}", style.bold(row("span", titles.map(String::from))))?;
-    for kind in report.kinds.iter().take(MAX_ROWS) {
-        let it = Figures::of(kind);
-        let [median, high, higher, max, deadline] =
-            [it.p50_ns, it.p90_ns, it.p99_ns, it.max_ns, it.deadline_ns]
-                .map(|ns| ns.map_or("-".into(), duration));
-        let missed = it.deadline_ns.map_or("-".into(), |_| count(it.missed));
-        let cells = [count(it.count), median, high, higher, max, deadline, missed];
-        writeln!(out, "{}", row(kind.name, cells))?;
+    writeln!(out, "{}", style.bold(row("span", TITLES.map(String::from))))?;
+    for (name, cells) in report.table().take(MAX_ROWS) {
+        writeln!(out, "{}", row(name, cells))?;
     }
     if let more @ 1.. = report.kinds.len().saturating_sub(MAX_ROWS) {
         writeln!(out, "and {more} more, which --span picks by name")?;
@@ -112,13 +144,12 @@ fn states(Slow { activities, .. }: &Slow) -> String {
     format!(": {}", Vec::from_iter(parts).join(", "))
 }
 
-fn write_difference(
-    out: &mut impl Write,
+fn in_words(
     profile: &Profile,
     difference: &Difference,
     is_alone: bool,
     folding: Folding,
-) -> io::Result<()> {
+) -> String {
     let what = match difference.cause {
         Cause::Work => "work",
         Cause::Lock => "waiting for a lock",
@@ -139,7 +170,17 @@ fn write_difference(
     let place = function.map_or(String::new(), |function| format!(" in {function}"));
     let (more, usual) = if is_alone { ("", "") } else { (" more", " than usual") };
     let more = folding.style.paint("1;31", format!("{}{more}", duration(difference.extra_ns)));
-    writeln!(out, "   {more}{usual}: {what}{rival}{place}")?;
+    format!("{more}{usual}: {what}{rival}{place}")
+}
+
+fn write_difference(
+    out: &mut impl Write,
+    profile: &Profile,
+    difference: &Difference,
+    is_alone: bool,
+    folding: Folding,
+) -> io::Result<()> {
+    writeln!(out, "   {}", in_words(profile, difference, is_alone, folding))?;
     match &difference.wait {
         Some(wait) => text::write_wait(out, profile, wait, folding),
         None => difference

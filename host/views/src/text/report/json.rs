@@ -13,7 +13,7 @@ use crate::query::branches::{self, Row, Toward};
 use crate::query::functions::call_costs;
 use crate::query::health;
 use crate::query::selection::Cost;
-use crate::query::sources::Sources;
+use crate::query::sources::{SourceText, Sources};
 use crate::query::tree::CallTree;
 use crate::sched::startup;
 use crate::text::leaks::{self, Leak};

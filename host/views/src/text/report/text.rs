@@ -13,7 +13,7 @@ use crate::query::groups::{Group, Trait};
 use crate::query::health;
 use crate::query::names::{bare, shorten, shortened};
 use crate::query::selection::Cost;
-use crate::query::sources::Sources;
+use crate::query::sources::{SourceText, Sources};
 use crate::query::tree::Kind;
 use crate::style::Style;
 

@@ -1,0 +1,92 @@
+// Every table of the page. The engine gives its cells, and what a click on each row does.
+import { button, byId, element, paragraphs, prose } from "./dom.js";
+import { ask } from "./engine.js";
+import { refill } from "./focus.js";
+import { SAMPLE_KEYS, state, update, watch } from "./state.js";
+
+/** @typedef {import("./engine.js").Change} Change */
+/** Its classes and its text. @typedef {[string, string]} Cell */
+/** @typedef {{cells: Cell[], change: Change | null, isCurrent: boolean, class: string}} Row */
+/** @typedef {{title: string, notes: string[], head: Cell[], rows: Row[], buttons: [string, Change][]}} Table */
+
+/** By panel, the keys that it depends on besides the filters. @type {Record<string, import("./state.js").Keys>} */
+const PANELS = {
+  functions: ["query", "chosen", "sort"],
+  callers: ["query", "chosen"],
+  callees: ["query", "chosen"],
+  code: ["query", "chosen", "line", "instructions"],
+  lines: ["query", "chosen", "line"],
+  endings: ["chosen"],
+  spans: [],
+  slowest: ["item"],
+  threads: [],
+  waits: ["item"],
+  heap: [],
+};
+
+/** @param {Cell} cell @param {Change | null} change */
+function tableCell([className, text], change) {
+  const made = element("td", className, ...(className.includes("prose") ? prose(text) : [text]));
+  if (className === "share") made.style.setProperty("--share", text);
+  if (!change || !className.includes("link")) return made;
+  const follow = () => {
+    update(change);
+    if (change.line) byId("code-section").scrollIntoView({ block: "nearest" });
+  };
+  const link = button("", follow, text);
+  link.value = JSON.stringify(change);
+  made.replaceChildren(link);
+  return made;
+}
+
+/** @param {Row} row */
+function tableRow({ cells, change, isCurrent, class: className }) {
+  const made = element("tr", className, ...cells.map((cell) => tableCell(cell, change)));
+  made.setAttribute("aria-current", String(isCurrent));
+  return made;
+}
+
+/** Scrolls the table, and never the page. @param {HTMLElement} table */
+function revealCurrentRow(table) {
+  const [box, row] = [table.closest(".scroll"), table.querySelector('[aria-current="true"]')];
+  if (!box || !row) return;
+  const [outer, inner] = [box.getBoundingClientRect(), row.getBoundingClientRect()];
+  const isOutside = inner.top < outer.top + inner.height || inner.bottom > outer.bottom;
+  if (isOutside) box.scrollTop += inner.top - outer.top - outer.height / 2;
+}
+
+/** @param {string} name @param {boolean} revealsRow */
+function drawTable(name, revealsRow) {
+  /** @type {Table | null} */
+  const answer = ask({ panel: name });
+  const table = /** @type {HTMLTableElement} */ (byId(name));
+  const section = /** @type {HTMLElement} */ (table.closest("section"));
+  section.hidden = answer === null;
+  if (answer === null) return;
+  const heads = answer.head.map(([className, text]) => element("th", className, text));
+  if (heads.length) table.createTHead().replaceChildren(element("tr", "", ...heads));
+  refill(table.tBodies[0], answer.rows.map(tableRow));
+  table.hidden = answer.rows.length === 0;
+  document.getElementById(`${name}-of`)?.replaceChildren(answer.title);
+  document.getElementById(`${name}-notes`)?.replaceChildren(...paragraphs("", answer.notes));
+  const buttons = answer.buttons.map(([text, change]) => button("small", () => update(change), text));
+  document.getElementById(`${name}-buttons`)?.replaceChildren(...buttons);
+  // After all the tables are drawn, so that the page is laid out only once.
+  if (revealsRow) queueMicrotask(() => revealCurrentRow(table));
+}
+
+for (const [name, keys] of Object.entries(PANELS)) {
+  watch([...SAMPLE_KEYS, "more", ...keys], (changed) => drawTable(name, changed.join() !== "more"));
+}
+
+const sortButtons = [...byId("functions").querySelectorAll("th button")];
+for (const [column, heading] of sortButtons.entries()) {
+  heading.addEventListener("click", () => update({ sort: [column, column === state.sort[0] && !state.sort[1]] }));
+}
+watch(["sort"], () => {
+  const [sorted, isReversed] = state.sort;
+  const order = sorted >= 2 !== isReversed ? "ascending" : "descending";
+  for (const [column, { parentElement }] of sortButtons.entries()) {
+    parentElement?.setAttribute("aria-sort", column === sorted ? order : "none");
+  }
+});
