@@ -1,4 +1,4 @@
-//! Leaves the engine in `OUT_DIR`, for the page to embed.
+//! Leaves the engine in `OUT_DIR`, deflated, for the page to embed.
 
 #[allow(dead_code, reason = "it also describes the agents")]
 #[path = "../build/shared.rs"]
@@ -6,9 +6,13 @@ mod agents;
 #[path = "build/engine.rs"]
 mod engine;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{env, fs};
+use std::{env, io};
+
+use flate2::Compression;
+use flate2::read::ZlibEncoder;
 
 const SOURCES: [&str; 5] =
     ["host/page/engine", "host/views", "host/profile", "agent/stream", "Cargo.lock"];
@@ -29,8 +33,10 @@ fn main() -> ExitCode {
         }
     };
     let copy = |file: PathBuf| {
-        fs::copy(&file, out.join(engine::FILE))
-            .map_err(|error| format!("cannot read {}: {error}", file.display()))
+        let deflated = File::open(&file).map(|it| ZlibEncoder::new(it, Compression::best()));
+        let copied = deflated
+            .and_then(|mut it| io::copy(&mut it, &mut File::create(out.join("engine.zlib"))?));
+        copied.map_err(|error| format!("cannot copy {}: {error}", file.display()))
     };
     built.and_then(copy).map_or_else(
         |error| {

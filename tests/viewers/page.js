@@ -4,8 +4,15 @@ import { pathToFileURL } from "node:url";
 export const url = pathToFileURL(process.argv[3]).href;
 
 export const texts = (page, selector) => page.locator(selector).allTextContents();
-export const pick = (page, name) =>
-  page.locator("#functions tbody button", { hasText: new RegExp(`^${name}$`) }).click();
+export async function unfold(page, selector) {
+  while (await page.locator(selector).count()) await page.locator(selector).first().click();
+}
+
+export async function pick(page, name) {
+  await unfold(page, "#functions-buttons button");
+  await page.locator("#functions tbody button", { hasText: new RegExp(`^${name}$`) }).click();
+}
+
 export const pickLane = (page, name) => page.locator(".lane button", { hasText: name }).click();
 
 export const number = (text) => Number.parseFloat(text.replaceAll(",", ""));

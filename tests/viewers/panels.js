@@ -54,6 +54,7 @@ export const panels = {
     await page.setViewportSize({ width: 400, height: 800 });
     await open(page);
     await photograph(page, "narrow");
+    await shared.unfold(page, "#functions-buttons button");
     assert.ok((await widthOf(page.locator("#functions td:nth-child(3)"))) > 220);
     assert.ok(await isUncut(page.locator("#functions button", { hasText: "rarely_called_handler_99" })));
     assert.ok(await isUncut(page.locator("html")));
@@ -148,7 +149,7 @@ export const panels = {
     }
     for (const key of ["3", "ArrowDown", "Enter"]) await page.keyboard.press(key);
     assert.deepEqual(await texts(page, ":focus, #callers-of"), ["copy", "copy"]);
-    await page.keyboard.press("Tab");
+    for (const _past of ["the list", "its button for more"]) await page.keyboard.press("Tab");
     assert.equal(await focusedPanel(page), "4");
     // Each of these removes or disables the button that has the focus.
     for (const [keys, panel] of [
@@ -195,7 +196,7 @@ export const panels = {
   /** Of each line in turn: its label, and that of the row which a click on it shows. */
   async hotLines(page) {
     await open(page);
-    while (await page.locator("#lines-buttons button").count()) await page.click("#lines-buttons button");
+    await shared.unfold(page, "#lines-buttons button");
     const [all, pairs] = [await texts(page, "#lines button"), []];
     for (const index of [0, 1, all.length - 1]) {
       await page.locator("#lines button").nth(index).click();
@@ -218,7 +219,7 @@ export const panels = {
       [".strip.episodes", '.strip.more button:has-text("more")'],
     ]) {
       const first = await page.locator(rows).count();
-      while (await page.locator(more).count()) await page.click(more);
+      await shared.unfold(page, more);
       counts.push([first, await page.locator(rows).count()]);
     }
     return counts;

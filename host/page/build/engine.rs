@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::agents::{WASM, ask_rustc, lab_folder, plain_cargo, rust_version};
 
-/// Its name in `OUT_DIR` and in `STACKWIRE_AGENTS`.
+/// Its name in `STACKWIRE_AGENTS`.
 pub const FILE: &str = "engine.wasm";
 
 /// It is smaller with Rust's library rebuilt from the source that `cargo xtask setup` fetches. Else it

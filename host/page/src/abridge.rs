@@ -7,11 +7,12 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use stackwire_engine::contents::Contents;
 use stackwire_profile::units::{count, counted, duration};
-use stackwire_profile::{Excerpt, Point, Profile, Sample, ThreadState, Track, names};
+use stackwire_profile::{Excerpt, LocationId, Point, Profile, Sample, ThreadState, Track, names};
 use stackwire_views::query::filter::{Filter, Scope};
 use stackwire_views::query::tracks::excerpts;
 use stackwire_views::sched::{self, Focus};
 
+use crate::merging::{merge_threads, stand_ins};
 use crate::summing::Summing;
 use crate::{Page, deflated};
 
@@ -86,7 +87,9 @@ impl Plan {
         omissions.extend(self.cut_spans(contents));
         omissions.extend(self.cut_instants(&mut contents.profile));
         omissions.extend(cut_tracks(contents));
-        drop_the_unused(&mut contents.profile, has_history && !self.is_summed);
+        omissions.extend(self.is_summed.then(|| merge_threads(contents)).flatten());
+        let stand_ins = self.is_summed.then(|| stand_ins(contents));
+        drop_the_unused(&mut contents.profile, has_history && !self.is_summed, stand_ins);
         let profile = &mut contents.profile;
         let (samples, waits, payloads) = (
             take(&mut profile.samples),
@@ -218,24 +221,24 @@ fn mean(track: &Track, points: &[Point]) -> Point {
 }
 
 /// What no query of the page reads stays out of it, such as the arguments and strings of traced calls.
-fn drop_the_unused(profile: &mut Profile, keeps_history: bool) {
+fn drop_the_unused(profile: &mut Profile, keeps_history: bool, stand_ins: Option<Vec<LocationId>>) {
     let is_read =
         Vec::from_iter(profile.metadata.events.iter().map(|it| {
             keeps_history && [&names::SCHED[..], &names::IRQ].concat().contains(&&*it.name)
         }));
-    (profile.crashes, profile.xruns, profile.clock, profile.health) = Default::default();
-    profile.excerpt.iter_mut().for_each(|it| it.totals.clear());
+    profile.crashes.clear();
     if !keeps_history {
         profile.calls = Default::default();
     }
     let (mut stacks, mut inherited) =
         (take(&mut profile.stacks), take(&mut profile.inherited_allocations));
     let samples = profile.all_samples_mut().chain(inherited.iter_mut().map(|it| &mut it.sample));
-    stacks.keep_only(samples.map(|sample| {
+    let samples = samples.map(|sample| {
         if !is_read[usize::from(sample.event)] {
             *sample = Sample { payload_start: 0, payload_len: 0, ..*sample };
         }
         sample
-    }));
+    });
+    stacks.keep_merged(samples, |it| stand_ins.as_ref().map_or(it, |all| all[it.0 as usize]));
     (profile.stacks, profile.inherited_allocations) = (stacks, inherited);
 }

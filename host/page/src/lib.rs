@@ -5,6 +5,7 @@
 mod abridge;
 mod facts;
 mod findings;
+mod merging;
 mod quoting;
 mod summing;
 #[cfg(test)]
@@ -14,7 +15,6 @@ mod transcripts;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde_json::json;
@@ -32,7 +32,7 @@ use stackwire_views::query::sources::Sources;
 use stackwire_views::sched::Weighing;
 use stackwire_views::style::xml;
 
-const ENGINE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.wasm"));
+const ENGINE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.zlib"));
 const MARKUP: &str = include_str!("../web/page.html");
 const STYLE: &str = include_str!("../web/page.css");
 /// Each comes after those that it imports.
@@ -92,20 +92,20 @@ impl Page<'_> {
             "window": contents.window,
             "warnings": warnings,
             "facts": rows,
+            "hasTracks": !profile.tracks.is_empty(),
             "hasOthers": contents.job.is_some() || profile.history().is_some(),
             "transcripts": transcripts::all(profile, self.code)?,
         });
         let plan = abridge::Plan::new(&contents, &self)?;
         let findings = findings::add(&mut contents, &mut self, plan.is_coarse())?;
         quoting::add(&mut contents, self.code, &mut self.sources)?;
-        let engine = deflated(ENGINE)?;
-        let room = (USUAL_BYTES - MARKUP.len() - STYLE.len() - flame::joined(&MODULES).len()) / 4
-            * 3
+        let engine = ENGINE.to_vec();
+        let room = (USUAL_BYTES - MARKUP.len() - STYLE.len() - flame::joined(&MODULES).len()) / 5
+            * 4
             - engine.len();
         let (rows, omissions) = plan.carry_out(&mut contents, room)?;
         header["series"] =
             json!(Vec::from_iter(contents.measures.iter().map(|it| printable(&it.name))));
-        header["isSummed"] = json!(contents.step_ns.is_some());
         (header["findings"], header["omissions"]) = (json!(findings), json!(omissions));
         contents.header = header.to_string();
         let parts = [engine, deflated(&contents.pack()?)?, rows];
@@ -171,10 +171,10 @@ impl Page<'_> {
 impl Made {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let data = |(id, bytes): (&str, &Vec<u8>)| {
-            let text = BASE64_STANDARD.encode(bytes);
+            let text = base_85(bytes);
             format!(
                 "<script id=\"{id}\" type=\"application/octet-stream\" data-length=\"{}\">{text}</script>\n",
-                text.len()
+                bytes.len()
             )
         };
         // Filled in one pass, so that a name from the board is never taken for a placeholder.
@@ -201,6 +201,15 @@ impl Made {
         }
         Ok(())
     }
+}
+
+/// It is a sixteenth shorter than base 64, and has no `<`. engine.js reads it.
+fn base_85(bytes: &[u8]) -> String {
+    let digits = bytes.chunks(4).flat_map(|chunk| {
+        let word = chunk.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        [0, 1, 2, 3, 4].map(|place| b'(' + (word / 85u32.pow(place) % 85) as u8)
+    });
+    digits.map(|digit| if digit == b'<' { '~' } else { digit.into() }).collect()
 }
 
 fn deflated(bytes: &[u8]) -> io::Result<Vec<u8>> {

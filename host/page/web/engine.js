@@ -15,14 +15,22 @@ function fail(message) {
   throw new Error(message);
 }
 
-/** @param {string} id */
+/** The text is in the base 85 of lib.rs. @param {string} id */
 async function inflate(id) {
   const holder = document.getElementById(id);
-  if (holder?.textContent?.length !== Number(holder?.dataset.length)) fail(DAMAGED);
+  const [text, length] = [holder?.textContent ?? "", Number(holder?.dataset.length)];
+  if (text.length !== 5 * Math.ceil(length / 4)) fail(DAMAGED);
   try {
-    const text = atob(holder?.textContent ?? "");
-    const packed = new Uint8Array(text.length);
-    for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
+    const words = new DataView(new ArrayBuffer((text.length / 5) * 4));
+    for (let at = 0; at < text.length; at += 5) {
+      let word = 0;
+      for (let place = 4; place >= 0; place--) {
+        const code = text.charCodeAt(at + place);
+        word = word * 85 + (code === 126 ? 60 : code) - 40;
+      }
+      words.setUint32((at / 5) * 4, word, true);
+    }
+    const packed = new Uint8Array(words.buffer, 0, length);
     const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
     return new Uint8Array(await new Response(stream).arrayBuffer());
   } catch {
@@ -86,6 +94,7 @@ exchange([tableData, sampleData], () => engine.load(tableData.length));
  * @property {string[]} omissions
  * @property {[string, string][]} facts
  * @property {string[]} series
+ * @property {boolean} hasTracks
  * @property {boolean} hasOthers whether threads outside the job were recorded
  * @property {{hasFaults: boolean, all: Finding[], unknowns: string[]}} findings
  * @property {{title: string, pieces: [string, string][]}[]} transcripts

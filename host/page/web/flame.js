@@ -17,15 +17,36 @@ let flameWidth = 0;
 export const isZoomed = () => state.zoom.length + state.zoomUp.length > 0;
 export const resetZoom = () => update({ zoom: [], zoomUp: [] });
 
-/** @param {Shape} shape @param {number} index */
-function frameOf([label, className, depth, left, width, share, , shade], index) {
-  const made = element("div", `frame ${className}`, width * flameWidth >= LABEL_PIXELS ? label : "");
-  made.style.cssText = `top:${depth * FRAME_HEIGHT}px;left:${100 * left}%;width:${100 * width}%;--shade:${shade / 100}`;
+/** @param {number} index */
+function frameOf(index) {
+  const [label, className, depth, left, width, share, , shade] = shapes[index];
+  const made = element("div", `frame ${className} shade${shade}`, width * flameWidth >= LABEL_PIXELS ? label : "");
+  made.style.cssText = `top:${depth * FRAME_HEIGHT}px;left:${100 * left}%;width:${100 * width}%`;
   made.setAttribute("role", "treeitem");
   made.setAttribute("aria-level", String(depth + 1));
   made.setAttribute("aria-label", `${label}, ${share}`);
   made.dataset.block = String(index);
   return made;
+}
+
+/** Narrow blocks are many, and an element for each would be slow. So they share a path for each colour.
+ * @param {Shape[]} narrow */
+function outlinesOf(narrow) {
+  const make = (/** @type {string} */ tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  /** @type {Record<string, string>} */
+  const outlines = {};
+  for (const [, className, depth, left, width, , , shade] of narrow) {
+    const [x, pixels] = [Math.round(left * flameWidth), Math.round((left + width) * flameWidth)];
+    outlines[`${className} shade${shade}`] ??= "";
+    outlines[`${className} shade${shade}`] += `M${x} ${depth * FRAME_HEIGHT}H${pixels - 1}v${FRAME_HEIGHT - 1}H${x}z`;
+  }
+  const picture = make("svg");
+  for (const [className, outline] of Object.entries(outlines)) {
+    const path = picture.appendChild(make("path"));
+    path.setAttribute("class", className);
+    path.setAttribute("d", outline);
+  }
+  return picture;
 }
 
 /** @param {number} index */
@@ -37,29 +58,41 @@ function wordsOf(index) {
 /** Makes it the block that the keys move from, and that the line above the graph tells of.
  * @param {number} index @param {boolean} takesFocus */
 function rest(index, takesFocus) {
-  const frame = /** @type {HTMLElement} */ (flame.children[index]);
+  const known = flame.querySelector(`[data-block="${index}"]`);
+  const frame = known instanceof HTMLElement ? known : flame.appendChild(frameOf(index));
   const last = flame.querySelector("[tabindex]");
   frame.tabIndex = 0;
   byId("block").replaceChildren(...wordsOf(index));
   if (takesFocus) frame.focus({ preventScroll: true });
   if (last !== frame) last?.removeAttribute("tabindex");
+  return frame;
 }
 
 function drawFlame() {
   const hadFocus = flame.contains(document.activeElement);
   flameWidth ||= flame.clientWidth;
   shapes = ask({ flame: flameWidth });
-  flame.replaceChildren(...shapes.map(frameOf));
+  const zoomed = shapes.findIndex((shape) => !shape[1].includes("ancestor"));
+  /** @param {Shape} shape */
+  const isPlain = ([, className, , , width, , parent]) =>
+    width * flameWidth < LABEL_PIXELS && parent !== zoomed && !className.includes(" ");
+  const frames = shapes.flatMap((shape, index) => (isPlain(shape) ? [] : [frameOf(index)]));
+  flame.replaceChildren(outlinesOf(shapes.filter(isPlain)), ...frames);
   flame.style.height = `${(shapes[shapes.length - 1][2] + 1) * FRAME_HEIGHT}px`;
   hideTooltip();
   inputById("reset-zoom").disabled = !isZoomed();
   byId("invert").setAttribute("aria-pressed", String(state.inverted));
-  const zoomed = shapes.findIndex((shape) => !shape[1].includes("ancestor"));
   rest(zoomed, hadFocus);
 }
 
-/** @param {Event} event */
-const blockAt = ({ target }) => Number(target instanceof HTMLElement ? (target.dataset.block ?? -1) : -1);
+/** -1 if there is none. @param {Event} event */
+function blockAt(event) {
+  if (event.target instanceof HTMLElement && event.target.dataset.block) return Number(event.target.dataset.block);
+  if (!(event instanceof MouseEvent)) return -1;
+  const box = flame.getBoundingClientRect();
+  const [x, row] = [(event.clientX - box.left) / box.width, Math.floor((event.clientY - box.top) / FRAME_HEIGHT)];
+  return shapes.findIndex(([, , depth, left, width]) => depth === row && x >= left && x < left + width);
+}
 
 /** Blocks come a row at a time, from the left. @param {number} index @param {string} key */
 function neighbourOf(index, key) {
@@ -84,8 +117,7 @@ flame.addEventListener("keydown", (event) => {
   event.preventDefault();
   if (!event.key.startsWith("Arrow")) return update(ask({ block: blockAt(event) }).change);
   const next = neighbourOf(blockAt(event), event.key);
-  if (next >= 0) rest(next, true);
-  flame.children[next]?.scrollIntoView({ block: "nearest" });
+  if (next >= 0) rest(next, true).scrollIntoView({ block: "nearest" });
 });
 byId("invert").addEventListener("click", () => update({ inverted: !state.inverted }));
 byId("reset-zoom").addEventListener("click", resetZoom);

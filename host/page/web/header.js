@@ -38,7 +38,13 @@ function findingEntry({ item, kind, title, cause, command, occasions, unlisted }
   const chips = occasions.map(([label, occasion]) => itemButton("small", occasion, label));
   const more = element("span", "quiet", "More: ", element("code", "", command));
   entry.append(
-    element("div", "occasions", ...folded(chips.length > 1 ? chips : [], FIRST_OCCASIONS, "case"), unlisted ?? "", more),
+    element(
+      "div",
+      "occasions",
+      ...folded(chips.length > 1 ? chips : [], FIRST_OCCASIONS, "case"),
+      unlisted ?? "",
+      more,
+    ),
   );
   return entry;
 }

@@ -31,7 +31,9 @@ function tableCell([className, text], change) {
   if (!change || !className.includes("link")) return made;
   const follow = () => {
     update(change);
-    if (change.line) byId("code-section").scrollIntoView({ block: "nearest" });
+    if (!change.line) return;
+    byId("code-section").scrollIntoView({ block: "nearest" });
+    revealCurrentRow(byId("code"));
   };
   const link = button("", follow, text);
   link.value = JSON.stringify(change);
@@ -55,6 +57,14 @@ function revealCurrentRow(table) {
   if (isOutside) box.scrollTop += inner.top - outer.top - outer.height / 2;
 }
 
+/** The tables whose current row is to be shown once they are on screen. To do it earlier would take their layout. */
+const revealer = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    revealer.unobserve(target);
+    for (const table of target.querySelectorAll("table")) revealCurrentRow(table);
+  }
+});
+
 /** @param {string} name @param {boolean} revealsRow */
 function drawTable(name, revealsRow) {
   /** @type {Table | null} */
@@ -71,12 +81,16 @@ function drawTable(name, revealsRow) {
   document.getElementById(`${name}-notes`)?.replaceChildren(...paragraphs("", answer.notes));
   const buttons = answer.buttons.map(([text, change]) => button("small", () => update(change), text));
   document.getElementById(`${name}-buttons`)?.replaceChildren(...buttons);
-  // After all the tables are drawn, so that the page is laid out only once.
-  if (revealsRow) queueMicrotask(() => revealCurrentRow(table));
+  if (revealsRow || name === "code") revealer.observe(section);
 }
 
 for (const [name, keys] of Object.entries(PANELS)) {
-  watch([...SAMPLE_KEYS, "more", ...keys], (changed) => drawTable(name, changed.join() !== "more"));
+  watch([...SAMPLE_KEYS, "more", ...keys], (changed) =>
+    drawTable(
+      name,
+      changed.some((key) => key !== "sort" && keys.includes(key)),
+    ),
+  );
 }
 
 const sortButtons = [...byId("functions").querySelectorAll("th button")];

@@ -162,5 +162,6 @@ export function drawTimeline() {
   drawMarks(picture);
 }
 
+byId("timeline").classList.toggle("wide", header.hasTracks);
 addEventListener("resize", drawTimeline);
 watch([...SAMPLE_KEYS, "shown", "item", "more"], drawTimeline);

@@ -62,6 +62,15 @@ impl Profile {
 impl Stacks {
     /// Keeps only the stacks of `samples`, which are renumbered. Modules keep their ids.
     pub fn keep_only<'a>(&mut self, samples: impl Iterator<Item = &'a mut Sample>) {
+        self.keep_merged(samples, |location| location);
+    }
+
+    /// The same, with each location replaced by its `stand_in`.
+    pub fn keep_merged<'a>(
+        &mut self,
+        samples: impl Iterator<Item = &'a mut Sample>,
+        stand_in: impl Fn(LocationId) -> LocationId,
+    ) {
         let old = std::mem::take(self);
         old.modules().iter().for_each(|module| _ = self.add_module(module.clone()));
         let mut stacks = FxHashMap::from_iter([(StackId::EMPTY, StackId::EMPTY)]);
@@ -70,7 +79,7 @@ impl Stacks {
         for stack in samples.flat_map(|sample| [&mut sample.kernel_stack, &mut sample.user_stack]) {
             while let Some((caller, leaf)) = old.pop(*stack).filter(|_| !stacks.contains_key(stack))
             {
-                path.push((std::mem::replace(stack, caller), leaf));
+                path.push((std::mem::replace(stack, caller), stand_in(leaf)));
             }
             *stack = stacks[stack];
             while let Some((was, leaf)) = path.pop() {

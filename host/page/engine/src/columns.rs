@@ -1,9 +1,13 @@
 //! A profile's large tables as columns of small differences, which deflate far better than rows.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use serde::{Deserialize, Serialize};
+use stackwire_profile::allocations::{Allocation, Process};
+use stackwire_profile::blocking::Calls;
 use stackwire_profile::spans::{Marked, Span, SpanEnd};
+use stackwire_profile::{Excerpt, Gaps, Instant, Job, Metadata, Slices, Stretch, Thread, Track};
 use stackwire_profile::{
     Location, LocationId, Module, ModuleId, Point, Profile, Sample, StackId, Symbol, Via,
 };
@@ -107,8 +111,46 @@ impl Rows {
     }
 }
 
+/// Declares the small parts of a profile that a page has. They are packed as they are.
+macro_rules! plain {
+    ($($(#[$attribute:meta])? $field:ident: $type:ty,)*) => {
+        #[derive(Default, Serialize, Deserialize)]
+        struct Plain {
+            $($(#[$attribute])? $field: $type,)*
+            /// Its threads of the job, and its stretch.
+            excerpt: Option<(Vec<bool>, Option<Stretch>)>,
+        }
+
+        impl Plain {
+            fn swap(&mut self, profile: &mut Profile) {
+                $(std::mem::swap(&mut self.$field, &mut profile.$field);)*
+                let own = self.excerpt.take().map(|(threads_of_job, stretch)| Excerpt { totals: Vec::new(), threads_of_job, stretch });
+                self.excerpt = std::mem::replace(&mut profile.excerpt, own).map(|it| (it.threads_of_job, it.stretch));
+            }
+        }
+    };
+}
+
+plain! {
+    #[serde(with = "stackwire_profile::recording::metadata_as_stored")]
+    metadata: Metadata,
+    duration_ns: u64,
+    slices: Slices,
+    tracks: Vec<Track>,
+    instants: Vec<Instant>,
+    allocations: Vec<Allocation>,
+    inherited_allocations: Vec<Allocation>,
+    heap_processes: Vec<Process>,
+    gaps: Gaps,
+    threads: Vec<Thread>,
+    process_names: BTreeSet<(u32, String)>,
+    calls: Calls,
+    job: Job,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Tables {
+    plain: Plain,
     stacks: Stacks,
     span_starts: Vec<i64>,
     span_lengths: Vec<u64>,
@@ -131,8 +173,11 @@ impl Tables {
             let (values, weights) = points.iter().map(|it| (it.value, it.weight)).unzip();
             (steps(points.iter().flat_map(|it| [it.from_ns, it.offset_ns])), values, weights)
         });
+        let (points, mut plain) = (points.collect(), Plain::default());
+        plain.swap(profile);
         Self {
-            points: points.collect(),
+            plain,
+            points,
             stacks: Stacks::new(&profile.stacks),
             span_starts: steps(spans.iter().map(|it| it.from_ns)),
             span_lengths: spans.iter().map(Span::length).collect(),
@@ -142,7 +187,8 @@ impl Tables {
     }
 
     /// Returns the numbers of the spans.
-    pub fn put_back(self, profile: &mut Profile) -> Vec<u32> {
+    pub fn put_back(mut self, profile: &mut Profile) -> Vec<u32> {
+        self.plain.swap(profile);
         profile.stacks = self.stacks.into_stacks();
         for (track, (times, values, weights)) in profile.tracks.iter_mut().zip(self.points) {
             let times = Vec::from_iter(sums(times));

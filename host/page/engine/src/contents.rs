@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stackwire_profile::spans::Span;
-use stackwire_profile::{Profile, Role, Sample, Stretch, ThreadState, Unit};
+use stackwire_profile::{Profile, Role, Sample, ThreadState, Unit};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Moment;
 use stackwire_views::query::selection::{Series, Weighted};
@@ -19,9 +19,9 @@ use crate::quotes::{Listings, Quotes};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Contents {
+    /// Only what the queries read of it is packed.
+    #[serde(skip)]
     pub profile: Profile,
-    /// That of the profile's excerpt.
-    pub stretch: Option<Stretch>,
     pub window: [u64; 2],
     pub limits: Limits,
     pub deadlines: Vec<(String, u64)>,
@@ -79,7 +79,6 @@ impl Measure {
 impl Contents {
     /// All but the samples.
     pub fn pack(&mut self) -> Result<Vec<u8>> {
-        self.stretch = self.profile.excerpt.as_ref().and_then(|it| it.stretch.clone());
         let tables = Tables::take(&mut self.profile, &std::mem::take(&mut self.span_numbers));
         let packed = postcard::to_allocvec(&(&self, &tables))?;
         self.span_numbers = tables.put_back(&mut self.profile);
@@ -107,9 +106,6 @@ impl Contents {
         profile.samples = samples.into_samples(&mut profile.payloads);
         profile.slices.sampled_waits =
             states.into_iter().zip(waits.into_samples(&mut profile.payloads)).collect();
-        if let Some(excerpt) = &mut profile.excerpt {
-            excerpt.stretch = contents.stretch.take();
-        }
         Ok(contents)
     }
 

@@ -242,7 +242,7 @@ impl Engine<'_> {
                 width as f32,
                 share,
                 parent,
-                step % 100,
+                step % 3,
             ));
             drawn.push(Drawn { parent, step, function, label, cost });
             shapes.len() - 1

@@ -50,6 +50,9 @@ impl Item {
 pub struct Lane(i64);
 
 impl Lane {
+    /// From here on, a tid is made up, for threads that share a row. The kernel's are below 2²².
+    pub const FIRST_CROWD: u32 = 1 << 30;
+
     pub fn of(profile: &Profile, owner: Owner) -> Self {
         match owner {
             Owner::Thread(index) => Self::of_tid(profile.threads[index as usize].tid),
@@ -60,6 +63,15 @@ impl Lane {
 
     pub fn of_tid(tid: u32) -> Self {
         Self(tid.into())
+    }
+
+    /// What follows its name.
+    pub fn note(self) -> String {
+        match self.tid() {
+            None | Some(u32::MAX) => String::new(),
+            Some(Self::FIRST_CROWD..) => "others".into(),
+            Some(tid) => tid.to_string(),
+        }
     }
 
     pub fn tid(self) -> Option<u32> {

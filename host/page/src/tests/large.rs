@@ -64,7 +64,7 @@ fn a_million_samples_take_three_megabytes_and_any_range_has_the_figures_of_repor
         duration(report["weight"].as_u64().unwrap())
     );
     assert_eq!(shown["selected"], selected);
-    for (row, function) in report["functions"].as_array().unwrap().iter().take(100).enumerate() {
+    for (row, function) in report["functions"].as_array().unwrap().iter().take(50).enumerate() {
         let share = |key: &str| {
             json!(format!(
                 "{:.2}%",

@@ -41,7 +41,7 @@ fn saved(suffix: &str, write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Na
 }
 
 /// Each line of its source is long, and has its number at the end.
-fn page_with(profile: Profile, filter: Filter, code: &mut dyn Disassembler) -> NamedTempFile {
+fn made(profile: Profile, filter: Filter, code: &mut dyn Disassembler) -> Made {
     let folder = tempfile::tempdir().unwrap();
     let lines = (1..200)
         .map(|line| format!("sum += {}0; /* end of {line} */\n", "weight[i] * ".repeat(30)));
@@ -50,11 +50,15 @@ fn page_with(profile: Profile, filter: Filter, code: &mut dyn Disassembler) -> N
         Sources::new(SourcePaths { source_dir: vec![folder.path().into()], source_map: vec![] });
     let (title, (file, weighing, deadlines)) = (&title(&profile), Default::default());
     let page = Page { title, file, filter, weighing, deadlines, all_frames: false, sources, code };
-    saved(".html", |out| page.make(profile).unwrap().write(out))
+    page.make(profile).unwrap()
 }
 
 fn page(profile: Profile) -> NamedTempFile {
-    page_with(profile, Filter::default(), &mut Around(0))
+    page_with(profile, &mut Around(0))
+}
+
+fn page_with(profile: Profile, code: &mut dyn Disassembler) -> NamedTempFile {
+    saved(".html", |out| made(profile, Filter::default(), code).write(out))
 }
 
 fn everything(profile: &Profile) -> Selection<'_> {
@@ -167,8 +171,7 @@ fn weights_of_200_000_samples_are_exact() {
 #[test]
 fn long_listing_has_the_instructions_near_its_samples_and_carries_no_others() {
     let profile = || Builder::new().add("main", 10).finish();
-    let [long, longer] =
-        [100, 2000].map(|it| page_with(profile(), Filter::default(), &mut Around(it)));
+    let [long, longer] = [100, 2000].map(|it| page_with(profile(), &mut Around(it)));
     // The source line that heads the sampled instruction takes one of the four rows above it.
     let expected = [3, 2, 1, 0, 1, 2, 3, 4].map(|offset| format!("add {offset}"));
     assert_eq!(browse("instructions", &longer), json!(expected));
@@ -261,13 +264,9 @@ fn a_page_holds_no_payload_and_no_name_of_a_function_that_its_filters_leave_out(
     let mut profile = builder.thread(7, 7, "other").add("main;unwanted", 5).finish();
     profile.payloads = b"password".into();
     let filter = Filter { thread: vec!["app".into()], ..Filter::default() };
-    let text = std::fs::read_to_string(page_with(profile, filter, &mut Around(0))).unwrap();
-    let mut held = Vec::new();
-    for line in
-        text.lines().filter(|it| it.contains("id=\"table-data") || it.contains("id=\"sample-data"))
-    {
-        let packed = BASE64_STANDARD.decode(line.split(['<', '>']).nth(2).unwrap()).unwrap();
-        io::copy(&mut flate2::read::ZlibDecoder::new(&packed[..]), &mut held).unwrap();
+    let (parts, mut held) = (made(profile, filter, &mut Around(0)).parts, Vec::new());
+    for part in &parts[1..] {
+        io::copy(&mut flate2::read::ZlibDecoder::new(&part[..]), &mut held).unwrap();
     }
     let held = String::from_utf8_lossy(&held);
     assert_eq!(

@@ -79,7 +79,7 @@ fn no_list_ends_without_a_way_to_its_rest() {
     (0..12).for_each(|name| add_span(&mut profile, name, u64::from(name) * MS, MS));
     assert_eq!(
         browse("longLists", &page(profile)),
-        json!([[25, 168], [169, 169], [10, 12], [8, 12]])
+        json!([[25, 168], [50, 169], [10, 12], [8, 12]])
     );
 }
 

@@ -19,8 +19,7 @@ pub use pages::{PagePlace, Pages};
 #[cfg(unix)]
 pub use reader::Reader;
 pub use recipe::{Meaning, Recipe, Recipes, Shape, Term, Wrap};
-pub(crate) use stored::metadata_as_stored;
-pub use stored::warnings_as_stored;
+pub use stored::{metadata_as_stored, warnings_as_stored};
 #[cfg(unix)]
 pub use writer::Writer;
 

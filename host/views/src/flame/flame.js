@@ -52,7 +52,9 @@ function readIndex() {
  * @param {Tree} tree @param {number} number @param {((name: string) => boolean) | null} isMatch */
 function markMatches({ names, functions, parents, weights }, number, isMatch) {
   const matches = names.map((name) => name !== null && Boolean(isMatch?.(name)));
-  const [isCovered, nearest] = [new Uint8Array(functions.length), /** @type {(Element | null)[]} */ ([])];
+  const isCovered = new Uint8Array(functions.length);
+  /** @type {(Element | null)[]} */
+  const nearest = [];
   let [covered, whole] = [0, 0];
   for (const [node, fn] of functions.entries()) {
     const parent = node - parents[node];
@@ -62,7 +64,8 @@ function markMatches({ names, functions, parents, weights }, number, isMatch) {
     block?.classList.toggle("match", matches[fn]);
     block?.classList.remove("hides-match");
     if (matches[fn] && !block) nearest[node]?.classList.add("hides-match");
-    [covered, whole] = [covered + isCovered[node] * weights[node], whole + weights[node]];
+    covered += isCovered[node] * weights[node];
+    whole += weights[node];
   }
   return `${((100 * covered) / (whole || 1)).toFixed(2)}%`;
 }

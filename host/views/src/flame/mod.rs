@@ -88,10 +88,17 @@ pub fn fill(kind: Kind, name: &str) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// JavaScript modules as one script. Their top-level names are unique, so no imports are needed.
+/// JavaScript modules as one script, without lines of comment. Their top-level names are unique, so no imports are needed.
 pub fn joined(modules: &[&str]) -> String {
     let lines = modules.iter().flat_map(|module| module.split_inclusive('\n'));
-    let kept = lines.filter(|line| !line.starts_with("import "));
+    let is_comment = |line: &str| {
+        line.starts_with("//")
+            || line.starts_with("* ")
+            || line == "*/\n"
+            || line.starts_with("/**") && (line.ends_with("*/\n") || !line.contains("*/"))
+    };
+    let kept =
+        lines.map(str::trim_start).filter(|line| !line.starts_with("import ") && !is_comment(line));
     kept.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect()
 }
 

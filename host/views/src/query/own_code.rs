@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use stackwire_profile::{Frame, Profile, names};
 
 use crate::query::lines::Line;
 use crate::query::selection::{Cost, Series};
-use crate::query::tally::distinct;
 
 const SYSTEM_MODULES: [&str; 2] = ["[", "ld-"];
 /// After `lib`.
@@ -76,12 +76,17 @@ fn is_own(frame: &Frame) -> bool {
 
 /// The places of the user's own among the frames of one stack, which come leaf first.
 pub fn own_frames(frames: &[Frame]) -> Vec<usize> {
-    let mut own: Vec<_> = (0..frames.len()).filter(|&index| is_own(&frames[index])).collect();
-    // In a program that has lines, what has none came from a static library.
-    let with_lines = own.iter().map(|&index| &frames[index]).find(|it| it.symbol.line.is_some());
-    if let Some(module) = with_lines.map(|frame| frame.location.module) {
-        let is_library = |it: &Frame| it.location.module == module && it.symbol.line.is_none();
-        own.retain(|&index| !is_library(&frames[index]));
+    let own = (0..frames.len()).filter(|&index| is_own(&frames[index])).collect();
+    without_static_libraries(own, |&index| frames[index])
+}
+
+/// In a program that has lines, what has none came from a static library.
+fn without_static_libraries<'a, T>(mut own: Vec<T>, frame: impl Fn(&T) -> Frame<'a>) -> Vec<T> {
+    if let Some(with_lines) = own.iter().map(&frame).find(|it| it.symbol.line.is_some()) {
+        let is_library = |it: Frame| {
+            it.location.module == with_lines.location.module && it.symbol.line.is_none()
+        };
+        own.retain(|it| !is_library(frame(it)));
     }
     own
 }
@@ -97,10 +102,23 @@ pub struct OwnCost<'a> {
 
 /// The costliest comes first. Code that has lines is likelier the user's than a library without any.
 pub fn own_costs<'a>(profile: &'a Profile, series: &Series) -> Vec<OwnCost<'a>> {
-    let mut costs = BTreeMap::<_, BTreeMap<_, Cost>>::new();
-    for (weighted, cost) in distinct(&series.samples) {
-        let frames: Vec<_> = profile.frames(&weighted.sample).collect();
-        let own = Vec::from_iter(own_frames(&frames).into_iter().map(|index| frames[index]));
+    let (stacks, mut by_stack) = (&profile.stacks, FxHashMap::<_, Cost>::default());
+    series
+        .samples
+        .iter()
+        .for_each(|it| *by_stack.entry(it.sample.user_stack).or_default() += it.cost());
+    let (mut costs, mut own_at) =
+        (BTreeMap::<_, BTreeMap<_, Cost>>::new(), FxHashMap::<_, Vec<_>>::default());
+    for (stack, cost) in by_stack {
+        let mut own = Vec::new();
+        for location in stacks.walk(stack) {
+            own.extend_from_slice(
+                own_at
+                    .entry(location)
+                    .or_insert_with(|| stacks.frames_at(location).filter(is_own).collect()),
+            );
+        }
+        let own = without_static_libraries(own, |&frame| frame);
         let is_known = |it: &&Frame| it.symbol.line.is_some() || is_generated(it.module.name());
         if let Some(&frame) = own.iter().find(is_known).or(own.first()) {
             let Line { function, module, place } = Line::of(frame);

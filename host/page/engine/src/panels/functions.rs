@@ -15,7 +15,7 @@ use crate::Engine;
 use crate::functions::{NAME_WIDTH, key};
 use crate::table::{Row, Table, cell, file_name, percent, share};
 
-const FUNCTION_ROWS: usize = 200;
+const FUNCTION_ROWS: usize = 50;
 const CALL_ROWS: usize = 25;
 const LINE_ROWS: usize = 25;
 

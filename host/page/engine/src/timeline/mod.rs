@@ -79,7 +79,9 @@ struct LaneRows {
 
 impl Row {
     fn with_items(mut self, mut items: Vec<Slice<Item>>) -> Self {
-        items.sort_by_key(|it| it.from_ns);
+        if !items.is_sorted_by_key(|it| it.from_ns) {
+            items.sort_by_key(|it| it.from_ns);
+        }
         self.longest_ns = items.iter().map(Slice::length).max().unwrap_or(0);
         Self { items, ..self }
     }
@@ -121,11 +123,10 @@ impl Timeline<'_> {
         let series = contents.series(index, &contents.filter(None, None), None, true)?;
         let mut items = FxHashMap::<Lane, Vec<_>>::default();
         for (it, number) in series.samples.iter().zip(0..) {
-            let (from_ns, of) = (it.sample.offset_ns, Item(Kind::Sample, index as u32, number));
-            let to_ns = if series.sampled || contents.step_ns.is_some() {
-                from_ns
-            } else {
-                from_ns + it.sample.period
+            let (time, of) = (it.sample.offset_ns, Item(Kind::Sample, index as u32, number));
+            let [from_ns, to_ns] = match contents.step_ns {
+                Some(_) => contents.snapped([time, time + 1]),
+                None => [time, if series.sampled { time } else { time + it.sample.period }],
             };
             items.entry(Lane::of(&contents.profile, it.owner())).or_default().push(Slice {
                 from_ns,

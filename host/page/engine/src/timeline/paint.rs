@@ -84,14 +84,14 @@ impl Scale {
         (self.from as f64 + x / self.pixels * self.length()).round() as u64
     }
 
-    /// Adds to each of some equal columns the part of it that a slice covers.
-    fn spread(self, columns: &mut [f64], slice: &Slice<Item>) {
+    /// Adds to each of some equal columns the part of it that a slice covers, times a factor.
+    fn spread(self, columns: &mut [f64], slice: &Slice<Item>, factor: f64) {
         let [left, right] =
             [slice.from_ns, slice.to_ns].map(|it| self.x(it) / self.pixels * columns.len() as f64);
         for (index, column) in
             columns.iter_mut().enumerate().take(right.ceil() as usize).skip(left as usize)
         {
-            *column += right.min(index as f64 + 1.0) - left.max(index as f64);
+            *column += factor * (right.min(index as f64 + 1.0) - left.max(index as f64));
         }
     }
 
@@ -307,28 +307,23 @@ impl Engine<'_> {
             first(scale.to).saturating_sub(first(scale.from)) as f64,
             (scale.pixels / COLUMN.0).ceil(),
         );
-        let columns = match self.contents.step_ns {
-            Some(step) => {
-                let steps = (scale.length() / step as f64).ceil();
-                steps / (steps / most).ceil()
-            }
-            None if series.sampled && in_view > most => most.min(in_view / COLUMN.1),
-            None => most,
-        };
+        let are_moments = series.sampled && self.contents.step_ns.is_none();
+        let columns =
+            if are_moments && in_view > most { most.min(in_view / COLUMN.1).ceil() } else { most };
         let rows = shown
             .iter()
             .map(|&index| (index, &self.timeline.rows[index]))
             .filter(|it| it.1.look == Look::Samples);
         BTreeMap::from_iter(rows.map(|(index, row)| {
-            let mut weights = vec![0.0; columns.ceil() as usize];
+            let mut weights = vec![0.0; columns as usize];
             for slice in row.between(scale.from, scale.to) {
-                let column = (scale.x(slice.from_ns) / scale.pixels * columns) as usize;
-                match slice.length() {
-                    0 => {
-                        weights[column.min(columns.ceil() as usize - 1)] +=
-                            series.samples[slice.2 as usize].sample.period as f64
+                let column = (scale.x(slice.from_ns) / scale.pixels * columns).min(columns - 1.0);
+                match (slice.length(), series.samples[slice.2 as usize].sample.period as f64) {
+                    (0, weight) => weights[column as usize] += weight,
+                    (length, weight) => {
+                        let column_ns = scale.length() / columns;
+                        scale.spread(&mut weights, slice, weight * column_ns / length as f64)
                     }
-                    _ => scale.spread(&mut weights, slice),
                 }
             }
             (index, weights)
@@ -341,7 +336,7 @@ impl Engine<'_> {
         let mut layers = STATES.map(|state| (state.name(), vec![0.0; scale.pixels as usize]));
         for slice in row.between(scale.from, scale.to) {
             let state = history.tasks[slice.1 as usize].intervals[slice.2 as usize].state;
-            scale.spread(&mut layers[state as usize].1, slice);
+            scale.spread(&mut layers[state as usize].1, slice, 1.0);
             strip.label(scale.x(slice.from_ns), scale.x(slice.to_ns), || {
                 format!("{} {}", state.name(), length(slice))
             });

@@ -250,10 +250,7 @@ impl<'a> Timeline<'a> {
         threads.retain(|(_, it)| it.samples > 0 || !(it.states.is_empty() && it.spans.is_empty()));
         threads.sort_by_key(|(_, it)| Reverse((it.is_of_job, !it.spans.is_empty(), it.samples)));
         let entries = threads.into_iter().zip(0..).map(|((lane, thread), rank)| {
-            let (tid, blank) =
-                (lane.tid().map(|it| it.to_string()).unwrap_or_default(), |look, items| {
-                    row("", String::new(), look, items)
-                });
+            let (tid, blank) = (lane.note(), |look, items| row("", String::new(), look, items));
             let label = printable(format!("{} {tid}", thread.name).trim_end()).into();
             let samples = self.add(row(&thread.name, tid, Look::Samples, Vec::new()));
             let states =
