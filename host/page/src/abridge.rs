@@ -7,10 +7,12 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use stackwire_engine::contents::Contents;
 use stackwire_profile::units::{count, counted, duration};
-use stackwire_profile::{Excerpt, LocationId, Point, Profile, Sample, ThreadState, Track, names};
+use stackwire_profile::{
+    Detail, Excerpt, LocationId, Point, Profile, Sample, ThreadState, Track, names,
+};
 use stackwire_views::query::filter::{Filter, Scope};
 use stackwire_views::query::tracks::excerpts;
-use stackwire_views::sched::{self, Focus};
+use stackwire_views::sched::{self, Focus, Weighing};
 
 use crate::merging::{merge_threads, stand_ins};
 use crate::summing::Summing;
@@ -19,11 +21,36 @@ use crate::{Page, deflated};
 /// With more than this, like samples are summed. The scheduler's events are smaller, and lose more by that.
 const MOST_SAMPLES: usize = 200_000;
 const MOST_WITH_HISTORY: usize = 400_000;
+/// Or up to ten times as many.
+const STEPS_WHEN_READ: u64 = 300;
 const MOST_SPANS: usize = 100_000;
 const MOST_INSTANTS: usize = 30_000;
 const MOST_POINTS: usize = 100_000;
 /// However much the other tables take, sums get this.
 const LEAST_ROW_BYTES: usize = 300_000;
+
+/// What a page needs of a recording. Where its window has over `most` samples, sums will do, unless a
+/// finding could rest on single ones.
+pub fn detail(outline: &Profile, filter: &Filter, weighing: Weighing, most: u64) -> Detail {
+    let Ok(scope) = filter.scope(outline) else { return Detail::Each };
+    let (metadata, length) = (
+        &outline.metadata,
+        outline.duration_ns.min(*scope.window.end()).saturating_sub(*scope.window.start()),
+    );
+    let has_more =
+        metadata.sched || metadata.heap_interval.is_some() || !outline.slices.spans.is_empty();
+    let samples = outline.sample_count() as f64 * length as f64 / outline.duration_ns as f64;
+    if samples > most as f64 && !has_more && !weighing.is_by_time() {
+        Detail::Steps(step_when_read(length))
+    } else {
+        Detail::Each
+    }
+}
+
+/// A power of ten, so that every longer round step is a multiple of it.
+fn step_when_read(length: u64) -> u64 {
+    10u64.pow((length / STEPS_WHEN_READ).max(1000).ilog10())
+}
 
 pub struct Plan {
     /// The export's, of all events.
@@ -33,6 +60,8 @@ pub struct Plan {
     /// The history and the heap's verdicts rest on samples that the filters leave out.
     needs_all_samples: bool,
     is_summed: bool,
+    /// That of the sums which were read, or 0.
+    least_step_ns: u64,
     lacks_spans: bool,
 }
 
@@ -52,13 +81,16 @@ impl Plan {
             .filter(|it| needs_all_samples || scope.keeps(it))
             .count();
         let most = if profile.history().is_some() { MOST_WITH_HISTORY } else { MOST_SAMPLES };
+        let was_summed = profile.excerpt.as_ref().is_some_and(|it| it.stretch.is_none());
+        let length = profile.duration_ns.min(contents.window[1]).saturating_sub(contents.window[0]);
         let lacks_spans =
             profile.slices.spans.iter().filter(|it| scope.keeps_span(it)).count() > MOST_SPANS;
         Ok(Self {
             scope,
             chosen,
             needs_all_samples,
-            is_summed: samples + 2 * profile.allocations.len() > most,
+            least_step_ns: if was_summed { step_when_read(length) } else { 0 },
+            is_summed: was_summed || samples + 2 * profile.allocations.len() > most,
             lacks_spans,
         })
     }
@@ -102,7 +134,8 @@ impl Plan {
         let (allocations, inherited) =
             (take(&mut profile.allocations), take(&mut profile.inherited_allocations));
         let room = room.saturating_sub(deflated(&contents.pack()?)?.len()).max(LEAST_ROW_BYTES);
-        let (step, rows) = Summing::new(contents, &samples, &waits, has_history).within(room)?;
+        let (step, rows) = Summing::new(contents, &samples, &waits, has_history)
+            .within(room, self.least_step_ns)?;
         let last = contents.window[1];
         let lasting = allocations.iter().filter(|it| {
             it.is_kept || it.is_held_at(last) || it.from_ns.next_multiple_of(step) < it.until_ns

@@ -32,6 +32,8 @@ use stackwire_views::query::sources::Sources;
 use stackwire_views::sched::Weighing;
 use stackwire_views::style::xml;
 
+pub use abridge::detail;
+
 const ENGINE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.zlib"));
 const MARKUP: &str = include_str!("../web/page.html");
 const STYLE: &str = include_str!("../web/page.css");

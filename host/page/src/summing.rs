@@ -63,11 +63,12 @@ impl Summing {
     }
 
     /// The shortest round step whose sums take no more than `room` bytes, and those sums, deflated.
-    pub fn within(&self, room: usize) -> Result<(u64, Vec<u8>)> {
+    pub fn within(&self, room: usize, least_ns: u64) -> Result<(u64, Vec<u8>)> {
         let [finest, coarsest] =
             STEPS.map(|steps| self.window[1].saturating_sub(self.window[0]) / steps);
         let round = (3..18).flat_map(|power| [1, 2, 5].map(|it| it * 10u64.pow(power)));
-        let (mut steps, mut most_rows) = (round.filter(|&step| step >= finest), MOST_ROWS);
+        let (mut steps, mut most_rows) =
+            (round.filter(|&step| step >= finest.max(least_ns)), MOST_ROWS);
         loop {
             let step = steps.next().unwrap_or(u64::MAX);
             let (rows, is_last) = (self.rows(step), step >= coarsest);

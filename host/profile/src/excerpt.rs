@@ -21,6 +21,9 @@ pub enum Detail {
     Totals,
     /// Like samples may be [counted](Sample::count) as one within each of so many equal parts of the window.
     Sums { parts: u32, by_cpu: bool },
+    /// The same within each multiple of this time, of which the window has at most 30,000. One that lies on
+    /// a multiple stays apart. Each keeps its CPU.
+    Steps(u64),
     /// Each sample, with its time and its payload.
     Each,
 }

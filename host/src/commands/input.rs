@@ -77,8 +77,16 @@ impl Input {
     /// Of a large recording, it reads only what the filter keeps, in that detail. The binaries are
     /// not read until their code is asked for.
     pub fn open_with_code(&self, filter: &Filter, detail: Detail) -> Result<(Profile, Code)> {
-        let opened = self.opened(&|outline| filter.need(outline, detail))?;
-        self.symbols().with_code(opened)
+        self.open_in(filter, |_| detail)
+    }
+
+    /// In the detail that the recording's outline calls for.
+    pub fn open_in(
+        &self,
+        filter: &Filter,
+        detail: impl Fn(&Profile) -> Detail,
+    ) -> Result<(Profile, Code)> {
+        self.symbols().with_code(self.opened(&|outline| filter.need(outline, detail(outline)))?)
     }
 
     /// Gives `visit` all samples that the filter keeps, in order, and of a large recording a part at a time.

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use stackwire_page::{Made, Page};
-use stackwire_profile::Detail;
 use stackwire_resolve::core_file;
 use stackwire_views::export;
 
@@ -63,7 +62,10 @@ impl PageArgs {
     ) -> Result<(Made, u64)> {
         let (profile, mut code) = match core_file::is_core(input.file()) {
             true => input.symbols().open_core(input.file(), None)?,
-            false => input.open_with_code(&filter.filter(), Detail::Each)?,
+            false => input.open_in(&filter.filter(), |outline| {
+                let most = stackwire_resolve::huge_samples();
+                stackwire_page::detail(outline, &filter.filter(), weighing.weighing(), most)
+            })?,
         };
         let samples = if profile.metadata.is_of_core() {
             0

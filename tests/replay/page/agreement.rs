@@ -14,7 +14,7 @@ const CHOICES: usize = 10;
 /// One choice, with what the page showed for it.
 struct Choice<'a> {
     host: &'a Host,
-    /// Those of the export, but for its window.
+    /// Those of the export, each with a value.
     flags: &'a [&'a str],
     page: &'a Value,
 }
@@ -62,6 +62,8 @@ recordings! {
     of_hot_lines: kept("hotline-arm"), "", 17;
     of_xruns: kept("underruns"), "", 18;
     of_uneven_periods: kept("naps-cycles"), "", 19;
+    of_sums_from_an_index: kept("chain-pauth").env("STACKWIRE_PAGE_ROWS", "1"), "", 21;
+    of_a_window_of_an_index: kept("relay").env("STACKWIRE_PAGE_ROWS", "16"), "--from 0.1 --to 0.3", 22;
     of_what_spans_did: kept("slow-frames"), "--during frame", 20;
 }
 
@@ -75,7 +77,10 @@ fn time(ns: &Value) -> String {
 
 impl Choice<'_> {
     fn json(&self, command: &[&str]) -> Value {
-        let (page, mut line) = (self.page, [command, &["--json"], self.flags].concat());
+        let (page, mut line) = (self.page, [command, &["--json"]].concat());
+        let is_kept =
+            |pair: &&[&str]| page["range"].is_null() || !["--from", "--to"].contains(&pair[0]);
+        line.extend(self.flags.chunks(2).filter(is_kept).flatten());
         line.extend(
             page["range"]
                 .as_array()

@@ -48,7 +48,14 @@ impl Index {
             }
             Detail::Sums { parts, by_cpu } => {
                 let window = *window.start()..=profile.duration_ns.min(*window.end());
-                self.sum(&all[numbers], profile, window, (parts, by_cpu))?
+                let edges = Vec::from_iter((1..parts).map(|part| Need::edge(&window, part, parts)));
+                self.sum(&all[numbers], profile, window, (&edges, by_cpu))?
+            }
+            Detail::Steps(step) => {
+                let multiples =
+                    window.start().div_ceil(step)..=profile.duration_ns.min(*window.end()) / step;
+                let edges = Vec::from_iter(multiples.flat_map(|it| [it * step, it * step + 1]));
+                self.sum(&all[numbers], profile, window, (&edges, true))?
             }
             Detail::Each if is_of_all => {
                 profile.excerpt = None;
@@ -93,9 +100,8 @@ impl Index {
         pages: &[(RangeInclusive<u64>, PagePlace)],
         profile: &Profile,
         window: RangeInclusive<u64>,
-        (parts, by_cpu): (u32, bool),
+        (edges, by_cpu): (&[u64], bool),
     ) -> Option<Rows> {
-        let edges = Vec::from_iter((1..parts).map(|part| Need::edge(&window, part, parts)));
         let sum = |pages: &[(_, PagePlace)]| {
             let mut sums = Sums::default();
             for (_, place) in pages {

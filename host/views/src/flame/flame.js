@@ -12,6 +12,9 @@ const [header, searchLabel, reset, detail] = ["#header", "#search", "#reset", "#
   select(document, id),
 );
 
+/** @typedef {{group: Element, rect: Element, label: Element, title: string, name: string, x: number, y: number, width: number}} Block */
+
+/** @type {Block[]} */
 const blocks = [...document.querySelectorAll("#frames g")].map((group) => {
   const rect = select(group, "rect");
   const title = select(group, "title").textContent ?? "";
@@ -89,7 +92,7 @@ async function search(typed) {
 /** The block that the keys move from. The widest comes first. */
 let current = blocks[0];
 
-/** @param {typeof current | undefined} block */
+/** @param {Block | undefined} block */
 function describe(block) {
   if (!block) return;
   current.group.classList.remove("current");
@@ -103,7 +106,7 @@ function neighbour(key) {
   const shown = blocks.filter((it) => it.group.getAttribute("display") !== "none");
   const row = shown.filter((it) => it.y === y).sort((a, b) => a.x - b.x);
   if (key === "ArrowLeft" || key === "ArrowRight") return row[row.indexOf(current) + (key === "ArrowLeft" ? -1 : 1)];
-  const isAbove = (/** @type {typeof current} */ it) => it.y === y + (key === "ArrowUp" ? -ROW : ROW);
+  const isAbove = (/** @type {Block} */ it) => it.y === y + (key === "ArrowUp" ? -ROW : ROW);
   return shown.find((it) => isAbove(it) && Math.min(x + width, it.x + it.width) - Math.max(x, it.x) > ROUNDING);
 }
 
