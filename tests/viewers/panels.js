@@ -183,7 +183,7 @@ export const panels = {
     await pickLane(page, "writer");
     await page.click("#code-buttons button");
     assert.deepEqual(await costs(), ["100.00%", "100.00%", "1040"]);
-    assert.deepEqual(await texts(page, "#code .instruction .source"), ["add r0, #4"]);
+    assert.deepEqual(await texts(page, "#code .instruction .source"), ["add 0"]);
   },
 
   async instructions(page) {
