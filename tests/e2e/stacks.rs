@@ -47,6 +47,11 @@ fn assert_deadlocks_are_named(board: &Lease, workload: Workload, kinds: &[(&str,
         );
         assert!(own.iter().all(|it| first.contains(&format!("(hangs.c:{})", it[1]))), "{text}");
         assert!(threads(&report).all(|it| it["end"] == "complete"), "{kind}: {text}");
+        let found = host.typed("explain hung.rec --fail-on deadlock").exits(3);
+        assert!(
+            own.iter().all(|it| found.stdout.contains(&format!("(hangs.c:{})", it[1]))),
+            "{found}"
+        );
     }
 }
 

@@ -144,12 +144,20 @@ impl Plan {
         contents.profile.allocations =
             allocations.into_iter().filter(|it| blocks.contains(&it.block)).collect();
         (contents.profile.inherited_allocations, contents.step_ns) = (inherited, Some(step));
-        let history = has_history.then(|| "The scheduler's single runs and waits are left out, but for the findings' evidence.".into());
+        let history = has_history.then(|| "The scheduler's single runs and waits are left out, but for the findings' evidence. --off-cpu and --wall export their sums.".into());
         let summed = format!(
             "Like samples are summed within steps of {}, so a range keeps to whole steps.",
             duration(step)
         );
-        Ok((rows, [summed].into_iter().chain(history).chain(omissions).collect()))
+        Ok((
+            rows,
+            [summed]
+                .into_iter()
+                .chain(history)
+                .chain(contents.held().map(|_| "The heap has no trends.".into()))
+                .chain(omissions)
+                .collect(),
+        ))
     }
 
     /// The history will be gone, so only the weighing by time that was asked for stays.

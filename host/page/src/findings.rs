@@ -82,6 +82,11 @@ pub fn add(contents: &mut Contents, page: &mut Page, is_coarse: bool) -> Result<
                         (format!("#{number}: {length}"), item)
                     }
                     Occasion::Stretch(_) => {
+                        let name = profile
+                            .threads
+                            .iter()
+                            .rfind(|it| it.tid == stretch.of)
+                            .map_or("Thread", |it| &it.comm);
                         let (item, label) = (
                             Item(Kind::Occasion, index, number),
                             format!("{length} at {:.3} s", stretch.from_ns as f64 / 1e9),
@@ -89,7 +94,7 @@ pub fn add(contents: &mut Contents, page: &mut Page, is_coarse: bool) -> Result<
                         evidence.push((
                             item,
                             witness.stretch(
-                                &format!("Thread {}, for {label}", stretch.of),
+                                &format!("{name} ({}), for {label}", stretch.of),
                                 stretch,
                                 &mut page.sources,
                             ),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use stackwire_profile::names::DEFAULT_FILE;
 use stackwire_profile::{Detail, Need, Profile, units};
 use stackwire_resolve::core_file::Core;
 use stackwire_resolve::symbols::code::Code;
@@ -17,7 +18,6 @@ use stackwire_views::query::sources::{SourcePaths, Sources};
 use super::config;
 use crate::terminal::{self, Progress};
 
-pub const DEFAULT_FILE: &str = "stackwire.rec";
 /// A reader holds at most so many times the samples of the least huge recording: about 8 GB.
 const MOST_HELD: u64 = 40;
 

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use stackwire_profile::{Profile, WarningCode, allocations};
 use stackwire_views::query::filter::Filter;
+use stackwire_views::query::interpreters;
 use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Weighing;
 use stackwire_views::text::report::{self, Report};
@@ -120,6 +121,7 @@ pub fn run(args: Args) -> Result<Exit> {
         profile.health.warnings.iter().filter(|it| it.code == WarningCode::UnseenProcesses);
     unseen.for_each(terminal::withhold);
     let selection = args.subject.select(&profile, &filter, weighing)?;
+    interpreters::notes(&selection).iter().for_each(terminal::say);
     let report = Report::new(&selection, &options)?;
     output::to_stdout(|out| match args.json {
         true => report::write_json(out, &report),

@@ -80,7 +80,19 @@ fn a_deadline_decides_which_spans_are_late() {
     let host = late_frames();
     let page = browse(&host, "--deadline frame=1s", "words");
     assert!(!text(&page["all"]).contains("spans took far longer"), "{page}");
+    // They all miss this one, so none stands out, and each still has a cause.
+    let explained = host.json(&["explain", "--json", "--deadline", "draw=1us"]);
+    assert!(text(&explained["findings"][0]["cause"]).contains("`render`"), "{explained}");
     host.typed("export -o page.html --deadline fram=1s").exits(1).says("It has: ");
+}
+
+#[test]
+fn findings_are_of_the_time_that_was_exported() {
+    let host = late_frames();
+    let second = &host.json(&["spans", "--json", "--span", "frame"])["slowest"][1];
+    let page = browse(&host, &format!("--at {}", seconds(number(&second["offset_ns"]))), "words");
+    let page = text(&page["all"]);
+    assert!(!page.contains("Number 140") && !page.contains("14 of 140"), "{page}");
 }
 
 #[test]

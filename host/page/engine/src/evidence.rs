@@ -36,6 +36,8 @@ pub struct Evidence {
     pub lane: Option<Lane>,
     /// The series that shows it, if not any does.
     pub series: Option<String>,
+    /// None without a chain.
+    pub is_root_running: Option<bool>,
 }
 
 /// The user's own code that is nearest to a stack's leaf.
@@ -177,14 +179,22 @@ impl<'a> Witness<'a> {
     ) -> Evidence {
         let main = story.paths.first();
         let stack = main.and_then(|path| path.root().stack).or(story.stack);
-        evidence.cause =
-            evidence.cause.or_else(|| Some(printable(&main?.cause(self.profile)).into()));
+        evidence.cause = evidence.cause.or_else(|| Some(printable(&self.cause(main?)).into()));
+        evidence.is_root_running = main.map(|path| path.root().doing == Doing::Running);
         evidence.quote = stack.and_then(|stack| self.quote(stack, sources));
         evidence.stack =
             stack.filter(|_| main.is_none()).map(|it| self.calls(it)).unwrap_or_default();
         evidence.chains = story.paths.iter().map(|path| self.chain(path, evidence.time)).collect();
         evidence.sentences.extend(story.sentences.iter().map(|it| printable(it.trim()).into()));
         evidence
+    }
+
+    /// A thread's own work or sleep need be no fault.
+    fn cause(&self, path: &Path) -> String {
+        match path.links.len() {
+            1 => format!("Where the time went: {}.", path.root_in_words(self.profile)),
+            _ => path.cause(self.profile),
+        }
     }
 
     fn chain(&self, path: &Path, mut within: Option<[u64; 2]>) -> Chain {
@@ -256,6 +266,14 @@ impl<'a> Witness<'a> {
             is_own: false,
             is_folded: false,
         });
-        frames.iter().enumerate().map(call).chain(cut).collect()
+        let calls = Vec::from_iter(frames.iter().enumerate().map(call));
+        let recursions = calls.chunk_by(|a, b| (&a.name, &a.place) == (&b.name, &b.place));
+        let once = recursions.map(|alike| match alike.len() {
+            1 => alike[0].clone(),
+            times => {
+                Call { place: format!("{}, {times} times", alike[0].place), ..alike[0].clone() }
+            }
+        });
+        once.chain(cut).collect()
     }
 }

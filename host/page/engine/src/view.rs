@@ -113,17 +113,28 @@ impl Engine<'_> {
             return Ok(());
         }
         let tids = Vec::from_iter(evidence.boxes().map(|it| it.0));
-        view.lane = tids.first().filter(|first| tids.iter().all(|it| it == *first)).copied();
-        view.lane = view.lane.filter(|&lane| self.timeline.label(lane).is_some());
-        view.everyone |=
-            view.lane.is_none() && tids.iter().any(|&lane| !self.timeline.is_of_job(lane));
+        // The job's threads are all counted anyway. One outside it must be picked to be seen.
+        let is_alone = tids.iter().all(|it| Some(it) == tids.last());
+        let root = tids
+            .last()
+            .filter(|&&root| is_alone || !(view.everyone || self.timeline.is_of_job(root)));
+        view.lane = root.copied().filter(|&lane| self.timeline.label(lane).is_some());
         view.range = evidence.time.filter(|[from, to]| from < to);
         (view.zoom, view.zoom_up) = Default::default();
         (view.chosen, view.line) =
             evidence.quote.as_ref().map(|quote| quote.keys()).unwrap_or_default();
-        let measures = self.contents.measures.iter();
+        let (measures, current) =
+            (&self.contents.measures, self.contents.measures.get(view.series));
         let series =
-            evidence.series.as_ref().and_then(|name| { measures }.position(|it| it.name == *name));
+            measures.iter().position(|it| match (&evidence.series, evidence.is_root_running) {
+                (Some(name), _) => it.name == *name,
+                // CPU samples cannot show a sleep, nor waits show work.
+                (_, Some(false)) => it.off_cpu && current.is_some_and(|it| !it.wall),
+                (_, Some(true)) => {
+                    !it.weighing().is_by_time() && current.is_some_and(|it| it.off_cpu)
+                }
+                _ => false,
+            });
         view.series = series.unwrap_or(view.series);
         if go_to.is_some() {
             view.shown = evidence.time.filter(|_| evidence.series.is_none()).map(|[from, to]| {

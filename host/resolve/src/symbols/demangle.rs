@@ -3,8 +3,8 @@
 /// What compilers append to a function that they clone or split. It changes from build to build.
 const CLONE_SUFFIXES: [&str; 7] =
     [".isra.", ".constprop.", ".part.", ".cold", ".lto_priv.", ".llvm.", ".localalias"];
-/// A mangled name can expand exponentially.
-const MAX_NAME: usize = 4096;
+/// A mangled name can expand exponentially. A template of nested containers takes some thousands.
+const MAX_NAME: usize = 32_768;
 const NUMBER_TYPES: [(&str, &str); 5] = [
     ("(unsigned int)", "u"),
     ("(long)", "l"),
@@ -87,5 +87,15 @@ mod tests {
         ] {
             assert_eq!(demangle(symbol), name);
         }
+    }
+
+    #[test]
+    fn a_member_of_a_template_of_nested_containers_is_demangled() {
+        let name = demangle(
+            "_ZN7company7product9subsystem6detail30VeryLongPipelineStageProcessorISt3mapINSt7__cxx1112basic_string\
+             IcSt11char_traitsIcESaIcEEESt6vectorISt4pairIiSA_ESaISD_EESt4lessISA_ESaISC_IKSA_SF_EEESB_ISL_SaISL_EE\
+             Li1EE7processERSL_RSN_",
+        );
+        assert!(name.starts_with("company::") && name.contains(">::process(") && name.len() > 4096);
     }
 }

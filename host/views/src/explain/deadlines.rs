@@ -6,6 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use stackwire_profile::glob::glob;
 use stackwire_profile::schedule::Interval;
+use stackwire_profile::spans::Span;
 use stackwire_profile::units::{count, counted, duration};
 
 use super::{Case, Finding, Kind, Occasion, who};
@@ -24,6 +25,9 @@ const WARM_UP: usize = 2;
 pub(super) fn add(case: &mut Case) -> Result<()> {
     add_xruns(case);
     add_spans(case)?;
+    if case.options.deadlines.is_empty() {
+        join_nested(case);
+    }
     add_rounds(case);
     Ok(())
 }
@@ -131,6 +135,32 @@ fn add_spans(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// Spans that are late within other late ones, for the same reason, are no finding of their own.
+fn join_nested(case: &mut Case) {
+    let profile = case.profile;
+    let root = |it: &Finding| it.stack.and_then(|stack| stack.function(profile));
+    let first_span = |it: &Finding| match it.occasions.first()? {
+        Occasion::Span(span, _) => Some(*span),
+        Occasion::Stretch(_) => None,
+    };
+    let holds = |outer: &Finding, inner: &Span| {
+        outer.occasions.iter().any(|it| {
+            matches!(it, Occasion::Span(it, _) if it.name != inner.name && it.thread == inner.thread && it.from_ns <= inner.from_ns && inner.to_ns <= it.to_ns)
+        })
+    };
+    for index in (0..case.findings.len()).rev() {
+        let inner = &case.findings[index];
+        let Some(span) = first_span(inner) else { continue };
+        let is_outer =
+            |it: &Finding| it.count >= inner.count && root(it) == root(inner) && holds(it, &span);
+        if let Some(outer) = case.findings.iter().position(is_outer) {
+            let words = format!("The delay was within `{}`.", profile.slices.name(&span));
+            case.findings[outer].evidence.push(words);
+            case.findings.remove(index);
+        }
+    }
+}
+
 /// The length from which a span stands out among these.
 fn unusual(lengths: &[u64]) -> Option<u64> {
     let mut sorted = Some(lengths.to_vec()).filter(|it| it.len() >= USUAL_SPANS)?;
@@ -184,7 +214,11 @@ fn of_span<'a>(
             };
         }
         Extra::Interrupts => "The cause: interrupts took its CPU.",
-        Extra::Nothing => "It did nothing that a usual one does not.",
+        // They are all too long, so the cause is whatever most of this one went to.
+        Extra::Nothing => match case.paths(tid, (span.from_ns, span.to_ns)).into_iter().next() {
+            None => "It did nothing that a usual one does not.",
+            path => return case.with_path(finding, path),
+        },
         Extra::Unseen => {
             case.cannot_tell("what the late spans waited for", "--marks --sched");
             "It was not on a CPU for that time."
@@ -195,7 +229,7 @@ fn of_span<'a>(
 
 /// A periodic thread needs no marks: a round is late if it takes as long as two.
 fn add_rounds(case: &mut Case) {
-    let Some(focus) = case.focus else { return };
+    let Some(focus) = case.focus.filter(|_| case.options.filter.during.is_empty()) else { return };
     for task in focus.chosen_tasks().into_iter().filter(|it| it.has_user_stacks) {
         let rhythm = Rhythm::of(focus, task);
         let Some(period) = rhythm.period().filter(|_| !case.explained.contains(&task.tid)) else {
@@ -219,7 +253,10 @@ fn add_rounds(case: &mut Case) {
         let mut late = Vec::from_iter(
             rounds
                 .filter(|(from, to)| to - from > usual + period.max(LEAST_DELAY_NS))
-                .filter(is_whole),
+                .filter(is_whole)
+                .filter(|&(from, to)| {
+                    from <= *case.scope.window.end() && to >= *case.scope.window.start()
+                }),
         );
         late.sort_by_key(|(from, to)| Reverse(to - from));
         let paths =
@@ -233,7 +270,7 @@ fn add_rounds(case: &mut Case) {
             let [period, worst, usual] = [period, length, usual].map(duration);
             let title = format!(
                 "{}, which runs about every {period}, was late {often}. \
-                 Its worst round took {worst}, and a usual one {usual}.",
+                 One round took {worst}, and a usual one {usual}.",
                 who(task)
             );
             let is_own =
@@ -256,5 +293,38 @@ fn add_rounds(case: &mut Case) {
         let cases = Vec::from_iter(cases);
         case.explained.extend((total > 0).then_some(task.tid));
         case.add_grouped(cases, |it| note_share(it, total));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stackwire_profile::examples::Builder;
+    use stackwire_profile::spans::{Marked, Span, SpanEnd};
+
+    use crate::explain::{Kind, Options, explain};
+
+    #[test]
+    fn a_span_that_is_late_within_a_late_one_shares_its_finding() {
+        let (mut builder, mut spans, mut now) = (Builder::new(), Vec::new(), 0);
+        for frame in 0..30 {
+            let (path, samples) =
+                if frame == 20 { ("main;update;collect", 50) } else { ("main;update", 2) };
+            builder.add(path, samples);
+            let span = |name| Span {
+                from_ns: now,
+                to_ns: now + samples * 1_000_000 - 1,
+                of: Marked { name, thread: 0, ending: SpanEnd::Seen },
+            };
+            spans.extend([span(0), Span { to_ns: span(1).to_ns - 1, ..span(1) }]);
+            now += samples * 1_000_000;
+        }
+        let mut profile = builder.finish();
+        (profile.slices.spans, profile.slices.names) =
+            (spans, vec!["frame".into(), "update".into()]);
+        let mut findings = explain(&profile, &Options::default()).unwrap().findings;
+        findings.retain(|it| it.kind == Kind::Deadline);
+        let [only] = &findings[..] else { panic!("{} findings", findings.len()) };
+        assert!(only.title.starts_with("1 of 30 `frame` spans"), "{}", only.title);
+        assert_eq!(only.evidence, ["The delay was within `update`."]);
     }
 }

@@ -73,6 +73,7 @@ impl Kind {
     pub fn missing_flag(self, profile: &Profile) -> Option<&'static str> {
         let metadata = &profile.metadata;
         match self {
+            Self::Deadlock if metadata.is_inspection => None,
             Self::Deadlock | Self::Wait => (!metadata.sched).then_some("--sched"),
             Self::Deadline => {
                 (!metadata.sched && profile.slices.spans.is_empty()).then_some("--marks")

@@ -6,9 +6,10 @@ use stackwire_profile::{Role, WarningCode};
 
 use super::{Case, Finding, Kind};
 use crate::query::health;
-use crate::query::heap::{Heap, Trend};
+use crate::query::heap::{Gone, Heap, Trend};
 use crate::sched::Stack;
 use crate::style::bars;
+use crate::text::leaks;
 
 pub(super) fn add(case: &mut Case) -> Result<()> {
     let (profile, filter) = (case.profile, &case.options.filter);
@@ -20,15 +21,19 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
                 site.function,
                 size(site.held.weight)
             );
-            let evidence = vec![format!(
-                "Over the recording: {}",
-                bars(site.levels.map(|bytes| bytes as f64))
-            )];
+            let plot =
+                format!("Over the recording: {}", bars(site.levels.map(|bytes| bytes as f64)));
+            let evidence = leaks::remarks(&site).chain([plot]).collect();
             let finding = Finding::new(Kind::Leak, title, case.reader("report", &["--leaks"]));
             case.findings.push(Finding {
                 evidence,
                 stack: Some(Stack::of(&site.sample)),
-                weight: site.held.weight,
+                // What the program gave back in the end comes after what it never did.
+                weight: if matches!(site.gone, Some((Gone::FreedAtExit, _))) {
+                    0
+                } else {
+                    site.held.weight
+                },
                 ..finding
             });
         }

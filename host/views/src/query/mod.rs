@@ -14,6 +14,7 @@ pub mod futexes;
 pub mod groups;
 pub mod health;
 pub mod heap;
+pub mod interpreters;
 pub mod job;
 pub mod lines;
 pub mod lookup;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use stackwire_profile::Sample;
 use stackwire_profile::recording::inspection::{Process, StackUse, Thread, Wait, WaitKind};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{counted, size};
@@ -53,6 +54,21 @@ fn name(thread: &Thread) -> String {
 }
 
 impl Report<'_> {
+    /// Its threads as a finding names them, a sentence on each, and the first one's sample.
+    pub fn deadlock_in_short(&self, cycle: &[u32]) -> (Vec<String>, Vec<String>, Option<&Sample>) {
+        let threads = || cycle.iter().filter_map(|&tid| self.find(tid));
+        let sentences = threads().map(|(process, thread)| {
+            let lines = self.in_short(process, thread, Style::default());
+            Vec::from_iter(lines.iter().map(|line| line.trim())).join(", ")
+        });
+        let names = threads().map(|(_, it)| format!("`{}` ({})", it.comm, it.tid));
+        (
+            names.collect(),
+            sentences.collect(),
+            cycle.iter().find_map(|tid| self.samples.get(tid).copied()),
+        )
+    }
+
     fn deadlock(&self, cycle: &[u32], style: Style) -> Vec<String> {
         let threads = Vec::from_iter(cycle.iter().filter_map(|&tid| self.find(tid)));
         let mut lines = vec![

@@ -23,9 +23,10 @@ impl Engine<'_> {
     /// The function that the panels are about: the chosen one, or else the hottest that the search finds.
     pub(super) fn subject(&self) -> Option<FunctionCost> {
         let mut costs = self.picked.costs.iter().copied();
-        let Some(function) = self.functions.find(self.view.chosen) else {
+        if self.view.chosen.is_none() {
             return costs.find(|it| self.functions.is_match(it.function) != Some(false));
-        };
+        }
+        let function = self.functions.find(self.view.chosen)?;
         let (own, total) = Default::default();
         Some(costs.find(|it| it.function == function).unwrap_or(FunctionCost {
             function,
@@ -72,23 +73,32 @@ impl Engine<'_> {
 
     pub(super) fn calls(&self, list: &str, is_of_callers: bool) -> Table {
         let Some(subject) = self.subject() else {
-            return Table { title: "No function".into(), ..Table::default() };
+            return Table {
+                title: if self.view.chosen.is_some() {
+                    "The chosen function has no samples here"
+                } else {
+                    "No function"
+                }
+                .into(),
+                ..Table::default()
+            };
         };
         let calls = calls_of(self.functions.tree(), subject.function, is_of_callers);
         let table = Table::of(&self.view, list, CALL_ROWS, calls.into_iter(), |(other, cost)| {
             self.function_row(other, &[cost])
         });
         let mut table = with_short_names(table, 1);
-        if is_of_callers {
-            let [own, total] = [subject.own, subject.total].map(|it| {
-                format!("{} ({})", self.picked.series.amount(it.weight), percent(it, self.total()))
-            });
-            table.title = printable(&self.functions.get(subject.function).name).into();
-            table.notes = [format!("{own} in itself, {total} with all that it calls")]
-                .into_iter()
-                .chain(self.causes_of(subject.function))
-                .collect();
+        if !is_of_callers {
+            return table.or_say("Nothing");
         }
+        let [own, total] = [subject.own, subject.total].map(|it| {
+            format!("{} ({})", self.picked.series.amount(it.weight), percent(it, self.total()))
+        });
+        table.title = printable(&self.functions.get(subject.function).name).into();
+        table.notes = [format!("{own} in itself, {total} with all that it calls")]
+            .into_iter()
+            .chain(self.causes_of(subject.function))
+            .collect();
         table
     }
 

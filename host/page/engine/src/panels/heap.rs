@@ -14,7 +14,7 @@ use stackwire_views::text::leaks;
 use super::moment;
 use crate::Engine;
 use crate::functions::{NAME_WIDTH, key};
-use crate::table::{Row, Table, cell};
+use crate::table::{Button, Row, Table, cell};
 
 const ROWS: usize = 10;
 
@@ -66,18 +66,32 @@ impl Engine<'_> {
             ];
             Row { cells, change, ..Row::default() }
         };
-        let when = match self.view.range.unwrap_or(contents.window)[1] {
-            end if end < profile.duration_ns => format!("at {}", moment(end, 1000)),
-            _ => "at the end".into(),
+        let ([from, to], start) = (self.view.range.unwrap_or(contents.window), contents.window[0]);
+        let when = if to < profile.duration_ns {
+            format!(" at {}", moment(to, 1000))
+        } else {
+            " at the end".into()
         };
-        let beyond = leaks::beyond_the_total(&sites).unwrap_or(format!(" {when}"));
+        let mut title = format!(
+            "{} held{}",
+            size(series.total().weight),
+            leaks::beyond_the_total(&sites).unwrap_or(when)
+        );
+        if from > 0 && (self.view.range.is_some() || contents.limits.at.is_none()) {
+            title += &format!(", of what was allocated from {} on", moment(from, 1000));
+        }
+        let mut table = Table::of(&self.view, "heap", ROWS, sites.iter(), row);
+        table.buttons.extend(
+            (from > start)
+                .then(|| Button("Count earlier blocks too".into(), json!({"range": [start, to]}))),
+        );
         let titles =
             ["held", "touched", "samples", "over time", "trend"].map(|it| cell("figure", it));
         Ok(Some(Table {
-            title: format!("{} held{beyond}", size(series.total().weight)),
+            title,
             notes: leaks::caveats(&selection, series),
             head: titles.into_iter().chain([cell("name", "function"), cell("", "")]).collect(),
-            ..Table::of(&self.view, "heap", ROWS, sites.iter(), row)
+            ..table
         }))
     }
 }
