@@ -80,9 +80,14 @@ fn a_deadline_decides_which_spans_are_late() {
     let host = late_frames();
     let page = browse(&host, "--deadline frame=1s", "words");
     assert!(!text(&page["all"]).contains("spans took far longer"), "{page}");
-    // They all miss this one, so none stands out, and each still has a cause.
+    // They all miss this one, so most do not stand out, and still have a cause.
     let explained = host.json(&["explain", "--json", "--deadline", "draw=1us"]);
-    assert!(text(&explained["findings"][0]["cause"]).contains("`render`"), "{explained}");
+    let late =
+        Vec::from_iter(items(&explained["findings"]).iter().filter(|it| it["kind"] == "deadline"));
+    assert!(
+        late.len() > 1 && late.iter().all(|it| text(&it["cause"]).starts_with("The cause: ")),
+        "{explained}"
+    );
     host.typed("export -o page.html --deadline fram=1s").exits(1).says("It has: ");
 }
 

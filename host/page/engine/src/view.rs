@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::Engine;
 use crate::contents::Contents;
+use crate::evidence::Evidence;
 use crate::item::{Item, Kind, Lane};
 use crate::timeline::Timeline;
 
@@ -112,6 +113,20 @@ impl Engine<'_> {
         if go_to.is_none() && !(pick.is_some() && matches!(item.0, Kind::Span | Kind::Heap)) {
             return Ok(());
         }
+        self.filter_to(evidence, view);
+        if go_to.is_some() {
+            view.shown = evidence.time.filter(|_| evidence.series.is_none()).map(|[from, to]| {
+                let [start, end] = self.contents.window;
+                let margin =
+                    if from < to { (to - from) / 4 } else { end.saturating_sub(start) / 100 };
+                [from.saturating_sub(margin), to + margin]
+            });
+        }
+        self.timeline.show_series(self.contents, view.series)
+    }
+
+    /// Makes every panel about its time, its thread and its function.
+    fn filter_to(&self, evidence: &Evidence, view: &mut View) {
         let tids = Vec::from_iter(evidence.boxes().map(|it| it.0));
         // The job's threads are all counted anyway. One outside it must be picked to be seen.
         let is_alone = tids.iter().all(|it| Some(it) == tids.last());
@@ -136,14 +151,5 @@ impl Engine<'_> {
                 _ => false,
             });
         view.series = series.unwrap_or(view.series);
-        if go_to.is_some() {
-            view.shown = evidence.time.filter(|_| evidence.series.is_none()).map(|[from, to]| {
-                let [start, end] = self.contents.window;
-                let margin =
-                    if from < to { (to - from) / 4 } else { end.saturating_sub(start) / 100 };
-                [from.saturating_sub(margin), to + margin]
-            });
-        }
-        self.timeline.show_series(self.contents, view.series)
     }
 }

@@ -1,8 +1,10 @@
 //! The timeline. Each row is a list of things in time, so that all are drawn, picked and stepped through alike.
 
+mod folding;
 mod paint;
 mod picking;
 mod rows;
+mod strip;
 mod telling;
 mod tracks;
 

@@ -3,38 +3,26 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::{Value, json};
 use stackwire_profile::text::printable;
 use stackwire_profile::units::{count, duration, size};
 use stackwire_profile::{Slice, ThreadState, Track};
 use stackwire_views::query::names::shorten;
 use stackwire_views::query::tracks::{excerpts, quantity};
 
+use super::strip::{Scale, Strip};
 use super::{Look, Row};
 use crate::Engine;
-use crate::item::{Item, Kind, Lane};
-use crate::panels::moment;
+use crate::item::{Item, Kind};
 
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Runnable, ThreadState::Blocked];
 const SPAN_COLOURS: [&str; 4] = ["span0", "span1", "span2", "span3"];
 /// The last is for all other functions.
 const HEAP_COLOURS: [&str; 6] = ["heap0", "heap1", "heap2", "heap3", "heap4", "blocked"];
-/// A thread's rows of samples, of states, and of so many levels of spans.
-const FIRST_ROWS_OF_A_THREAD: usize = 8;
 /// A column of samples is at least this wide, and holds about this many, or it would only flicker.
 const COLUMN: (f64, f64) = (3.0, 4.0);
-const LABEL_PIXELS: f64 = 36.0;
-const ARROW_PIXELS: f64 = 14.0;
-const TICK_PIXELS: f64 = 110.0;
 
-/// The time that the timeline shows, across so many pixels.
-#[derive(Clone, Copy)]
-pub struct Scale {
-    pub from: u64,
-    pub to: u64,
-    pub pixels: f64,
-}
+const ARROW_PIXELS: f64 = 14.0;
 
 #[derive(Default, Serialize)]
 pub struct Picture {
@@ -44,112 +32,6 @@ pub struct Picture {
     boxes: Vec<(usize, f64, f64)>,
     /// From one row to another, at a place.
     arrows: Vec<(usize, usize, f64)>,
-}
-
-/// A row, or without one a heading or a button.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Strip {
-    row: Option<usize>,
-    name: String,
-    note: String,
-    class: &'static str,
-    indent: usize,
-    change: Value,
-    is_picked: bool,
-    is_dimmed: bool,
-    height: f64,
-    /// By colour: for each its left edge, its width, its bottom's height and its own.
-    bars: BTreeMap<&'static str, Vec<[i32; 4]>>,
-    /// Points, with None where the line breaks.
-    line: Vec<Option<[f32; 2]>>,
-    /// A left edge, a width and a text.
-    labels: Vec<(i32, i32, String)>,
-    /// Colours and their meanings.
-    legend: Vec<(&'static str, String)>,
-}
-
-impl Scale {
-    fn length(self) -> f64 {
-        self.to.saturating_sub(self.from).max(1) as f64
-    }
-
-    /// What lies outside is put just beyond the edge.
-    fn x(self, time: u64) -> f64 {
-        ((time as f64 - self.from as f64) / self.length() * self.pixels)
-            .clamp(-4.0, self.pixels + 4.0)
-    }
-
-    pub fn time(self, x: f64) -> u64 {
-        (self.from as f64 + x / self.pixels * self.length()).round() as u64
-    }
-
-    /// Adds to each of some equal columns the part of it that a slice covers, times a factor.
-    fn spread(self, columns: &mut [f64], slice: &Slice<Item>, factor: f64) {
-        let [left, right] =
-            [slice.from_ns, slice.to_ns].map(|it| self.x(it) / self.pixels * columns.len() as f64);
-        for (index, column) in
-            columns.iter_mut().enumerate().take(right.ceil() as usize).skip(left as usize)
-        {
-            *column += factor * (right.min(index as f64 + 1.0) - left.max(index as f64));
-        }
-    }
-
-    fn ticks(self) -> Vec<(f64, String)> {
-        let least = ((self.length() * TICK_PIXELS / self.pixels) as u64).max(1);
-        let power = 10u64.pow(least.ilog10());
-        let step = [1, 2, 5]
-            .map(|it| it * power)
-            .into_iter()
-            .find(|&it| it >= least)
-            .unwrap_or(10 * power);
-        let times = (self.from.div_ceil(step)..).map(|it| it * step);
-        times
-            .map(|it| (self.x(it), moment(it, step)))
-            .take_while(|it| it.0 < self.pixels - TICK_PIXELS / 2.0)
-            .collect()
-    }
-}
-
-impl Strip {
-    /// It is at least a pixel each way, and joins the one before it if it is as tall.
-    fn bar(&mut self, colour: &'static str, left: f64, right: f64, bottom: f64, height: f64) {
-        let (bars, left) = (self.bars.entry(colour).or_default(), left.round() as i32);
-        let bar = [
-            left,
-            (right.round() as i32 - left).max(1),
-            bottom.round() as i32,
-            (height.round() as i32).max(1),
-        ];
-        match bars.last_mut() {
-            Some(last) if last[2..] == bar[2..] && last[0] + last[1] >= left => {
-                last[1] = last[1].max(left + bar[1] - last[0])
-            }
-            Some(last) if last[..3] == bar[..3] => last[3] = last[3].max(bar[3]),
-            _ => bars.push(bar),
-        }
-    }
-
-    /// Each layer has a value for each of some equal columns, and stands on those before it.
-    fn stack(&mut self, layers: &[(&'static str, Vec<f64>)], scale: Scale, top: f64) {
-        let mut filled = vec![0.0f64; layers.first().map_or(0, |it| it.1.len())];
-        let (width, unit) =
-            (scale.pixels / filled.len() as f64, self.height / top.max(f64::MIN_POSITIVE));
-        for (colour, columns) in layers {
-            for (index, value) in columns.iter().enumerate().filter(|it| *it.1 > 0.0) {
-                let (left, bottom) = (index as f64 * width, filled[index].round());
-                filled[index] += (value * unit).max(1.0);
-                self.bar(colour, left, left + width, bottom, filled[index].round() - bottom);
-            }
-        }
-    }
-
-    fn label(&mut self, left: f64, right: f64, text: impl FnOnce() -> String) {
-        let left = left.max(0.0);
-        self.labels.extend(
-            (right - left >= LABEL_PIXELS).then(|| (left as i32, (right - left) as i32, text())),
-        );
-    }
 }
 
 /// A label loses words where it lacks room, but a number never loses its unit.
@@ -223,80 +105,6 @@ impl Engine<'_> {
         picture.arrows.extend(arrows);
         picture.boxes.extend(links);
         picture
-    }
-
-    /// With their names, and nothing painted yet. The threads of the evidence are always among them.
-    fn strips(&self, boxes: &[(Lane, [u64; 2])]) -> Vec<Strip> {
-        let (view, timeline, mut strips) = (&self.view, &self.timeline, Vec::new());
-        let button =
-            |name: String, change| Strip { name, class: "more", change, ..Strip::default() };
-        for group in timeline.groups.iter().filter(|it| !it.entries.is_empty()) {
-            strips.extend((!group.title.is_empty()).then(|| Strip {
-                name: group.title.into(),
-                class: "heading",
-                ..Strip::default()
-            }));
-            let is_unfolded = view.more.contains_key(group.title);
-            let limit = view.limit(
-                group.title,
-                if is_unfolded { group.first.max(FIRST_ROWS_OF_A_THREAD) } else { group.first },
-            );
-            let is_needed = |lane| view.lane == Some(lane) || boxes.iter().any(|it| it.0 == lane);
-            let entries = Vec::from_iter(
-                group.entries.iter().filter(|it| it.rank < limit || it.lane.is_some_and(is_needed)),
-            );
-            for entry in &entries {
-                let is_picked = entry.lane.is_some() && entry.lane == view.lane;
-                let is_counted = |lane| {
-                    view.lane
-                        .map_or(view.everyone || timeline.is_of_job(lane), |picked| picked == lane)
-                };
-                let depth = view.limit("nesting", FIRST_ROWS_OF_A_THREAD);
-                for &index in entry.rows.iter().take(depth) {
-                    let Row { name, note, indent, look, change, .. } = &timeline.rows[index];
-                    let (class, height) = match look {
-                        Look::Samples => ("lane", 22.0),
-                        Look::States | Look::Spans => {
-                            (if name.is_empty() { "part" } else { "process" }, 18.0)
-                        }
-                        Look::Heap => ("heap", 120.0),
-                        Look::Track(_) => ("track", 28.0),
-                        Look::Lengths | Look::Marks(_) => ("episodes", 26.0),
-                    };
-                    strips.push(Strip {
-                        row: Some(index),
-                        name: name.clone(),
-                        note: note.clone(),
-                        indent: *indent,
-                        change: if *look == Look::Samples {
-                            json!({"lane": entry.lane.filter(|_| !is_picked)})
-                        } else {
-                            change.clone()
-                        },
-                        is_dimmed: *look == Look::Samples && !entry.lane.is_none_or(is_counted),
-                        is_picked,
-                        class,
-                        height,
-                        ..Strip::default()
-                    });
-                }
-                let deeper = entry.rows.len().saturating_sub(depth) as u64;
-                strips.extend((deeper > 0).then(|| {
-                    button(format!("{} deeper", count(deeper)), json!({"expand": "nesting"}))
-                }));
-            }
-            match (group.entries.len() - entries.len()) as u64 {
-                0 if is_unfolded => {
-                    strips.push(button("Show fewer".into(), json!({"collapse": group.title})))
-                }
-                0 => {}
-                left => strips.push(button(
-                    format!("Show {} more", count(left)),
-                    json!({"expand": group.title}),
-                )),
-            }
-        }
-        strips
     }
 
     /// By row of samples, the weight in each column.
