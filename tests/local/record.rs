@@ -46,7 +46,7 @@ fn a_copy_on_a_machine_without_the_binaries_gives_the_same_report() {
     let at_home = report(&host);
     std::fs::copy(host.path("stackwire.rec"), elsewhere.path("stackwire.rec")).unwrap();
     drop(host);
-    assert!(at_home.contains("plain_b"));
+    assert!(at_home.contains("plain_b"), "{at_home}");
     assert_eq!(report(&elsewhere), at_home);
 }
 

@@ -95,13 +95,13 @@ export const overall = {
     return { milliseconds, samples: await selected(page), summary: await page.textContent("#selected"), hottest };
   },
 
-  /** Gives the milliseconds until it is drawn, and those of each of some changes of range. */
+  /** Gives the milliseconds until it is drawn, and those of some changes of range: until the screen is drawn, and until all is. */
   async speed(page) {
     await open(page);
     return page.evaluate(async () => {
       const drawn = () => new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
       await drawn();
-      const [opening, changes] = [performance.now(), []];
+      const [opening, changes, wholes] = [performance.now(), [], []];
       const [from, to] = ["from", "to"].map((id) => document.getElementById(id));
       const length = to.valueAsNumber;
       for (const part of [0.9, 0.1, 0.5, 0.02, 0.7, 0.3, 0.95, 0.01, 0.6]) {
@@ -110,8 +110,10 @@ export const overall = {
         field.dispatchEvent(new Event("change"));
         await drawn();
         changes.push(performance.now() - start);
+        while (document.body.hasAttribute("aria-busy")) await drawn();
+        wholes.push(performance.now() - start);
       }
-      return { opening, changes, samples: document.body.dataset.samples };
+      return { opening, changes, wholes, samples: document.body.dataset.samples };
     });
   },
 
@@ -139,6 +141,7 @@ export const overall = {
   async omissions(page) {
     await open(page);
     await drag(page, 0.31, 0.62);
+    await page.waitForSelector("body:not([aria-busy])");
     await photograph(page, "large");
     const functions = await Promise.all([3, 1, 2].map((index) => column(page, index)));
     return {

@@ -14,7 +14,7 @@ const STEPS: &[Step] = &[
     ("shellcheck", shellcheck),
     ("biome and tsc", crate::viewers::lint),
     ("clippy", clippy),
-    ("clippy on the ARM agents and the engine", cross::clippy),
+    ("clippy on the ARM agents", cross::clippy),
     ("agent sizes", cross::check_sizes),
     ("tests without a guest", tests_without_guests),
     ("tests in guests", || guest_tests().run()),

@@ -127,13 +127,12 @@ pub fn copy_agents(to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Lints the agent as ARM sees it, and the page's engine as WebAssembly does, where integer widths and `cfg`s differ from the host's.
+/// Lints the agent as ARM sees it, where integer widths and `cfg`s differ from the host's.
 pub fn clippy() -> Result<()> {
     for agent in AGENTS.iter().filter(|a| !a.target.starts_with("x86")) {
         cargo("clippy", agent)?.args(["--quiet", "--", "-Dwarnings"]).run()?;
     }
-    let engine = engine::cargo("clippy", crate::workspace(), &crate::target_folder());
-    engine.map_err(anyhow::Error::msg)?.args(["--quiet", "--", "-Dwarnings"]).run()
+    Ok(())
 }
 
 fn cargo(subcommand: &str, agent: &Agent) -> Result<Command> {

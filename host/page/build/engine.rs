@@ -10,10 +10,11 @@ pub const FILE: &str = "engine.wasm";
 
 /// It is smaller with Rust's library rebuilt from the source that `cargo xtask setup` fetches. Else it
 /// takes rustup's target.
-pub fn cargo(subcommand: &str, workspace: &Path, target_folder: &Path) -> Result<Command, String> {
+fn cargo(workspace: &Path, target_folder: &Path) -> Result<Command, String> {
     let mut cargo = plain_cargo(workspace);
     cargo.args([
-        subcommand,
+        "rustc",
+        "--crate-type=cdylib",
         "--package=stackwire-engine",
         "--locked",
         "--profile=engine",
@@ -39,7 +40,7 @@ pub fn cargo(subcommand: &str, workspace: &Path, target_folder: &Path) -> Result
 
 /// Returns the file that it has built.
 pub fn build(workspace: &Path, target_folder: &Path) -> Result<PathBuf, String> {
-    let built = cargo("rustc", workspace, target_folder)?.arg("--crate-type=cdylib").output();
+    let built = cargo(workspace, target_folder)?.output();
     let built = built.map_err(|error| format!("cannot run cargo: {error}"))?;
     if !built.status.success() {
         return Err(format!(

@@ -1,13 +1,15 @@
 // Every table of the page. The engine gives its cells, and what a click on each row does.
 import { button, byId, element, paragraphs, prose } from "./dom.js";
 import { ask } from "./engine.js";
-import { refill } from "./focus.js";
+import { keepingFocus, refill } from "./focus.js";
 import { SAMPLE_KEYS, state, update, watch } from "./state.js";
 
 /** @typedef {import("./engine.js").Change} Change */
 /** Its classes and its text. @typedef {[string, string]} Cell */
 /** @typedef {{cells: Cell[], change: Change | null, isCurrent: boolean, class: string}} Row */
 /** @typedef {{title: string, notes: string[], head: Cell[], rows: Row[], buttons: [string, Change][]}} Table */
+
+const LARGE_SAMPLES = 50_000;
 
 /** By panel, the keys that it depends on besides the filters. @type {Record<string, import("./state.js").Keys>} */
 const PANELS = {
@@ -57,7 +59,7 @@ function revealCurrentRow(table) {
   if (isOutside) box.scrollTop += inner.top - outer.top - outer.height / 2;
 }
 
-/** The tables whose current row is to be shown once they are on screen. To do it earlier would take their layout. */
+/** The tables whose current row is to be shown once they are on screen. */
 const revealer = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
     revealer.unobserve(target);
@@ -84,13 +86,34 @@ function drawTable(name, revealsRow) {
   if (revealsRow || name === "code") revealer.observe(section);
 }
 
+/** On a large page, the tables that are not on screen wait until what is has been painted. */
+const isLarge = Number(document.body.dataset.samples) > LARGE_SAMPLES;
+/** @type {Set<Element>} */
+const offScreen = new Set();
+/** @type {Set<string>} */
+const waiting = new Set();
+const sighter = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) offScreen[isIntersecting ? "delete" : "add"](target);
+});
+
+function drawWaiting() {
+  keepingFocus(() => {
+    for (const name of waiting) drawTable(name, false);
+  });
+  waiting.clear();
+  document.body.removeAttribute("aria-busy");
+}
+
 for (const [name, keys] of Object.entries(PANELS)) {
-  watch([...SAMPLE_KEYS, "more", ...keys], (changed) =>
-    drawTable(
-      name,
-      changed.some((key) => key !== "sort" && keys.includes(key)),
-    ),
-  );
+  const section = /** @type {HTMLElement} */ (byId(name).closest("section"));
+  if (isLarge) sighter.observe(section);
+  watch([...SAMPLE_KEYS, "more", ...keys], (changed) => {
+    const revealsRow = changed.some((key) => key !== "sort" && keys.includes(key));
+    if (!offScreen.has(section) || revealsRow) return drawTable(name, revealsRow);
+    if (!waiting.size) requestAnimationFrame(() => setTimeout(drawWaiting, 1));
+    waiting.add(name);
+    document.body.setAttribute("aria-busy", "true");
+  });
 }
 
 const sortButtons = [...byId("functions").querySelectorAll("th button")];

@@ -1,6 +1,7 @@
 //! What JavaScript calls. It writes into a buffer, names the call, and reads the buffer back.
 
 #![allow(unsafe_code, reason = "an export needs a fixed name; no code here is unsafe")]
+#![cfg_attr(not(target_family = "wasm"), allow(dead_code, reason = "elsewhere it is only linted"))]
 
 use std::cell::RefCell;
 
@@ -15,7 +16,7 @@ thread_local! {
 }
 
 /// Gives the buffer that length, and returns where it lies.
-#[unsafe(no_mangle)]
+#[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
 extern "C" fn buffer(length: usize) -> *mut u8 {
     BUFFER.with_borrow_mut(|buffer| {
         buffer.resize(length, 0);
@@ -24,7 +25,7 @@ extern "C" fn buffer(length: usize) -> *mut u8 {
 }
 
 /// The buffer has the tables, and from `rows` on the samples.
-#[unsafe(no_mangle)]
+#[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
 extern "C" fn load(rows: usize) -> isize {
     reply(|bytes| {
         let contents = Contents::unpack(&bytes[..rows], &bytes[rows..])?;
@@ -33,7 +34,7 @@ extern "C" fn load(rows: usize) -> isize {
     })
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(target_family = "wasm", unsafe(no_mangle))]
 extern "C" fn ask() -> isize {
     reply(|question| {
         ENGINE.with_borrow_mut(|engine| {

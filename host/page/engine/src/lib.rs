@@ -5,7 +5,6 @@
 mod columns;
 pub mod contents;
 pub mod evidence;
-#[cfg(target_family = "wasm")]
 mod exports;
 mod flame;
 mod functions;
@@ -21,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::functions::{FunctionCost, function_costs};
+use stackwire_views::query::health::whole_stacks;
 use stackwire_views::query::selection::Series;
 use stackwire_views::sched::Focus;
 
@@ -72,6 +72,8 @@ struct Picked<'a> {
     focus: Option<Focus<'a>>,
     series: Series,
     costs: Vec<FunctionCost>,
+    /// How many stacks are whole, and how many there are.
+    stacks: (u64, u64),
 }
 
 impl<'a> Picked<'a> {
@@ -89,7 +91,8 @@ impl<'a> Picked<'a> {
             series.samples.retain(|it| Lane::of(&contents.profile, it.owner()) == lane);
         }
         functions.weigh(&series);
-        Ok(Self { filter, focus, costs: function_costs(functions.tree()), series })
+        let stacks = whole_stacks(series.samples.iter().map(|it| &it.sample));
+        Ok(Self { filter, focus, stacks, costs: function_costs(functions.tree()), series })
     }
 }
 

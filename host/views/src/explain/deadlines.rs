@@ -9,7 +9,8 @@ use stackwire_profile::schedule::Interval;
 use stackwire_profile::spans::Span;
 use stackwire_profile::units::{count, counted, duration};
 
-use super::{Case, Finding, Kind, Occasion, who};
+use super::{Case, Finding, Kind, NAME_WIDTH, Occasion, who};
+use crate::query::names::shorten;
 use crate::sched::rhythm::{Rhythm, is_real_time};
 use crate::sched::roots::{Ending, Path};
 use crate::sched::spans::{self, Evidence, Extra, Late, Report};
@@ -200,7 +201,9 @@ fn of_span<'a>(
             );
         }
         Extra::Work(function, stack) => {
-            let place = function.map(|it| format!(" in `{it}`")).unwrap_or_default();
+            let place = function
+                .map(|it| format!(" in `{}`", shorten(&it, NAME_WIDTH)))
+                .unwrap_or_default();
             let mut paths = case.paths(tid, (span.from_ns, span.to_ns)).into_iter();
             let mut path = paths.find(|it| it.links.len() == 1 && it.ending == Ending::Work);
             path.iter_mut().for_each(|it| it.links[0].stack = stack);

@@ -4,9 +4,10 @@ use anyhow::Result;
 use stackwire_profile::Unit;
 use stackwire_profile::units::share;
 
-use super::{Case, Finding, Kind, quoted};
+use super::{Case, Finding, Kind, NAME_WIDTH, quoted};
 use crate::query::filter::Filter;
 use crate::query::job::Job;
+use crate::query::names::{shorten, tag};
 use crate::query::own_code::own_costs;
 use crate::query::selection::Selection;
 use crate::sched::Stack;
@@ -42,18 +43,18 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
                     stack.frames(profile).any(|it| it.symbol.line == Some(line))
                 })
         };
+        let short = shorten(&own.function, NAME_WIDTH);
         let title = format!(
             "`{}` takes {} of the CPU time, with the libraries that it calls.",
-            own.function,
+            short,
             share(own.cost.weight, weight)
         );
         // Code without a name cannot be annotated.
+        let typed = if short == own.function { short } else { tag(&own.function) };
         let next = match own.function.starts_with('[') {
             true => case.reader("report", &[]),
             false => quoted(
-                ["stackwire", "annotate", &own.function]
-                    .into_iter()
-                    .chain(case.options.file.as_deref()),
+                ["stackwire", "annotate", &typed].into_iter().chain(case.options.file.as_deref()),
             ),
         };
         let finding = Finding::new(Kind::HotCode, title, next);

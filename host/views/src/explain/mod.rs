@@ -26,6 +26,9 @@ use crate::sched::rhythm::is_real_time;
 use crate::sched::roots::{self, Path};
 use crate::sched::{Focus, Stack};
 
+/// Of a function in a sentence.
+const NAME_WIDTH: usize = 100;
+
 /// The weightiest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {

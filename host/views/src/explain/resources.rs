@@ -4,9 +4,10 @@ use anyhow::Result;
 use stackwire_profile::units::size;
 use stackwire_profile::{Role, WarningCode};
 
-use super::{Case, Finding, Kind};
+use super::{Case, Finding, Kind, NAME_WIDTH};
 use crate::query::health;
 use crate::query::heap::{Gone, Heap, Trend};
+use crate::query::names::shorten;
 use crate::sched::Stack;
 use crate::style::bars;
 use crate::text::leaks;
@@ -18,7 +19,7 @@ pub(super) fn add(case: &mut Case) -> Result<()> {
         for site in heap.sites().into_iter().filter(|site| site.trend == Trend::Growing) {
             let title = format!(
                 "What `{}` allocates keeps growing, to {} so far.",
-                site.function,
+                shorten(&site.function, NAME_WIDTH),
                 size(site.held.weight)
             );
             let plot =

@@ -3,11 +3,10 @@
 //! Each distinct stack is visited once, and nothing here recurses: stacks can be very deep.
 
 use rustc_hash::FxHashMap;
-use stackwire_profile::{End, LocationId, Profile, StackId};
+use stackwire_profile::{LocationId, Profile, StackId};
 
 use crate::query::frames::{function_name, marker};
 use crate::query::selection::{Cost, Owner, Series, Weighted};
-use stackwire_profile::ThreadState;
 
 /// What a node stands for. Functions are told apart by name and module.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -91,12 +90,20 @@ impl CallTree {
     }
 }
 
-/// Everything that decides a sample's path.
-pub type PathKey = (Owner, End, StackId, StackId, Option<ThreadState>);
+/// Everything that decides a sample's path. It is packed, since each sample's is hashed.
+pub type PathKey = (u64, u64);
 
-pub fn path_key(weighted: &Weighted) -> PathKey {
-    let sample = &weighted.sample;
-    (weighted.owner(), sample.end, sample.user_stack, sample.kernel_stack, weighted.state)
+pub fn path_key(weighted @ Weighted { sample, state }: &Weighted) -> PathKey {
+    let owner = match weighted.owner() {
+        Owner::Irq => 0,
+        Owner::Softirq => 1,
+        Owner::Thread(index) => 2 + u64::from(index),
+    };
+    let (end, state) = (sample.end as u64, state.map_or(0, |it| 1 + it as u64));
+    (
+        u64::from(sample.user_stack.0) << 32 | u64::from(sample.kernel_stack.0),
+        owner << 16 | end << 8 | state,
+    )
 }
 
 pub struct TreeBuilder<'a> {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use stackwire_profile::End;
 use stackwire_profile::text::printable;
-use stackwire_views::query::health::{advice, whole_stacks};
+use stackwire_views::query::health::advice;
 use stackwire_views::query::selection::Cost;
 use stackwire_views::query::tree::Kind;
 
@@ -58,7 +58,7 @@ impl Engine<'_> {
 
     pub(super) fn endings(&self) -> Option<Table> {
         let endings = Some(self.counted_endings()).filter(|it| !it.is_empty())?;
-        let stacks = whole_stacks(self.picked.series.samples.iter().map(|it| &it.sample)).1;
+        let stacks = self.picked.stacks.1;
         let (counted, chosen) =
             (|samples| Cost { samples, weight: samples }, self.functions.find(self.view.chosen));
         let rows = endings.into_iter().map(|((end, module), samples)| Row {

@@ -10,7 +10,6 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stackwire_profile::units::{count, counted, duration, share};
-use stackwire_views::query::health::whole_stacks;
 use stackwire_views::query::selection::Cost;
 
 use crate::Engine;
@@ -75,7 +74,7 @@ impl Engine<'_> {
         };
         let amount =
             (total.weight != total.samples || !series.sampled).then(|| series.amount(total.weight));
-        let (whole, stacks) = whole_stacks(series.samples.iter().map(|it| &it.sample));
+        let (whole, stacks) = self.picked.stacks;
         json!({
             "filters": Vec::from_iter(range.into_iter().chain(lane)),
             "selected": Vec::from_iter(series.sampled.then_some(samples).into_iter().chain(amount)).join(" · "),

@@ -124,14 +124,22 @@ impl Engine<'_> {
             .filter(|it| it.1.look == Look::Samples);
         BTreeMap::from_iter(rows.map(|(index, row)| {
             let mut weights = vec![0.0; columns as usize];
-            for slice in row.between(scale.from, scale.to) {
+            let mut slices = row.between(scale.from, scale.to).peekable();
+            let weight = |it: &Slice<Item>| series.samples[it.2 as usize].sample.period;
+            while let Some(slice) = slices.next() {
+                // The sums of one step are many, and cover the same columns.
+                let alike = std::iter::from_fn(|| {
+                    slices.next_if(|it| (it.from_ns, it.to_ns) == (slice.from_ns, slice.to_ns))
+                });
+                let weight = alike.map(weight).fold(weight(slice), u64::saturating_add) as f64;
                 let column = (scale.x(slice.from_ns) / scale.pixels * columns).min(columns - 1.0);
-                match (slice.length(), series.samples[slice.2 as usize].sample.period as f64) {
-                    (0, weight) => weights[column as usize] += weight,
-                    (length, weight) => {
-                        let column_ns = scale.length() / columns;
-                        scale.spread(&mut weights, slice, weight * column_ns / length as f64)
-                    }
+                match slice.length() {
+                    0 => weights[column as usize] += weight,
+                    length => scale.spread(
+                        &mut weights,
+                        slice,
+                        weight * scale.length() / columns / length as f64,
+                    ),
                 }
             }
             (index, weights)
