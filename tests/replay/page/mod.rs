@@ -216,3 +216,9 @@ fn a_crash_and_a_hang_have_what_their_commands_print() {
         );
     }
 }
+
+#[test]
+fn a_core_file_has_a_page_with_its_crash() {
+    let page = browse(&kept("cores-arm"), "null-pointer --symbols programs", "words");
+    assert!(text(&page["all"]).contains("crashed with SIGSEGV in null_pointer"), "{page}");
+}
