@@ -7,9 +7,11 @@ fn examples() -> Vec<&'static str> {
     let readme = include_str!("../../README.md").split("## Limits").next().unwrap();
     let pieces = readme.lines().flat_map(|line| line.split('`'));
     let commands = pieces.filter_map(|it| it.split("  ").next()?.strip_prefix("stackwire "));
-    // These need another target, and have tests of their own.
+    // These need another target or a sound card, and have tests of their own.
     commands
-        .filter(|it| !["serial:", "qemu:", "diff"].iter().any(|word| it.contains(word)))
+        .filter(|it| {
+            !["serial:", "qemu:", "diff", "--trigger-xrun"].iter().any(|word| it.contains(word))
+        })
         .collect()
 }
 

@@ -18,7 +18,7 @@ const scenario = { ...choices, ...findings, ...overall, ...panels, ...pictures, 
 const browser = await chromium.launch({ executablePath: "/usr/bin/chromium", timeout: 300_000 });
 try {
   const page = await browser.newPage({ viewport: { width: 1360, height: 900 }, hasTouch: true });
-  page.setDefaultTimeout(Number(process.env.QUICK ?? 120_000));
+  page.setDefaultTimeout(120_000);
   const complaints = [];
   page.on("console", (message) => complaints.push(message.text()));
   page.on("dialog", (dialog) => complaints.push(`dialog: ${dialog.message()}`) && dialog.dismiss());

@@ -26,6 +26,7 @@ use stackwire_profile::{Profile, Role};
 use stackwire_views::explain::quoted;
 use stackwire_views::flame;
 use stackwire_views::query::filter::Filter;
+use stackwire_views::query::interpreters;
 use stackwire_views::query::job::Job;
 use stackwire_views::query::selection::{Selection, Series};
 use stackwire_views::query::sources::Sources;
@@ -86,7 +87,8 @@ impl Page<'_> {
     pub fn make(mut self, profile: Profile) -> Result<Made> {
         let mut contents = self.outline(profile)?;
         let (profile, [start, end]) = (&contents.profile, contents.window);
-        let (warnings, rows) = facts::warnings_and_rows(profile);
+        let (mut warnings, rows) = facts::warnings_and_rows(profile);
+        warnings.extend(interpreters::notes(&Selection::new(profile, &self.filter)?));
         let samples = contents.measures.iter().map(|it| it.samples).sum();
         let mut header = json!({
             "system": facts::system(profile),

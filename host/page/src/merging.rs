@@ -36,7 +36,10 @@ pub fn stand_ins(contents: &Contents) -> Vec<LocationId> {
 pub fn merge_threads(contents: &mut Contents) -> Option<String> {
     let Contents { profile, job, limits, .. } = contents;
     let mut samples = FxHashMap::<u32, u64>::default();
-    profile.samples.iter().for_each(|it| *samples.entry(profile.thread(it).tid).or_default() += 1);
+    profile
+        .samples
+        .iter()
+        .for_each(|it| *samples.entry(profile.thread(it).tid).or_default() += u64::from(it.count));
     profile
         .slices
         .spans

@@ -225,7 +225,7 @@ fn an_inverted_graph_of_narrow_leaves_fills_its_width_and_goes_to_a_functions_ow
 #[test]
 fn names_keep_their_case_and_advice_can_be_followed() {
     let mut builder = Builder::new();
-    builder.add("main", 1).add("deep", 9).last().end = End::Truncated;
+    builder.add("main;lua_pcallk", 2).add("deep", 9).last().end = End::Truncated;
     let mut profile = builder.finish();
     profile.metadata.stack_size = 65_528;
     profile.health.warnings =
@@ -236,7 +236,7 @@ fn names_keep_their_case_and_advice_can_be_followed() {
         words.contains("Warning: cpu-clock gave few") && words.contains("record for longer"),
         "{words}"
     );
-    assert!(!words.contains("--stack-size"), "{words}");
+    assert!(!words.contains("--stack-size") && words.contains("the Lua interpreter"), "{words}");
 }
 
 #[test]

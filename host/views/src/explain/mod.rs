@@ -119,7 +119,7 @@ pub enum Occasion {
 
 impl Occasion {
     fn stretch(tid: u32, (from_ns, to_ns): (u64, u64)) -> Vec<Self> {
-        vec![Self::Stretch(Slice { from_ns, to_ns, of: tid })]
+        vec![Self::Stretch(Slice { from_ns: from_ns.min(to_ns), to_ns, of: tid })]
     }
 }
 
