@@ -103,19 +103,19 @@ pub fn processes_named(name: &[u8]) -> Vec<u32> {
 
 /// Those of a thread's `stat` that are numbers, at the places that proc(5) gives them.
 pub fn stat(tid: u32) -> Option<[u64; 53]> {
-    fields_of(read(tid, "stat"))
+    fields_of(&read(tid, "stat"))
 }
 
 /// Its times are its own, and not those of its whole process.
 pub fn stat_of_thread(tid: u32) -> Option<[u64; 53]> {
-    fields_of(stat_line_of_thread(tid))
+    fields_of(&stat_line_of_thread(tid))
 }
 
 pub fn stat_line_of_thread(tid: u32) -> Vec<u8> {
     read(tid, &["task/", &text::decimal(tid), "/stat"].concat())
 }
 
-fn fields_of(line: Vec<u8>) -> Option<[u64; 53]> {
+pub fn fields_of(line: &[u8]) -> Option<[u64; 53]> {
     let after_name = line.rsplit(|&byte| byte == b')').next().filter(|_| !line.is_empty())?;
     let mut fields = [0; _];
     for (field, word) in
@@ -142,6 +142,8 @@ pub mod field {
     pub const SYSTEM_TIME: usize = 15;
     /// In hundredths of a second since the boot. It tells a process from a later one with its id.
     pub const START: usize = 22;
+    /// In pages.
+    pub const RESIDENT: usize = 24;
     pub const STACK_START: usize = 28;
     pub const HEAP_START: usize = 47;
     pub const EXIT_STATUS: usize = 52;

@@ -248,3 +248,15 @@ fn random_programs_agree_with_their_own_ledgers() {
 fn a_thousand_random_programs_agree_with_their_own_ledgers() {
     assert_exact_and_unbiased(1000);
 }
+
+#[test]
+fn the_librarys_ring_is_not_part_of_the_programs_memory() {
+    let host = with_habits();
+    let most = |flags: &str| {
+        host.typed(&format!("record local --tracks memory {flags}-- ./habits churn")).success();
+        let resident = points(&host.json(&["tracks", "--json"])["tracks"], "habits.memory");
+        resident.iter().map(|point| point.1).reduce(f64::max).unwrap()
+    };
+    let (alone, with_library) = (most(""), most("--heap --heap-interval 1 "));
+    assert!((with_library - alone).abs() < MIB, "{alone} and {with_library}");
+}

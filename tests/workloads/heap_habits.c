@@ -25,6 +25,13 @@ APART void fill_cache(void) { sink = malloc(256 << 10); }
 APART void leak_late(void) { sink = malloc(256 << 10); }
 APART void worker_keeps_2(void) { sink = malloc(2 * MIB); }
 
+APART void churn_keeps_0(void) {
+  for (int i = 1; i <= 30000; i++) {
+    free(sink = malloc(1000));
+    if (i % 20 == 0) usleep(1000);
+  }
+}
+
 APART void failed_realloc_keeps_3(void) {
   if (realloc(sink = malloc(3 * MIB), too_much)) abort();
 }
@@ -105,6 +112,7 @@ int main(int argc, char **argv) {
   if (!strcmp(way, "serve")) serve();
   if (!strcmp(way, "handler")) handle_request();
   if (!strcmp(way, "errands")) run_errands();
+  if (!strcmp(way, "churn")) churn_keeps_0();
   if (!strcmp(way, "late")) leak_in_the_last_fifth();
   if (!strcmp(way, "failures")) failed_realloc_keeps_3(), failed_calls_keep_4(), commit_keeps_6(), file_keeps_0(), decommit_keeps_0();
   if (!strcmp(way, "daemon")) become_daemon();

@@ -1,6 +1,7 @@
 //! Allocations and releases, as the heap library writes them into its rings.
 
 mod copies;
+pub mod footprint;
 mod pages;
 mod ring;
 mod rings;

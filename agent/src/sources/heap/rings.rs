@@ -18,7 +18,7 @@ use crate::sources::courier::{Feed, Turn};
 use crate::{clock, disk, files, procfs};
 
 /// How long a process that joins by its name, or starts another program, gets to load the library.
-const LOADING_TIME: u64 = 5 * clock::SECOND;
+pub const LOADING_TIME: u64 = 5 * clock::SECOND;
 /// With so many batches waiting for the loop, the rest stays in the rings.
 const MAX_WAITING: usize = 32;
 const MAX_DATA_BYTES: u64 = 64 << 10;

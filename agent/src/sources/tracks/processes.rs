@@ -5,6 +5,8 @@ use stackwire_stream::readings::Reading;
 use stackwire_stream::record::SideBandKind;
 
 use super::text::{self, TextFile};
+use crate::extras::wanted::wanted;
+use crate::sources::heap::footprint::Footprint;
 use crate::{clock, procfs};
 
 /// So that lost exits cannot make the list grow for ever.
@@ -14,6 +16,7 @@ const RANKING_REST: u64 = 100;
 const LONGEST_REST: u64 = 2 * clock::SECOND;
 /// The place in [`procfs::stat`] of the first word after the name.
 const FIRST_WORD: usize = 3;
+const RESIDENT_WORD: u16 = (procfs::field::RESIDENT - FIRST_WORD) as u16;
 
 /// Those that are alive, oldest first.
 #[derive(Default)]
@@ -39,7 +42,7 @@ impl Processes {
 
 #[derive(Default)]
 pub struct Places {
-    seated: [Option<(u32, TextFile)>; PROCESSES],
+    seated: [Option<(u32, TextFile, Footprint)>; PROCESSES],
     /// Of the whole system, each with its size. The largest comes first.
     largest: Vec<(u32, u64)>,
     next_ranking: u64,
@@ -73,24 +76,31 @@ impl Places {
             }
         }
         for place in &mut self.seated {
-            place.take_if(|(pid, _)| !chosen.contains(pid));
+            place.take_if(|(pid, ..)| !chosen.contains(pid));
         }
         for pid in chosen {
-            if !self.seated.iter().flatten().any(|(seated, _)| *seated == pid)
+            if !self.seated.iter().flatten().any(|(seated, ..)| *seated == pid)
                 && let Some(free) = self.seated.iter_mut().find(|place| place.is_none())
             {
-                *free = Some((pid, TextFile::new(procfs::path(pid, "stat"))));
+                *free = Some((pid, TextFile::new(procfs::path(pid, "stat")), <_>::default()));
             }
         }
     }
 
     pub fn read(&mut self, words: &[u16], buffer: &mut Vec<u8>, slots: &mut Vec<Reading>) {
         for place in &mut self.seated {
-            match place.as_mut().map(|(pid, source)| (*pid, source.read(buffer))) {
-                Some((pid, Ok(stat))) => {
+            match place.as_mut().map(|(pid, source, ours)| (*pid, source.read(buffer), ours)) {
+                Some((pid, Ok(stat), ours)) => {
                     slots.push(Reading::Number(pid.into()));
                     let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+                    let first = slots.len();
                     text::pick_words(after_name, words, slots);
+                    if wanted().heap.is_some()
+                        && let Some(index) = words.iter().position(|&it| it == RESIDENT_WORD)
+                        && let Reading::Number(pages) = &mut slots[first + index]
+                    {
+                        *pages = pages.saturating_sub(ours.pages(pid, stat).unwrap_or(0));
+                    }
                 }
                 _ => slots.resize(slots.len() + 1 + words.len(), Reading::Absent),
             }
