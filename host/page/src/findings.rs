@@ -11,7 +11,6 @@ use stackwire_profile::{Profile, Slice};
 use stackwire_views::explain::{self, Finding, Occasion, Options};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::heap::Gone;
-use stackwire_views::query::selection::Selection;
 use stackwire_views::sched::Story;
 
 use crate::Page;
@@ -146,11 +145,7 @@ fn of_finding(
         )
     };
     if let Some(held) = contents.held().filter(|_| finding.kind == explain::Kind::Leak) {
-        let heap = Selection::new(
-            profile,
-            &Filter { event: vec![held.name.clone()], ..contents.filter(None, None) },
-        )?
-        .heap;
+        let heap = contents.select_held(contents.filter(None, None))?.and_then(|it| it.heap);
         // What was freed on the way out shows in the graph only at an earlier moment.
         let peak = heap.and_then(|heap| {
             let site = heap

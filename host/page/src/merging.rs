@@ -15,7 +15,7 @@ const BUSIEST_THREADS: usize = 50;
 pub fn stand_ins(contents: &Contents) -> Vec<LocationId> {
     let (stacks, mut firsts) = (&contents.profile.stacks, FxHashMap::default());
     Vec::from_iter(stacks.locations().iter().zip((0..).map(LocationId)).map(|(it, id)| {
-        let address = it.address.wrapping_sub(it.is_return_address.into());
+        let address = it.inside();
         let is_listed = contents
             .listings
             .functions

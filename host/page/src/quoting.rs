@@ -47,10 +47,7 @@ pub fn add(
     sources: &mut dyn SourceText,
 ) -> Result<()> {
     let (profile, stacks) = (&contents.profile, &contents.profile.stacks);
-    let sampled = stacks
-        .locations()
-        .iter()
-        .map(|it| (stacks.module(it.module), it.address.wrapping_sub(it.is_return_address.into())));
+    let sampled = stacks.locations().iter().map(|it| (stacks.module(it.module), it.inside()));
     let (listings, symbols) = Default::default();
     let mut lister =
         Lister { code, sampled: sampled.collect(), listings, symbols, instructions: 0 };

@@ -6,6 +6,11 @@ pub const AGENT: &str = "stackwire-agent";
 /// The recording that a command takes if it is given none.
 pub const DEFAULT_FILE: &str = "stackwire.rec";
 
+/// The last part of a path of the board's or of a build's.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// Whether a file's name is the agent's: the one that is installed, or an upload that is named by its checksum.
 pub fn is_agent(file: &str) -> bool {
     let is_checksum = |text: &str| text.len() == 8 && text.bytes().all(|it| it.is_ascii_hexdigit());

@@ -43,6 +43,13 @@ pub struct Location {
     pub via: Via,
 }
 
+impl Location {
+    /// An address within the instruction that ran, or that made the call.
+    pub fn inside(&self) -> u64 {
+        self.address.wrapping_sub(self.is_return_address.into())
+    }
+}
+
 /// A place in a function's source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Symbol {
@@ -126,6 +133,11 @@ pub enum End {
 }
 
 impl End {
+    /// What stands in for the missing frames of a stack that ends so.
+    pub fn marker(self) -> String {
+        format!("[incomplete: {}]", self.name())
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Complete => "complete",

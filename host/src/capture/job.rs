@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use stackwire_profile::names::file_name;
 use stackwire_profile::units;
 use stackwire_protocol::extras::{Extra, Extras, Launch};
 use stackwire_protocol::message::{Answer, Ending, Job, Request, Source};
@@ -265,10 +266,6 @@ impl JobArgs {
         }
         Ok(opened)
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 pub fn processes_named(device: &Device, name: &str) -> Result<Vec<u32>> {

@@ -172,9 +172,7 @@ pub fn run(args: Args) -> Result<Exit> {
         }
         _ => select(&profile, &args.filter, &args.weighing)?,
     };
-    if let Some(focus) =
-        Focus::of(&profile, &args.filter.filter(), false)?.filter(|_| !adds_up_threads)
-    {
+    if !adds_up_threads && let Some(focus) = Focus::of(&profile, &args.filter.filter(), false)? {
         selection.schedule = focus.schedule();
     }
     let title = args.title.unwrap_or_else(|| export::title(&profile));

@@ -43,8 +43,7 @@ impl Missing {
             |&id: &LocationId| stacks.symbols(id).iter().all(|of| of.function.is_none());
         let unnamed = locations.filter(is_unnamed).map(|id| stacks.location(id));
         // A return address is named after the call before it, unless it starts a symbol of its own.
-        let around =
-            |at: &Location| [at.address.wrapping_sub(at.is_return_address.into()), at.address];
+        let around = |at: &Location| [at.inside(), at.address];
         let mut kernel_addresses: Vec<_> = unnamed.flat_map(around).collect();
         kernel_addresses.sort_unstable();
         kernel_addresses.dedup();

@@ -9,7 +9,7 @@ use stackwire_profile::spans::Span;
 use stackwire_profile::{Profile, Role, Sample, ThreadState, Unit};
 use stackwire_views::query::filter::Filter;
 use stackwire_views::query::moment::Moment;
-use stackwire_views::query::selection::{Series, Weighted};
+use stackwire_views::query::selection::{Selection, Series, Weighted};
 use stackwire_views::sched::{self, Focus, Weighing};
 
 use crate::columns::{Rows, Tables};
@@ -175,6 +175,12 @@ impl Contents {
         let metadata = &self.profile.metadata;
         let name = &metadata.events[usize::from(metadata.event_with(Role::Held)?)].name;
         self.measures.iter().find(|it| it.name == *name)
+    }
+
+    /// That measure alone, within a filter. None without it.
+    pub fn select_held(&self, filter: Filter) -> Result<Option<Selection<'_>>> {
+        let filter = self.held().map(|it| Filter { event: vec![it.name.clone()], ..filter });
+        filter.map(|it| Selection::new(&self.profile, &it)).transpose()
     }
 
     /// Each with its number.

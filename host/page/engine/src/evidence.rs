@@ -261,7 +261,7 @@ impl<'a> Witness<'a> {
             }
         };
         let cut = (stack.end.has_user_stack() && stack.end != End::Complete).then(|| Call {
-            name: format!("[incomplete: {}]", stack.end.name()),
+            name: stack.end.marker(),
             place: health::advice(self.profile, stack.end).into(),
             is_own: false,
             is_folded: false,

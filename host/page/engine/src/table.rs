@@ -48,10 +48,6 @@ pub fn share(part: Cost, whole: Cost) -> Cell {
     Cell("share", percent(part, whole))
 }
 
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 impl Button {
     pub fn more(list: &str, left: usize) -> Option<Self> {
         (left > 0).then(|| {

@@ -60,13 +60,6 @@ struct Hit<'a> {
     is_leaf: bool,
 }
 
-impl Hit<'_> {
-    /// Within the instruction that ran, or that made the call.
-    fn address(&self) -> u64 {
-        self.frame.location.address.wrapping_sub(self.frame.location.is_return_address.into())
-    }
-}
-
 /// The function's frames in each stack that has it, with the cost of the stacks that have the same.
 fn paths_through<'a>(
     profile: &'a Profile,
@@ -148,7 +141,10 @@ impl Annotation {
     ) -> (Vec<Option<Place>>, Option<SystemTime>) {
         let mut by_module = BTreeMap::<u32, BTreeSet<u64>>::new();
         for hit in hits {
-            by_module.entry(hit.frame.location.module.0).or_default().insert(hit.address());
+            by_module
+                .entry(hit.frame.location.module.0)
+                .or_default()
+                .insert(hit.frame.location.inside());
         }
         let (is_inlined, mut places) = (hits.iter().any(|hit| hit.frame.inlined), Vec::new());
         let mut built = None;
@@ -230,7 +226,7 @@ impl Annotation {
     }
 
     fn row_of(&self, hit: &Hit) -> Option<usize> {
-        let (module, address) = (hit.frame.location.module, hit.address());
+        let (module, address) = (hit.frame.location.module, hit.frame.location.inside());
         let after = self
             .instructions
             .partition_point(|row| (row.module.0, row.address) <= (module.0, address));

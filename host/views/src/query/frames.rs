@@ -15,7 +15,7 @@ pub fn attributed(sample: &Sample) -> Sample {
 /// The frame that stands at the root of a stack that is not whole, or in place of a missing one.
 pub fn marker(sample: &Sample) -> Option<String> {
     if sample.end.has_user_stack() && sample.end != End::Complete {
-        return Some(format!("[incomplete: {}]", sample.end.name()));
+        return Some(sample.end.marker());
     }
     let is_empty = (sample.kernel_stack, sample.user_stack) == (StackId::EMPTY, StackId::EMPTY);
     is_empty.then(|| "[no stack]".into())

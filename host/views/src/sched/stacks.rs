@@ -74,7 +74,7 @@ impl Folding {
             )
         });
         let is_short = stack.end.has_user_stack() && stack.end != End::Complete;
-        let marker = is_short.then(|| format!("[incomplete: {}]", stack.end.name()));
+        let marker = is_short.then(|| stack.end.marker());
         (shown.into_iter().map(|index| self.link(&frames[index])).chain(marker).collect(), call)
     }
 

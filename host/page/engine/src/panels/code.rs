@@ -1,6 +1,7 @@
 //! What `annotate` shows: a function's source and instructions.
 
 use serde_json::json;
+use stackwire_profile::names::file_name;
 use stackwire_profile::text::printable;
 use stackwire_profile::units::count;
 use stackwire_views::explain::quoted;
@@ -12,7 +13,7 @@ use stackwire_views::query::tree::Kind;
 use crate::Engine;
 use crate::functions::key;
 use crate::quotes::{NEAR_ROWS, Reader, WHOLE_ROWS};
-use crate::table::{Button, Row, Table, cell, file_name, share};
+use crate::table::{Button, Row, Table, cell, share};
 
 struct Entry<'e> {
     costs: Costs,

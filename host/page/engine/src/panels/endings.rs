@@ -39,7 +39,7 @@ impl Engine<'_> {
     }
 
     fn is_marker_of(&self, function: usize, end: End) -> bool {
-        self.functions.get(function).name == format!("[incomplete: {}]", end.name())
+        self.functions.get(function).name == end.marker()
     }
 
     /// Nothing, unless it is the root of stacks that are not whole.

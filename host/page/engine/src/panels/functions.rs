@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use serde_json::json;
+use stackwire_profile::names::file_name;
 use stackwire_profile::text::printable;
 use stackwire_views::query::functions::{FunctionCost, calls_of};
 use stackwire_views::query::lines::{Line, own_line_costs};
@@ -13,7 +14,7 @@ use stackwire_views::query::tree::{Function, Kind};
 
 use crate::Engine;
 use crate::functions::{NAME_WIDTH, key};
-use crate::table::{Row, Table, cell, file_name, percent, share};
+use crate::table::{Row, Table, cell, percent, share};
 
 const FUNCTION_ROWS: usize = 50;
 const CALL_ROWS: usize = 25;

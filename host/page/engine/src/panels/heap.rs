@@ -3,11 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 use stackwire_profile::units::{count, size};
-use stackwire_views::query::filter::Filter;
 use stackwire_views::query::frames::function_name;
 use stackwire_views::query::heap::{Gone, Site, Trend};
 use stackwire_views::query::names::shorten;
-use stackwire_views::query::selection::Selection;
 use stackwire_views::style::bars;
 use stackwire_views::text::leaks;
 
@@ -21,16 +19,14 @@ const ROWS: usize = 10;
 impl Engine<'_> {
     pub(super) fn heap(&self) -> Result<Option<Table>> {
         let (contents, profile) = (self.contents, &self.contents.profile);
-        let Some(measure) = contents.held() else { return Ok(None) };
-        let selection = Selection::new(
-            profile,
-            &Filter { event: vec![measure.name.clone()], ..self.picked.filter.clone() },
-        )?;
+        let Some(selection) = contents.select_held(self.picked.filter.clone())? else {
+            return Ok(None);
+        };
         let (Some(heap), Some(series)) = (&selection.heap, selection.series.first()) else {
             return Ok(None);
         };
         let (sites, index) =
-            (heap.sites(), contents.measures.iter().position(|it| it.name == measure.name));
+            (heap.sites(), contents.measures.iter().position(|it| it.name == series.name));
         let row = |site: &Site| {
             let names =
                 [&site.function].into_iter().chain(&site.callers).map(|it| shorten(it, NAME_WIDTH));

@@ -12,7 +12,7 @@ use stackwire_profile::units::{count, duration};
 use stackwire_profile::{LossCause, Profile, Slice};
 use stackwire_views::export::gap_in_words;
 use stackwire_views::query::filter::{Filter, Scope};
-use stackwire_views::query::selection::{Owner, Selection};
+use stackwire_views::query::selection::Owner;
 use stackwire_views::sched::{Focus, chains, startup};
 
 use super::{Entry, Group, LaneRows, Look, Row, Timeline};
@@ -124,12 +124,8 @@ impl<'a> Timeline<'a> {
     }
 
     fn add_heap(&mut self, contents: &'a Contents, filter: &Filter) -> Result<()> {
-        let Some(measure) = contents.held() else { return Ok(()) };
-        let filter = Filter { event: vec![measure.name.clone()], ..filter.clone() };
-        self.heap = Selection::new(&contents.profile, &filter)?
-            .heap
-            .map(|it| it.blocks_by_function())
-            .unwrap_or_default();
+        let Some(selection) = contents.select_held(filter.clone())? else { return Ok(()) };
+        self.heap = selection.heap.map(|it| it.blocks_by_function()).unwrap_or_default();
         self.heap.sort_by_cached_key(|it| {
             Reverse(levels(it.1.iter().copied()).into_iter().map(|it| it.1).max())
         });

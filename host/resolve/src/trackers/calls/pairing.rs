@@ -235,7 +235,7 @@ impl Calls {
 /// Whether a frame is in `code`, and its caller's goes on at `returns_to`.
 fn is_call_of(code: &[Range<u64>], returns_to: u64, frames: &[Location]) -> bool {
     let [callee, caller] = frames else { return false };
-    let inside = callee.address.wrapping_sub(callee.is_return_address.into());
+    let inside = callee.inside();
     caller.address & PAGE_OFFSET == returns_to && code.iter().any(|it| it.contains(&inside))
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use stackwire_profile::names::file_name;
 use stackwire_protocol::extras::Extra;
 use stackwire_protocol::message::{Job, Source};
 use stackwire_resolve::symbols::{Entry, Finder, Found};
@@ -48,10 +49,6 @@ pub fn split(wanted: &str) -> (Option<&str>, &str) {
         }
         _ => (None, wanted),
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 impl Files<'_> {
